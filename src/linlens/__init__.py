@@ -1,0 +1,53 @@
+"""See what a linear model sees in a feature space.
+
+Names load on first use, so that `import linlens` and `linlens --help` do not wait for scikit-learn.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from linlens._version import __version__
+from linlens.errors import InputError, LinlensError, NoFiniteOptimumError, NotSeparableError
+
+if TYPE_CHECKING:
+    pass
+
+_HOMES = {
+    "Certificate": "records.certificate",
+    "ConvergenceWarning": "estimators.linear",
+    "LinearSVM": "estimators.classifiers",
+    "LogisticRegression": "estimators.classifiers",
+    "LinearSVMCV": "estimators.cross_validated",
+    "LogisticRegressionCV": "estimators.cross_validated",
+    "PolynomialBasis": "estimators.basis",
+    "RadialBasis": "estimators.basis",
+    "LinearModel": "estimators.model",
+    "Hyperplane": "estimators.hyperplane",
+    "save": "estimators.persistence",
+    "load": "estimators.persistence",
+    "compare": "geometry.vectors",
+    "normalize": "geometry.vectors",
+    "pool": "geometry.pooling",
+    "inspect": "checks.inspector",
+    "Accumulator": "checks.accumulator",
+    "assert_healthy": "checks.inspector",
+    "read": "files.reading",
+    "probe": "probing.probe",
+    "sweep": "probing.sweep",
+    "embed": "extract.embedding",
+}
+
+__all__ = ["InputError", "LinlensError", "NoFiniteOptimumError", "NotSeparableError", "__version__", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'linlens' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"linlens.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""Readers for data files, and the model file."""

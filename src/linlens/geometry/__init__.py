@@ -1,0 +1,1 @@
+"""Pooling, distances, margins and monomials, as pure functions."""

@@ -1,0 +1,1 @@
+"""Splits, selection, controls and the layer sweep."""

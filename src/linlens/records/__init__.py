@@ -1,0 +1,1 @@
+"""Frozen results. They hold numbers and words, and compute nothing."""

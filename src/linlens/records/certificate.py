@@ -1,0 +1,30 @@
+"""What a fit proved about itself."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+Status = Literal["certified", "stationary", "max_iter", "stalled"]
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """`dual <= optimum <= primal`, evaluated in float64, and `gap = (primal - dual) / primal`.
+
+    `status` is "certified" when `gap <= tol`; "max_iter" when the steps ran out first; "stalled" when
+    rounding left no way to improve. Unpenalised logistic regression has no lower bound: `dual` and `gap`
+    are None, and "stationary" says that Newton's method converged to finite weights.
+    """
+
+    status: Status
+    primal: float
+    dual: float | None
+    gap: float | None
+
+    @property
+    def converged(self) -> bool:
+        return self.status in ("certified", "stationary")
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)

@@ -1,0 +1,7 @@
+"""A matrix as blocks of rows. This package alone knows how data is stored."""
+
+from linlens.rows.base import Gather, Keep, PerRow, Rows
+from linlens.rows.blocks import Block
+from linlens.rows.inputs import as_rows, column_names, require_finite
+
+__all__ = ["Block", "Gather", "Keep", "PerRow", "Rows", "as_rows", "column_names", "require_finite"]

@@ -1,0 +1,103 @@
+"""Lazy centring and scaling, `(x - center) / scale`, and the moments that it is usually given."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from linlens.rows.arrays import Array, Precision, cast, like, precision_of, to_numpy
+from linlens.rows.base import Rows
+from linlens.rows.blocks import Block, DenseBlock
+
+# Folding the centre into the operand is free, but loses log2(|center| / spread) bits of each score.
+LARGEST_FOLDED_OFFSET = 64.0
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Each feature's weighted mean and standard deviation, in float64."""
+
+    mean: np.ndarray
+    deviation: np.ndarray
+
+
+def moments(rows: Rows, weights: np.ndarray | None = None) -> Moments:
+    """Two passes, so that an offset costs no digits."""
+    share = rows.attach(np.full(rows.n_rows, 1 / rows.n_rows) if weights is None else weights / weights.sum())
+    (mean,) = rows.scan(weighted_sum, share)
+    (variance,) = rows.scan(weighted_squares, share, mean)
+    return Moments(to_numpy(mean), np.sqrt(to_numpy(variance)))
+
+
+def weighted_sum(block: Block, weights: Array) -> tuple[Array]:
+    return (block.transpose_times(weights),)
+
+
+def weighted_squares(block: Block, weights: Array, center: Array) -> tuple[Array]:
+    return (block.squares(weights, center),)
+
+
+def standardized(rows: Rows, center: np.ndarray, scale: np.ndarray) -> Rows:
+    """A view of `(x - center) / scale`, for scale > 0. Sparse rows are never filled in by a product."""
+    subtract_first = not rows.is_sparse and bool(np.any(np.abs(center) > LARGEST_FOLDED_OFFSET * scale))
+    return _affine(rows, center, scale, subtract_first)
+
+
+def shifted(rows: Rows, center: np.ndarray) -> Rows:
+    """A view of `x - center` that subtracts before it multiplies."""
+    return _affine(rows, center, np.ones(rows.n_features), subtract_first=True)
+
+
+def _affine(rows: Rows, center: np.ndarray, scale: np.ndarray, subtract_first: bool) -> Rows:
+    transform = partial(AffineBlock, rows.place(center), rows.place(scale), subtract_first)
+    return rows.transformed(
+        transform, rows.n_features, is_sparse=rows.is_sparse, values_per_row=rows.values_per_row
+    )
+
+
+class AffineBlock:
+    def __init__(self, center: Array, scale: Array, subtract_first: bool, inner: Block) -> None:
+        self._center, self._scale, self._subtract_first, self._inner = center, scale, subtract_first, inner
+        self._centred: dict[Precision, Block] = {}
+
+    def times(self, W: Array) -> Array:
+        unscaled = like(W / self._by_row(self._scale, W), W)
+        if self._subtract_first:
+            return self._centred_block(precision_of(W)).times(unscaled)
+        return self._inner.times(unscaled) - like(self._center, W) @ unscaled
+
+    def transpose_times(self, R: Array) -> Array:
+        if self._subtract_first:
+            product = self._centred_block(precision_of(R)).transpose_times(R)
+        else:
+            product = self._inner.transpose_times(R) - self._by_row(self._center, R) * R.sum(0)
+        return like(product / self._by_row(self._scale, R), R)
+
+    def gram(self, weights: Array, center: Array) -> Array:
+        gram = self._inner.gram(weights, self._center + center * self._scale)
+        scale = like(self._scale, gram)
+        return gram / scale / scale[:, None]
+
+    def squares(self, weights: Array, center: Array) -> Array:
+        return like(
+            self._inner.squares(weights, self._center + center * self._scale) / self._scale**2, weights
+        )
+
+    def dense(self, precision: Precision) -> Array:
+        return cast((self._inner.dense("float64") - self._center) / self._scale, precision)
+
+    def matrix(self) -> Array:
+        return self.dense("float64")
+
+    def _centred_block(self, precision: Precision) -> Block:
+        if precision not in self._centred:
+            self._centred[precision] = DenseBlock(
+                cast(self._inner.dense("float64") - self._center, precision)
+            )
+        return self._centred[precision]
+
+    @staticmethod
+    def _by_row(values: Array, operand: Array) -> Array:
+        return values if operand.ndim == 1 else values[:, None]

@@ -1,0 +1,54 @@
+"""The few array operations that NumPy and torch spell differently.
+
+Everything else is written once against `namespace(x)`, in the vocabulary that the two share.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, Literal
+
+import numpy as np
+
+Array = Any  # a NumPy array or a torch tensor
+Precision = Literal["float32", "float64"]
+
+
+def is_tensor(x: object) -> bool:
+    """Torch counts only if the caller has imported it."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(x, torch.Tensor)
+
+
+def namespace(x: Array) -> Any:
+    return sys.modules["torch"] if not isinstance(x, np.ndarray) and is_tensor(x) else np
+
+
+def precision_of(x: Array) -> Precision:
+    return "float64" if x.itemsize == 8 else "float32"
+
+
+def dtype_name(x: Array) -> str:
+    return str(x.dtype).removeprefix("torch.")
+
+
+def cast(x: Array, precision: Precision) -> Array:
+    """`x` in that precision; no copy when it already is."""
+    xp = namespace(x)
+    return xp.asarray(x, dtype=getattr(xp, precision))
+
+
+def like(values: Array, template: Array) -> Array:
+    """`values` with the type, device and dtype of `template`."""
+    return namespace(template).asarray(values, dtype=template.dtype, device=template.device)
+
+
+def to_numpy(x: Array) -> np.ndarray:
+    if not is_tensor(x):
+        return np.asarray(x)
+    x = x.detach().cpu()
+    return (x.float() if dtype_name(x) == "bfloat16" else x).numpy()
+
+
+def true_positions(mask: Array) -> Array:
+    return namespace(mask).where(mask)[0]

@@ -1,0 +1,141 @@
+"""The seam: run a pure function on each block of rows, and add up the results.
+
+    def pass_(block, y, w):
+        scores = block.times(w)
+        return block.transpose_times(scores - y), Keep(scores)
+
+    gradient, scores = rows.scan(pass_, rows.attach(y), w)
+
+The function returns a tuple. Plain entries are summed over the blocks. A `Keep` entry has one value per
+row, stays where the rows are, and comes back as a `PerRow` handle. A `Gather` entry comes back as a list,
+in row order. `PerRow` arguments reach the function cut to its block; the others reach it unchanged.
+The function may run in any thread or process, more than once, so it must not write to its arguments.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from linlens.rows.arrays import Array
+from linlens.rows.blocks import Block
+
+Transform = Callable[[Block], Block]
+RowFunction = Callable[..., tuple[Any, ...]]
+
+
+@dataclass(frozen=True, slots=True)
+class Keep:
+    values: Array
+
+
+@dataclass(frozen=True, slots=True)
+class Gather:
+    value: Any
+
+
+@dataclass(frozen=True, slots=True)
+class PerRow:
+    """One value (or one row of values) for each row. Only the storage that made it looks inside."""
+
+    held: Any
+
+
+@dataclass
+class Meter:
+    """Rows read from a storage, by all views of it."""
+
+    rows_read: int = 0
+
+
+class Rows(ABC):
+    """A matrix, wherever it is stored."""
+
+    n_rows: int
+    n_features: int
+    dtype: str  # the name of the stored type, such as "bfloat16"
+    is_sparse: bool
+    values_per_row: float  # the multiplications that one row costs in `times`
+    in_memory: bool  # whether the stored rows already sit in this process's memory, or its device's
+    meter: Meter
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_rows, self.n_features
+
+    def __len__(self) -> int:
+        return self.n_rows
+
+    @abstractmethod
+    def place(self, values: np.ndarray) -> Array:
+        """A small array, on the device where the products run."""
+
+    @abstractmethod
+    def attach(self, values: np.ndarray) -> PerRow:
+        """Put per-row values beside the rows."""
+
+    @abstractmethod
+    def collect(self, values: PerRow) -> np.ndarray:
+        """Bring per-row values to this process."""
+
+    @abstractmethod
+    def scan(self, function: RowFunction, *arguments: Any) -> tuple[Any, ...]:
+        """One pass over the data: `function(block, *arguments)` on every block."""
+
+    @abstractmethod
+    def each(self, function: RowFunction, *arguments: Any) -> tuple[Any, ...]:
+        """Like `scan` without the block, for work on per-row values alone. No data is read."""
+
+    @abstractmethod
+    def select(self, indices: np.ndarray) -> Rows:
+        """A view of these rows, which must be in ascending order. Nothing is copied."""
+
+    @abstractmethod
+    def transformed(
+        self, transform: Transform, n_features: int, *, is_sparse: bool, values_per_row: float
+    ) -> Rows:
+        """A view whose blocks pass through `transform`, which must pickle. Nothing is copied."""
+
+    @abstractmethod
+    def load(self) -> Rows:
+        """These rows, copied into the memory of this process or its device."""
+
+
+def combine(results: Iterable[tuple[Any, ...]]) -> list[Any]:
+    """Fold the results of consecutive blocks: sums, and `Keep` or `Gather` around a list of the parts."""
+    totals: list[Any] = []
+    for result in results:
+        if not totals:
+            totals = [_start(entry) for entry in result]
+            continue
+        for position, entry in enumerate(result):
+            if isinstance(entry, Keep):
+                totals[position].values.append(entry.values)
+            elif isinstance(entry, Gather):
+                totals[position].value.append(entry.value)
+            else:
+                totals[position] = totals[position] + entry
+    return totals
+
+
+def merge(folds: list[list[Any]]) -> list[Any]:
+    """Join the outputs of `combine` for consecutive runs of blocks."""
+    merged: list[Any] = []
+    for entries in zip(*folds, strict=True):
+        if isinstance(entries[0], Keep):
+            merged.append(Keep([part for entry in entries for part in entry.values]))
+        elif isinstance(entries[0], Gather):
+            merged.append(Gather([part for entry in entries for part in entry.value]))
+        else:
+            merged.append(sum(entries[1:], entries[0]))
+    return merged
+
+
+def _start(entry: Any) -> Any:
+    if isinstance(entry, Keep):
+        return Keep([entry.values])
+    return Gather([entry.value]) if isinstance(entry, Gather) else entry

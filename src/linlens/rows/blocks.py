@@ -1,0 +1,132 @@
+"""A block of rows and its products: all that a solver may ask of the data.
+
+A product runs in the precision of its operand, so float32 operands are the fast path and float64 ones
+the exact path, whatever the block stores.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import sparse
+
+from linlens.rows.arrays import Array, Precision, cast, is_tensor, like, namespace, precision_of
+
+# Stored values are converted this many at a time, so that the copy stays in cache.
+_CONVERTED_VALUES = 1 << 17
+_CONVERTED_VALUES_ON_DEVICE = 1 << 26
+
+
+class Block(Protocol):
+    """`m` rows of `d` features, written X below."""
+
+    def times(self, W: Array) -> Array:
+        """`X @ W` for W of shape (d,) or (d, k). The caller may overwrite the result."""
+
+    def transpose_times(self, R: Array) -> Array:
+        """`X.T @ R` for R of shape (m,) or (m, k)."""
+
+    def gram(self, weights: Array, center: Array) -> Array:
+        """`(X - center).T @ diag(weights) @ (X - center)`, for weights >= 0."""
+
+    def squares(self, weights: Array, center: Array) -> Array:
+        """The diagonal of `gram`."""
+
+    def dense(self, precision: Precision) -> Array:
+        """X as a dense array, which may be the caller's own: never write to it."""
+
+    def matrix(self) -> Any:
+        """X in its cheapest exact form: an array, a tensor or a CSR matrix."""
+
+
+class DenseBlock:
+    """A NumPy array or a torch tensor of any real dtype."""
+
+    def __init__(self, values: Array) -> None:
+        self._values = values
+
+    def times(self, W: Array) -> Array:
+        parts = [part @ W if W.ndim == 1 else (W.T @ part.T) for _, part in self._parts(W)]
+        joined = parts[0] if len(parts) == 1 else namespace(W).concatenate(parts, axis=-1)
+        # Column-major scores make the reductions over classes run along memory.
+        return joined if W.ndim == 1 else joined.T
+
+    def transpose_times(self, R: Array) -> Array:
+        if R.ndim == 1:
+            return sum(R[span] @ part for span, part in self._parts(R))
+        total: Array = sum(R[span].T @ part for span, part in self._parts(R))
+        return total.T
+
+    def gram(self, weights: Array, center: Array) -> Array:
+        scaled = self._centred(center, precision_of(weights))
+        scaled *= namespace(weights).sqrt(weights)[:, None]
+        return scaled.T @ scaled
+
+    def squares(self, weights: Array, center: Array) -> Array:
+        center = like(center, weights)
+        return sum(weights[span] @ (part - center) ** 2 for span, part in self._parts(weights, split=True))
+
+    def dense(self, precision: Precision) -> Array:
+        return cast(self._values, precision)
+
+    def matrix(self) -> Array:
+        return self._values
+
+    def _centred(self, center: Array, precision: Precision) -> Array:
+        # Subtract before narrowing, or an offset takes the low digits with it.
+        wide = self.dense("float64" if self._values.itemsize == 8 else precision)
+        return cast(wide - like(center, wide), precision)
+
+    def _parts(self, operand: Array, split: bool = False) -> Iterator[tuple[slice, Array]]:
+        values = self._values
+        if values.dtype == operand.dtype and not split:
+            yield slice(None), values
+            return
+        on_device = is_tensor(values) and values.device.type != "cpu"
+        budget = _CONVERTED_VALUES_ON_DEVICE if on_device else _CONVERTED_VALUES
+        step = max(budget // values.shape[1], 1)
+        for start in range(0, max(len(values), 1), step):
+            span = slice(start, start + step)
+            yield span, cast(values[span], precision_of(operand))
+
+
+class SparseBlock:
+    """A float64 CSR matrix. Its products always run in float64."""
+
+    def __init__(self, values: sparse.csr_array) -> None:
+        self._values = values
+
+    @cached_property
+    def _transposed(self) -> sparse.csc_array:
+        return self._values.T
+
+    def times(self, W: Array) -> Array:
+        return like(self._values @ W, W)
+
+    def transpose_times(self, R: Array) -> Array:
+        return like(self._transposed @ R, R)
+
+    def gram(self, weights: Array, center: Array) -> Array:
+        from linlens.rows.sparse_gram import centred_gram
+
+        return like(centred_gram(self._values, cast(weights, "float64"), cast(center, "float64")), weights)
+
+    def squares(self, weights: Array, center: Array) -> Array:
+        X, width = self._values, self._values.shape[1]
+        entry_weights = np.repeat(weights, np.diff(X.indptr))
+        stored = np.bincount(X.indices, entry_weights * (X.data - center[X.indices]) ** 2, width)
+        weight_on_zeros = np.maximum(weights.sum() - np.bincount(X.indices, entry_weights, width), 0)
+        return like(stored + weight_on_zeros * center**2, weights)
+
+    def dense(self, precision: Precision) -> Array:
+        return cast(self._values.toarray(), precision)
+
+    def matrix(self) -> sparse.csr_array:
+        return self._values
+
+
+def block_of(matrix: Any) -> Block:
+    return SparseBlock(matrix) if sparse.issparse(matrix) else DenseBlock(matrix)

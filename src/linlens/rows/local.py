@@ -1,0 +1,174 @@
+"""Rows that this process can read: arrays, memory maps, sparse matrices and files read on demand."""
+
+from __future__ import annotations
+
+import copy
+import mmap
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Protocol, Self
+
+import numpy as np
+from scipy import sparse
+
+from linlens.rows.arrays import Array, dtype_name, namespace, to_numpy
+from linlens.rows.base import Gather, Keep, Meter, PerRow, RowFunction, Rows, Transform, combine, merge
+from linlens.rows.blocks import Block, block_of
+from linlens.rows.threads import parallel_map, stop_if_abandoned, thread_count
+
+# A block is read twice in a pass (scores, then gradient), and should still be in cache the second time.
+_BLOCK_VALUES = 1 << 21
+# Below this much work, waking a second thread costs more than it saves.
+_PARALLEL_VALUES = 1 << 19
+# An indexed read costs about as much as this many streamed ones.
+_SPARSE_COST = 4
+
+
+class Source(Protocol):
+    """Anything that gives rows as a matrix, by a slice or by ascending indices, from any thread."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> Any: ...
+
+    def __getitem__(self, rows: Any, /) -> Any: ...
+
+
+class LocalRows(Rows):
+    def __init__(self, source: Source, meter: Meter | None = None) -> None:
+        self._source: Any = source
+        self._index: np.ndarray | None = None
+        self._transforms: tuple[Transform, ...] = ()
+        self.n_rows, self.n_features = source.shape
+        self.dtype = dtype_name(source)
+        self.is_sparse = sparse.issparse(source)
+        self.values_per_row = self._source.nnz / max(self.n_rows, 1) if self.is_sparse else self.n_features
+        self.in_memory = self.is_sparse or (isinstance(source, np.ndarray) and not _is_mapped(source))
+        self.meter = meter or Meter()
+
+    def place(self, values: np.ndarray) -> Array:
+        return values
+
+    def attach(self, values: np.ndarray) -> PerRow:
+        return PerRow(self.place(values))
+
+    def collect(self, values: PerRow) -> np.ndarray:
+        return to_numpy(values.held)
+
+    def scan(self, function: RowFunction, *arguments: Any) -> tuple[Any, ...]:
+        spans = self._spans
+
+        def visit(position: int) -> tuple[Any, ...]:
+            stop_if_abandoned()
+            span = spans[position]
+            cut = [item.held[span] if isinstance(item, PerRow) else item for item in arguments]
+            return function(self._block(position), *cut)
+
+        self.meter.rows_read += self.n_rows
+        # Each thread sums a fixed run of blocks, so the result does not depend on their timing.
+        shares = min(self._threads(), len(spans))
+        runs = [range(len(spans) * i // shares, len(spans) * (i + 1) // shares) for i in range(shares)]
+        return _finish(merge(parallel_map(lambda run: combine(map(visit, run)), runs)))
+
+    def each(self, function: RowFunction, *arguments: Any) -> tuple[Any, ...]:
+        whole = [item.held if isinstance(item, PerRow) else item for item in arguments]
+        return _finish(combine([function(*whole)]))
+
+    def select(self, indices: np.ndarray) -> Self:
+        view = self._view()
+        view._index = indices if self._index is None else self._index[indices]
+        view.n_rows = len(indices)
+        return view
+
+    def transformed(
+        self, transform: Transform, n_features: int, *, is_sparse: bool, values_per_row: float
+    ) -> Self:
+        view = self._view()
+        view._transforms = (*self._transforms, transform)
+        view.n_features, view.is_sparse, view.values_per_row = n_features, is_sparse, values_per_row
+        return view
+
+    def load(self) -> Rows:
+        if self._transforms:
+            (parts,) = self.scan(_matrix)
+        else:
+            self.meter.rows_read += self.n_rows
+            parts = [self._read(slice(0, self.n_rows))]
+        return self._holding(stack(parts))
+
+    def _holding(self, matrix: Any) -> Rows:
+        """Rows over a matrix that `_read` or a transform produced."""
+        return LocalRows(
+            np.array(matrix) if isinstance(matrix, np.ndarray) and _is_mapped(matrix) else matrix
+        )
+
+    def _threads(self) -> int:
+        return thread_count()
+
+    def _block_values(self) -> int:
+        return _BLOCK_VALUES
+
+    def _read(self, span: slice) -> Any:
+        return self._source[span if self._index is None else self._index[span]]
+
+    def _view(self) -> Self:
+        view = copy.copy(self)
+        for cached in ("_spans", "_sparse_blocks"):
+            view.__dict__.pop(cached, None)
+        return view
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        work = int(self.n_rows * self.values_per_row * (_SPARSE_COST if self.is_sparse else 1))
+        count = max(-(-work // self._block_values()), 1)
+        if work >= _PARALLEL_VALUES:
+            threads = min(self._threads(), 2 * work // _PARALLEL_VALUES)
+            count = -(-count // threads) * threads
+        count = min(count, max(self.n_rows, 1))
+        return [slice(*ends) for ends in pairwise(self.n_rows * i // count for i in range(count + 1))]
+
+    @cached_property
+    def _sparse_blocks(self) -> dict[int, Block]:
+        """Slicing a CSR matrix costs more than a product with it, so its blocks are kept."""
+        return {}
+
+    def _block(self, position: int) -> Block:
+        block = self._sparse_blocks.get(position)
+        if block is None:
+            matrix = self._read(self._spans[position])
+            block = block_of(matrix)
+            if sparse.issparse(matrix):
+                self._sparse_blocks[position] = block
+        for transform in self._transforms:
+            block = transform(block)
+        return block
+
+
+def stack(parts: list[Any]) -> Any:
+    """Matrices of one kind, one above the other."""
+    if len(parts) == 1:
+        return parts[0]
+    if sparse.issparse(parts[0]):
+        return sparse.vstack(parts, format="csr")
+    return namespace(parts[0]).concatenate(parts)
+
+
+def _matrix(block: Block) -> tuple[Gather]:
+    return (Gather(block.matrix()),)
+
+
+def _finish(totals: list[Any]) -> tuple[Any, ...]:
+    return tuple(
+        PerRow(stack(entry.values))
+        if isinstance(entry, Keep)
+        else (entry.value if isinstance(entry, Gather) else entry)
+        for entry in totals
+    )
+
+
+def _is_mapped(array: Any) -> bool:
+    while array is not None and not isinstance(array, mmap.mmap):
+        array = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
+    return array is not None

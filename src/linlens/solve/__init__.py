@@ -1,0 +1,1 @@
+"""Losses and certified solvers, over row blocks."""

@@ -1,0 +1,113 @@
+"""What every result can do: print itself, show in a notebook, and become JSON, HTML or figures."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import math
+import os
+from collections.abc import Mapping
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from matplotlib.figure import Figure
+
+SCHEMA = 1
+
+# Metadata for a field that `to_dict` leaves out, such as a fitted model or a value for every row.
+NOT_IN_JSON = {"json": False}
+
+
+class Result:
+    """A mixin for frozen dataclasses.
+
+    A result that a command prints with `--json` sets `top_level`, which adds the schema's number.
+    `json_properties` names the properties that `to_dict` gives beside the fields.
+    """
+
+    top_level: ClassVar[bool] = False
+    json_properties: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # @dataclass writes its own __repr__ unless the class itself has one, and that one prints every array.
+        if "__repr__" not in vars(cls):
+            cls.__repr__ = Result.__repr__  # type: ignore[method-assign]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that is strict JSON: a number that is not finite becomes None."""
+        schema = {"schema": SCHEMA} if self.top_level else {}
+        properties = {name: plain(getattr(self, name)) for name in self.json_properties}
+        return schema | _plain_fields(self) | properties
+
+    def to_html(self, path: str | os.PathLike[str]) -> Path:
+        """Write one self-contained page. The file appears whole or not at all."""
+        return _report().write_html(self, path)
+
+    def figures(self) -> dict[str, Figure]:
+        """The report's plots by name, as new Matplotlib figures that pyplot does not know of."""
+        return _report().figures(self)
+
+    def __str__(self) -> str:
+        return _report().summary(self)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return _report().notebook_html(self)
+
+
+def plain(value: Any) -> Any:
+    """`value` as the dicts, lists, strings, finite numbers, booleans and None of strict JSON."""
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, enum.Enum):
+        return plain(value.value)
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, float | np.floating):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, np.ndarray | np.generic):
+        # A date with nanoseconds would otherwise become an integer.
+        return plain((value.astype(str) if value.dtype.kind in "Mm" else value).tolist())
+    if isinstance(value, int):
+        return value
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, Mapping):
+        return {str(plain(key)): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [plain(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return [plain(item) for item in sorted(value)]
+    if isinstance(value, Result):
+        return {key: item for key, item in value.to_dict().items() if key != "schema"}
+    if dataclasses.is_dataclass(value):
+        return plain(value.to_dict()) if hasattr(value, "to_dict") else _plain_fields(value)
+    return str(value)
+
+
+def shown_fields(record: Any) -> dict[str, Any]:
+    """A dataclass's fields by name, without the private ones and those marked `NOT_IN_JSON`."""
+    return {
+        field.name: getattr(record, field.name)
+        for field in dataclasses.fields(record)
+        if field.metadata.get("json", True) and not field.name.startswith("_")
+    }
+
+
+def _plain_fields(record: Any) -> dict[str, Any]:
+    return {name: plain(value) for name, value in shown_fields(record).items()}
+
+
+def _report() -> ModuleType:
+    # The one import that goes up the layers; it also keeps the renderers out of `import linlens`.
+    from linlens import report
+
+    return report

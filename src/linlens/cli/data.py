@@ -1,0 +1,126 @@
+"""The options that commands share for reading DATA, and the reading itself."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from linlens.cli import output
+from linlens.errors import InputError
+
+if TYPE_CHECKING:
+    from linlens.records.dataset import Choices, Dataset
+
+# These say how a file is written, so they hold for every file of one command.
+_DIALECT = ("key", "missing", "header", "separator", "decimal", "encoding", "index_base")
+_ROLES = ("format", "label", "labels", "groups", "text", "features", "drop", "one_hot")
+
+
+def add_data_arguments(parser: argparse.ArgumentParser, *, groups: bool = False, text: bool = False) -> None:
+    """DATA and how to read it. With `text`, DATA holds labelled texts and not features."""
+    add_data_path(parser)
+    add = parser.add_argument_group("what to read (COL is a name, or a number counted from 0)").add_argument
+    add("--label", metavar="COL", help="the column or array that holds the labels")
+    add("--labels", metavar="FILE", help="labels in a file of their own, one for each row")
+    if groups:
+        add("--groups", metavar="COL", help="rows that share this value stay on one side of every split")
+    if not text:
+        add("--features", metavar="COLS", action="append", help="use only these columns: a,b or 'emb_*'")
+        add("--drop", metavar="COLS", action="append", help="leave these columns out")
+        add("--one-hot", metavar="COLS", action="append", help="make a 0/1 feature of each category")
+    add_dialect_arguments(parser)
+
+
+def add_data_path(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="a file, a folder of shards, or - for standard input")
+
+
+def add_dialect_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("how the file is written (guessed where possible)").add_argument
+    add("--key", metavar="NAME", help="the array or sheet to read, when the file holds several")
+    add("--missing", choices=("drop", "mean"), help="drop rows with a missing value, or fill in the mean")
+    add("--format", metavar="NAME", help="table, libsvm, word-vectors, label-text, conllu or jsonl")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
+    add("--separator", metavar="CHAR", help="between columns: a character, 'tab' or 'space'")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+    add("--encoding", metavar="NAME", help="such as utf-8, cp1252 or shift_jis")
+    add("--index-base", type=int, choices=(0, 1), help="the first feature index of a LIBSVM file")
+
+
+def add_compute_arguments(parser: argparse.ArgumentParser, *, pool: bool = True) -> None:
+    add = parser.add_argument_group("where and how to compute").add_argument
+    if pool:
+        add(
+            "--pool",
+            metavar="HOW",
+            type=pooling,
+            help="for [B, T, D] data: mean, max, first, last or an index",
+        )
+    add("--device", help="a torch device, such as cuda")
+    add("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers can read DATA")
+
+
+def pooling(word: str) -> str | int:
+    if word in ("mean", "max", "first", "last"):
+        return word
+    try:
+        return int(word)
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"got {word!r}; expected mean, max, first, last or an index"
+        ) from None
+
+
+def read_data(args: argparse.Namespace, *, need_labels: bool, **overrides: Any) -> Dataset:
+    """DATA, read as the options say. `overrides` go to `linlens.read`, such as keep=["word"]."""
+    options = {name: getattr(args, name, None) for name in (*_ROLES, *_DIALECT)}
+    return _read(args.data, need_labels, options | overrides)
+
+
+def read_like(
+    args: argparse.Namespace,
+    path: str,
+    first: Dataset | Choices | None,
+    *,
+    need_labels: bool,
+    **overrides: Any,
+) -> Dataset:
+    """A second file, with the first one's choices and its columns matched by name."""
+    options = {name: getattr(args, name, None) for name in _DIALECT}
+    return _read(path, need_labels, options | {"like": first} | overrides)
+
+
+def features_of(dataset: Dataset, args: argparse.Namespace) -> Any:
+    """The [rows, features] matrix: pooled as --pool says, and placed as --device or --scheduler says."""
+    from linlens.geometry.pooling import pool
+    from linlens.rows.inputs import as_rows
+
+    X = dataset.X
+    if getattr(args, "pool", None) is not None:
+        X = pool(X, args.pool, mask=dataset.mask)
+    return as_rows(X, device=args.device) if args.device else X
+
+
+def check_outputs(outputs: Iterable[str | os.PathLike[str] | None], inputs: Sequence[str | None]) -> None:
+    """Call before the work starts: every output can be written, and none is an input. None is skipped."""
+    from linlens.files.writing import require_writable
+
+    require_writable([path for path in outputs if path], [path for path in inputs if path and path != "-"])
+
+
+def _read(path: str, need_labels: bool, options: dict[str, Any]) -> Dataset:
+    from linlens.files.reading import read_for_command
+
+    options = {name: value for name, value in options.items() if value is not None}
+    dataset = read_for_command(path, need_labels=need_labels, **options)
+    name = "standard input" if path == "-" else path
+    for note in dataset.notes:
+        output.note(f"{name}: {note}")
+    if dataset.X is None and "text" not in options:
+        raise InputError(
+            f"{name} holds labelled text; expected numeric features. Turn it into features first: "
+            f"linlens embed MODEL_NAME {path} --pool mean -o features.npz"
+        )
+    return dataset

@@ -1,0 +1,86 @@
+"""What was read from a file, and the choices that read a second file the same way."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Missing = Literal["refuse", "drop", "mean", "keep"]
+
+
+@dataclass(frozen=True)
+class Column:
+    """A table column that became `width` features."""
+
+    name: str
+    kind: Literal["number", "vector", "category"] = "number"
+    width: int = 1
+    categories: tuple[str, ...] = ()
+    position: int | None = None  # set where the table had no header, so that names cannot be matched
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the reader was told or guessed, as far as another file must be read the same way."""
+
+    n_features: int | None = None
+    columns: tuple[Column, ...] = ()  # empty for arrays and LIBSVM, whose features have no names
+    n_columns: int | None = None  # the width of the table, labels and unused columns included
+    key: str | None = None
+    label: str | None = None
+    groups: str | None = None
+    text: str | None = None
+    missing: Missing = "refuse"
+    fill: tuple[float, ...] = ()  # each feature's mean, for missing="mean"
+    decimal: str | None = None
+    index_base: int | None = None
+    text_labels: bool = False
+    spellings: tuple[tuple[float, str], ...] = ()  # numeric labels that were written otherwise, as "+1"
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Choices:
+        columns = [Column(**{**one, "categories": tuple(one["categories"])}) for one in stored["columns"]]
+        spellings = tuple((value, spelling) for value, spelling in stored["spellings"])
+        return cls(
+            **{**stored, "columns": tuple(columns), "fill": tuple(stored["fill"]), "spellings": spellings}
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Features, labels and what came with them. Every per-row field has one entry for each row of `X`.
+
+    `X` is an array (perhaps memory-mapped, perhaps [batch, token, feature]), a CSR matrix, or a matrix that
+    is read from disk on demand. It is None for labelled text, which has `texts` instead. In CoNLL-U a row is
+    a word: `texts` holds the words, `sentences` the words of each sentence, and `groups` its number.
+    """
+
+    X: Any
+    y: np.ndarray | None = None
+    feature_names: list[str] | None = None
+    notes: tuple[str, ...] = ()
+    groups: np.ndarray | None = None
+    mask: np.ndarray | None = None
+    texts: list[str] | None = None  # what a person would know each row by: its text, word or identifier
+    sentences: list[list[str]] | None = None
+    extras: Mapping[str, np.ndarray] = field(default_factory=dict)  # the columns that `keep` named
+    kept: np.ndarray | None = None  # which of the file's rows these are, if missing="drop" left some out
+    choices: Choices = field(default_factory=Choices)
+    format: str = ""
+    paths: tuple[Path, ...] = ()  # the files that were read
+
+    def __len__(self) -> int:
+        return len(self.texts or ()) if self.X is None else int(self.X.shape[0])
+
+    def __repr__(self) -> str:
+        content = f"{len(self):,} texts" if self.X is None else f"X {tuple(self.X.shape)} {self.X.dtype}"
+        labels = "no labels" if self.y is None else f"y {self.y.dtype}"
+        return f"Dataset({content}, {labels}, format={self.format!r}, {len(self.notes)} notes)"

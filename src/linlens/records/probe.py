@@ -1,0 +1,242 @@
+"""What a probe found, how it was set up, and what it may be compared with.
+
+A `score` is accuracy for classes and R^2 for a numeric target.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from linlens.records.certificate import Certificate
+from linlens.records.result import NOT_IN_JSON, Result
+from linlens.records.scores import Control, Estimate, Interval, Scores
+
+if TYPE_CHECKING:
+    from linlens.records.findings import Finding
+    from linlens.records.influence import Influence
+    from linlens.records.inspection import Inspection
+    from linlens.records.margins import Margins
+
+Evaluation = Literal["test_set", "split", "nested"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`headline` is one sentence, `evidence` gives the figures behind it, and `limits` what it does not say.
+
+    "weak" means that the probe does better than chance, and yet not clearly better than a constant answer.
+    """
+
+    code: Literal["accessible", "weak", "no_evidence"]
+    headline: str
+    evidence: str
+    limits: str
+
+    def __str__(self) -> str:
+        return f"{self.headline} {self.evidence} {self.limits}"
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """How the rows were used. `description` says it in a sentence."""
+
+    evaluation: Evaluation
+    description: str
+    train_rows: int
+    test_rows: int
+    grouped: bool
+    loss: str
+    scale: str
+    degree: int
+    pool: str | int | None
+    preset: str | None
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """Mean scores over the folds at each C, ascending. `spread` is the folds' standard deviation."""
+
+    Cs: np.ndarray
+    train: np.ndarray
+    validation: np.ndarray
+    spread: np.ndarray | None
+    best: int
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A scaling and a degree that were tried on the training rows, each at its own best C."""
+
+    scale: str
+    degree: int
+    features: int
+    C: float
+    train: float
+    validation: float
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class Stability:
+    """Cosines between directions, averaged over the classes. A zero direction gives None.
+
+    Folds share rows, so even noise reaches about `noise_cosine` between them. Two halves of the training
+    rows share none: there, noise gives 0 give or take `1 / sqrt(features)`.
+    """
+
+    fold_cosine: float | None
+    lowest_fold_cosine: float | None
+    noise_cosine: float | None
+    split_half_cosine: float | None
+    mean_difference_cosine: float | None
+
+
+@dataclass(frozen=True)
+class NotableRow:
+    """A held-out row. `row` counts from 0 in the test set if one was given, and otherwise in the data.
+
+    `distance` is to the boundary between the row's label and its strongest rival, and negative on the wrong
+    side. For a numeric target it is the prediction less the target.
+    """
+
+    row: int
+    why: str
+    label: Any
+    prediction: Any
+    distance: float | None
+    text: str | None
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """`rows` held-out rows repeat a training row. `score` and `interval` are those of the other rows."""
+
+    rows: int
+    score: float | None
+    interval: Interval | None
+
+
+@dataclass(frozen=True)
+class Permutation:
+    """How often permuted labels scored at least as well. The null's figures are its mean and 95th centile."""
+
+    count: int
+    p_value: float
+    null_mean: float
+    null_high: float
+    description: str
+
+
+@dataclass(frozen=True)
+class CodeLength:
+    """Bits to send the training labels online. Block i ends at row `block_ends[i]`."""
+
+    bits: float
+    uniform_bits: float
+    compression: float
+    block_ends: tuple[int, ...]
+    block_bits: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class LearningPoint:
+    rows: int
+    train_score: float
+    score: float
+    interval: Interval
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """The fitted probe on another test set, beside the training rows' constant answer there."""
+
+    name: str
+    rows: int
+    score: float
+    interval: Interval
+    baseline: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Another representation of the same rows. `difference` is this probe's score less that one's."""
+
+    features: int
+    C: float
+    certificate: Certificate
+    score: float
+    interval: Interval
+    difference: Estimate
+    conclusion: str
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    """`call` is the command line or the Python call. `fingerprint` digests the labels and the features."""
+
+    call: str
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    fingerprint: str
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """One entry for each held-out row; `rows` are numbered as in `NotableRow`."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    predicted: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class ProbeResult(Result):
+    """`rows` and `features` describe the data as given; `model` was fitted on the training rows alone.
+
+    `controls` has "majority" ("mean" for a numeric target), "shuffled_labels", "mean_difference"
+    ("covariance"), and on request "control_task", whose advantage is the `selectivity`. `repeats` has the
+    score of each outer fold or of each of a preset's experiments. `passes` counts the rows read, in units
+    of the whole data. A part that was not asked for, or does not apply, is None or empty.
+    """
+
+    verdict: Verdict
+    rows: int
+    features: int
+    classes: tuple[Any, ...] | None
+    C: float
+    certificate: Certificate
+    test: Scores
+    train_score: float
+    controls: dict[str, Control]
+    findings: tuple[Finding, ...]
+    protocol: Protocol
+    path: Curve | None
+    candidates: tuple[Candidate, ...]
+    stability: Stability | None
+    margins: Margins | None
+    influence: Influence | None
+    notable_rows: tuple[NotableRow, ...]
+    inspection: Inspection | None
+    reproduce: Reproduction
+    passes: float
+    model: Any = field(metadata=NOT_IN_JSON)
+    predictions: Predictions = field(metadata=NOT_IN_JSON)
+    repeats: tuple[float, ...] = ()
+    overlap: Overlap | None = None
+    permutation: Permutation | None = None
+    code_length: CodeLength | None = None
+    learning_curve: tuple[LearningPoint, ...] = ()
+    transfer: tuple[Transfer, ...] = ()
+    versus: Comparison | None = None
+
+    top_level = True
+    json_properties = ("selectivity",)
+
+    @property
+    def selectivity(self) -> Estimate | None:
+        control = self.controls.get("control_task")
+        return None if control is None else control.advantage

@@ -1,0 +1,45 @@
+"""The names of an estimator's input columns: remembering them, and holding later input to them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from linlens.errors import InputError
+from linlens.rows import column_names
+
+
+def remember_columns(estimator: Any, names: Sequence[str] | None) -> None:
+    vars(estimator).pop("feature_names_in_", None)
+    if names is not None:
+        estimator.feature_names_in_ = np.array(names, dtype=object)
+
+
+def input_names(estimator: Any, given: Any) -> list[str]:
+    """The names for `get_feature_names_out`: those given, those of training, or x0, x1, ..."""
+    known = getattr(estimator, "feature_names_in_", None)
+    if given is None:
+        return [f"x{j}" for j in range(estimator.n_features_in_)] if known is None else list(known)
+    if known is not None and list(given) != list(known):
+        raise InputError("input_features is not equal to feature_names_in_; pass those, or nothing.")
+    if len(given) != estimator.n_features_in_:
+        raise InputError(
+            f"input_features should have length equal to number of features ({estimator.n_features_in_}), "
+            f"got {len(given)}."
+        )
+    return [str(name) for name in given]
+
+
+def require_same_columns(X: Any, expected: Sequence[str] | None) -> None:
+    """A data frame's columns must be those of training, in that order."""
+    columns = column_names(X)
+    if columns is None or expected is None or len(columns) != len(expected):
+        return
+    for position, (found, wanted) in enumerate(zip(columns, expected, strict=True)):
+        if found != wanted:
+            raise InputError(
+                f"Column {position} of X is {found!r}; expected {wanted!r}. The feature names should match "
+                "those that were passed during fit: select the columns in the order of feature_names_in_."
+            )

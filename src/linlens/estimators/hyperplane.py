@@ -1,0 +1,257 @@
+"""`w . x + b = 0`, whoever trained it, and the quantities that it defines."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from linlens.errors import InputError
+from linlens.estimators.columns import require_same_columns
+from linlens.geometry.influence import influence
+from linlens.geometry.labels import codes_of
+from linlens.geometry.margins import margins
+from linlens.geometry.scores import distances_of, scores_of
+from linlens.geometry.vectors import alignment, lengths
+from linlens.geometry.weights import Preprocessing, checked_weights, float64_copy, unwrapped, weights_of
+from linlens.records.comparison import Alignment
+from linlens.records.influence import Influence
+from linlens.records.margins import Margins
+from linlens.rows import Rows, as_rows, column_names
+
+if TYPE_CHECKING:
+    from linlens.records.audit import Audit
+
+
+class Hyperplane:
+    """A linear decision: one hyperplane for two classes, or one for each class.
+
+    `w` has shape [features] or [classes, features]. `classes` names them in order; for one hyperplane the
+    second is the positive side. Results are float64 NumPy values, with one entry for each hyperplane
+    where there are several.
+    """
+
+    def __init__(self, w: Any, b: Any = 0.0, *, classes: Any = None) -> None:
+        self._W, self._b = checked_weights(w, b)
+        self._W.flags.writeable = self._b.flags.writeable = False
+        self._classes = _checked_classes(classes, len(self._W))
+        self._preprocessing: Preprocessing | None = None
+        self._columns: list[str] | None = None
+        self._names: Any = None
+        self._support: np.ndarray | None = None
+        self._one_vs_rest = False
+
+    @classmethod
+    def from_model(cls, model: Any, *, classes: Any = None) -> Hyperplane:
+        """From a fitted linlens or scikit-learn linear model, or an `nn.Linear`. The weights are copied.
+
+        For a `LinearModel` or a pipeline, methods take the raw X, and the hyperplane lives in the space
+        of the transformed features.
+        """
+        if isinstance(model, Hyperplane):
+            plane = copy.copy(model)
+            plane._classes = model._classes if classes is None else _checked_classes(classes, len(model._W))
+            return plane
+        linear, preprocessing = unwrapped(model)
+        W, b, own_classes = weights_of(linear)
+        plane = cls(W, b, classes=own_classes if classes is None else classes)
+        plane._preprocessing = preprocessing
+        columns = getattr(model, "feature_names_in_", None)
+        plane._columns = None if columns is None else list(columns)
+        if preprocessing is not None:
+            named = model[:-1] if hasattr(model, "named_steps") else model
+            plane._names = getattr(named, "get_feature_names_out", None)
+        if len(W) == 1 and hasattr(linear, "dual_coef_") and hasattr(linear, "support_"):
+            plane._support = np.array(linear.support_)
+        plane._one_vs_rest = str(getattr(linear, "loss", "")).endswith("hinge")
+        return plane
+
+    @property
+    def w(self) -> np.ndarray:
+        return self._squeezed(self._W)
+
+    @property
+    def b(self) -> Any:
+        return self._squeezed(self._b)
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        return self._classes
+
+    @property
+    def norm(self) -> Any:
+        """`||w||`."""
+        return self._squeezed(lengths(self._W))
+
+    @property
+    def margin(self) -> Any:
+        """`1/||w||`: the distance from the boundary to where the score is 1."""
+        with np.errstate(divide="ignore"):
+            return 1 / self.norm
+
+    @property
+    def corridor(self) -> Any:
+        """`2/||w||`: the width between the scores -1 and 1."""
+        return 2 * self.margin
+
+    @property
+    def support(self) -> np.ndarray | None:
+        """The training rows that are support vectors, or None for a model without multipliers."""
+        return self._support
+
+    def scores(self, X: Any) -> np.ndarray:
+        """`w . x + b`, which grows with the scale of `w`."""
+        return self._squeezed(self._scores(X).T).T
+
+    def signed_distance(self, X: Any) -> np.ndarray:
+        """`(w . x + b) / ||w||`, in the units of X. Where `w = 0` it is NaN, with a warning."""
+        distances = distances_of(self._scores(X), self._W)
+        if not self._W.any(axis=1).all():
+            message = "The signed distance is undefined (NaN): w = 0, so there is no boundary."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return self._squeezed(distances.T).T
+
+    def margins(self, X: Any, y: Any) -> Margins:
+        """The shares of rows on the wrong side, inside the margin and beyond it, and the rows to look at."""
+        scores = self._scores(X)
+        classes, codes = codes_of(y, self._classes, len(self._W), len(scores))
+        support_vectors = None if self._support is None else len(self._support)
+        return margins(
+            scores, codes, self._W, classes, one_vs_rest=self._one_vs_rest, support_vectors=support_vectors
+        )
+
+    def influence(self, X: Any, *, feature_names: Sequence[str] | None = None, top: int = 20) -> Influence:
+        """Each feature's weight, beside the measures of influence that do not depend on its units."""
+        rows = self._rows(X)
+        names = self._feature_names(X) if feature_names is None else list(feature_names)
+        if names is not None and len(names) != self._W.shape[1]:
+            raise InputError(f"There are {len(names):,} feature names; expected {self._W.shape[1]:,}.")
+        if not isinstance(top, int | np.integer) or top < 0:
+            raise InputError(f"top is {top!r}; expected how many features to list.")
+        return influence(rows, self._W, self._classes, names=names, top=top)
+
+    def audit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        loss: str,
+        C: float,
+        reduction: str = "sum",
+        fit_intercept: bool = True,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        tol: float = 1e-6,
+    ) -> Audit:
+        """How far this model's objective is from the certified optimum of the problem that it was given.
+
+        `loss` is "logistic", "hinge" or "squared_hinge"; the other arguments are the estimators'.
+        """
+        from linlens.estimators.audit import audit
+
+        rows = self._rows(X)
+        classes, codes = codes_of(y, self._classes, len(self._W), rows.n_rows)
+        settings = {"C": C, "reduction": reduction, "fit_intercept": fit_intercept, "tol": tol}
+        return audit(rows, self._W, self._b, classes, codes, loss, sample_weight, class_weight, **settings)
+
+    def canonical(self, X: Any, y: Any = None) -> Hyperplane:
+        """The same boundary, scaled so that the nearest row has `y * s = 1`.
+
+        Its `margin` is then the distance to that row. With `y`, every row must be on its own side.
+        """
+        self._require_one("The canonical form")
+        scores = self._scores(X)[:, 0]
+        if y is None:
+            functional = np.abs(scores)
+        else:
+            functional = np.where(codes_of(y, self._classes, 1, len(scores))[1] == 1, scores, -scores)
+        row = int(functional.argmin())
+        if functional[row] <= 0:
+            place = "on the boundary" if functional[row] == 0 else "on the wrong side"
+            raise InputError(
+                f"Row {row} is {place}; the canonical form needs every row strictly on its own side. "
+                "margins(X, y) describes a hyperplane that does not separate the rows."
+            )
+        return self._with(self._W / functional[row], self._b / functional[row], self._classes)
+
+    def angle_to(self, direction: Any) -> Alignment:
+        """The angle between `w` and a vector, or another model's `w`, beside what chance would give."""
+        self._require_one("An angle")
+        if isinstance(direction, list | tuple) or hasattr(direction, "__array__"):
+            other = np.atleast_2d(float64_copy(direction, "direction"))
+        else:
+            other = Hyperplane.from_model(direction)._W
+        if other.shape != self._W.shape:
+            raise InputError(
+                f"The direction has shape {other.shape}; expected one vector of {self._W.shape[1]:,} "
+                "coordinates."
+            )
+        if not (self._W.any() and other.any()):
+            which = "The direction" if self._W.any() else "w"
+            raise InputError(f"{which} is the zero vector, so the angle is undefined.")
+        return alignment(self._W[0], other[0])
+
+    def between(self, negative: Any, positive: Any) -> Hyperplane:
+        """The boundary between two of the classes, `w = w_positive - w_negative`."""
+        known = np.arange(max(len(self._W), 2)) if self._classes is None else self._classes
+        _, (low, high) = codes_of([negative, positive], known, len(self._W), 2)
+        if low == high:
+            raise InputError(f"Both classes are {positive!r}; expected two different ones.")
+        mix = np.eye(len(known))[high] - np.eye(len(known))[low]
+        mix = mix[-len(self._W) :]  # one hyperplane is the second class's score against a first of zero
+        return self._with(mix[None] @ self._W, mix[None] @ self._b, known[[low, high]])
+
+    def __repr__(self) -> str:
+        if len(self._W) > 1:
+            return f"Hyperplane({len(self._W)} classes, {self._W.shape[1]:,} features)"
+        return (
+            f"Hyperplane({self._W.shape[1]:,} features, ||w||={self.norm:.6g}, b={self.b:.6g}, "
+            f"margin={self.margin:.6g}, corridor={self.corridor:.6g})"
+        )
+
+    def _with(self, W: np.ndarray, b: np.ndarray, classes: np.ndarray | None) -> Hyperplane:
+        """Other weights in the same feature space. Multipliers do not carry over."""
+        plane = Hyperplane(W, b, classes=classes)
+        plane._preprocessing, plane._columns, plane._names = self._preprocessing, self._columns, self._names
+        return plane
+
+    def _rows(self, X: Any) -> Rows:
+        require_same_columns(X, self._columns)
+        return as_rows(X if self._preprocessing is None else self._preprocessing(X))
+
+    def _scores(self, X: Any) -> np.ndarray:
+        return scores_of(self._rows(X), self._W, self._b)
+
+    def _feature_names(self, X: Any) -> Any:
+        columns = self._columns or column_names(X)
+        if self._preprocessing is None:
+            return columns
+        try:
+            return None if self._names is None else self._names(columns)
+        except AttributeError:  # a step of the pipeline does not name its outputs
+            return None
+
+    def _squeezed(self, per_plane: np.ndarray) -> Any:
+        return per_plane[0] if len(self._W) == 1 else per_plane
+
+    def _require_one(self, purpose: str) -> None:
+        if len(self._W) > 1:
+            raise InputError(
+                f"{purpose} belongs to one hyperplane, and this model has {len(self._W)}. Choose the "
+                "boundary of two classes with between(a, b)."
+            )
+
+
+def _checked_classes(classes: Any, n_planes: int) -> np.ndarray | None:
+    if classes is None:
+        return None
+    classes = np.array(classes)
+    if classes.shape != (max(n_planes, 2),) or len(set(classes.tolist())) < len(classes):
+        raise InputError(
+            f"classes has shape {classes.shape}; expected {max(n_planes, 2)} different labels for "
+            f"{n_planes} hyperplane(s)."
+        )
+    return classes

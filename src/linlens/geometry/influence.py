@@ -1,0 +1,156 @@
+"""Feature influence that survives a change of units, in two passes over the rows.
+
+    contribution = mean |x_j w_j|        standardised weight = w_j std(x_j)
+    activation pattern = Cov(X) W Cov(s)^-1        (Haufe et al., 2014)
+
+`Cov(X) W` is the covariance of the features with the scores, so no d x d matrix is needed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from linlens.geometry.scores import require_finite_result, require_width
+from linlens.records.influence import FeatureInfluence, Influence
+from linlens.rows import Block, Rows
+from linlens.rows.arrays import Array, like, to_numpy
+from linlens.rows.blocks import block_of
+from linlens.rows.mapped import float64_matrix, in_small_blocks
+
+# Rankings are compared over this many leading features.
+_LEADERS = 5
+# A raw leader misleads when another feature beats it by this factor once both are standardised.
+_OVERTAKEN = 2.0
+# A correlation counts once it is this many standard errors, 1/sqrt(n), from what is expected.
+_STANDARD_ERRORS = 4.0
+# Multinomial scores sum to a constant, so their covariance has an eigenvalue that is only rounding.
+_RANK_CUTOFF = 1e-10
+
+
+def influence(
+    rows: Rows, W: np.ndarray, classes: Any = None, *, names: Sequence[str] | None = None, top: int = 20
+) -> Influence:
+    """The influence of each feature of `rows` under W [k, d]."""
+    require_width(rows, W)
+    magnitude, deviation, with_scores, of_scores = _moments(in_small_blocks(rows), W)
+    score_deviation = np.sqrt(np.diag(of_scores))[:, None]
+    standardized = W * deviation
+    correlations = np.clip(_ratio(with_scores, score_deviation * deviation), -1, 1)
+    patterns = np.linalg.pinv(of_scores, _RANK_CUTOFF, hermitian=True) @ with_scores
+    contributions = np.abs(W) * magnitude
+    labels = list(range(max(len(W), 2))) if classes is None else np.asarray(classes).tolist()
+    strongest = np.abs(standardized).argmax(axis=0)
+
+    def describe(j: int) -> FeatureInfluence:
+        k = strongest[j]
+        figures = (float(x[k, j]) for x in (W, standardized, contributions, patterns, correlations))
+        name = f"x{j}" if names is None else str(names[j])
+        return FeatureInfluence(int(j), name, labels[k if len(W) > 1 else 1], *figures)
+
+    importance = np.abs(standardized).max(axis=0)
+    leaders = [describe(j) for j in _largest(importance, _LEADERS)]
+    raw_leaders = [describe(j) for j in _largest(np.abs(W).max(axis=0), _LEADERS)]
+    # Were the features uncorrelated, each would correlate with the score by this much.
+    alone = _ratio(standardized, score_deviation)
+    if len(W) == 1:
+        best_correlated = [describe(j) for j in _largest(np.abs(correlations[0]), _LEADERS)]
+    else:
+        best_correlated = leaders
+    expected = {f.feature: alone[strongest[f.feature], f.feature] for f in leaders + best_correlated}
+    noise = _STANDARD_ERRORS / np.sqrt(rows.n_rows)
+    found = (
+        _scale_warning(raw_leaders, leaders),
+        _suppressor_warning(leaders, expected, noise),
+        _redundancy_warning(best_correlated, expected, noise),
+    )
+    return Influence(
+        rows=rows.n_rows,
+        features=rows.n_features,
+        top=tuple(describe(j) for j in _largest(importance, top)),
+        warnings=tuple(warning for warning in found if warning),
+        weights=W,
+        standardized_weights=standardized,
+        contributions=contributions,
+        patterns=patterns,
+        correlations=correlations,
+    )
+
+
+def _moments(rows: Rows, W: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """`mean |x|`, `std x`, `Cov(s, x)` and `Cov(s)`."""
+    n, ones = rows.n_rows, rows.attach(np.ones(rows.n_rows))
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean, magnitude = (to_numpy(total) / n for total in rows.scan(_sums, ones))
+    require_finite_result(rows, magnitude)
+    totals = rows.scan(_centred_products, ones, rows.place(mean), rows.place(np.ascontiguousarray(W.T)))
+    variance, with_scores, score_mean, of_scores = (to_numpy(total) / n for total in totals)
+    # The centred scores sum to rounding, not to zero, and an offset in x would multiply that.
+    return magnitude, np.sqrt(variance), with_scores.T - np.outer(score_mean, mean), of_scores
+
+
+def _sums(block: Block, ones: Array) -> tuple[Array, Array]:
+    X = float64_matrix(block)
+    return block_of(X).transpose_times(ones), block_of(abs(X)).transpose_times(ones)
+
+
+def _centred_products(block: Block, ones: Array, mean: Array, W: Array) -> tuple[Array, ...]:
+    scores = block.times(W) - like(mean, W) @ W
+    return block.squares(ones, mean), block.transpose_times(scores), scores.sum(0), scores.T @ scores
+
+
+def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    return np.divide(numerator, denominator, out=np.zeros(numerator.shape), where=denominator > 0)
+
+
+def _largest(values: np.ndarray, count: int) -> list[int]:
+    return np.argsort(-values, kind="stable")[:count].tolist()
+
+
+def _scale_warning(raw_leaders: list[FeatureInfluence], leaders: list[FeatureInfluence]) -> str | None:
+    for place, raw in enumerate(raw_leaders):
+        for rival in leaders[: place + 1]:
+            overtakes = abs(rival.standardized_weight) > _OVERTAKEN * abs(raw.standardized_weight)
+            if overtakes and abs(rival.weight) < abs(raw.weight):
+                return (
+                    f"The features' scales differ, so the raw weights mislead: {raw.name} has a larger "
+                    f"weight than {rival.name} ({raw.weight:.3g} against {rival.weight:.3g}) but a smaller "
+                    f"standardised weight ({raw.standardized_weight:.3g} against "
+                    f"{rival.standardized_weight:.3g}). Rank by standardised weight."
+                )
+    return None
+
+
+def _suppressor_warning(
+    leaders: list[FeatureInfluence], expected: dict[int, float], noise: float
+) -> str | None:
+    for feature in leaders:
+        alone = expected[feature.feature]
+        shortfall = abs(alone) - np.sign(alone) * feature.correlation
+        # Three quarters of the correlation that its weight implies is missing.
+        if alone != 0 and shortfall > max(0.75 * abs(alone), noise):
+            return (
+                f"The features are correlated, so the weights mislead: {feature.name} has a standardised "
+                f"weight of {feature.standardized_weight:.3g} but a correlation of "
+                f"{feature.correlation:.2f} with the score. It serves to cancel other features. The "
+                "activation patterns show where the signal is."
+            )
+    return None
+
+
+def _redundancy_warning(
+    best_correlated: list[FeatureInfluence], expected: dict[int, float], noise: float
+) -> str | None:
+    for feature in best_correlated:
+        strength, alone = abs(feature.correlation), abs(expected[feature.feature])
+        # It follows the score closely, and its weight explains under a quarter of that.
+        if strength > 0.5 and strength - alone > max(0.75 * strength, noise):
+            return (
+                f"The features are correlated, so the weights mislead: {feature.name} has a correlation of "
+                f"{feature.correlation:.2f} with the score but a standardised weight of only "
+                f"{feature.standardized_weight:.3g}, because other features carry the same signal. The "
+                "activation patterns show where the signal is."
+            )
+    return None

@@ -1,0 +1,91 @@
+"""The weights of a linear model, whoever trained it, found by what it has and not by what it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from linlens.errors import InputError
+from linlens.geometry.operands import real_array
+from linlens.rows.arrays import is_tensor, to_numpy
+
+Preprocessing = Callable[[Any], Any]
+
+
+def weights_of(model: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """`W` [k, d] and `b` [k] in float64, and the classes where the model knows them.
+
+    `model` has `coef_` (ours, scikit-learn's) or `weight` (an `nn.Linear`), or is a pair `(w, b)`. One
+    that transforms its input first is refused, since its weights do not act on X: see `unwrapped`.
+    """
+    model, preprocessing = unwrapped(model)
+    if preprocessing is not None:
+        raise InputError(
+            "This model transforms its input before its weights act; expected a plain linear model. Pass "
+            "its last step with the transformed features, or use linlens.Hyperplane.from_model."
+        )
+    if isinstance(model, tuple) and len(model) == 2:
+        return *checked_weights(*model), None
+    if is_tensor(getattr(model, "weight", None)) and model.weight.ndim == 2 and hasattr(model, "bias"):
+        return *checked_weights(model.weight, 0.0 if model.bias is None else model.bias), None
+    if not hasattr(model, "coef_"):
+        advice = "Fit it first; a kernel or a tree has no weights." if hasattr(model, "fit") else ""
+        raise InputError(
+            f"The {type(model).__name__} has no weights to read; expected a fitted linear model with "
+            f"coef_, an nn.Linear or a pair (w, b). {advice}".rstrip()
+        )
+    classes = getattr(model, "classes_", None)
+    if classes is not None and len(classes) > 2 and hasattr(model, "decision_function_shape"):
+        raise InputError(
+            f"This {type(model).__name__} has a hyperplane for each pair of its {len(classes)} classes; "
+            "expected one for each class. Use LinearSVM, or pass one pair's w and b."
+        )
+    W, b = checked_weights(model.coef_, getattr(model, "intercept_", 0.0))
+    return W, b, None if classes is None else np.asarray(classes)
+
+
+def unwrapped(model: Any) -> tuple[Any, Preprocessing | None]:
+    """The linear part of a `LinearModel`, a pipeline or a search, and what turns X into its input."""
+    steps: list[Preprocessing] = []
+    while True:
+        if hasattr(model, "best_estimator_"):
+            model = model.best_estimator_
+        elif hasattr(model, "feature_map_"):
+            if not model.feature_map_.is_identity:
+                steps.append(model.view)
+            model = model.estimator_
+        elif hasattr(model, "steps") and hasattr(model, "named_steps"):
+            if len(model.steps) > 1:
+                steps.append(model[:-1].transform)
+            model = model[-1]
+        else:
+            return model, partial(_in_turn, steps) if steps else None
+
+
+def _in_turn(steps: list[Preprocessing], X: Any) -> Any:
+    for step in steps:
+        X = step(X)
+    return X
+
+
+def checked_weights(w: Any, b: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Float64 copies, of shapes [k, d] and [k]."""
+    W = np.atleast_2d(float64_copy(w.toarray() if sparse.issparse(w) else w, "w"))
+    bias = float64_copy(b, "b").reshape(-1)
+    if W.ndim != 2 or W.size == 0 or len(bias) not in (1, len(W)):
+        raise InputError(
+            f"w has shape {W.shape} and b has {len(bias)} values; expected w of shape [features] or "
+            "[classes, features], and one b for each of its rows."
+        )
+    return W, np.broadcast_to(bias, len(W)).copy()
+
+
+def float64_copy(values: Any, name: str) -> np.ndarray:
+    array = to_numpy(real_array(values, name)).astype(np.float64)
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} contains NaN or infinity; expected finite numbers. Did training diverge?")
+    return array

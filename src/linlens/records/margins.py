@@ -1,0 +1,84 @@
+"""Where labelled rows stand against a linear decision.
+
+A row's functional margin is `y * s` for one hyperplane. With a score for each class it is the row's own
+score less its best rival's. Its distance is the same in the units of X, positive on its own side.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from linlens.records.result import Result
+
+
+@dataclass(frozen=True)
+class PlacedRow:
+    row: int
+    label: Any
+    prediction: Any
+    functional_margin: float
+    distance: float
+
+
+@dataclass(frozen=True, eq=False)
+class ClassMargins(Result):
+    """The figures of `Margins` for one class. They are NaN where it has no rows."""
+
+    label: Any
+    rows: int
+    wrong_side: float
+    inside: float
+    beyond: float
+    hinge_loss: float
+    margin: float
+    nearest: tuple[PlacedRow, ...]
+    worst: tuple[PlacedRow, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class DistanceHistogram:
+    """`counts[i, j]` rows of class i lie between `edges[j]` and `edges[j + 1]`.
+
+    For one hyperplane these are signed distances, positive towards the second class. Otherwise
+    `towards_own_class` is set, and a row is positive when it is classified rightly.
+    """
+
+    edges: np.ndarray
+    counts: np.ndarray
+    towards_own_class: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Margins(Result):
+    """The shares of rows whose functional margin is below 0, from 0 up to 1, and at or beyond 1.
+
+    `margin` is `1/||w||` and `corridor` twice that; with a score for each class they are the narrowest
+    between any two classes. `nearest` lists the rows nearest the margin, where the functional margin is 1,
+    and `worst` those furthest on the wrong side. `per_class` repeats the figures for the rows of each class.
+    A one-vs-rest model also has `one_vs_rest`: all rows against each class's own hyperplane, as it was
+    trained. `support_vectors` counts the training rows with a multiplier, and is None for a model
+    that has no multipliers.
+    """
+
+    json_properties = ("corridor",)
+
+    rows: int
+    classes: tuple[Any, ...]
+    wrong_side: float
+    inside: float
+    beyond: float
+    hinge_loss: float
+    margin: float
+    nearest: tuple[PlacedRow, ...]
+    worst: tuple[PlacedRow, ...]
+    per_class: tuple[ClassMargins, ...]
+    histogram: DistanceHistogram | None
+    one_vs_rest: tuple[ClassMargins, ...] = ()
+    support_vectors: int | None = None
+
+    @property
+    def corridor(self) -> float:
+        return 2 * self.margin

@@ -47,20 +47,20 @@ class Result:
 
     def to_html(self, path: str | os.PathLike[str]) -> Path:
         """Write one self-contained page. The file appears whole or not at all."""
-        return _report().write_html(self, path)
+        return renderers().write_html(self, path)
 
     def figures(self) -> dict[str, Figure]:
         """The report's plots by name, as new Matplotlib figures that pyplot does not know of."""
-        return _report().figures(self)
+        return renderers().figures(self)
 
     def __str__(self) -> str:
-        return _report().summary(self)
+        return renderers().summary(self)
 
     def __repr__(self) -> str:
         return str(self)
 
     def _repr_html_(self) -> str:
-        return _report().notebook_html(self)
+        return renderers().notebook_html(self)
 
 
 def plain(value: Any) -> Any:
@@ -106,7 +106,7 @@ def _plain_fields(record: Any) -> dict[str, Any]:
     return {name: plain(value) for name, value in shown_fields(record).items()}
 
 
-def _report() -> ModuleType:
+def renderers() -> ModuleType:
     # The one import that goes up the layers; it also keeps the renderers out of `import linlens`.
     from linlens import report
 

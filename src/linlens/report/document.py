@@ -1,0 +1,105 @@
+"""A report before it has a format. All its strings are plain text: each renderer escapes them for itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from linlens.records.finding import Finding
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Tone = Literal["good", "warning", "error", "neutral"]
+
+
+@dataclass(frozen=True)
+class Plot:
+    """`name` is its key among a result's figures. `caption` says how to read it. `height` is in inches."""
+
+    name: str
+    title: str
+    caption: str
+    draw: Callable[[Axes], None]
+    height: float = 2.7
+
+
+@dataclass(frozen=True)
+class Table:
+    """`align` has a letter for each column: "l" for a name, "r" for a figure, "p" for prose that may wrap."""
+
+    title: str
+    columns: Sequence[str]
+    align: str
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+    wide: bool = False
+    folded: bool = False
+    marked: int | None = None
+
+
+@dataclass(frozen=True)
+class Facts:
+    title: str
+    pairs: Sequence[tuple[str, str]]
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Prose:
+    text: str
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+
+
+@dataclass(frozen=True)
+class Findings:
+    """With a `title` the list is folded away under it."""
+
+    findings: Sequence[Finding]
+    feature_names: dict[int, str] | None = None
+    title: str = ""
+
+
+Block = Plot | Table | Facts | Prose | Code | Findings
+
+
+@dataclass(frozen=True)
+class Section:
+    """A block that is None does not apply to this result, and a section with no blocks is left out."""
+
+    title: str
+    parts: Sequence[Block | None]
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [
+            part
+            for part in self.parts
+            if part is not None and not (isinstance(part, Table) and not part.rows)
+        ]
+
+
+@dataclass(frozen=True)
+class Tile:
+    label: str
+    value: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    subtitle: str = ""
+    verdict: str = ""
+    tone: Tone = "neutral"
+    reasons: Sequence[str] = ()
+    tiles: Sequence[Tile] = ()
+    sections: Sequence[Section] = ()
+
+    def plots(self) -> Iterator[Plot]:
+        return (block for section in self.sections for block in section.blocks if isinstance(block, Plot))

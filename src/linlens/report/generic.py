@@ -1,0 +1,70 @@
+"""Any small record, by its fields: figures as a list, and each tuple of records as a table."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from linlens.records.certificate import Certificate
+from linlens.records.result import shown_fields
+from linlens.report import screen
+from linlens.report.document import Document, Facts, Section, Table
+from linlens.report.words import brief, counted, number, phrase
+
+_ROWS_ON_SCREEN = 5
+_ROWS_ON_PAGE = 200
+
+
+def summary(record: Any) -> str:
+    pairs, tables = _parts(record)
+    lines = [type(record).__name__, *screen.facts(pairs, most=4)]
+    for table in tables:
+        shown = dataclasses.replace(table, rows=table.rows[:_ROWS_ON_SCREEN])
+        more = f" (the first {_ROWS_ON_SCREEN})" if len(table.rows) > _ROWS_ON_SCREEN else ""
+        lines += ["", f"{table.title}{more}", *screen.table(shown, widest=20)]
+    return "\n".join(lines)
+
+
+def document(record: Any) -> Document:
+    pairs, tables = _parts(record)
+    return Document(type(record).__name__, sections=[Section("", [Facts("", pairs), *tables])])
+
+
+def _parts(record: Any) -> tuple[list[tuple[str, str]], list[Table]]:
+    fields = shown_fields(record) | {name: getattr(record, name) for name in record.json_properties}
+    pairs, tables = [], []
+    for name, value in fields.items():
+        if _holds_records(value):
+            tables.append(_table(phrase(name), value))
+        elif _is_record(value):
+            inner = {key: item for key, item in shown_fields(value).items() if _is_simple(item)}
+            pairs.append((phrase(name), brief(inner)))
+        elif value is not None and not (isinstance(value, tuple) and not value):
+            pairs.append((phrase(name), brief(value)))
+    return pairs, tables
+
+
+def _table(title: str, records: Sequence[Any]) -> Table:
+    first = {name: value for name, value in shown_fields(records[0]).items() if _is_simple(value)}
+    cells = [[getattr(record, name) for name in first] for record in records[:_ROWS_ON_PAGE]]
+    return Table(
+        title,
+        [phrase(name) for name in first],
+        "".join("l" if isinstance(value, str) else "r" for value in first.values()),
+        [[number(cell) if isinstance(cell, float) else brief(cell) for cell in row] for row in cells],
+        caption=f"The first of {counted(len(records), 'row')}." if len(records) > _ROWS_ON_PAGE else "",
+        wide=True,
+    )
+
+
+def _is_record(value: Any) -> bool:
+    return dataclasses.is_dataclass(value) and not isinstance(value, Certificate)
+
+
+def _holds_records(value: Any) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and all(map(_is_record, value))
+
+
+def _is_simple(value: Any) -> bool:
+    return not (_is_record(value) or isinstance(value, list | tuple | dict) or getattr(value, "ndim", 0))

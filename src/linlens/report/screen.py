@@ -1,0 +1,84 @@
+"""Plain text that fits a terminal of 80 columns and 24 lines. It holds no markup and no control character."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+
+from linlens.records.finding import SEVERITIES, Finding
+from linlens.records.text import printable
+from linlens.report.document import Table
+from linlens.report.words import counted
+
+WIDTH = 80
+HEIGHT = 23  # The prompt takes the last line.
+
+
+def wrapped(text: str, *, first: str = "", rest: str | None = None, most: int | None = None) -> list[str]:
+    return textwrap.wrap(
+        printable(text),
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=" " * len(first) if rest is None else rest,
+        max_lines=most,
+        placeholder=" ...",
+        break_on_hyphens=False,
+    )
+
+
+def facts(pairs: Sequence[tuple[str, str]], *, most: int = 2) -> list[str]:
+    names = [printable(name, most=28) for name, _ in pairs]
+    width = max(map(len, names), default=0) + 2
+    return [
+        line
+        for name, (_, value) in zip(names, pairs, strict=True)
+        for line in wrapped(value, first=name.ljust(width), most=most)
+    ]
+
+
+def table(source: Table, *, widest: int = 28) -> list[str]:
+    rows = [[printable(cell, most=widest) for cell in row] for row in (source.columns, *source.rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def padded(cell: str, width: int, align: str) -> str:
+        gap = " " * (width - cell_len(cell))
+        return gap + cell if align == "r" else cell + gap
+
+    return ["  ".join(map(padded, row, widths, source.align)).rstrip() for row in rows]
+
+
+def with_findings(head: list[str], findings: Sequence[Finding], tail: list[str]) -> str:
+    """One screen: the findings, worst first, get the lines that `head` and `tail` leave."""
+    worst_first = sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity))
+    middle = ["", *_fitted(worst_first, max(HEIGHT - len(head) - len(tail) - 1, 2))] if findings else []
+    return "\n".join([*head, *middle, *tail])
+
+
+def _fitted(findings: Sequence[Finding], room: int) -> list[str]:
+    """Shorten the mildest findings first: lose the fix, then all but one line, and only then the finding."""
+    forms = [_forms(finding) for finding in findings]
+    shown = [form[0] for form in forms]
+    # The worst finding keeps its fix for as long as the others can give up anything.
+    others = range(len(forms) - 1, 0, -1)
+    for index, level in [*((i, 1) for i in others), *((i, 2) for i in others), (0, 1), (0, 2)]:
+        if sum(map(len, shown)) <= room:
+            break
+        shown[index] = forms[index][level]
+    lines = [line for form in shown for line in form]
+    if len(lines) > room:
+        return [*lines[: room - 1], f"... and {counted(len(lines) - room + 1, 'more finding')}."]
+    if any(form is not whole[0] for form, whole in zip(shown, forms, strict=True)) and len(lines) < room:
+        lines.append("Shortened to fit: the HTML report and the JSON have every word.")
+    return lines
+
+
+def _forms(finding: Finding) -> tuple[list[str], list[str], list[str]]:
+    said = f"{finding.severity} {finding.code}: {finding.message}"
+    message = wrapped(said, rest="  ", most=5)
+    fix = wrapped(finding.fix, first="  Fix: ", rest="  ", most=3)
+    tried = [
+        line for remedy in finding.remedies[:2] for line in wrapped(str(remedy), first="  Tried: ", most=2)
+    ]
+    return [*message, *fix, *tried], message, wrapped(said, most=1)

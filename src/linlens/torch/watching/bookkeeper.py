@@ -1,0 +1,192 @@
+"""Keeps what is known of each live tensor, and files every call in the ledger. It never reads a value."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from linlens.records.ledger import Departure, Entry, Ledger, Site, TensorShape
+from linlens.torch.watching import families
+from linlens.torch.watching.actions import Action, action_of, elementwise
+from linlens.torch.watching.axes import Axes, Role, all_unknown, having, length, name_of, roles
+from linlens.torch.watching.calls import Call, Source, Track
+from linlens.torch.watching.following import result_axes
+from linlens.torch.watching.intent import Objection, objections, spoken
+from linlens.torch.watching.labels import label_objections, scores_and_labels, surplus_scores
+
+# A training loop inside the block must not fill the memory. Later calls are still checked.
+MOST_ENTRIES = 10_000
+
+_SCORING = ("linear", "convolution", "product", "cosine", "distance", "mean", "reduction", "norm")
+_ONE_PARENT = families.COPIES | families.RESHAPES | families.EXPANSIONS
+
+
+class Bookkeeper:
+    def __init__(self, locate: Callable[[], Site], allowed: Collection[str]) -> None:
+        self._locate = locate
+        self._allowed = allowed
+        self._tracks = WeakTensorKeyDictionary()
+        self._entries: list[Entry] = []
+        self._departures: dict[tuple[str, Site], Departure] = {}
+        self._steps = 0
+        self._unmet_labels: Track | None = None
+        self._latest_scores: Track | None = None
+
+    def name(self, tensor: torch.Tensor, axes: Axes, source: Source | None = None) -> None:
+        known = self.track(tensor)
+        source = source or ("labels" if known.source == "labels" else "input")
+        self._tracks[tensor] = track = Track(axes, source, known.is_boolean, known.scorer)
+        if source == "labels":
+            self._unmet_labels = track
+
+    def track(self, tensor: torch.Tensor) -> Track:
+        shape = _shape(tensor)
+        known = self._tracks.get(tensor)
+        if known is not None and known.shape == shape:
+            return known
+        is_weight = isinstance(tensor, torch.nn.Parameter) or (tensor.is_leaf and tensor.requires_grad)
+        return Track(all_unknown(shape), "weights" if is_weight else "other", tensor.dtype == torch.bool)
+
+    def before(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
+        """Note the arguments now, since the call may change them in place."""
+        return Call(name, self._described(tuple(args)), {key: self._described(kwargs[key]) for key in kwargs})
+
+    def after(self, call: Call, results: Sequence[torch.Tensor]) -> None:
+        """File a call that gave `results`, or that raised if there are none."""
+        call = replace(call, results=tuple(map(_shape, results)))
+        if not call.operands:
+            return
+        parents = [call.subject] if call.name in _ONE_PARENT else call.operands
+        source = _source(call, parents)
+        if source == "weights":
+            for tensor in results:
+                self._tracks[tensor] = Track(all_unknown(_shape(tensor)), source)
+            return
+        followed, action, found = self._examine(call)
+        made = [
+            all_unknown(shape) if axes is None else axes
+            for axes, shape in zip(followed, call.results, strict=True)
+        ]
+        loses_names = None in followed and any(made) and any(roles(p.axes) - {"unknown"} for p in parents)
+        entry = self._file(call, action, made) if action or loses_names else None
+        for objection in found:
+            assert entry is not None
+            self._object(objection, entry)
+        for tensor, axes in zip(results, made, strict=True):
+            track = _descendant(Track(axes, source, tensor.dtype == torch.bool), parents, action, entry)
+            self._tracks[tensor] = track
+            if track.scorer is not None:
+                self._latest_scores = track
+
+    def close(self) -> None:
+        """If the labels never met a loss, hold them against the head that the pass ended with."""
+        scores, labels = self._latest_scores, self._unmet_labels
+        if scores is not None and scores.scorer is not None and labels is not None:
+            later = {entry.kind for entry in self._entries[scores.scorer.step :]}
+            is_head = scores.scorer.kind == "linear" and later <= {"softmax"}
+            if is_head and (surplus := surplus_scores(scores, labels)):
+                self._object(surplus, scores.scorer)
+        self._tracks.clear()
+
+    def ledger(self) -> Ledger:
+        departures = sorted(self._departures.values(), key=lambda departure: departure.entry.step)
+        return Ledger(tuple(self._entries), tuple(departures), self._steps - len(self._entries))
+
+    def _described(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return self.track(value)
+        if isinstance(value, list):
+            return [self._described(item) for item in value]
+        return tuple(map(self._described, value)) if isinstance(value, tuple) else value
+
+    def _examine(self, call: Call) -> tuple[list[Axes | None], Action | None, list[Objection]]:
+        try:
+            followed = [result_axes(call, position) for position in range(len(call.results))]
+            action = action_of(call)
+            found = []
+            if sides := scores_and_labels(call):
+                self._unmet_labels = None
+                found += label_objections(call, *sides)
+            # One fault is reported once: the labels give the fuller account of it.
+            found = found or list(objections(call, action))
+            return followed, action or (elementwise(call) if found else None), found
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+            # A form of the call that no rule foresaw is listed as unknown: it must not stop the program.
+            return [None] * len(call.results), None, []
+
+    def _file(self, call: Call, action: Action | None, made: Sequence[Axes]) -> Entry:
+        self._steps += 1
+        others = [operand for operand in call.operands if operand.source != "weights"]
+        entry = Entry(
+            step=self._steps,
+            operation=call.name,
+            kind=action.kind if action else "other",
+            site=self._locate(),
+            inputs=tuple(_tensor_shape(operand.axes) for operand in others[:2]),
+            output=_tensor_shape(made[0]) if made else None,
+            acted_on=(", ".join(map(name_of, action.acted)) or "no axis") if action else "unknown",
+            vector=_vector(action) if action else "unknown",
+            vectors=math.prod(map(length, action.rest)) if action else None,
+            invariant_to=action.invariant_to if action else "unknown",
+        )
+        if len(self._entries) < MOST_ENTRIES:
+            self._entries.append(entry)
+        return entry
+
+    def _object(self, objection: Objection, seen_in: Entry) -> None:
+        if objection.code not in self._allowed:
+            entry = objection.origin or seen_in
+            departure = Departure(objection.code, objection.message, objection.fix, entry, seen_in.site)
+            self._departures.setdefault((objection.code, entry.site), departure)
+
+
+def _shape(tensor: torch.Tensor) -> tuple[int, ...]:
+    # Nested tensors and the parameters of lazy modules have no shape to ask for.
+    is_shapeless = tensor.is_nested or isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
+    return () if is_shapeless else tuple(map(int, tensor.shape))
+
+
+def _source(call: Call, parents: Iterable[Track]) -> Source:
+    sources = {parent.source for parent in parents}
+    if "input" in sources:
+        return "input"
+    if "labels" in sources:
+        # A label that has been embedded is an input to a conditional model.
+        return "input" if call.name in ("embedding", "linear") else "labels"
+    return "weights" if sources == {"weights"} else "other"
+
+
+def _descendant(track: Track, parents: Sequence[Track], action: Action | None, entry: Entry | None) -> Track:
+    """`track` with the history that it takes over from its parents and from the call that made it."""
+
+    def latest(entries: Iterable[Entry | None]) -> Entry | None:
+        return max(filter(None, entries), key=lambda earlier: earlier.step, default=None)
+
+    def lost(role: Role, inherited: Iterable[Entry | None]) -> Entry | None:
+        if having(track.axes, role):
+            return None
+        return entry if action and role in roles(action.acted) else latest(inherited)
+
+    is_scoring = action is not None and action.kind in _SCORING and bool(having(action.acted, "coordinate"))
+    return replace(
+        track,
+        scorer=entry if is_scoring else latest(parent.scorer for parent in parents),
+        lost_examples=lost("example", (parent.lost_examples for parent in parents)),
+        lost_coordinates=lost("coordinate", (parent.lost_coordinates for parent in parents)),
+    )
+
+
+def _tensor_shape(axes: Axes) -> TensorShape:
+    return TensorShape(tuple(map(length, axes)), tuple(map(name_of, axes)))
+
+
+def _vector(action: Action) -> str:
+    if "unknown" in roles(action.acted):
+        return "unknown"
+    owner = ", ".join(name_of(axis) for axis in action.rest if axis)
+    return (spoken(action.acted) or "one value") + (f" of one ({owner})" if owner else "")

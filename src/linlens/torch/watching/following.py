@@ -1,0 +1,263 @@
+"""The axes of a call's result, from the axes of its arguments. Without a rule here they are unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from linlens.torch.watching import families
+from linlens.torch.watching.axes import (
+    Axes,
+    Axis,
+    Factor,
+    Shape,
+    agreed,
+    all_unknown,
+    broadcast,
+    is_named,
+    length,
+    outputs,
+    reshaped,
+    resized,
+    unknown,
+)
+from linlens.torch.watching.calls import Call, Track
+from linlens.torch.watching.products import PRODUCTS, product_of
+
+Rule = Callable[[Call, Shape], Axes]
+
+
+def result_axes(call: Call, position: int) -> Axes | None:
+    """The axes of one of the call's results, or None where they cannot be followed."""
+    shape = call.results[position]
+    if position and call.name in families.ATTENTIONS | families.RECURRENCES:
+        return all_unknown(shape)  # attention weights and final states
+    rule = _RULES.get(call.name) or (_pointwise if is_pointwise(call.name) else None)
+    axes = rule(call, shape) if rule else None
+    return axes if axes is not None and tuple(map(length, axes)) == shape else None
+
+
+@cache
+def is_pointwise(name: str) -> bool:
+    """PyTorch tags most of its own pointwise operators, so only the rest need listing."""
+    if name in families.UNTAGGED_POINTWISE:
+        return True
+    packet = getattr(torch.ops.aten, name, None)
+    overloads = packet.overloads() if packet is not None and hasattr(packet, "overloads") else []
+    return any(torch.Tag.pointwise in getattr(packet, overload).tags for overload in overloads)
+
+
+def reduced_dims(call: Call) -> tuple[int, ...]:
+    dim = call.dim(2 if call.name in families.NORMS | {"quantile"} else 1)
+    # `x.std(False)` gives `unbiased` where the axis usually stands.
+    return call.subject.dims(None if isinstance(dim, bool) else dim)
+
+
+def compared(call: Call) -> tuple[Track, tuple[int, ...]]:
+    """The two sides of a cosine or a distance as one broadcast tensor, and the axis that it runs along."""
+    sides = call.operands[:2]
+    shape = tuple(np.broadcast_shapes(*(side.shape for side in sides)))
+    both = Track(broadcast([side.axes for side in sides], shape), "input")
+    return both, both.dims(call.dim(2, default=1) if call.name == "cosine_similarity" else -1)
+
+
+def _pointwise(call: Call, shape: Shape) -> Axes:
+    return broadcast([operand.axes for operand in call.operands], shape)
+
+
+def _in_place(call: Call, shape: Shape) -> Axes:
+    """Each axis stays where it is, though its length may change."""
+    return tuple(resized(axis, size) for axis, size in zip(call.subject.axes, shape, strict=True))
+
+
+def _expanded(call: Call, shape: Shape) -> Axes:
+    return broadcast([call.subject.axes], shape)
+
+
+def _reshaped(call: Call, shape: Shape) -> Axes:
+    return reshaped(call.subject.axes, shape)
+
+
+def _inserted(axes: Axes, dim: int, axis: Axis) -> Axes:
+    dim %= len(axes) + 1
+    return (*axes[:dim], axis, *axes[dim:])
+
+
+def _unsqueezed(call: Call, shape: Shape) -> Axes:
+    return _inserted(call.subject.axes, call.dim(1), ())
+
+
+def _permuted(call: Call, shape: Shape) -> Axes:
+    subject = call.subject
+    order = list(range(subject.rank))
+    if call.name == "permute":
+        order = list(subject.dims(call.args[1:] if len(call.args) > 2 else call.argument(1, "dims")))
+    elif call.name in ("t", "T", "H"):
+        order.reverse()
+    elif call.name in ("movedim", "moveaxis"):
+        sources = subject.dims(call.argument(1, "source"))
+        order = [dim for dim in order if dim not in sources]
+        for target, source in sorted(
+            zip(subject.dims(call.argument(2, "destination")), sources, strict=True)
+        ):
+            order.insert(target, source)
+    else:
+        pair = call.argument(1, "dim0", "axis0", default=-2), call.argument(2, "dim1", "axis1", default=-1)
+        first, second = subject.dims(pair)
+        order[first], order[second] = second, first
+    return subject.along(tuple(order))
+
+
+def _dropped(subject: Track, dims: tuple[int, ...], shape: Shape) -> Axes:
+    if len(shape) == subject.rank:
+        return tuple(() if dim in dims else axis for dim, axis in enumerate(subject.axes))
+    return subject.without(dims)
+
+
+def _reduced(call: Call, shape: Shape) -> Axes:
+    if call.name in ("max", "min") and len(call.operands) > 1:
+        return _pointwise(call, shape)
+    return _dropped(call.subject, reduced_dims(call), shape)
+
+
+def _selected(call: Call, shape: Shape) -> Axes:
+    return call.subject.without(call.subject.dims(call.dim(1, default=0)))
+
+
+def _compared(call: Call, shape: Shape) -> Axes:
+    return _dropped(*compared(call), shape)
+
+
+def _all_pairs(call: Call, shape: Shape) -> Axes:
+    left, right = (operand.axes for operand in call.operands)
+    return (*broadcast([left[:-2], right[:-2]], shape[:-2]), left[-2], right[-2])
+
+
+def _joined(call: Call, shape: Shape) -> Axes:
+    # An empty cache of keys is a one-axis tensor, which `cat` skips.
+    parts = [part for part in call.operands if part.rank == len(shape)]
+    (along,) = parts[0].dims(call.dim(1, default=0))
+    columns = zip(*(part.axes for part in parts), strict=True)
+    return tuple(
+        agreed([resized(axis, size) if dim == along else axis for axis in column], size)
+        for dim, (column, size) in enumerate(zip(columns, shape, strict=True))
+    )
+
+
+def _stacked(call: Call, shape: Shape) -> Axes:
+    dim = call.dim(1, default=0)
+    shared = broadcast([part.axes for part in call.operands], call.subject.shape)
+    return _inserted(shared, dim, unknown(shape[dim]))
+
+
+def _looked_up(call: Call, shape: Shape) -> Axes:
+    name = "class" if call.name == "one_hot" else "feature"
+    return (*call.subject.axes, (Factor(name, shape[-1], "coordinate"),))
+
+
+def _new_last_axis(call: Call, shape: Shape) -> Axes:
+    return (*call.subject.axes[:-1], outputs(shape[-1]))
+
+
+def _convolved(call: Call, shape: Shape) -> Axes:
+    channels = families.channel_dim(call)
+    axes = _in_place(call, shape)
+    kept = axes[channels]
+    is_coordinate = len(kept) == 1 and kept[0].role == "coordinate"
+    return (*axes[:channels], kept if is_coordinate else outputs(shape[channels]), *axes[channels + 1 :])
+
+
+def _loss(call: Call, shape: Shape) -> Axes:
+    if not shape:
+        return ()
+    if call.name in families.CLASS_LOSSES:
+        return call.subject.without((1,))
+    return broadcast([operand.axes for operand in call.operands[:2]], shape)
+
+
+def _indexed(call: Call, shape: Shape) -> Axes:
+    """NumPy's rules, as PyTorch applies them: integers act first, then the index tensors together."""
+    remaining = list(call.subject.axes)
+    kept: list[Axis] = []
+    picks: list[tuple[int, Track, Sequence[Axis]]] = []
+    for item in index_items(call):
+        if item is None:
+            kept.append(())
+        elif isinstance(item, slice):
+            kept.append(remaining.pop(0))
+        elif isinstance(item, Track):
+            picks.append((len(kept), item, [remaining.pop(0) for _ in range(_consumed(item))]))
+        else:
+            remaining.pop(0)
+    if picks:
+        places = {place for place, _, _ in picks}
+        at = places.pop() if len(places) == 1 else 0
+        kept[at:at] = _picked(picks, shape[at : at + len(shape) - len(kept)])
+    return tuple(resized(axis, size) for axis, size in zip(kept, shape, strict=True))
+
+
+def _picked(picks: Sequence[tuple[int, Track, Sequence[Axis]]], shape: Shape) -> Axes:
+    indices = [index.axes for _, index, _ in picks if not index.is_boolean]
+    axes = broadcast(indices, shape)
+    _, _, sources = picks[0]
+    if len(picks) == len(sources) == len(axes) == 1 and not is_named(axes[0]):
+        return (resized(sources[0], shape[0]),)
+    return axes
+
+
+def index_items(call: Call) -> list[Any]:
+    """The index with its ellipsis written out, as None, slices, integers and tracks of rank 1 or more."""
+
+    def standard(item: Any) -> Any:
+        if isinstance(item, list | range | np.ndarray):
+            array = np.asarray(item)
+            item = Track(all_unknown(array.shape), "other", is_boolean=array.dtype == bool)
+        return 0 if isinstance(item, Track) and not item.rank else item
+
+    index = call.args[1]
+    items = [standard(item) for item in (index if isinstance(index, tuple) else (index,))]
+    at = next((place for place, item in enumerate(items) if item is Ellipsis), len(items))
+    rest = [slice(None)] * (call.subject.rank - sum(map(_consumed, items)))
+    return [*items[:at], *rest, *items[at + 1 :]]
+
+
+def integer_indexed_dims(call: Call) -> tuple[int, ...]:
+    dims, dim = [], 0
+    for item in index_items(call):
+        if isinstance(item, int | np.integer):
+            dims.append(dim)
+        dim += _consumed(item)
+    return tuple(dims)
+
+
+def _consumed(item: Any) -> int:
+    if item is None or item is Ellipsis:
+        return 0
+    return item.rank if isinstance(item, Track) and item.is_boolean else 1
+
+
+_FAMILIES: list[tuple[Any, Rule]] = [
+    (families.COPIES | families.AXES_STAY | families.POOLS, _in_place),
+    (families.NORMALISATIONS | families.SOFTMAXES, _in_place),
+    (families.EXPANSIONS, _expanded),
+    (families.RESHAPES, _reshaped),
+    (families.PERMUTATIONS, _permuted),
+    (families.REDUCTIONS | families.NORMS, _reduced),
+    (families.COMPARISONS, _compared),
+    (families.CONVOLUTIONS, _convolved),
+    (families.LOSSES, _loss),
+    (families.ATTENTIONS | families.RECURRENCES, _new_last_axis),
+    (PRODUCTS, lambda call, shape: product_of(call).result_axes(shape)),
+    ({"unsqueeze"}, _unsqueezed),
+    ({"select", "unbind"}, _selected),
+    ({"cdist"}, _all_pairs),
+    ({"cat", "concat", "concatenate"}, _joined),
+    ({"stack"}, _stacked),
+    ({"embedding", "one_hot"}, _looked_up),
+    ({"getitem"}, _indexed),
+]
+_RULES = {name: rule for names, rule in _FAMILIES for name in names}

@@ -1,0 +1,181 @@
+"""Departures from what the axis names imply: examples stay apart, and a vector is its coordinates.
+
+A check speaks only about axes that are named and longer than 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from linlens.records.ledger import Code, Entry
+from linlens.torch.watching import families
+from linlens.torch.watching.actions import Action
+from linlens.torch.watching.axes import (
+    POSITIONS,
+    ROWS,
+    Axes,
+    Axis,
+    aligned,
+    having,
+    is_named,
+    length,
+    name_of,
+    reshaped,
+    roles,
+)
+from linlens.torch.watching.calls import Call
+from linlens.torch.watching.following import is_pointwise
+from linlens.torch.watching.products import PRODUCTS, product_of
+
+
+@dataclass(frozen=True)
+class Objection:
+    """`origin` is the earlier operation at fault, where this call only brought the fault to light."""
+
+    code: Code
+    message: str
+    fix: str
+    origin: Entry | None = None
+
+
+def objections(call: Call, action: Action | None) -> Iterator[Objection]:
+    yield from _misaligned(call)
+    if call.name in families.RESHAPES and not call.failed:
+        yield from _reshape(call)
+    if action is None:
+        return
+    if action.kind in ("normalisation", "norm", "cosine", "distance"):
+        yield from _measured(call, action)
+    elif action.kind == "softmax" or call.name in families.CLASS_LOSSES:
+        yield from _softmax(call, action)
+    elif action.kind in ("linear", "convolution"):
+        yield from _linear(call, action)
+    elif action.kind in ("attention", "recurrence") and roles(action.acted) == {"example"}:
+        yield Objection(
+            "sequence_over_batch",
+            f"{call.name} takes {spoken(action.acted)} for the sequence, so each example sees the others.",
+            "Set batch_first to match the input, or transpose the input.",
+        )
+
+
+def spoken(axes: Iterable[Axis]) -> str:
+    """Axes for a sentence: "token (128)"."""
+    return " and ".join(f"{name_of(axis)} ({length(axis):,})" for axis in axes if axis)
+
+
+def _coordinate_dim(axes: Axes) -> str:
+    dims = [dim for dim, axis in enumerate(axes) if having([axis], "coordinate")]
+    return f"dim={-1 if dims[-1] == len(axes) - 1 else dims[-1]}" if dims else "the axis of the coordinates"
+
+
+def _measured(call: Call, action: Action) -> Iterator[Objection]:
+    acted, rest, axes = roles(action.acted), roles(action.rest), action.subject.axes
+    if call.name == "batch_norm":
+        if rest == {"token"} and "coordinate" in acted:
+            yield Objection(
+                "normalised_wrong_axis",
+                f"batch_norm keeps statistics for each {name_of(axes[1])}, pooled over the coordinates.",
+                "Move the coordinates to axis 1 first, or use LayerNorm.",
+            )
+        return
+    # Norms and statistics over a grid are ordinary parts of convolutional networks.
+    suspect = set(ROWS) if call.name in ("normalize", "cosine_similarity") else {"example", "token"}
+    if call.name != "instance_norm" and acted and acted <= suspect and "coordinate" in rest:
+        yield Objection(
+            "normalised_wrong_axis" if action.kind == "normalisation" else "measured_wrong_axis",
+            f"{call.name} acts along {spoken(action.acted)}, but a vector is the values along "
+            f"{spoken([having(action.rest, 'coordinate')])}.",
+            f"Act along {_coordinate_dim(axes)}.",
+        )
+
+
+def _softmax(call: Call, action: Action) -> Iterator[Objection]:
+    acted, rest, axes = roles(action.acted), roles(action.rest), action.subject.axes
+    # Every example against every example is a contrastive loss, and a lone batch axis weights the examples.
+    is_deliberate = rest == {"example"} or not action.rest
+    if acted == {"example"} and not is_deliberate:
+        yield Objection(
+            "softmax_over_batch",
+            f"{call.name} runs over {spoken(action.acted)}, so each example's result depends on the others.",
+            f"Take it along {_coordinate_dim(axes)}.",
+        )
+    elif not acted and having(action.acted, "coordinate"):
+        yield Objection(
+            "softmax_of_one",
+            f"{call.name} runs over a single score, so its result is the same whatever the score.",
+            "Use a sigmoid or a binary loss, or give the head one output for each class.",
+        )
+    elif action.kind == "loss" and acted and acted <= set(POSITIONS) and "coordinate" in rest:
+        yield Objection(
+            "classes_on_wrong_axis",
+            f"{call.name} reads the classes from axis 1, which is {spoken(action.acted)}.",
+            "Move the classes to axis 1, or flatten the scores to [rows, classes] and the labels to [rows].",
+        )
+
+
+def _linear(call: Call, action: Action) -> Iterator[Objection]:
+    acted = roles(action.acted)
+    if not acted or not acted <= set(ROWS):
+        return
+    said = f"{call.name} takes the values along {spoken(action.acted)} for the coordinates of one vector."
+    origin = action.subject.lost_coordinates
+    if origin is not None:
+        message = f"{origin.operation} removes the coordinates ({origin.acted_on}), and then {said}"
+        yield Objection(
+            "linear_over_rows", message, f"Pool along {name_of(action.acted[0])} instead.", origin
+        )
+    elif "coordinate" in roles(action.rest):
+        yield Objection(
+            "linear_over_rows", said, "Transpose the input so that the layer gets the coordinates."
+        )
+
+
+def _reshape(call: Call) -> Iterator[Objection]:
+    before, shape = call.subject, call.results[0]
+    old = [axis for axis in before.axes if length(axis) > 1]
+    new = [size for size in shape if size > 1]
+    if sorted(map(length, old)) == sorted(new) and len(shape) == before.rank:
+        moved = [axis for axis, size in zip(old, new, strict=True) if length(axis) != size]
+        if moved and all(len(axis) == 1 and is_named(axis) for axis in moved):
+            yield Objection(
+                "reshape_for_transpose",
+                f"{call.name} turns {list(before.shape)} into {list(shape)} without moving a value, "
+                f"which scrambles {spoken(moved)}.",
+                "Use transpose or permute to reorder axes.",
+            )
+            return
+    for axis in reshaped(before.axes, shape):
+        merged = roles([axis])
+        # With the examples merged in as well it is a bag of numbers, as for a histogram, and no vector.
+        if axis not in before.axes and merged >= {"token", "coordinate"} and "example" not in merged:
+            yield Objection(
+                "tokens_merged_with_coordinates",
+                f"{call.name} merges {spoken((factor,) for factor in axis)} into {length(axis):,} "
+                "coordinates: another representation, tied to each token's position and to the length.",
+                "Pool over the tokens (their mean, or the first or last) to get one vector for each example.",
+            )
+
+
+def _misaligned(call: Call) -> Iterator[Objection]:
+    """Axes that only happen to have the same length are matched with each other."""
+    if call.failed:
+        return
+    if call.name in PRODUCTS:
+        product = product_of(call)
+        subscripts = dict.fromkeys(subscript for own in product.subscripts for subscript in own)
+        meetings = [[axis for _, axis in product.meeting(subscript)] for subscript in subscripts]
+    elif is_pointwise(call.name) and call.name not in families.COPIES:
+        meetings = aligned([operand.axes for operand in call.operands], len(call.results[0]))
+    else:
+        return
+    for axes in meetings:
+        examples = [axis for axis in axes if roles([axis]) == {"example"}]
+        others = [axis for axis in axes if roles([axis]) in ({"token"}, {"grid"}, {"coordinate"})]
+        if examples and others:
+            yield Objection(
+                "misaligned_axes",
+                f"{call.name} matches {spoken(examples[:1])} with {spoken(others[:1])}, "
+                "which only happen to have the same length.",
+                "Line the axes up with keepdim=True, unsqueeze or a transpose.",
+            )

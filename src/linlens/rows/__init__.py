@@ -2,6 +2,16 @@
 
 from linlens.rows.base import Gather, Keep, PerRow, Rows
 from linlens.rows.blocks import Block
-from linlens.rows.inputs import as_rows, column_names, require_finite
+from linlens.rows.inputs import as_rows, column_names, on_cluster, require_finite
 
-__all__ = ["Block", "Gather", "Keep", "PerRow", "Rows", "as_rows", "column_names", "require_finite"]
+__all__ = [
+    "Block",
+    "Gather",
+    "Keep",
+    "PerRow",
+    "Rows",
+    "as_rows",
+    "column_names",
+    "on_cluster",
+    "require_finite",
+]

@@ -1,54 +1,59 @@
-"""The boundary: whatever a user calls a matrix becomes `Rows` here, or is refused."""
+"""The boundary: whatever a user calls a matrix becomes `Rows` here, in the storage that suits it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from linlens.errors import InputError
-from linlens.rows.arrays import Array, is_tensor, to_numpy
+from linlens.errors import InputError, MissingExtraError
+from linlens.rows.adapters import RowsSource, computed_locally
+from linlens.rows.arrays import is_tensor, to_numpy
 from linlens.rows.base import Gather, Rows
 from linlens.rows.blocks import Block
-from linlens.rows.local import LocalRows
+from linlens.rows.halves import local_rows
+from linlens.rows.matrices import as_matrix, column_names, require_matrix_shape, require_real
+
+__all__ = ["as_rows", "column_names", "on_cluster", "require_finite", "require_matrix_shape"]
 
 
 def as_rows(X: Any, *, device: Any = None, name: str = "X") -> Rows:
-    """X as row blocks, without copying an array. The values are not read: see `require_finite`."""
+    """X as row blocks, without copying an array. The values are not read: see `require_finite`.
+
+    A tensor stays on its device and a Dask array on its cluster. `device` moves or streams anything else.
+    """
     if isinstance(X, Rows):
-        return X
-    matrix = _as_csr(X, name) if sparse.issparse(X) else _as_array(X, name)
-    return LocalRows(matrix)
+        return X if device is None else _moved_rows(X, device)
+    if _is_dask_array(X):
+        return _dask_rows(X, device, name)
+    matrix = as_matrix(X, name)
+    if is_tensor(matrix):
+        device = matrix.device if device is None else device
+    elif device is None or str(device) == "cpu":
+        return local_rows(matrix)
+    tensors = _needing("torch", "tensors", f"device='{device}'")
+    return tensors.rows_on(tensors.usable_device(device), matrix)
 
 
-def column_names(X: Any) -> list[str] | None:
-    """A data frame's column names, where all are text."""
-    names = list(getattr(X, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
-
-
-def require_matrix_shape(shape: tuple[int, ...], name: str) -> None:
-    if len(shape) > 2:
-        raise InputError(
-            f"{name} has {len(shape)} axes, shape {shape}; expected [rows, features]. If these are "
-            "[batch, token, feature] activations, pool them first: linlens.pool(X, 'mean', mask=mask)."
-        )
-    if len(shape) < 2:
-        raise InputError(
-            f"{name} has shape {shape}; expected [rows, features]. Reshape your data with "
-            "X.reshape(-1, 1) if it is one feature, or X.reshape(1, -1) if it is one row."
-        )
-    if shape[0] == 0:
-        raise InputError(
-            f"{name} has no rows (shape={shape}); expected at least one. Check how it was filtered."
-        )
-    if shape[1] == 0:
-        raise InputError(
-            f"{name} has 0 feature(s) (shape={shape}) while a minimum of 1 is required. "
-            "Check which columns were selected."
-        )
+@contextmanager
+def on_cluster(X: Any, address: str | None, *, name: str = "X") -> Iterator[Rows]:
+    """X on the workers of the Dask scheduler at `address` until the block ends, or here if that is None."""
+    if address is None:
+        yield as_rows(X, name=name)
+        return
+    dask_inputs = _needing("dask", "dask_inputs", "A cluster")
+    with dask_inputs.connect(address) as client:
+        if _is_dask_array(X):
+            yield _held_by(client, X, name)
+        else:
+            matrix = RowsSource(X)[:] if isinstance(X, Rows) else as_matrix(X, name)
+            yield dask_inputs.distribute(client, to_numpy(matrix) if is_tensor(matrix) else matrix)
 
 
 def require_finite(rows: Rows, *, name: str = "X", columns: Sequence[str] | None = None) -> None:
@@ -80,61 +85,49 @@ def _first_non_finite(block: Block) -> tuple[int, Gather]:
     return len(rows), Gather((matrix.shape[0], first))
 
 
-def _as_csr(X: Any, name: str) -> sparse.csr_array:
-    require_matrix_shape(X.shape, name)
-    _require_real(X.dtype, name)
-    matrix = sparse.csr_array(X, dtype=np.float64)
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-    return matrix
-
-
-def _as_array(X: Any, name: str) -> Array:
-    if np.ma.is_masked(X):
-        raise InputError(
-            f"{name} has masked entries; expected a value in every cell. Fill them or drop the rows."
-        )
+def _needing(extra: str, module: str, purpose: str) -> ModuleType:
     try:
-        array = to_numpy(X) if is_tensor(X) else np.asarray(X)
-    except ValueError as error:
+        return import_module(f"linlens.rows.{module}")
+    except ModuleNotFoundError as error:
+        raise MissingExtraError.naming(extra, purpose) from error
+
+
+def _moved_rows(rows: Rows, device: Any) -> Rows:
+    current = getattr(rows.place(np.zeros(0)), "device", "cpu")
+    if str(device) == str(current):
+        return rows
+    tensors = _needing("torch", "tensors", f"device='{device}'")
+    target = tensors.usable_device(device)
+    return rows if target == current else tensors.rows_on(target, RowsSource(rows))
+
+
+def _is_dask_array(X: Any) -> bool:
+    """Dask counts only if the caller has imported it."""
+    module = sys.modules.get("dask.array")
+    return module is not None and isinstance(X, module.Array)
+
+
+def _dask_rows(X: Any, device: Any, name: str) -> Rows:
+    client = (
+        import_module("linlens.rows.dask_inputs").current_client() if "distributed" in sys.modules else None
+    )
+    if client is None:
+        return as_rows(computed_locally(_checked_dask_array(X, name)), device=device, name=name)
+    if device is not None and str(device) != "cpu":
         raise InputError(
-            f"{name} is not rectangular ({error}); expected rows of equal length. Pool or pad them first."
-        ) from error
-    require_matrix_shape(array.shape, name)
-    if array.dtype.kind in "OUS":
-        array = _parse_objects(X, array, name)
-    _require_real(array.dtype, name)
-    if array.dtype.itemsize > 8:
-        return array.astype(np.float64)
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+            f"{name} is on a Dask cluster, whose workers use their CPUs; expected no device, got '{device}'. "
+            "Leave the device out, or close the client to stream the array to the GPU."
+        )
+    return _held_by(client, X, name)
 
 
-class _CellTypeError(InputError, TypeError):
-    """scikit-learn's contract asks for a TypeError when a cell is neither text nor a number."""
+def _held_by(client: Any, X: Any, name: str) -> Rows:
+    rows = import_module("linlens.rows.dask_inputs").distribute_array(client, _checked_dask_array(X, name))
+    require_matrix_shape(rows.shape, name)  # the length of a filtered array is known only now
+    return rows
 
 
-def _parse_objects(X: Any, array: np.ndarray, name: str) -> np.ndarray:
-    numbers = np.empty(array.shape)
-    columns = column_names(X)
-    for column in range(array.shape[1]):
-        try:
-            numbers[:, column] = array[:, column]
-        except (TypeError, ValueError):
-            for row, cell in enumerate(array[:, column].tolist()):
-                try:
-                    numbers[row, column] = np.nan if cell is None else float(cell)
-                except (TypeError, ValueError) as error:
-                    title = f" ({columns[column]!r})" if columns else ""
-                    raise _CellTypeError(
-                        f"{name} holds {cell!r} at row {row}, column {column}{title}; expected a number "
-                        f"({error}). Drop the column, fill in the value or encode it as numbers."
-                    ) from error
-    return numbers
-
-
-def _require_real(dtype: np.dtype, name: str) -> None:
-    if dtype.kind == "c":
-        raise InputError(f"Complex data not supported: {name} has dtype {dtype}. Pass real features.")
-    if dtype.kind not in "fiub" and dtype.name != "bfloat16":
-        raise InputError(f"{name} has dtype {dtype}; expected real numbers. Convert it with astype(float).")
+def _checked_dask_array(X: Any, name: str) -> Any:
+    require_matrix_shape(X.shape, name)
+    require_real(X.dtype, name)
+    return X.rechunk({1: -1})

@@ -1,0 +1,108 @@
+import os
+import socket
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from support.storages import dask_array, features, memory_map, write_npy
+
+from linlens import InputError
+from linlens.rows import Gather, Keep, as_rows, on_cluster
+
+dask = pytest.importorskip("dask")
+da = pytest.importorskip("dask.array")
+
+X = features(400, 8)
+
+
+@pytest.fixture
+def client(cluster):
+    with cluster.get_client() as client:
+        yield client
+
+
+def column_sums(rows):
+    return rows.scan(lambda block: (block.dense("float64").sum(0),))[0]
+
+
+def test_a_pass_is_one_task_a_block_on_the_workers(client):
+    rows = as_rows(da.from_array(X, chunks=(10, 3)))
+    total, processes = rows.scan(lambda block: (block.dense("float64").sum(0), Gather(os.getpid())))
+    assert len(processes) == 40
+    assert os.getpid() not in processes
+    assert_array_equal(total, X.sum(0))
+
+
+def test_the_traffic_of_a_pass_does_not_grow_with_the_rows(client):
+    def traffic(n_rows):
+        rows = as_rows(da.ones((n_rows, 8), chunks=(n_rows // 4, 8)))
+        rounds = rows.meter.rounds
+        rows.scan(lambda block, w: (block.transpose_times(block.times(w)), Keep(block.times(w))), np.ones(8))
+        return rows.meter.rounds - rounds, rows.meter.bytes_received, rows.meter.per_row_bytes
+
+    assert traffic(400) == traffic(400_000)
+    assert traffic(400)[::2] == (1, 0)
+
+
+def test_large_arguments(client):
+    rows, W = as_rows(dask_array(X)), np.ones((8, 20_000))
+    (total,) = rows.scan(lambda block, W: (block.times(W).sum(),), W)
+    assert total == 20_000 * X.sum(dtype=np.float64)
+
+
+@pytest.mark.parametrize("with_cluster", [True, False])
+def test_filtered_and_sparse_arrays(request, with_cluster):
+    if with_cluster:
+        request.getfixturevalue("client")
+    array = dask_array(X)
+    assert_array_equal(column_sums(as_rows(array[array[:, 0] > 0])), X[X[:, 0] > 0].sum(0))
+    rows = as_rows(array.rechunk({1: -1}).map_blocks(sparse.coo_matrix, meta=sparse.csr_matrix((0, 0))))
+    assert rows.is_sparse
+    assert_array_equal(column_sums(rows), X.sum(0))
+    with pytest.raises(InputError, match="no rows"):
+        as_rows(array[array[:, 0] > 1000])
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, as_rows, dask_array])
+def test_any_matrix_can_be_sent(cluster, form):
+    with on_cluster(form(X), cluster.scheduler_address) as rows:
+        assert not rows.in_memory
+        assert_array_equal(column_sums(rows), X.sum(0))
+
+
+def test_workers_read_a_memory_map_themselves(cluster, tmp_path):
+    mapped = memory_map(X, tmp_path, np.float32)
+    (tmp_path / "X.npy").unlink()  # this process can still read it, but no worker can
+    with (
+        pytest.raises(InputError, match="every worker must see it"),
+        on_cluster(mapped, cluster.scheduler_address),
+    ):
+        pass
+    with on_cluster(mapped[100:], cluster.scheduler_address) as rows:
+        assert_array_equal(column_sums(rows), X[100:].sum(0))
+
+
+def test_kept_values_survive_the_loss_of_every_worker(cluster, client, tmp_path):
+    with on_cluster(write_npy(X, tmp_path, np.float32), cluster.scheduler_address) as whole:
+        rows, w = whole.select(np.arange(0, 400, 2)), np.ones(8)
+        (scores,) = rows.scan(
+            lambda block, y, w: (Keep(block.times(w) * y),), rows.attach(np.arange(200.0)), w
+        )
+        (scores,) = rows.each(lambda scores: (Keep(scores + 1),), scores)
+        w[:] = 0  # what is recomputed must not see this
+        client.restart_workers(list(client.nthreads()))
+        assert_allclose(rows.collect(scores), X[::2].sum(1) * np.arange(200.0) + 1)
+
+
+def test_a_cluster_takes_no_device(client):
+    with pytest.raises(InputError, match="expected no device"):
+        as_rows(dask_array(X), device="cuda")
+
+
+def test_no_scheduler_at_the_address():
+    with socket.socket() as closed, dask.config.set({"distributed.comm.timeouts.connect": "200ms"}):
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(InputError, match="No Dask scheduler answers"), on_cluster(X, address):
+            pass

@@ -1,0 +1,65 @@
+import threading
+import time
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from linlens.rows.threads import own_threads, parallel_map, stop_if_abandoned, thread_count
+
+
+@pytest.fixture(autouse=True)
+def two_threads():
+    with threadpool_limits(2):
+        if thread_count() < 2:
+            pytest.skip("BLAS allows one thread only")
+        yield
+
+
+def blas_threads():
+    return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+
+def test_two_items_run_together_and_return_in_order():
+    both = threading.Barrier(2, timeout=30)
+
+    def work(item):
+        both.wait()
+        return item, thread_count(), blas_threads(), np.geterr()["divide"]
+
+    with np.errstate(divide="raise"):
+        assert parallel_map(work, "ab") == [("a", 1, {1}, "raise"), ("b", 1, {1}, "raise")]
+    assert blas_threads() == {2}
+
+
+def test_the_users_limit_holds():
+    with threadpool_limits(1):
+        assert set(parallel_map(lambda _: threading.get_ident(), range(8))) == {threading.get_ident()}
+
+
+def test_the_blas_limit_nests():
+    with own_threads():
+        with own_threads():
+            pass
+        assert (blas_threads(), thread_count()) == ({1}, 2)
+    assert blas_threads() == {2}
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
+def test_a_failure_stops_the_other_thread(failing, error):
+    both, outlived = threading.Barrier(2, timeout=30), []
+
+    def work(item):
+        both.wait()
+        if item == failing:
+            raise error
+        for _ in range(10_000):
+            stop_if_abandoned()
+            time.sleep(0.001)
+        outlived.append(item)
+
+    with pytest.raises(error):
+        parallel_map(work, [0, 1])
+    assert not outlived
+    assert blas_threads() == {2}

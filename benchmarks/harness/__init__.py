@@ -1,0 +1,1 @@
+"""What the speed, disk, GPU and cluster benchmarks share."""

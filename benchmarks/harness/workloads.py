@@ -1,0 +1,117 @@
+"""The problems of the speed suite, and the data behind them."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+from sklearn.datasets import load_svmlight_file
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.model_selection import StratifiedKFold
+
+PATH_FOLDS = 5
+PATH_CS = tuple(np.logspace(-4, 4, 10))
+
+
+@dataclass(frozen=True)
+class Workload:
+    suite: str
+    source: str
+    loss: str
+    Cs: tuple[float, ...]
+    costly: bool = False  # every peer may need the whole cap
+
+    @property
+    def name(self):
+        strength = "path" if len(self.Cs) > 1 else f"C={self.Cs[0]:g}"
+        return f"{self.source}, {self.loss.replace('_', ' ')}, {strength}"
+
+
+# The costliest come last, so that they get whatever time the others leave.
+WORKLOADS = (
+    Workload("small", "small", "hinge", (1,)),
+    Workload("small", "small", "logistic", (1,)),
+    Workload("dense", "sst2_train", "hinge", (1,)),
+    Workload("dense", "sst2_train", "logistic", (1,)),
+    Workload("sparse", "a9a", "hinge", (1,)),
+    Workload("sparse", "a9a", "logistic", (1,)),
+    Workload("sparse", "mr_tfidf", "hinge", (1,)),
+    Workload("sparse", "mr_tfidf", "logistic", (1,)),
+    Workload("wide", "sst2_wide", "hinge", (1,)),
+    Workload("wide", "sst2_wide", "logistic", (1,)),
+    Workload("one-vs-rest", "banking77_train", "hinge", (1,)),
+    Workload("one-vs-rest", "banking77_train", "squared_hinge", (1,)),
+    Workload("dense", "banking77_train", "logistic", (100,)),
+    Workload("path", "sst2_train", "logistic", PATH_CS),
+    Workload("dense", "ewt_noun", "logistic", (0.1,)),
+    Workload("dense", "ewt_noun", "hinge", (0.01,), costly=True),
+    Workload("dense", "ewt_pos", "logistic", (0.01,), costly=True),
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A workload with its data. Its answer is one `(coef, intercept)` for each training set and C."""
+
+    X: np.ndarray | sparse.csr_matrix
+    y: np.ndarray  # class codes
+    loss: str
+    Cs: tuple[float, ...]
+
+    @property
+    def n_classes(self):
+        return int(self.y.max()) + 1
+
+    @property
+    def is_path(self):
+        return len(self.Cs) > 1
+
+    def folds(self):
+        return list(StratifiedKFold(PATH_FOLDS, shuffle=True, random_state=0).split(self.X, self.y))
+
+    def training_sets(self):
+        if not self.is_path:
+            return [(self.X, self.y)]
+        return [(self.X[train], self.y[train]) for train, _ in self.folds()]
+
+    def miniature(self):
+        """The same kind of job, small enough to warm a library up on."""
+        rows = np.concatenate([np.flatnonzero(self.y == code)[:20] for code in range(min(self.n_classes, 3))])
+        return Job(self.X[rows][:, :10], self.y[rows], self.loss, self.Cs)
+
+
+def load_job(workload, features: Path, data: Path | None):
+    X, labels = _load(workload.source, features, data)
+    return Job(X, np.unique(labels, return_inverse=True)[1], workload.loss, workload.Cs)
+
+
+@lru_cache(maxsize=1)
+def _load(source, features, data):
+    if source in ("a9a", "mr_tfidf"):
+        if data is None:
+            raise SystemExit("The sparse suite needs --data, a folder with a9a/ and mr/.")
+        X, y = load_svmlight_file(data / "a9a" / "a9a.txt") if source == "a9a" else _movie_reviews(data)
+        return sparse.csr_matrix((X.data, X.indices.astype(np.intc), X.indptr.astype(np.intc)), X.shape), y
+    derived = {"small": _small, "sst2_wide": _wide}.get(source)
+    with np.load(features / f"{'sst2_train' if derived else source}.npz") as file:
+        X, y = file["X"], file["y"]
+    return derived(X, y) if derived else (X, y)
+
+
+def _movie_reviews(data):
+    lines = (data / "mr" / "rt-polarity.all").read_bytes().decode("latin-1").strip().split("\n")
+    labels, texts = zip(*(line.split(" ", 1) for line in lines), strict=True)
+    return TfidfVectorizer(ngram_range=(1, 2)).fit_transform(texts).sorted_indices(), np.array(labels)
+
+
+def _small(X, y):
+    """200 sentences and 20 coordinates, standardised."""
+    X = X[:200, :20].astype(np.float64)
+    return (X - X.mean(0)) / X.std(0), y[:200]
+
+
+def _wide(X, y):
+    """2,000 sentences through a random ReLU layer of width 4,096 that keeps their norms."""
+    layer = np.random.default_rng(0).standard_normal((X.shape[1], 4096), np.float32)
+    return np.maximum(X[:2000] @ layer, 0) * np.float32(np.sqrt(2 / 4096)), y[:2000]

@@ -1,1 +1,1 @@
-"""Activations from a model."""
+"""Activations out of PyTorch models: hooks, pooling, the self-test and the feature cache."""

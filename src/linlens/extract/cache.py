@@ -1,0 +1,160 @@
+"""Features on disk: a folder per model, inputs and settings, and in it one .npy file per layer and pooling.
+
+Rows are written to their places as batches finish. `progress.json` says how many inputs of the feed's order
+each file holds, and is replaced only after those rows are on the disk. So a killed run loses its last few
+seconds, and a file is never read further than it was written. Any folder may be deleted when not in use.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from linlens.errors import InputError
+from linlens.records.progress import report_progress
+
+# Raise it whenever the same key would come to mean other numbers.
+FORMAT = 1
+DTYPE = np.dtype("<f4")
+Shapes = Mapping[str, tuple[int, int]]
+
+
+def default_folder() -> Path:
+    if chosen := os.environ.get("LINLENS_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "linlens"
+
+
+def size_in_words(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
+
+
+class Entry:
+    """The files of one key. `done[name]` counts the inputs that a file holds."""
+
+    def __init__(self, folder: Path, shapes: Shapes) -> None:
+        self.folder, self._shapes = folder, shapes
+        self._files: dict[str, tuple[BinaryIO, int]] = {}
+        try:
+            self.done = {name: int(count) for name, count in json.loads(self._progress.read_bytes()).items()}
+        except (OSError, ValueError, TypeError, AttributeError):
+            self.done = {}
+        for name in shapes:
+            if not self._is_whole(name):
+                self.done[name] = 0
+        self._save()
+
+    def matrix(self, name: str) -> np.ndarray:
+        """Mapped copy-on-write: it takes no memory, and changing it leaves the cache as it is."""
+        return np.load(self._path(name), mmap_mode="c")
+
+    def require_room(self, inputs: int) -> None:
+        unwritten = (
+            math.prod(shape) * (1 - self.done[name] / inputs) for name, shape in self._shapes.items()
+        )
+        needed, free = int(sum(unwritten) * DTYPE.itemsize), shutil.disk_usage(self.folder).free
+        if needed > free:
+            raise InputError(
+                f"The features need {size_in_words(needed)} in {self.folder.parent}, which has "
+                f"{size_in_words(free)} free. Make room, name another cache folder (--cache, or "
+                "LINLENS_CACHE), or ask for fewer layers or poolings."
+            )
+
+    @contextmanager
+    def writing(self, names: list[str]) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.callback(self._files.clear)
+            for name in names:
+                if self.done[name] == 0:
+                    # A new file, since an earlier result may still have the old one mapped.
+                    self._path(name).unlink(missing_ok=True)
+                    np.lib.format.open_memmap(self._path(name), "w+", DTYPE, self._shapes[name])
+                # Plain writes: rows written through a map would count as this process's memory.
+                file = stack.enter_context(self._path(name).open("r+b"))
+                self._files[name] = file, np.load(self._path(name), mmap_mode="r").offset
+            yield
+
+    def write(self, name: str, starts: np.ndarray, counts: np.ndarray, vectors: np.ndarray) -> None:
+        """Put consecutive runs of `counts` vectors at the rows `starts`."""
+        file, header = self._files[name]
+        width = self._shapes[name][1]
+        if vectors.shape != (counts.sum(), width):
+            raise InputError(
+                f"A batch gave vectors of shape {vectors.shape} for {name}; expected "
+                f"{(int(counts.sum()), width)}. Choose a layer whose width does not depend on the inputs."
+            )
+        vectors = np.ascontiguousarray(vectors, DTYPE)
+        taken = 0
+        for start, count in zip(starts.tolist(), counts.tolist(), strict=True):
+            file.seek(header + start * width * DTYPE.itemsize)
+            file.write(vectors[taken : taken + count].data)
+            taken += count
+
+    def commit(self, inputs: int, *, durable: bool) -> None:
+        """Record that the open files hold the first `inputs` inputs."""
+        for name, (file, _) in self._files.items():
+            file.flush()
+            if durable:
+                os.fsync(file.fileno())
+            self.done[name] = max(self.done[name], inputs)
+        self._save()
+
+    def forget(self) -> None:
+        self.done = dict.fromkeys(self._shapes, 0)
+        self._save()
+
+    @property
+    def _progress(self) -> Path:
+        return self.folder / "progress.json"
+
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{name}.npy"
+
+    def _is_whole(self, name: str) -> bool:
+        try:
+            matrix = np.load(self._path(name), mmap_mode="r")
+        except (OSError, ValueError, EOFError):
+            return False
+        return name in self.done and matrix.shape == self._shapes[name] and matrix.dtype == DTYPE
+
+    def _save(self) -> None:
+        draft = self._progress.with_suffix(".draft")
+        draft.write_text(json.dumps(self.done), encoding="utf-8")
+        draft.replace(self._progress)
+
+
+@contextmanager
+def opened(root: Path, key: Mapping[str, Any], shapes: Shapes) -> Iterator[Entry]:
+    """The entry for `key`, held against other processes."""
+    described = json.dumps({"format": FORMAT, **key}, sort_keys=True, indent=1)
+    folder = root / hashlib.sha256(described.encode()).hexdigest()[:24]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "key.json").write_text(described, encoding="utf-8")
+    except OSError as error:
+        raise InputError(
+            f"Cannot keep features in {root} ({error.strerror}); expected a folder that can be written. Name "
+            "another with --cache or LINLENS_CACHE."
+        ) from error
+    lock = FileLock(folder / "lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        waiting = "Waiting for another run on the same inputs"
+        report_progress(waiting, 0)
+        lock.acquire()
+        report_progress(waiting, 1, 1)
+    try:
+        yield Entry(folder, shapes)
+    finally:
+        lock.release()

@@ -1,0 +1,104 @@
+"""`linlens.embed`: one layer of a model, pooled to a vector per text, word or image."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from linlens.extract.options import Cache, Options, require_torch_extra
+from linlens.geometry.pooling import checked_pooling
+from linlens.records.extraction import Extraction
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """The vectors, and what is known of them. `remarks` describe; the extraction's notes warn."""
+
+    X: np.ndarray
+    layer: int | str
+    layer_name: str
+    normalized: bool
+    remarks: tuple[str, ...]
+    extraction: Extraction
+
+
+def embed(
+    model: Any,
+    inputs: Any,
+    *,
+    layer: int | str = -1,
+    pool: str | int,
+    skip_first: bool = False,
+    prefix: str | None = None,
+    max_length: int | None = None,
+    processor: Any = None,
+    mask: Any = None,
+    batch_size: int | None = None,
+    cache: Cache = True,
+    revision: str | None = None,
+    device: Any = None,
+    dtype: str | None = None,
+    trust_remote_code: bool = False,
+) -> np.ndarray:
+    """A float32 matrix with a row for each text, each word or each image, in the order given.
+
+    Parameters
+    ----------
+    model : A Hugging Face model's name or folder, or a `torch.nn.Module`.
+    inputs : Texts; sentences as lists of words, for a row per word; images or their paths; or a tensor or a
+        dict of tensors that the model takes as they are.
+    layer : 0 is the embedding layer and -1 the model's output. A string names a submodule.
+    pool : "mean", "max", "first", "last" or an index, over a text's tokens, a word's pieces or a grid.
+    skip_first : Leave the first token out of the pooling. In a decoder it can dwarf all the others.
+    prefix : Put before every text, such as "query: ". A sentence-transformers model may have its own.
+    max_length : The most tokens to read of a text. The default is the model's own limit.
+    processor : The tokenizer or image processor of a model that is loaded already.
+    mask : For tensor inputs without an `attention_mask`: [N, T], true at the positions to pool.
+    batch_size : The default follows the inputs' length.
+    cache : A folder for the features, True for the default one, or False to keep nothing.
+    revision, device, dtype : Which commit to load, where to run it, and in what precision ("float32").
+    trust_remote_code : Allow code from the model's repository to run.
+
+    Texts that were cut or empty, and a first token that dominates the vectors, are reported in warnings.
+    """
+    options = Options(
+        processor,
+        mask,
+        skip_first,
+        prefix,
+        max_length,
+        batch_size,
+        cache,
+        revision,
+        device,
+        dtype,
+        trust_remote_code,
+    )
+    embedding = embed_with_record(model, inputs, layer, pool, options)
+    for note in embedding.extraction.notes:
+        warnings.warn(note, stacklevel=2)
+    return embedding.X
+
+
+def embed_with_record(
+    model: Any, inputs: Any, layer: int | str, pool: str | int, options: Options
+) -> Embedding:
+    require_torch_extra("embed")
+    from linlens.extract.extractor import Extractor
+    from linlens.extract.reading import Site
+
+    pool = checked_pooling(pool)
+    with Extractor(model, options) as extractor:
+        job = extractor.job(inputs)
+        (chosen,) = job.layers([layer])
+        features = job.run([Site(chosen, pool)])
+        values = features.matrices[Site(chosen, pool)].values
+        X = np.asarray(values) if job.is_kept else np.array(values)
+    findings = [first.finding(chosen) for first in features.first_tokens.values()]
+    notes = (*features.record.notes, *(f"{finding.message} {finding.fix}" for finding in findings))
+    number = layer if isinstance(layer, str) else chosen.number
+    remarks, record = job.remarks([chosen], [pool]), replace(features.record, notes=notes)
+    return Embedding(X, number, chosen.tap.name, chosen.normalized, remarks, record)

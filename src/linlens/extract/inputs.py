@@ -1,0 +1,94 @@
+"""Tell texts, sentences of words, images and tensors apart, and pair them with the model that reads them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from linlens.errors import InputError
+from linlens.extract.feeds import Feed, TensorFeed
+from linlens.extract.images import ImageFeed
+from linlens.extract.models import Source
+from linlens.extract.options import Options
+from linlens.extract.reading import Reader, is_hugging_face
+from linlens.extract.texts import TextFeed, TextRules, WordFeed
+
+_EXPECTED = "a list of texts, of sentences as lists of words, or of images or their paths; or tensors"
+
+
+def prepare_inputs(source: Source, inputs: Any, options: Options) -> tuple[Reader, Feed]:
+    if _is_numeric(inputs):
+        return Reader(source.model), TensorFeed(inputs, options.mask, skip_first=options.skip_first)
+    if options.mask is not None:
+        raise InputError("A mask was given with raw inputs; expected one only with tensors. Leave it out.")
+    items = _items(inputs)
+    if isinstance(items[0], Image.Image | os.PathLike) or (
+        source.reads("pixel_values") and not source.reads("input_ids")
+    ):
+        _require_reads(source, "pixel_values", "images")
+        feed = ImageFeed(items, source.processor(images=True), skip_first=options.skip_first)
+        return Reader(source.encoder("pixel_values")), feed
+    _require_reads(source, "input_ids", "texts")
+    tokenizer, sentence = source.processor(images=False), source.sentence
+    rules = TextRules(
+        tokenizer,
+        source.token_limit(tokenizer),
+        prefix=options.prefix if options.prefix is not None else sentence.prompt if sentence else "",
+        lower_case=sentence is not None and sentence.lower_case,
+        skip_first=options.skip_first,
+    )
+    encoder = source.encoder("input_ids")
+    if isinstance(items[0], list | tuple | np.ndarray):
+        return Reader(encoder), WordFeed([_words(words, row) for row, words in enumerate(items)], rules)
+    for row, text in enumerate(items):
+        _require_text(text, f"Text {row}")
+    return Reader(encoder, {sentence.pool: sentence.head} if sentence else {}), TextFeed(items, rules)
+
+
+def _is_numeric(inputs: Any) -> bool:
+    is_numbers = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "fiub"
+    return is_numbers or isinstance(inputs, torch.Tensor | Mapping)
+
+
+def _items(inputs: Any) -> list[Any]:
+    single = isinstance(inputs, str | bytes | os.PathLike | set | frozenset) or hasattr(inputs, "columns")
+    if single or not isinstance(inputs, Iterable):
+        raise InputError(f"The inputs are one {type(inputs).__name__}; expected {_EXPECTED}.")
+    items = inputs.tolist() if isinstance(inputs, np.ndarray) else list(inputs)
+    if not items or (isinstance(items[0], list | tuple) and not any(items)):
+        raise InputError(f"There are no inputs; expected {_EXPECTED}.")
+    return items
+
+
+def _words(words: Any, row: int) -> list[str]:
+    if not isinstance(words, list | tuple | np.ndarray):
+        raise InputError(
+            f"Sentence {row} is a {type(words).__name__}; expected a list of words, like the first."
+        )
+    for place, word in enumerate(words):
+        _require_text(word, f"Word {place} of sentence {row}")
+    return list(words)
+
+
+def _require_text(text: Any, what: str) -> None:
+    if not isinstance(text, str):
+        raise InputError(f"{what} is {text!r:.40}; expected a string. Drop missing values, or make them ''.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{what} is not valid Unicode ({error}). Decode it with its own encoding."
+        ) from error
+
+
+def _require_reads(source: Source, input_name: str, what: str) -> None:
+    if is_hugging_face(source.model) and not source.reads(input_name):
+        raise InputError(
+            f"{source.name} reads {source.model.main_input_name}, and the inputs are {what}. Choose a model "
+            f"for {what}, or pass the model's own inputs as tensors."
+        )

@@ -1,0 +1,216 @@
+"""Load a Hugging Face model by name or folder, pinned to one revision, or take one that is loaded already."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from linlens.errors import InputError
+from linlens.extract.options import Options
+from linlens.extract.reading import is_hugging_face
+from linlens.extract.sentence_models import SentenceModel, read_sentence_model
+
+# Tokenizers that have no limit report 1e30.
+NO_LIMIT = 10**9
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_MODEL_FILES = (".safetensors", ".bin", ".json", ".py")
+
+
+class Source:
+    """A model and what belongs to it. `revision` is None where its features must not be kept."""
+
+    def __init__(self, model: Any, options: Options) -> None:
+        self._options = options
+        self._pinned: dict[str, Any] | None = None
+        self.revision: str | None = None
+        self.sentence: SentenceModel | None = None
+        self.notes: list[str] = []
+        if isinstance(model, nn.Module):
+            _require_no_loading_options(model, options)
+            self.name, self.model = getattr(model, "name_or_path", "") or type(model).__name__, model
+        elif isinstance(model, str | os.PathLike):
+            folder = Path(model).expanduser()
+            self.name = str(folder) if folder.exists() else os.fspath(model)
+            self.model = self._load()
+        else:
+            raise InputError(
+                f"The model is a {type(model).__name__}; expected a Hugging Face model's name or folder, "
+                "or a torch.nn.Module."
+            )
+
+    def reads(self, input_name: str) -> bool:
+        return getattr(self.encoder(input_name), "main_input_name", None) == input_name
+
+    def encoder(self, input_name: str) -> nn.Module:
+        """The part that reads this input: an encoder-decoder's encoder, or one tower of two."""
+        model: Any = self.model
+        if hasattr(model, "text_model") and hasattr(model, "vision_model"):
+            return model.text_model if input_name == "input_ids" else model.vision_model
+        return model.get_encoder() if is_hugging_face(model) and model.config.is_encoder_decoder else model
+
+    def processor(self, *, images: bool) -> Any:
+        """The tokenizer, or the image processor."""
+        if self._options.processor is not None:
+            return self._options.processor
+        if self._pinned is None:
+            raise InputError(
+                f"A loaded {type(self.model).__name__} cannot read raw {'images' if images else 'texts'} by "
+                "itself. Pass its tokenizer or image processor as processor=, or pass its name or folder."
+            )
+        with _loading(f"the {'image processor' if images else 'tokenizer'} of {self.name}"):
+            if images:
+                from transformers import AutoImageProcessor
+
+                return AutoImageProcessor.from_pretrained(self.name, **self._pinned)
+            from transformers import AutoTokenizer
+
+            tokenizer = AutoTokenizer.from_pretrained(self.name, **self._pinned)
+        # Without its files, transformers builds a tokenizer that reads every word as unknown.
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise InputError(f"{self.name} has no tokenizer files. Save the tokenizer beside the model.")
+        return tokenizer
+
+    def token_limit(self, tokenizer: Any) -> int | None:
+        encoder: Any = self.encoder("input_ids")
+        positions = getattr(getattr(encoder, "config", None), "max_position_embeddings", None)
+        # RoBERTa counts its positions from behind the pad token's id.
+        table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
+        if positions and getattr(table, "padding_idx", None) is not None:
+            positions -= table.padding_idx + 1  # type: ignore[union-attr]
+        positions = positions if positions and positions > 0 else NO_LIMIT
+        asked, least = self._options.max_length, tokenizer.num_special_tokens_to_add() + 2
+        if asked is not None and not least <= asked <= positions:
+            most = f"{least} to {positions}" if positions < NO_LIMIT else f"at least {least}"
+            raise InputError(f"The length limit is {asked} tokens; expected {most} for this model.")
+        own = (self.sentence and self.sentence.limit) or tokenizer.model_max_length
+        limit = asked or min(own, positions)
+        return int(limit) if limit < NO_LIMIT else None
+
+    def _load(self) -> nn.Module:
+        from transformers import AutoModel
+
+        options = self._options
+        if (options.dtype or "float32") not in _DTYPES:
+            raise InputError(f"dtype is {options.dtype!r}; expected one of {', '.join(_DTYPES)}.")
+        device = _device(options.device)
+        with _loading(f"the model {self.name}"):
+            self._pinned = {"trust_remote_code": options.trust_remote_code}
+            self._pin()
+            self.sentence = read_sentence_model(self._find)
+            if self.sentence is not None:
+                self._pinned["subfolder"] = self.sentence.folder
+                self.sentence.head.to(device)
+            self.model, loading = AutoModel.from_pretrained(
+                self.name, dtype=_DTYPES[options.dtype or "float32"], output_loading_info=True, **self._pinned
+            )
+        self._notice_untrained(set(loading["missing_keys"]))
+        return self.model.to(device)
+
+    def _pin(self) -> None:
+        """Every file must come from the commit that names the cache entry, even if the branch moves."""
+        assert self._pinned is not None
+        if Path(self.name).is_dir():
+            self.revision = _folder_digest(Path(self.name))
+            return
+        self._pinned["revision"] = self._options.revision
+        anchor = self._find("config.json") or self._find("modules.json")
+        if anchor is None:
+            raise OSError("it has no config.json")
+        self.revision = self._pinned["revision"] = anchor.parent.name
+
+    def _find(self, name: str) -> Path | None:
+        from transformers.utils import cached_file
+
+        revision = (self._pinned or {}).get("revision")
+        path = cached_file(self.name, name, revision=revision, _raise_exceptions_for_missing_entries=False)
+        return None if path is None else Path(path)
+
+    def _notice_untrained(self, missing: set[str]) -> None:
+        used = {
+            id(weight) for name in ("input_ids", "pixel_values") for weight in self.encoder(name).parameters()
+        }
+        untrained = [
+            name
+            for name, weight in self.model.named_parameters()
+            if name in missing and id(weight) in used and "pooler" not in name
+        ]
+        if untrained:
+            self.revision = None
+            self.notes.append(
+                f"{len(untrained):,} of the model's weights, such as {untrained[0]}, are not in its files "
+                "and are random. The features are not cached."
+            )
+
+
+def _require_no_loading_options(model: nn.Module, options: Options) -> None:
+    if given := [name for name in ("revision", "device", "dtype") if getattr(options, name) is not None]:
+        raise InputError(
+            f"{given[0]}= was given with a model that is loaded already; expected it only with a name or "
+            "a folder. Move or convert the model yourself."
+        )
+    if type(model).__name__ == "SentenceTransformer":
+        raise InputError(
+            "The model is a loaded SentenceTransformer; expected its name or folder (model.save)."
+        )
+
+
+def _device(name: Any) -> torch.device:
+    try:
+        device = torch.device(name or "cpu")
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, TypeError, NotImplementedError, ImportError) as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(
+            f"Cannot use the device {name!r} ({reason}). Leave it out to use the CPU."
+        ) from error
+    return device
+
+
+def _folder_digest(folder: Path) -> str:
+    """By content: training may overwrite a checkpoint with a file of the same name, size and date."""
+    # sentence-transformers numbers its subfolders. Others, such as checkpoint-500, are other models.
+    files = sorted(path for path in (*folder.glob("*"), *folder.glob("[0-9]*_*/*")) if path.is_file())
+    digest = hashlib.sha256()
+    for path in files:
+        if path.suffix in _MODEL_FILES:
+            with path.open("rb") as file:
+                digest.update(
+                    os.fsencode(path.relative_to(folder)) + hashlib.file_digest(file, "sha256").digest()
+                )
+    return digest.hexdigest()[:40]
+
+
+@contextmanager
+def _loading(what: str) -> Iterator[None]:
+    """Keep transformers' own reports of unused heads off the terminal, and explain its failures."""
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # the hub, safetensors, tokenizers and torch each raise their own kinds
+        if "trust_remote_code" in str(error):
+            raise InputError(
+                f"Loading {what} would run code from its repository. Read that code, and if you trust it, "
+                "pass --trust-remote-code (trust_remote_code=True)."
+            ) from error
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"Cannot load {what}: {reason.rstrip('.')}. Expected a name on the Hugging Face hub, or a folder "
+            "that save_pretrained wrote."
+        ) from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,42 @@
+"""The settings that `embed` and `sweep` share. This module needs no torch."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from importlib.util import find_spec
+from numbers import Integral
+from typing import Any
+
+from linlens.errors import InputError, MissingExtraError
+
+Cache = bool | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Options:
+    processor: Any = None
+    mask: Any = None
+    skip_first: bool = False
+    prefix: str | None = None
+    max_length: int | None = None
+    batch_size: int | None = None
+    cache: Cache = True
+    revision: str | None = None
+    device: Any = None
+    dtype: str | None = None
+    trust_remote_code: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("max_length", "batch_size"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Integral) and value > 0):
+                raise InputError(f"{name} is {value!r}; expected a whole number above 0.")
+        # Given None, transformers would ask on the terminal.
+        if not isinstance(self.trust_remote_code, bool):
+            raise InputError(f"trust_remote_code is {self.trust_remote_code!r}; expected True or False.")
+
+
+def require_torch_extra(purpose: str) -> None:
+    if any(find_spec(package) is None for package in ("torch", "transformers", "PIL", "filelock")):
+        raise MissingExtraError.naming("torch", purpose)

@@ -1,0 +1,248 @@
+"""Texts and sentences of words as batches of tokens.
+
+Padding always goes on the right, whatever the tokenizer prefers. Every text then starts at position 0, as
+it does alone, and any id can stand in for a missing pad token, because the mask hides it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from abc import abstractmethod
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+
+from linlens.errors import InputError
+from linlens.extract.feeds import Batch, Feed, listed
+from linlens.records.progress import report_progress
+
+# Tokens are counted and hashed a chunk at a time and made again for each batch, so they never pile up.
+CHUNK = 512
+
+
+@dataclass(frozen=True)
+class TextRules:
+    tokenizer: Any
+    limit: int | None  # the most tokens in one input
+    prefix: str = ""
+    lower_case: bool = False
+    skip_first: bool = False
+
+
+@dataclass(frozen=True)
+class _Tokens:
+    ids: list[int]
+    types: list[int]
+    spans: list[list[int]]  # for each vector, the positions that are pooled into it
+    cut: bool = False
+    empty: bool = False
+
+
+class _TokenFeed(Feed):
+    batch_size = 64
+
+    def __init__(self, rules: TextRules) -> None:
+        self._rules = rules
+        self._tokenizer = rules.tokenizer
+
+    @abstractmethod
+    def _encode(self, indices: Sequence[int]) -> list[_Tokens]: ...
+
+    def digest(self) -> str:
+        return self._digest
+
+    def _survey(self, count: int) -> Iterator[tuple[int, _Tokens]]:
+        """Tokenise everything once, for the lengths and the digest."""
+        self.lengths, self.rows = np.empty(count, np.int64), np.empty(count, np.int64)
+        digest = hashlib.sha256(self.kind.encode())
+        for start in range(0, count, CHUNK):
+            for index, tokens in enumerate(self._encode(range(start, min(start + CHUNK, count))), start):
+                self.lengths[index], self.rows[index] = len(tokens.ids), len(tokens.spans)
+                digest.update(repr((tokens.ids, tokens.types, tokens.spans)).encode())
+                yield index, tokens
+            report_progress("Tokenising", min(start + CHUNK, count), count)
+        self._digest = digest.hexdigest()
+
+    def _tokenize(self, texts: list[str], **options: Any) -> Any:
+        texts = [text.lower() for text in texts] if self._rules.lower_case else texts
+        return self._tokenizer(texts, return_attention_mask=False, verbose=False, **options)
+
+    def _too_long(self, ids: Sequence[int], room: int = 0) -> bool:
+        return self._rules.limit is not None and len(ids) + room > self._rules.limit
+
+    def _started(self, tokens: _Tokens) -> _Tokens:
+        """The same tokens behind the model's start token, which is not pooled."""
+        ids = [self._start_token(), *tokens.ids]
+        spans = [[position + 1 for position in span] for span in tokens.spans]
+        return replace(tokens, ids=ids, types=[], spans=spans)
+
+    def _start_token(self) -> int:
+        for name in ("bos", "cls", "eos", "pad", "unk"):
+            if (token := getattr(self._tokenizer, f"{name}_token_id", None)) is not None:
+                return token
+        raise InputError(
+            "An input has no token to pool, and the tokenizer has no special token to stand in. Drop the "
+            "empty texts, and keep the first token."
+        )
+
+    def _keywords(self, encoded: list[_Tokens]) -> dict[str, torch.Tensor]:
+        ids, attention = _padded([tokens.ids for tokens in encoded], self._tokenizer.pad_token_id or 0)
+        keywords = {"input_ids": ids, "attention_mask": attention.long()}
+        if any(any(tokens.types) for tokens in encoded):
+            types = [tokens.types or [0] * len(tokens.ids) for tokens in encoded]
+            keywords["token_type_ids"] = _padded(types, 0)[0]
+        return keywords
+
+
+class TextFeed(_TokenFeed):
+    """A vector per text."""
+
+    kind = "text"
+
+    def __init__(self, texts: Sequence[str], rules: TextRules) -> None:
+        super().__init__(rules)
+        self._texts = texts
+        self.positions = np.empty(len(texts), np.int64)
+        cut, empty = [], []
+        for row, tokens in self._survey(len(texts)):
+            self.positions[row] = len(tokens.spans[0])
+            if tokens.cut:
+                cut.append(row)
+            if tokens.empty:
+                empty.append(row)
+        self.cut = len(cut)
+        notes = self.notes = []
+        if cut:
+            notes.append(
+                f"{len(cut):,} of {len(texts):,} texts were cut to {rules.limit} tokens (rows {listed(cut)})."
+            )
+        if empty:
+            notes.append(
+                f"{len(empty):,} of {len(texts):,} texts are empty (rows {listed(empty)}), so their vectors "
+                "say nothing about them."
+            )
+
+    def batch(self, indices: Sequence[int]) -> Batch:
+        keywords = self._keywords(self._encode(indices))
+        mask = keywords["attention_mask"].bool()
+        mask[:, 0] = not self._rules.skip_first
+        return Batch(keywords=keywords, mask=mask)
+
+    def _encode(self, indices: Sequence[int]) -> list[_Tokens]:
+        texts = [self._rules.prefix + self._texts[index] for index in indices]
+        whole = self._tokenize(texts)
+        encoded = []
+        for place, index in enumerate(indices):
+            cut = self._too_long(whole["input_ids"][place])
+            if cut:
+                ids, types = _entry(
+                    self._tokenize([texts[place]], truncation=True, max_length=self._rules.limit)
+                )
+            else:
+                ids, types = _entry(whole, place)
+            ids = ids or [self._start_token()]
+            tokens = _Tokens(ids, types, [list(range(len(ids)))], cut, empty=not self._texts[index].strip())
+            if self._rules.skip_first:
+                tokens = (
+                    self._started(tokens) if len(ids) == 1 else replace(tokens, spans=[tokens.spans[0][1:]])
+                )
+            encoded.append(tokens)
+        return encoded
+
+
+class WordFeed(_TokenFeed):
+    """A vector per word, pooled over the word's pieces. The model reads the words with spaces between."""
+
+    kind = "word"
+
+    def __init__(self, sentences: Sequence[Sequence[str]], rules: TextRules) -> None:
+        super().__init__(rules)
+        if not getattr(self._tokenizer, "is_fast", False):
+            raise InputError(
+                f"{type(self._tokenizer).__name__} cannot say which tokens belong to which word; expected a "
+                "fast tokenizer. Use a model that has a tokenizer.json, or take a vector per text."
+            )
+        self._windows: list[Sequence[str]] = []
+        split = 0
+        for words in filter(len, sentences):
+            windows = self._fitting(words)
+            self._windows += windows
+            split += len(windows) > 1
+        starts_with_word, unknown, cut = [], 0, 0
+        for _, tokens in self._survey(len(self._windows)):
+            starts_with_word += [0 in span for span in tokens.spans]
+            unknown += tokens.empty
+            cut += tokens.cut
+        self.holds_first_token = np.array(starts_with_word)
+        remarks = {
+            f"Sentences of more than {rules.limit} tokens were read in parts": split,
+            f"Words of more than {rules.limit} tokens were cut": cut,
+            "Sentences with a word that gives no token were read with the unknown token for it": unknown,
+        }
+        self.notes = [f"{remark} ({count:,} in all)." for remark, count in remarks.items() if count]
+
+    def batch(self, indices: Sequence[int]) -> Batch:
+        encoded = self._encode(indices)
+        keywords = self._keywords(encoded)
+        width = keywords["input_ids"].shape[1]
+        places = [
+            [row * width + at for at in span] for row, each in enumerate(encoded) for span in each.spans
+        ]
+        pieces, mask = _padded(places, 0)
+        return Batch(keywords=keywords, mask=mask, pieces=pieces)
+
+    def _encode(self, indices: Sequence[int]) -> list[_Tokens]:
+        return [self._sentence(self._windows[index]) for index in indices]
+
+    def _fitting(self, words: Sequence[str]) -> list[Sequence[str]]:
+        """Halve a sentence until each part fits: cutting it would leave words without a vector."""
+        if len(words) == 1 or not self._too_long(self._sentence(words).ids):
+            return [words]
+        return self._fitting(words[: len(words) // 2]) + self._fitting(words[len(words) // 2 :])
+
+    def _sentence(self, words: Sequence[str]) -> _Tokens:
+        tokens = self._aligned(words)
+        if not all(tokens.spans):
+            stand_in = self._tokenizer.unk_token or "?"
+            words = [word if span else stand_in for word, span in zip(words, tokens.spans, strict=True)]
+            tokens = replace(self._aligned(words), empty=True)
+        if self._rules.limit and len(words) == 1 and self._too_long(tokens.ids, self._rules.skip_first):
+            limit = self._rules.limit - self._rules.skip_first
+            tokens = replace(self._aligned(words, truncation=True, max_length=limit), cut=True)
+        if not all(tokens.spans):
+            raise InputError(
+                f"The word {words[tokens.spans.index([])]!r} gets no token of its own; expected at least "
+                "one. Drop its sentence, or raise the length limit."
+            )
+        return self._started(tokens) if self._rules.skip_first and 0 in tokens.spans[0] else tokens
+
+    def _aligned(self, words: Sequence[str], **options: Any) -> _Tokens:
+        prefix = self._rules.prefix
+        words = [word.lower() for word in words] if self._rules.lower_case else words
+        encoding = self._tokenize([prefix + " ".join(words)], return_offsets_mapping=True, **options)
+        starts = list(accumulate((len(word) + 1 for word in words[:-1]), initial=len(prefix)))
+        spans: list[list[int]] = [[] for _ in words]
+        # A token belongs to the word that holds its last character; it may begin with the space before.
+        for position, (start, end) in enumerate(encoding["offset_mapping"][0]):
+            word = bisect_right(starts, end - 1) - 1
+            if end > start and word >= 0 and end <= starts[word] + len(words[word]):
+                spans[word].append(position)
+        return _Tokens(*_entry(encoding), spans)
+
+
+def _entry(encoding: Any, place: int = 0) -> tuple[list[int], list[int]]:
+    types = encoding["token_type_ids"][place] if "token_type_ids" in encoding else []
+    return encoding["input_ids"][place], types
+
+
+def _padded(sequences: list[list[int]], filler: int) -> tuple[torch.Tensor, torch.Tensor]:
+    lengths = np.array([len(sequence) for sequence in sequences])
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    values = np.full(mask.shape, filler, np.int64)
+    values[mask] = np.concatenate(sequences)
+    return torch.from_numpy(values), torch.from_numpy(mask)

@@ -1,0 +1,71 @@
+"""The feature file that `linlens embed` writes: an ordinary .npz or .safetensors, which any tool can open.
+
+It holds `X` and, where they are known, `y`, `groups` and `text`. `linlens` is JSON that says how X was made:
+an array in .npz, and header metadata in safetensors. The latter has no strings, so there an array of strings
+is stored as codes into the JSON list `<name>.values` of the metadata.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from linlens.errors import InputError
+from linlens.files.writing import PathLike, atomic_path
+from linlens.records.dataset import Dataset
+
+FORMAT = 1
+SUFFIXES = (".npz", ".safetensors")
+# NumPy pads every string to the longest. This much of a text is enough to know its row by.
+TEXT_CHARACTERS = 200
+# safetensors refuses a header above 100 MB, and JSON within JSON grows when it is escaped again.
+_MOST_HEADER_CHARACTERS = 40_000_000
+
+
+def require_feature_suffix(path: PathLike) -> None:
+    if Path(path).suffix not in SUFFIXES:
+        raise InputError(f"The output is {path}; expected a name that ends in {' or '.join(SUFFIXES)}.")
+
+
+def write_features(path: PathLike, X: np.ndarray, rows: Dataset, provenance: Mapping[str, Any]) -> None:
+    """Write `X` with the labels, groups and texts of `rows`, whole or not at all."""
+    require_feature_suffix(path)
+    texts = None if rows.texts is None else [text[:TEXT_CHARACTERS] for text in rows.texts]
+    given = {"y": rows.y, "groups": rows.groups, "text": texts}
+    columns = {name: _without_objects(values) for name, values in given.items() if values is not None}
+    described = json.dumps({"format": FORMAT, **provenance})
+    with atomic_path(path) as temporary:
+        if temporary.suffix == ".npz":
+            arrays: dict[str, Any] = {"X": X, **columns, "linlens": np.array(described)}
+            np.savez(temporary, **arrays)
+        else:
+            _write_safetensors(temporary, X, columns, described)
+
+
+def _without_objects(values: Any) -> np.ndarray:
+    """An array of objects would be pickled."""
+    array = np.asarray(values)
+    return array if array.dtype.kind in "biufU" else array.astype(str)
+
+
+def _write_safetensors(path: Path, X: np.ndarray, columns: dict[str, np.ndarray], described: str) -> None:
+    from safetensors import SafetensorError
+    from safetensors.numpy import save_file
+
+    tensors, metadata = {"X": X}, {"linlens": described}
+    for name, values in columns.items():
+        if values.dtype.kind != "U":
+            tensors[name] = np.ascontiguousarray(values)
+            continue
+        distinct, codes = np.unique(values, return_inverse=True)
+        listing = json.dumps(distinct.tolist())
+        if name != "text" or len(listing) <= _MOST_HEADER_CHARACTERS:
+            tensors[name], metadata[f"{name}.values"] = codes.astype(np.int64), listing
+    try:
+        save_file(tensors, path, metadata)
+    except SafetensorError as error:
+        raise InputError(f"Cannot write the features ({error}); nothing was changed.") from error

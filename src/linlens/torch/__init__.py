@@ -1,1 +1,13 @@
-"""PyTorch modules and hooks."""
+"""Heads, pooling and instruments for PyTorch models. Needs the `torch` extra."""
+
+from linlens.errors import MissingExtraError
+
+try:
+    import torch  # noqa: F401
+except ModuleNotFoundError as error:
+    raise MissingExtraError.naming("torch", "linlens.torch") from error
+
+from linlens.geometry.attention import AttentionPool, Pool
+from linlens.torch.heads import LinearSVMHead, svm_objective, to_linear
+
+__all__ = ["AttentionPool", "LinearSVMHead", "Pool", "svm_objective", "to_linear"]

@@ -156,6 +156,8 @@ class Inspection(Result):
     notes: tuple[str, ...] = ()
     feature_names: dict[int, str] | None = None  # of the coordinates that the findings and scales mention
     seed: int = 0
+    call: str | None = None  # the command line, where a command made it
+    row_texts: dict[int, str] | None = None  # what a person knows each finding's first rows by
 
     @property
     def verdict(self) -> str:

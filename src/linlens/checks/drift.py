@@ -1,0 +1,249 @@
+"""Whether two sets of rows were made the same way: their norms, scales and means, beyond chance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from linlens.checks.moments import moments_of
+from linlens.checks.outcomes import Names, Outcome, Skipped, found, largest_first, naming
+from linlens.checks.space import Space
+from linlens.records.finding import Finding, Remedy, figure
+
+_FEWEST_ROWS = 20
+# Every change must also exceed this many standard errors.
+_STANDARD_ERRORS = 6.0
+_NORM_RATIO = 1.25
+# Norms this close to each other were normalised; half precision alone spreads them by 0.4%.
+_FIXED_NORM = 0.01
+_SCALE_RATIO = 1.5
+_COORDINATE_SCALE_RATIO = 3.0
+# In standard deviations. Banking77's train and test sets, which differ in class balance, are 0.05 apart.
+_MEAN_SHIFT = 0.25
+_COORDINATE_SHIFT = 1.0
+# The mean squared z-score. It is 1 by chance, and 12 once in 2,000 even if all coordinates move as one.
+_MEAN_SQUARED_Z = 12.0
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """From `theirs` to `ours`."""
+
+    ours: Space
+    theirs: Space
+
+    @property
+    def rows(self) -> int:
+        return min(self.ours.moments.count, self.theirs.moments.count)
+
+    @property
+    def norm_ratio(self) -> float:
+        return float(np.median(self.ours.norms) / np.median(self.theirs.norms))
+
+    @cached_property
+    def scale_ratio(self) -> float | None:
+        """Of the typical coordinate. Rare ones are left out: a small set underrates their spread."""
+        spread = (
+            (self.quartile_ranges[0] > 0)
+            & (self.quartile_ranges[1] > 0)
+            & self.ours.varies
+            & self.theirs.varies
+        )
+        return (
+            float(np.median(self.ours.deviation[spread] / self.theirs.deviation[spread]))
+            if spread.any()
+            else None
+        )
+
+    @cached_property
+    def quartile_ranges(self) -> tuple[np.ndarray, np.ndarray]:
+        return _quartile_range(self.ours), _quartile_range(self.theirs)
+
+    @cached_property
+    def shifts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each coordinate's change of mean, in standard deviations and in standard errors."""
+        a, b = self.ours.moments, self.theirs.moments
+        both = a.diagonal() + b.diagonal()
+        moving = Space(both, self.ours.norms, None, max(self.ours.precision, self.theirs.precision)).varies
+        # The larger of the two usual errors: either is too small for some rare feature.
+        error = np.maximum(
+            a.variance / a.count + b.variance / b.count, both.variance * (1 / a.count + 1 / b.count)
+        )
+        variance = np.maximum((a.variance + b.variance) / 2, both.variance * np.finfo(np.float32).eps)
+        delta = np.abs(a.mean - b.mean) * moving
+        return delta / np.sqrt(np.where(moving, variance, 1)), delta / np.sqrt(np.where(moving, error, 1))
+
+    @cached_property
+    def mean_shift(self) -> float:
+        effect, z = self.shifts
+        moved = z > 0
+        if not moved.any():
+            return 0.0
+        return float(np.sqrt(max(np.mean(effect[moved] ** 2 * (1 - 1 / z[moved] ** 2)), 0)))
+
+
+def drift(change: Change, names: Names) -> Outcome:
+    """The most specific account that fits: a normalisation, then a few coordinates, then all of them."""
+    normalised = _normalisation(change)
+    if normalised is not None:
+        return normalised
+    if change.rows < _FEWEST_ROWS:
+        return Skipped(f"one side has fewer than {_FEWEST_ROWS} rows")
+    return _coordinates(change, names) or _scale(change) or _mean(change) or _norm(change)
+
+
+def _has_fixed_norm(space: Space) -> bool:
+    low, high = np.quantile(space.norms, [0.01, 0.99])
+    # Under a large offset the norms agree without any normalisation, because nothing varies much.
+    wide = np.sqrt(space.moments.variance.sum()) > 10 * (high - low) or abs(high - 1) < 1e-5
+    return bool(
+        len(space.norms) >= _FEWEST_ROWS and high < (1 + _FIXED_NORM) * low and wide and space.width > 1
+    )
+
+
+def _normalisation(change: Change) -> Finding | None:
+    sides = {"The other rows": (change.theirs, change.ours), "These rows": (change.ours, change.theirs)}
+    for who, (fixed, free) in sides.items():
+        length, other = float(np.median(fixed.norms)), float(np.median(free.norms))
+        if _has_fixed_norm(fixed) and np.median(np.abs(free.norms / length - 1)) > 3 * _FIXED_NORM:
+            return _found(
+                change,
+                "norm",
+                f"{who} all have norm {figure(length)}, but the median on the other side is {figure(other)}: "
+                "the two were not normalised alike.",
+                "Apply the same normalisation to both.",
+                3 * _FIXED_NORM,
+                remedies=_after_normalising(change),
+            )
+    return None
+
+
+def _coordinates(change: Change, names: Names) -> Finding | None:
+    effect, z = change.shifts
+    ours, theirs = change.quartile_ranges
+    ratios = _apart(change.ours.deviation, change.theirs.deviation)
+    # The quartiles confirm it, since one extreme value moves a deviation. Their error is about 1.2 / sqrt(n).
+    limit = max(_COORDINATE_SCALE_RATIO, np.exp(_STANDARD_ERRORS * 1.2 * np.sqrt(2 / change.rows)))
+    frozen = change.ours.varies != change.theirs.varies
+    spread = (np.minimum(ours, theirs) > 0) | frozen
+    rescaled = (
+        (np.minimum(ratios, _apart(ours, theirs)) > limit)
+        & spread
+        & (change.ours.varies | change.theirs.varies)
+    )
+    moved = (effect > _COORDINATE_SHIFT) & (z > _STANDARD_ERRORS)
+    changed = rescaled | moved
+    rest = ~changed & (z > 0)
+    if (
+        not changed.any()
+        or changed.sum() > max(len(changed) / 10, 3)
+        or (rest.any() and _has_moved(effect[rest], z[rest]))
+    ):
+        return None
+    if change.scale_ratio and _apart(change.scale_ratio, 1) > _SCALE_RATIO and changed.mean() > 0.5:
+        return None
+    features = largest_first(effect + np.log(np.minimum(ratios, 1e12)), changed)
+    first, a, b = features[0], change.ours, change.theirs
+    return _found(
+        change,
+        "scale" if rescaled[first] else "mean",
+        f"The two sets differ in {naming('coordinate', features, names)}: coordinate {first} has mean "
+        f"{figure(a.moments.mean[first])} and deviation {figure(a.deviation[first])} here, against "
+        f"{figure(b.moments.mean[first])} and {figure(b.deviation[first])}.",
+        "Check those coordinates' units, order and missing values.",
+        limit if rescaled[first] else _COORDINATE_SHIFT,
+        features=features,
+    )
+
+
+def _scale(change: Change) -> Finding | None:
+    ratio = change.scale_ratio
+    limit = max(_SCALE_RATIO, np.exp(_STANDARD_ERRORS / np.sqrt(change.rows)))
+    if ratio is None or _apart(ratio, 1) <= limit:
+        return None
+    return _found(
+        change,
+        "scale",
+        f"The typical coordinate's deviation is {figure(ratio)} times that in the other set, and the median "
+        f"norm {figure(change.norm_ratio)} times.",
+        "Scale both with the one transform that was fitted on the training rows.",
+        limit,
+        remedies=_after_normalising(change),
+    )
+
+
+def _mean(change: Change) -> Finding | None:
+    effect, z = change.shifts
+    if not z.any() or not _has_moved(effect[z > 0], z[z > 0]):
+        return None
+    return _found(
+        change,
+        "mean",
+        f"The mean has moved by {figure(change.mean_shift)} standard deviations in the typical coordinate.",
+        "Check that both come from the same model, layer, pooling and centring. If so, the inputs have "
+        "changed.",
+        _MEAN_SHIFT,
+        features=largest_first(effect, (effect > _COORDINATE_SHIFT) & (z > _STANDARD_ERRORS)),
+    )
+
+
+def _norm(change: Change) -> Finding | None:
+    logs = [np.log(space.norms) for space in (change.ours, change.theirs)]
+    error = np.sqrt(np.pi / 2 * sum(one.var() / len(one) for one in logs))
+    if _apart(change.norm_ratio, 1) <= max(_NORM_RATIO, np.exp(min(_STANDARD_ERRORS * error, 100))):
+        return None
+    return _found(
+        change,
+        "norm",
+        f"The median norm is {figure(change.norm_ratio)} times that in the other set.",
+        "Apply the same pooling and normalisation to both.",
+        _NORM_RATIO,
+        remedies=_after_normalising(change),
+    )
+
+
+def _found(change: Change, kind: str, message: str, fix: str, threshold: float, **about: object) -> Finding:
+    evidence = {
+        "kind": kind,
+        "norm_ratio": change.norm_ratio,
+        "scale_ratio": change.scale_ratio,
+        "mean_shift": change.mean_shift,
+        "threshold": threshold,
+    }
+    return found("drift", "warning", message, fix=fix, evidence=evidence, **about)  # type: ignore[arg-type]
+
+
+def _has_moved(effect: np.ndarray, z: np.ndarray) -> bool:
+    return bool(np.mean(effect**2 * (1 - 1 / z**2)) > _MEAN_SHIFT**2 and np.mean(z**2) > _MEAN_SQUARED_Z)
+
+
+def _after_normalising(change: Change) -> list[Remedy]:
+    ours, theirs = (
+        Space(moments_of(space.directions, covariance=False), np.ones(1), space.directions, space.precision)
+        for space in (change.ours, change.theirs)
+    )
+    after = Change(ours, theirs)
+    return [
+        Remedy("normalise both", "mean shift", change.mean_shift, after.mean_shift),
+        Remedy("normalise both", "scale ratio", change.scale_ratio or np.nan, after.scale_ratio or np.nan),
+    ]
+
+
+def _apart(a: np.ndarray | float, b: np.ndarray | float) -> np.ndarray:
+    """The larger over the smaller; 1 where both are zero."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        return np.nan_to_num(np.maximum(a, b) / np.minimum(a, b), nan=1.0)
+
+
+def _quartile_range(space: Space) -> np.ndarray:
+    sample, ranges = space.sample, np.zeros(space.width)
+    columns = np.arange(space.width)
+    if sparse.issparse(sample):
+        columns = np.flatnonzero((sample != 0).sum(axis=0) >= sample.shape[0] / 4)
+        sample = sample[:, columns].toarray()
+    ordered = np.sort(sample, axis=0)
+    ranges[columns] = ordered[3 * (len(ordered) - 1) // 4] - ordered[(len(ordered) - 1) // 4]
+    return ranges

@@ -1,0 +1,122 @@
+"""`inspect` and `assert_healthy`: the public ways to examine one array."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any
+
+from linlens.checks.assembly import assemble
+from linlens.checks.causes import CODES
+from linlens.checks.layout import arrange
+from linlens.checks.model import score_model
+from linlens.checks.outcomes import Names
+from linlens.checks.summary import Summary, summarize
+from linlens.errors import InputError
+from linlens.records.finding import SEVERITIES, Finding, Severity
+from linlens.records.inspection import Inspection
+from linlens.records.progress import report_progress
+from linlens.rows import column_names
+from linlens.rows.vectors import array_of
+
+Axes = str | Sequence[str] | None
+
+
+def inspect(
+    X: Any,
+    y: Any = None,
+    *,
+    model: Any = None,
+    axes: Axes = None,
+    mask: Any = None,
+    against: Any = None,
+    against_mask: Any = None,
+    feature_names: Sequence[str] | None = None,
+    seed: int = 0,
+) -> Inspection:
+    """Measure a feature space in one pass, and find the faults that no shape or dtype shows.
+
+    X is an array, tensor, data frame or sparse matrix, in memory, on disk, on a device or on a cluster.
+    `axes` names its axes, such as "batch token feature"; the coordinates are on the axis called "feature",
+    "channel" or "hidden", or else on the last. `mask` is 1 for each vector to keep and 0 for padding. `y`
+    has a label for each vector, or for each batch item.
+
+    `model` is a linear model of ours or scikit-learn's, an `nn.Linear` or a pair `(w, b)`. `against` is a
+    second set to compare with, such as the test rows, and may be an `Accumulator`. `seed` picks the sample.
+    """
+    seed = checked_seed(seed)
+    vectors = arrange(X, y, axes, mask)
+    names = checked_names(feature_names, vectors.rows.n_features) or (
+        column_names(X) if axes is None else None
+    )
+    report_progress("inspecting", 0, 1)
+    summary = summarize(vectors, seed)
+    scoring = None if model is None else score_model(model, X, mask, vectors, summary.finite, names, seed)
+    other = summary_of_other(against, against_mask, summary, seed)
+    inspection = assemble(
+        summary, seed=seed, names=names, other=other, other_names=column_names(against), scoring=scoring
+    )
+    report_progress("inspecting", 1, 1)
+    return inspection
+
+
+def assert_healthy(
+    X: Any, y: Any = None, *, fail_on: Severity = "warning", ignore: str | Iterable[str] = (), **options: Any
+) -> Inspection:
+    """Raise `AssertionError` if `inspect(X, y, **options)` has a finding at or above `fail_on`.
+
+    `ignore` lists codes to let through. X may also be a finished `Inspection`, such as an accumulator's.
+    """
+    __tracebackhide__ = True  # pytest then shows the caller's line
+    ignored = checked_codes(ignore)
+    if fail_on not in SEVERITIES:
+        raise InputError(f"fail_on is {fail_on!r}; expected 'info', 'warning' or 'error'.")
+    if isinstance(X, Inspection) and (y is not None or options):
+        raise InputError(
+            "X is a finished Inspection; expected no y or other options with it. Pass them to inspect."
+        )
+    inspection = X if isinstance(X, Inspection) else inspect(X, y, **options)
+    failures = failing(inspection, fail_on, ignored)
+    if failures:
+        raise AssertionError("\n".join([f"{inspection.description}:", *map(str, failures)]))
+    return inspection
+
+
+def failing(inspection: Inspection, fail_on: Severity, ignored: frozenset[str]) -> list[Finding]:
+    return [finding for finding in inspection.at_least(fail_on) if finding.code not in ignored]
+
+
+def summary_of_other(against: Any, mask: Any, ours: Summary, seed: int) -> Summary | None:
+    if against is None:
+        if mask is not None:
+            raise InputError("against_mask was given without against; expected both. Did you mean mask?")
+        return None
+    if hasattr(against, "_summarized"):
+        return against._summarized()
+    against = array_of(against, "against")
+    axes = ours.layout.names if len(against.shape) == len(ours.layout.shape) else None
+    return summarize(arrange(against, None, axes, mask, name="against"), seed, covariance=False)
+
+
+def checked_codes(codes: str | Iterable[str]) -> frozenset[str]:
+    chosen = frozenset([codes] if isinstance(codes, str) else codes)
+    unknown = sorted(map(repr, chosen.difference(CODES)))
+    if unknown:
+        raise InputError(
+            f"There is no finding called {', '.join(unknown)}; expected some of {', '.join(CODES)}."
+        )
+    return chosen
+
+
+def checked_seed(seed: Any) -> int:
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
+        raise InputError(f"seed is {seed!r}; expected a whole number from 0 up to 2**63.")
+    return int(seed)
+
+
+def checked_names(names: Names, width: int) -> list[str] | None:
+    if names is not None and len(names) != width:
+        raise InputError(
+            f"feature_names has {len(names):,} names; expected {width:,}, one for each coordinate."
+        )
+    return None if names is None else [str(name) for name in names]

@@ -1,0 +1,286 @@
+"""All that the checks know of the data, gathered in one pass. Two summaries add up to that of both.
+
+Rows are sampled by a seeded hash of their values, the lowest first. So the sample does not depend on the
+order of the rows, the batches or the storage, and a repeated row is drawn at most once.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from linlens.checks.duplicates import Identity, identity_of, row_norms
+from linlens.checks.layout import Layout, Vectors
+from linlens.checks.moments import Moments, moments_of, precision
+from linlens.checks.wrong_axis import normalized_axes
+from linlens.errors import InputError
+from linlens.rows import Block, Gather, Rows
+from linlens.rows.arrays import Array, to_numpy
+from linlens.rows.mapped import float64_matrix, in_small_blocks
+from linlens.rows.reductions import (
+    column_counts,
+    group_sums,
+    host_matrix,
+    mixed,
+    rows_where,
+    squared_norms,
+)
+
+SAMPLE_ROWS = 1024
+_FEWEST_SAMPLE_ROWS = 32
+# A dense sample is cut to this many values (64 MB), and the class means are kept up to half as many.
+_SAMPLE_VALUES = 1 << 23
+_MOST_CLASS_VALUES = 1 << 22
+_LONGEST_ROWS = 16
+# Squares of larger values, summed over any number of rows, would overflow float64.
+LARGEST_NORM = 1e140
+
+
+@dataclass(frozen=True, eq=False)
+class Ledger:
+    """What is kept of every row. The norm of a row that is not finite is NaN.
+
+    `steps` are the distances from the token before, NaN where a sequence starts.
+    """
+
+    numbers: np.ndarray
+    norms: np.ndarray
+    digests: np.ndarray
+    shadows: np.ndarray
+    codes: np.ndarray | None
+    positions: np.ndarray | None
+    steps: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.norms)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The distinct rows with the lowest keys, in that order. `index` places them in the ledger."""
+
+    matrix: Any
+    index: np.ndarray
+    keys: np.ndarray
+    capacity: int
+
+    def joined(self, other: Sample, offset: int) -> Sample:
+        keys = np.concatenate([self.keys, other.keys])
+        chosen = _lowest(keys, self.capacity)
+        if (chosen < len(self.keys)).all():
+            return self
+        index = np.concatenate([self.index, other.index + offset])
+        return Sample(
+            _stacked([self.matrix, other.matrix])[chosen], index[chosen], keys[chosen], self.capacity
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """`moments` and `class_sums` are of the finite rows. `bad_values` counts NaN and infinity by column."""
+
+    layout: Layout
+    width: int
+    dtype: str
+    moments: Moments
+    bad_values: np.ndarray
+    sample: Sample
+    longest: Sample
+    ledgers: tuple[Ledger, ...]
+    normalized_axes: frozenset[int]
+    classes: tuple[Any, ...] | None
+    class_sums: np.ndarray | None
+    labels_per_item: bool
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.ledgers))
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return _joined(self.ledgers)
+
+    @cached_property
+    def finite(self) -> np.ndarray:
+        return ~np.isnan(self.ledger.norms)
+
+    @cached_property
+    def zero(self) -> np.ndarray:
+        return self.ledger.norms == 0
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.ledger.digests, self.ledger.shadows, self.finite, self.moments)
+
+    def __add__(self, other: Summary) -> Summary:
+        layout = self.layout + other.layout
+        _require_alike(self, other)
+        classes, class_sums, recoded = _joined_classes(self, other)
+        ledgers = list(self.ledgers)
+        for ledger in other.ledgers:
+            codes = None if ledger.codes is None else recoded[ledger.codes]
+            ledgers.append(replace(ledger, numbers=ledger.numbers + self.layout.total, codes=codes))
+            # Joining parts of like size copies each row O(log n) times, however small the batches are.
+            while len(ledgers) > 1 and 2 * len(ledgers[-1]) > len(ledgers[-2]):
+                ledgers[-2:] = [_joined(tuple(ledgers[-2:]))]
+        return Summary(
+            layout=layout,
+            width=self.width,
+            dtype=max(self.dtype, other.dtype, key=precision),
+            moments=self.moments + other.moments,
+            bad_values=self.bad_values + other.bad_values,
+            sample=self.sample.joined(other.sample, self.rows),
+            longest=self.longest.joined(other.longest, self.rows),
+            ledgers=tuple(ledgers),
+            normalized_axes=self.normalized_axes & other.normalized_axes,
+            classes=classes,
+            class_sums=class_sums,
+            labels_per_item=self.labels_per_item or other.labels_per_item,
+        )
+
+
+def summarize(vectors: Vectors, seed: int, *, covariance: bool = True) -> Summary:
+    rows, labels = in_small_blocks(vectors.rows), vectors.labels
+    codes, class_count = None, 0
+    if labels is not None and len(labels.classes) * rows.n_features <= _MOST_CLASS_VALUES:
+        codes, class_count = rows.attach(labels.codes), len(labels.classes)
+    tokens = vectors.layout.has_tokens and not rows.is_sparse
+    moments, bad_values, class_sums, parts = rows.scan(
+        _summarize_block, codes, class_count, covariance, tokens
+    )
+    norms, digests, shadows = (np.concatenate([part[i] for part in parts]) for i in range(3))
+    steps = _sequence_steps([part[3] for part in parts], vectors.items) if tokens else None
+    ledger = Ledger(
+        vectors.numbers, norms, digests, shadows, labels and labels.codes, vectors.positions, steps
+    )
+    usable = np.flatnonzero(norms > 0)
+    fitting = SAMPLE_ROWS if rows.is_sparse else _SAMPLE_VALUES // rows.n_features
+    capacity = min(max(fitting, _FEWEST_SAMPLE_ROWS), SAMPLE_ROWS)
+    return Summary(
+        layout=vectors.layout,
+        width=rows.n_features,
+        dtype=rows.dtype,
+        moments=moments,
+        bad_values=bad_values,
+        sample=_draw(rows, usable, mixed(digests[usable] ^ mixed(np.array([seed]))), capacity),
+        longest=_draw(rows, usable, -norms[usable], _LONGEST_ROWS),
+        ledgers=(ledger,),
+        normalized_axes=normalized_axes(vectors, moments),
+        classes=labels and labels.classes,
+        class_sums=class_sums if class_count else None,
+        labels_per_item=labels is not None and labels.per_item,
+    )
+
+
+def _summarize_block(
+    block: Block, codes: Array | None, class_count: int, covariance: bool, tokens: bool
+) -> tuple[Moments, np.ndarray, Any, Gather]:
+    X = float64_matrix(block)
+    with np.errstate(all="ignore"):
+        digests, shadows = identity_of(X)
+        norms = row_norms(X, digests)
+        finite = norms <= LARGEST_NORM
+        norms[~finite] = np.nan
+        steps = _steps(X) if tokens else None
+    bad_values = np.zeros((2, X.shape[1]), np.int64)
+    if not finite.all():
+        bad = rows_where(X, ~finite)
+        bad_values += [column_counts(bad, np.isnan), column_counts(bad, np.isinf)]
+    X = rows_where(X, finite)
+    class_sums = 0 if codes is None else group_sums(X, to_numpy(codes)[finite], class_count)
+    return (
+        moments_of(X, covariance=covariance),
+        bad_values,
+        class_sums,
+        Gather((norms, digests, shadows, steps)),
+    )
+
+
+def _steps(X: Array) -> tuple[np.ndarray, np.ndarray]:
+    """The distances between neighbouring rows, and the first and last row, to bridge the blocks."""
+    return np.sqrt(squared_norms(X[1:] - X[:-1])), to_numpy(X[[0, -1]])
+
+
+def _sequence_steps(parts: list[tuple[np.ndarray, np.ndarray]], items: Any) -> np.ndarray:
+    pieces, last = [], parts[0][1][0]
+    with np.errstate(all="ignore"):
+        for inner, (first, following_last) in parts:
+            pieces += [[np.linalg.norm(first - last)], inner]
+            last = following_last
+    steps = np.concatenate(pieces)
+    steps[np.isnan(steps)] = np.inf
+    steps[np.diff(items, prepend=-1) != 0] = np.nan
+    return steps
+
+
+def _lowest(keys: np.ndarray, count: int) -> np.ndarray:
+    """Where each of the `count` lowest distinct keys first occurs."""
+    near = np.arange(len(keys))
+    if len(keys) > 2 * count:
+        near = np.flatnonzero(keys <= np.partition(keys, 2 * count)[2 * count])
+    first = near[np.unique(keys[near], return_index=True)[1]]
+    if len(first) < count and len(near) < len(keys):
+        first = np.unique(keys, return_index=True)[1]
+    return first[:count]
+
+
+def _draw(rows: Rows, candidates: np.ndarray, keys: np.ndarray, capacity: int) -> Sample:
+    chosen = _lowest(keys, capacity)
+    index = candidates[chosen]
+    if not len(index):
+        return Sample(np.empty((0, rows.n_features)), index, keys[chosen], capacity)
+    return Sample(fetch(rows, np.sort(index))[np.argsort(np.argsort(index))], index, keys[chosen], capacity)
+
+
+def fetch(rows: Rows, index: np.ndarray) -> Any:
+    """These rows, in ascending order, as a float64 array or CSR matrix in this process."""
+    (parts,) = rows.select(index).scan(_fetch_block)
+    return _stacked(parts)
+
+
+def _fetch_block(block: Block) -> tuple[Gather]:
+    return (Gather(host_matrix(float64_matrix(block))),)
+
+
+def _stacked(parts: list[Any]) -> Any:
+    if any(sparse.issparse(part) for part in parts):
+        return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
+    return np.concatenate(parts)
+
+
+def _joined(ledgers: tuple[Ledger, ...]) -> Ledger:
+    if len(ledgers) == 1:
+        return ledgers[0]
+    columns = [[getattr(ledger, field.name) for ledger in ledgers] for field in fields(Ledger)]
+    joined: list[Any] = [None if parts[0] is None else np.concatenate(parts) for parts in columns]
+    return Ledger(*joined)
+
+
+def _require_alike(first: Summary, second: Summary) -> None:
+    if first.width != second.width:
+        raise InputError(
+            f"A batch has vectors of {second.width:,} coordinates; expected {first.width:,}, as before. "
+            "Use one Accumulator for each layer."
+        )
+    if (first.classes is None) != (second.classes is None):
+        raise InputError(
+            "Some batches have labels and some do not; expected y with every batch or with none."
+        )
+
+
+def _joined_classes(first: Summary, second: Summary) -> tuple[Any, np.ndarray | None, np.ndarray]:
+    """The classes of both, their sums, and the new code of each of the second's classes."""
+    if first.classes is None or second.classes is None:
+        return None, None, np.empty(0, np.int32)
+    code = {label: position for position, label in enumerate(first.classes)}
+    recoded = np.array([code.setdefault(label, len(code)) for label in second.classes], np.int32)
+    if first.class_sums is None or second.class_sums is None or len(code) * first.width > _MOST_CLASS_VALUES:
+        return tuple(code), None, recoded
+    sums = np.zeros((len(code), first.width))
+    sums[: len(first.classes)] = first.class_sums
+    sums[recoded] += second.class_sums
+    return tuple(code), sums, recoded

@@ -1,0 +1,153 @@
+"""Checks on the values themselves: not finite, zero, vanishing, or never changing."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from linlens.checks.outcomes import Names, Outcome, Skipped, counted, found, largest_first, naming, percent
+from linlens.checks.space import Space
+from linlens.checks.summary import LARGEST_NORM, Summary
+from linlens.records.finding import Finding, Remedy, figure
+
+# Squared, this is 1e-8: the epsilon of common normalisation layers and optimisers takes over from here.
+_COLLAPSED_NORM = 1e-4
+# A row this much shorter than the median has vanished. With fewer coordinates, that happens by chance.
+_VANISHED = 1e-4
+_FEWEST_FOR_VANISHING = 4
+# Zero rows are ordinary where the other rows' zeros would give at least this many by coincidence.
+_EXPECTED_ZERO_ROWS = 0.05
+# Dead units and unused words are ordinary, until they are this share of dense coordinates.
+_MOSTLY_CONSTANT = 0.5
+
+
+def non_finite(summary: Summary, names: Names, *, of: str = "") -> Outcome:
+    rows = summary.ledger.numbers[~summary.finite]
+    if not len(rows):
+        return None
+    per_column = summary.bad_values.sum(axis=0)
+    nan, infinite = summary.bad_values.sum(axis=1)
+    kinds = [f"{count:,} {kind}" for count, kind in ((nan, "NaN"), (infinite, "infinite")) if count]
+    what = (
+        f"{' and '.join(kinds)} value{'s' * int(nan + infinite > 1)}"
+        if kinds
+        else "Values too large to square"
+    )
+    features = largest_first(per_column, per_column > 0)
+    where = f", in {naming('coordinate', features, names)}" if 0 < len(features) < summary.width else ""
+    overflow = " Half precision overflows at 65,504." if infinite and summary.dtype == "float16" else ""
+    return found(
+        "non_finite",
+        "error",
+        f"{what} in {naming('row', np.sort(rows))}{of}{where}. The other statistics leave those rows out.",
+        fix=f"Find the step that made them, such as 0/0 on an empty mask; or drop the rows.{overflow}",
+        evidence={
+            "nan": nan,
+            "infinite": infinite,
+            "share": len(rows) / summary.rows,
+            "threshold": 0 if kinds else LARGEST_NORM,
+        },
+        rows=rows,
+        features=features,
+    )
+
+
+def also_non_finite(ours: Outcome, other: Summary) -> Outcome:
+    """Our outcome, with the second set's added. `rows` are always ours."""
+    theirs = non_finite(other, None, of=" of the second set")
+    if not isinstance(theirs, Finding):
+        return ours
+    if not isinstance(ours, Finding):
+        evidence = theirs.evidence | {"against_rows": list(theirs.rows)}
+        return found(
+            "non_finite", "error", theirs.message, fix=theirs.fix, evidence=evidence, features=theirs.features
+        )
+    message = f"{ours.message} The second set has {counted(theirs.row_count, 'such row')} too."
+    return replace(ours, message=message, evidence=ours.evidence | {"against_rows": list(theirs.rows)})
+
+
+def zero_rows(summary: Summary, zero: np.ndarray) -> Outcome:
+    if not zero.any():
+        return None
+    rows, sample = np.sort(summary.ledger.numbers[zero]), summary.sample.matrix
+    others = summary.ledger.norms[summary.ledger.norms > 0]
+    expected = 0.0
+    if len(others):
+        filled_share = (sample != 0).sum(axis=0) / sample.shape[0]
+        expected = summary.rows * float(np.prod(1 - filled_share)) if summary.width > 1 else len(rows)
+    ordinary = expected >= max(_EXPECTED_ZERO_ROWS, len(rows) / 100)
+    return found(
+        "zero_rows",
+        "info" if ordinary else ("warning" if len(others) else "error"),
+        f"All coordinates are zero in {naming('row', rows)} ({percent(len(rows) / summary.rows)} of the "
+        "rows). "
+        + ("That is ordinary in data with so many zeros." if ordinary else "A zero vector has no direction."),
+        fix="Look for empty inputs, failed look-ups or padding, and drop or mask those rows.",
+        evidence={"share": len(rows) / summary.rows, "expected_by_chance": expected, "threshold": 0},
+        rows=rows,
+        remedies=[Remedy("drop those rows", "smallest norm", 0.0, float(others.min()))]
+        if len(others)
+        else [],
+    )
+
+
+def vanished_rows(summary: Summary, among: np.ndarray) -> np.ndarray:
+    norms = summary.ledger.norms
+    if summary.width < _FEWEST_FOR_VANISHING or not among.any():
+        return np.zeros(len(norms), bool)
+    return among & (norms < _VANISHED * np.quantile(norms[among], 0.75))
+
+
+def norm_collapse(summary: Summary, among: np.ndarray, vanished: np.ndarray) -> Outcome:
+    if not among.any():
+        return Skipped("every row is zero")
+    norms = summary.ledger.norms
+    median = float(np.median(norms[among & ~vanished]))
+    if median < _COLLAPSED_NORM:
+        return found(
+            "norm_collapse",
+            "warning",
+            f"The vectors have almost no length: the median norm is {figure(median)}. A penalised model "
+            "needs huge weights to see them, and an epsilon in a normalisation swamps them.",
+            fix="Find the step that shrinks them, such as a scale applied twice; or standardise.",
+            evidence={"median_norm": median, "threshold": _COLLAPSED_NORM},
+            remedies=[Remedy(f"multiply by {figure(1 / median)}", "median norm", median, 1.0)],
+        )
+    if not vanished.any():
+        return None
+    rows, smallest = np.sort(summary.ledger.numbers[vanished]), float(norms[vanished].min())
+    return found(
+        "norm_collapse",
+        "warning",
+        f"Almost no length is left in {naming('row', rows)}: norms go down to {figure(smallest)}, against a "
+        f"median of {figure(median)}.",
+        fix="Look at those inputs, and drop the rows if they hold nothing.",
+        evidence={"smallest_norm": smallest, "median_norm": median, "threshold": _VANISHED},
+        rows=rows,
+        remedies=[
+            Remedy("drop those rows", "smallest norm", smallest, float(norms[among & ~vanished].min()))
+        ],
+    )
+
+
+def constant_features(space: Space, dtype: str, names: Names) -> Outcome:
+    if space.moments.count < 2:
+        return Skipped("there is one row")
+    constant = np.flatnonzero(~space.varies)
+    if not len(constant):
+        return None
+    share, sample = len(constant) / space.width, space.sample
+    # Where the varying columns are mostly zero too, the constant ones are only words that did not occur.
+    dense = (sample != 0).sum(axis=0)[space.varies].sum() > 0.5 * sample.shape[0] * space.varies.sum()
+    serious = share == 1 or (share > _MOSTLY_CONSTANT and dense and space.varies.sum() < space.width - 2)
+    exact = not space.extent[constant].any()
+    return found(
+        "constant_features",
+        "warning" if serious else "info",
+        f"Nothing varies in {naming('coordinate', constant, names)}, of {counted(space.width, 'coordinate')}"
+        + ("." if exact else f", beyond the rounding of {dtype} or a millionth of the others' range."),
+        fix="Drop them, or at least do not divide by their deviation: that turns rounding into a feature.",
+        evidence={"count": len(constant), "share": share, "threshold": _MOSTLY_CONSTANT},
+        features=constant,
+    )

@@ -10,7 +10,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from linlens.rows import Gather, Keep, as_rows
 from linlens.rows.blocks import DenseBlock
-from linlens.rows.mapped import rescaled_sparse, unit_length, whole_matrix, zero_rows
+from linlens.rows.mapped import rescaled_sparse, row_lengths, unit_length, whole_matrix
 from linlens.rows.monomials import Monomials
 from linlens.rows.polynomial import ContractedBlock, expanded
 
@@ -89,7 +89,7 @@ def test_unit_length(store):
     X[[3, 19]] = 0
     lengths = np.linalg.norm(X, axis=1, keepdims=True)
     assert_stands_for(unit_length(as_rows(store(X))), X / np.where(lengths > 0, lengths, 1))
-    assert zero_rows(as_rows(store(X))).tolist() == [3, 19]
+    np.testing.assert_allclose(row_lengths(as_rows(store(X))), lengths[:, 0])
 
 
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])

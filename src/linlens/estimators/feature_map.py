@@ -11,12 +11,13 @@ import numpy as np
 
 from linlens.errors import InputError
 from linlens.estimators.expansion import checked_degree, require_room
-from linlens.geometry.operands import naming_rows
+from linlens.geometry.operands import naming_rows, places
 from linlens.geometry.pooling import checked_pooling, pool
 from linlens.geometry.scaling import standard_scaling
-from linlens.rows import Rows, as_rows
+from linlens.geometry.scores import require_finite_result
+from linlens.rows import Rows, as_rows, require_finite
 from linlens.rows.affine import standardized
-from linlens.rows.mapped import densified, rescaled_sparse, unit_length, zero_rows
+from linlens.rows.mapped import densified, rescaled_sparse, row_lengths, unit_length
 from linlens.rows.monomials import Monomials
 from linlens.rows.polynomial import expanded
 
@@ -83,6 +84,8 @@ class FeatureMap:
                 f"X has {rows.n_features} features, but LinearModel is expecting {self.n_features} features "
                 "as input. Check that X comes from the same layer and columns as in training."
             )
+        if self.degree > 1:
+            require_finite(rows)  # while a bad value still has one place, and one that the user knows
         rows = self._scaled(rows)
         return rows if self.degree == 1 else expanded(rows, self.degree)
 
@@ -114,7 +117,9 @@ class FeatureMap:
 
     def _scaled(self, rows: Rows) -> Rows:
         if self.scale == "unit":
-            zero = zero_rows(rows).tolist()
+            lengths = row_lengths(rows)
+            require_finite_result(rows, lengths)
+            zero = places(lengths == 0)
             if zero:
                 message = f"A zero vector has no direction, so scale='unit' leaves {naming_rows(zero)} zero."
                 warnings.warn(message, RuntimeWarning, stacklevel=3)

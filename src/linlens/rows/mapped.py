@@ -65,13 +65,13 @@ def unit_length(rows: Rows) -> Rows:
     return _same_shape(rows, UnitBlock)
 
 
-def zero_rows(rows: Rows) -> np.ndarray:
-    (lengths,) = rows.scan(_keep_lengths)
-    return np.flatnonzero(rows.collect(lengths) == 0)
+def row_lengths(rows: Rows) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return rows.collect(rows.scan(_keep_lengths)[0])
 
 
 def _keep_lengths(block: Block) -> tuple[Keep]:
-    return (Keep(_row_lengths(block.matrix(), "float64")),)
+    return (Keep(_lengths_of(block.matrix(), "float64")),)
 
 
 def _same_shape(rows: Rows, transform: Any) -> Rows:
@@ -119,12 +119,12 @@ class UnitBlock:
 
     def _nonzero_lengths(self, precision: Precision) -> Array:
         if precision not in self._lengths:
-            lengths = _row_lengths(self._inner.matrix(), precision)
+            lengths = _lengths_of(self._inner.matrix(), precision)
             self._lengths[precision] = lengths + (lengths == 0)
         return self._lengths[precision]
 
 
-def _row_lengths(X: Any, precision: Precision) -> Array:
+def _lengths_of(X: Any, precision: Precision) -> Array:
     if sparse.issparse(X):
         # The appended zero gives trailing empty rows a place to start.
         lengths = np.hypot.reduceat(np.append(np.abs(X.data), 0), X.indptr[:-1])

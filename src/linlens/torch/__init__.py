@@ -7,7 +7,9 @@ try:
 except ModuleNotFoundError as error:
     raise MissingExtraError.naming("torch", "linlens.torch") from error
 
+from linlens.extract.capture import capture
 from linlens.geometry.attention import AttentionPool, Pool
 from linlens.torch.heads import LinearSVMHead, svm_objective, to_linear
+from linlens.torch.watching import watch
 
-__all__ = ["AttentionPool", "LinearSVMHead", "Pool", "svm_objective", "to_linear"]
+__all__ = ["AttentionPool", "LinearSVMHead", "Pool", "capture", "svm_objective", "to_linear", "watch"]

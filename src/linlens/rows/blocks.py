@@ -119,6 +119,9 @@ class SparseBlock:
         entry_weights = np.repeat(weights, np.diff(X.indptr))
         stored = np.bincount(X.indices, entry_weights * (X.data - center[X.indices]) ** 2, width)
         weight_on_zeros = np.maximum(weights.sum() - np.bincount(X.indices, entry_weights, width), 0)
+        # Rounding must not leave a full column some weight on zeros: its centre may be huge.
+        counted = np.bincount(X.indices, entry_weights > 0, width)
+        weight_on_zeros[counted == np.count_nonzero(weights)] = 0
         return like(stored + weight_on_zeros * center**2, weights)
 
     def dense(self, precision: Precision) -> Array:

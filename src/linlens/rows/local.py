@@ -155,6 +155,13 @@ def stack(parts: list[Any]) -> Any:
     return namespace(parts[0]).concatenate(parts)
 
 
+def matrix_of(rows: Rows) -> Any:
+    """All of `rows` as one array, tensor or CSR matrix. For rows that came from `load`, it is no copy."""
+    if isinstance(rows, LocalRows) and rows.in_memory and not rows._transforms:
+        return rows._read(slice(None))
+    return stack(rows.scan(_matrix)[0])
+
+
 def _matrix(block: Block) -> tuple[Gather]:
     return (Gather(block.matrix()),)
 

@@ -1,0 +1,109 @@
+"""The linear SVM and logistic regression, at one value of C."""
+
+from __future__ import annotations
+
+from typing import Any, Self, cast
+
+import numpy as np
+from scipy.special import log_softmax
+
+from linlens.estimators.linear import LinearClassifier, require_c, require_choice
+from linlens.solve import solve
+from linlens.solve.problem import DEFAULT_MAX_ITER, DEFAULT_TOL, LossName
+
+
+class MarginLoss(LinearClassifier):
+    loss: str
+
+    def _loss_name(self) -> LossName:
+        require_choice("loss", self.loss, ("hinge", "squared_hinge"))
+        return cast(LossName, self.loss)
+
+
+class LogLoss(LinearClassifier):
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """One column for each of `classes_`."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        scores = self.decision_function(X)
+        if scores.ndim == 1:
+            return -np.logaddexp(0, np.column_stack([scores, -scores]))
+        return log_softmax(scores, axis=1)
+
+    def _loss_name(self) -> LossName:
+        return "logistic"
+
+
+class _AtOneC(LinearClassifier):
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        reduction: str = "sum",
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        tol: float = DEFAULT_TOL,
+        max_iter: int = DEFAULT_MAX_ITER,
+        warm_start: bool = False,
+        device: Any = None,
+    ) -> None:
+        self.C = C
+        self.reduction = reduction
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.warm_start = warm_start
+        self.device = device
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Find the optimum to within `tol`, and prove it in `certificate_`."""
+        require_c(self.C)
+        training = self._training(X, y, sample_weight)
+        C, start = self._sum_convention(self.C, training.task), self._earlier(training)
+        solution = solve(training.design, training.task, C, tol=self.tol, max_iter=self.max_iter, start=start)
+        return self._keep(training, solution)
+
+
+class LogisticRegression(LogLoss, _AtOneC):
+    """Minimise `0.5 ||w||^2 + C * sum(weight * log loss)`; multinomial with more than two classes.
+
+    The intercept is free, and the data is never rescaled. `reduction="mean"` multiplies C by the weighted
+    mean loss instead of the sum. `tol` bounds the relative duality gap in `certificate_`. `C=inf` drops the
+    penalty, and raises `NoFiniteOptimumError` on separable data.
+    """
+
+
+class LinearSVM(MarginLoss, _AtOneC):
+    """Minimise `0.5 ||w||^2 + C * sum(weight * loss)`; one class against the rest with more than two.
+
+    `loss` is "hinge" or "squared_hinge", and the other options are those of `LogisticRegression`. `C=inf`
+    is the hard margin, and raises `NotSeparableError` where there is none. With two classes, `support_`
+    lists the support vectors' rows and `dual_coef_` holds their `y * alpha`.
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        loss: str = "hinge",
+        reduction: str = "sum",
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        tol: float = DEFAULT_TOL,
+        max_iter: int = DEFAULT_MAX_ITER,
+        warm_start: bool = False,
+        device: Any = None,
+    ) -> None:
+        super().__init__(
+            C,
+            reduction=reduction,
+            fit_intercept=fit_intercept,
+            class_weight=class_weight,
+            tol=tol,
+            max_iter=max_iter,
+            warm_start=warm_start,
+            device=device,
+        )
+        self.loss = loss

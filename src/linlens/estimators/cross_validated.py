@@ -1,0 +1,121 @@
+"""The classifiers with C chosen by cross-validation, then refitted on all rows."""
+
+from __future__ import annotations
+
+import warnings
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from linlens.errors import InputError
+from linlens.estimators.classifiers import LogLoss, MarginLoss
+from linlens.estimators.folds import checked_folds
+from linlens.estimators.linear import ConvergenceWarning, LinearClassifier
+from linlens.solve import select_c, solve
+from linlens.solve.problem import DEFAULT_MAX_ITER, DEFAULT_TOL
+
+# The folds only rank the values of C, which a tighter gap than this does not change.
+_FOLD_TOL = 1e-4
+
+
+class _CrossValidated(LinearClassifier):
+    def __init__(
+        self,
+        Cs: Any = 10,
+        *,
+        cv: Any = 5,
+        reduction: str = "sum",
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        tol: float = DEFAULT_TOL,
+        max_iter: int = DEFAULT_MAX_ITER,
+        warm_start: bool = False,
+        device: Any = None,
+    ) -> None:
+        self.Cs = Cs
+        self.cv = cv
+        self.reduction = reduction
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.warm_start = warm_start
+        self.device = device
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Rows of one group stay on one side of every fold."""
+        Cs = _checked_grid(self.Cs)
+        training = self._training(X, y, sample_weight)
+        design, task = training.design, training.task
+        folds = checked_folds(self.cv, task, training.classes, groups)
+        mean, fold_tol = self.reduction == "mean", max(self.tol, _FOLD_TOL)
+        path = select_c(
+            design, task, folds, Cs, mean=mean, tol=fold_tol, max_iter=self.max_iter, keep_weights=True
+        )
+        if path.unconverged:
+            message = (
+                f"{path.unconverged} of the folds' {path.accuracy.size} fits were not certified, so the "
+            )
+            warnings.warn(
+                message + "choice of C may be off. Raise max_iter.", ConvergenceWarning, stacklevel=2
+            )
+        C = self._sum_convention(path.C, task)
+        start = self._earlier(training) if getattr(self, "C_", None) == path.C else None
+        solution = solve(design, task, C, tol=self.tol, max_iter=self.max_iter, start=start or path.start())
+        self.C_, self.Cs_, self.scores_, self.coefs_paths_ = path.C, path.Cs, path.accuracy, path.weights
+        return self._keep(training, solution)
+
+
+class LogisticRegressionCV(LogLoss, _CrossValidated):
+    """`LogisticRegression` at the C with the best held-out accuracy, with ties going to the lower loss.
+
+    `Cs` is a list of values, or the size of a grid that follows the data's scale and grows while the best
+    value is at its edge. `cv` is a number of stratified folds, a scikit-learn splitter, or a list of
+    (train, validation) indices. After `fit`, `C_` is the choice and `Cs_` the grid. `scores_` holds the
+    accuracies as (folds, Cs), and `coefs_paths_` the weights as (folds, Cs, outputs, features + 1).
+    """
+
+
+class LinearSVMCV(MarginLoss, _CrossValidated):
+    """`LinearSVM` with C chosen as `LogisticRegressionCV` chooses it."""
+
+    def __init__(
+        self,
+        Cs: Any = 10,
+        *,
+        cv: Any = 5,
+        loss: str = "hinge",
+        reduction: str = "sum",
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        tol: float = DEFAULT_TOL,
+        max_iter: int = DEFAULT_MAX_ITER,
+        warm_start: bool = False,
+        device: Any = None,
+    ) -> None:
+        super().__init__(
+            Cs,
+            cv=cv,
+            reduction=reduction,
+            fit_intercept=fit_intercept,
+            class_weight=class_weight,
+            tol=tol,
+            max_iter=max_iter,
+            warm_start=warm_start,
+            device=device,
+        )
+        self.loss = loss
+
+
+def _checked_grid(Cs: Any) -> int | np.ndarray:
+    if isinstance(Cs, Integral) and Cs >= 1:
+        return int(Cs)
+    advice = f"Cs is {Cs!r}; expected how many values to try, or a list of positive, finite values."
+    try:
+        values = np.asarray(Cs, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(advice) from error
+    if values.ndim != 1 or not len(values) or not np.all(np.isfinite(values) & (values > 0)):
+        raise InputError(advice)
+    return values

@@ -1,0 +1,67 @@
+"""Rough prices of steps and factors, in seconds on two cores. Only their ratios decide anything."""
+
+from __future__ import annotations
+
+from linlens.rows import Rows
+from linlens.solve.factors import MOST_COPIED_VALUES, WIDEST_GRAM
+
+_CALL = 1e-4  # the interpreter's share of a step or a factor
+_READ = 2e-10  # one stored value, streamed from memory
+_SPARSE_READ = 1e-9
+_COPY = 1e-9  # one value gathered, centred and scaled
+_FLOP = 8e-12  # in a matrix product
+_SCORE = 8e-9  # the loss at one score
+
+# Fewer rows than this many a feature describe the curvature too roughly to be worth factoring.
+_ROWS_PER_FEATURE = 3
+_FEWEST_ROWS = 512
+# A factor is built at once if it costs no more than this many steps, and otherwise once it has been earned.
+_AFFORDABLE_STEPS = 120
+# The factors of all classes together may always hold this many values: 512 MB in float32.
+_FACTOR_VALUES = 1 << 27
+
+
+def step_seconds(rows: Rows, outputs: int, model_values: int = 0) -> float:
+    values = rows.n_rows * rows.values_per_row
+    products = (
+        2 * values * outputs * _SPARSE_READ if rows.is_sparse else values * (_READ + 4 * outputs * _FLOP)
+    )
+    vectors = 20 * (rows.n_features * outputs) * _READ + model_values * _READ
+    return 2 * _CALL + products + rows.n_rows * outputs * _SCORE + vectors
+
+
+def factor_seconds(rows: Rows, size: int) -> float:
+    side = min(size, rows.n_features)
+    if not rows.is_sparse:
+        return dense_factor_seconds(size, rows.n_features, side)
+    gram = size * min(rows.values_per_row, side) * rows.values_per_row * _SPARSE_READ + 5 * side**2 * _COPY
+    return gram + dense_factor_seconds(0, 0, side)
+
+
+def dense_factor_seconds(size: int, width: int, side: int) -> float:
+    return _CALL + size * width * (_COPY + side * _FLOP) + 0.6 * side**3 * _FLOP
+
+
+def diagonal_seconds(rows: Rows) -> float:
+    return 4 * step_seconds(rows, 1)
+
+
+def factors_fit(rows: Rows, outputs: int) -> bool:
+    """Whether each output can have a factor of its own."""
+    width = rows.n_features
+    each = width if width > WIDEST_GRAM else width * min(width, 2 * rows.n_rows)
+    return outputs * each <= max(_FACTOR_VALUES, rows.n_rows * rows.values_per_row * rows.in_memory)
+
+
+def sample_size(rows: Rows, curved: int, count: int, seconds: float) -> int | None:
+    """How many of `curved` rows each of `count` factors should draw; None if only a diagonal is affordable."""
+    size = min(curved, max(_ROWS_PER_FEATURE * rows.n_features, _FEWEST_ROWS))
+    if min(size, rows.n_features) > WIDEST_GRAM:
+        return None
+    if size < rows.n_features and count * size * rows.values_per_row > 2 * MOST_COPIED_VALUES:
+        return None
+    if count * factor_seconds(rows, size) > max(_AFFORDABLE_STEPS * step_seconds(rows, count), seconds):
+        return None
+    while size < curved and count * factor_seconds(rows, min(2 * size, curved)) <= seconds:
+        size = min(2 * size, curved)
+    return curved if curved <= 1.3 * size else size

@@ -1,0 +1,56 @@
+"""Cholesky factors that survive rounding, on NumPy arrays and torch tensors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from linlens.rows.arrays import Array, is_tensor, like, namespace
+
+# A float32 pivot this far below its diagonal entry has lost most of its seven digits.
+_WEAKEST_FLOAT32_PIVOT = 3e-5
+# Shares of the diagonal, added in turn until a float64 matrix factors.
+_JITTERS = (2e-15, 1e-13, 1e-11, 1e-8, 1e-4, 1.0, 1e4)
+
+
+@dataclass(frozen=True)
+class Cholesky:
+    lower: Array
+
+    def solve(self, vector: Array) -> Array:
+        lower, narrow = self.lower, like(vector, self.lower)
+        if is_tensor(lower):
+            return like(namespace(lower).cholesky_solve(narrow[:, None], lower)[:, 0], vector)
+        trsv = blas.dtrsv if lower.itemsize == 8 else blas.strsv
+        return like(trsv(lower, trsv(lower, narrow, lower=1), lower=1, trans=1, overwrite_x=1), vector)
+
+
+def factor(gram: Array, ridge: Any) -> Cholesky | None:
+    """Factor `gram + diag(ridge)`, overwriting `gram`. None says that float32 was not enough."""
+    diagonal = gram.diagonal() + ridge
+    if gram.itemsize == 4:
+        lower = _cholesky(gram, diagonal, overwrite=True)
+        if lower is None or not float((lower.diagonal() ** 2 / diagonal).min()) > _WEAKEST_FLOAT32_PIVOT:
+            return None
+        return Cholesky(lower)
+    # A feature that never varies, with no penalty, has nothing to solve for.
+    diagonal = namespace(gram).where(diagonal > 0, diagonal, 1.0)
+    for jitter in _JITTERS:
+        lower = _cholesky(gram, diagonal * (1 + jitter), overwrite=False)
+        if lower is not None:
+            return Cholesky(lower)
+    raise FloatingPointError("the curvature is not finite")
+
+
+def _cholesky(gram: Array, diagonal: Array, overwrite: bool) -> Array | None:
+    if is_tensor(gram):
+        gram.diagonal().copy_(diagonal)
+        lower, failed = namespace(gram).linalg.cholesky_ex(gram)
+    else:
+        np.fill_diagonal(gram, diagonal)
+        potrf = lapack.dpotrf if gram.itemsize == 8 else lapack.spotrf
+        lower, failed = potrf(gram.T, lower=1, clean=0, overwrite_a=overwrite)
+    return None if failed else lower

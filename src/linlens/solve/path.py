@@ -1,0 +1,219 @@
+"""Choose C by cross-validation, walking up a grid with warm starts.
+
+A fold is the whole matrix with zero weights on its held-out rows, so nothing is copied, and at each C
+the folds share one preconditioner.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from linlens.records.progress import listening, report_progress
+from linlens.rows import Block
+from linlens.rows.affine import moments
+from linlens.rows.arrays import Array, cast, like
+from linlens.rows.threads import own_threads
+from linlens.solve.design import Design, scores_of
+from linlens.solve.fit import solve
+from linlens.solve.losses import Logistic, Softmax, own_class
+from linlens.solve.problem import DEFAULT_MAX_ITER, LossName, Solution, Task
+
+Fold = tuple[np.ndarray, np.ndarray]
+
+# Held-out accuracy stops changing long before the objective does.
+SELECTION_TOL = 1e-3
+# The grid spans these powers of ten of C * rows * variance of a typical feature.
+_GRID_SPAN = (-1.0, 5.0)
+_MOST_EXTENSIONS = 12
+# Weighted accuracies this close are the same count of rows.
+_TIE = 1e-12
+_STAGE = "Choosing C"
+
+
+@dataclass(frozen=True)
+class Path:
+    """Arrays are (folds, Cs). `loss` is the held-out rows' weighted mean."""
+
+    Cs: np.ndarray
+    accuracy: np.ndarray
+    loss: np.ndarray
+    train_accuracy: np.ndarray
+    best: int
+    solutions: list[Solution]  # each fold's, at the best C
+    unconverged: int  # fits that missed their tolerance
+    weights: np.ndarray | None  # on request: (folds, Cs, outputs, d + 1), the intercept last
+
+    @property
+    def C(self) -> float:
+        return float(self.Cs[self.best])
+
+    def start(self) -> Solution:
+        """The folds' average, which is close to the fit on all rows."""
+        coef = np.mean([solution.coef for solution in self.solutions], axis=0)
+        intercept = np.mean([solution.intercept for solution in self.solutions], axis=0)
+        return replace(self.solutions[-1], coef=coef, intercept=intercept)
+
+
+@dataclass(frozen=True)
+class _Stop:
+    """All folds at one C. Each row of `scores` is accuracy, loss and training accuracy."""
+
+    C: float
+    scores: np.ndarray
+    unconverged: int
+    weights: list[np.ndarray]
+
+    def beats(self, other: _Stop) -> bool:
+        """By held-out accuracy, then by held-out loss."""
+        lead = self.scores.mean(0) - other.scores.mean(0)
+        return bool(lead[0] > _TIE or (lead[0] >= -_TIE and lead[1] < -1e-3 * other.scores[:, 1].mean()))
+
+
+def scaled_grid(design: Design, task: Task, count: int) -> np.ndarray:
+    """`count` values of C that move with the square of the features' scale, for the sum convention."""
+    columns = moments(design.rows, task.weights)
+    variances = columns.deviation**2 + (0 if design.fit_intercept else columns.mean**2)
+    live = variances[variances > 1e-24 * columns.mean**2]
+    # The median ignores rogue and dead features. In sparse data, where most are rare, it says nothing.
+    typical = float(np.mean(live) if design.rows.is_sparse else np.median(live)) if len(live) else 1.0
+    unit = round(-math.log10(typical * task.weights.sum()))
+    powers = np.linspace(*_GRID_SPAN, count) if count > 1 else np.mean(_GRID_SPAN, keepdims=True)
+    return np.array([float(f"{10 ** (unit + power):.3g}") for power in powers])
+
+
+def select_c(
+    design: Design,
+    task: Task,
+    folds: Sequence[Fold],
+    Cs: int | Sequence[float] | np.ndarray = 10,
+    *,
+    mean: bool = False,
+    tol: float = SELECTION_TOL,
+    max_iter: int = DEFAULT_MAX_ITER,
+    keep_weights: bool = False,
+) -> Path:
+    """A count makes a grid that grows while its best C is at an edge. With `mean`, C multiplies a mean loss."""
+    with own_threads():
+        walk = _Walk(design, task, folds, mean, keep_weights, partial(solve, tol=tol, max_iter=max_iter))
+        if not isinstance(Cs, int | np.integer):
+            walk.visit_all(np.unique(np.asarray(Cs, dtype=np.float64)))
+        else:
+            grid = scaled_grid(design, task, int(Cs)) * (task.weights.sum() if mean else 1)
+            walk.visit_all(grid)
+            if len(grid) > 1:
+                walk.extend(min(grid[1] / grid[0], 10.0))
+    report_progress(_STAGE, 1, 1)
+    return walk.path()
+
+
+class _Walk:
+    def __init__(
+        self,
+        design: Design,
+        task: Task,
+        folds: Sequence[Fold],
+        mean: bool,
+        keep_weights: bool,
+        fit: Callable[..., Solution],
+    ) -> None:
+        self._design, self._mean, self._keep_weights, self._fit = design, mean, keep_weights, fit
+        self._labels = design.rows.attach(task.labels.astype(np.int64))
+        counts = [[np.bincount(part, minlength=len(task.labels)) for part in fold] for fold in folds]
+        self._tasks = [replace(task, weights=task.weights * train) for train, _ in counts]
+        self._held_out = [task.weights * validation for _, validation in counts]
+        self._stops: list[_Stop] = []
+        self._best: tuple[_Stop, list[Solution]] | None = None
+        self._latest: list[Solution] = []
+        self._planned = 0
+
+    def visit_all(self, Cs: np.ndarray) -> None:
+        self._planned = len(Cs)
+        for C in Cs.tolist():
+            self._visit(C, self._latest)
+
+    def extend(self, ratio: float) -> None:
+        for _ in range(_MOST_EXTENSIONS):
+            assert self._best is not None
+            best, solutions = self._best
+            Cs = [stop.C for stop in self._stops]
+            if min(Cs) < best.C < max(Cs):
+                return
+            self._planned += 1
+            self._visit(float(f"{best.C * ratio if max(Cs) == best.C else best.C / ratio:.3g}"), solutions)
+            if best.scores[:, 0].mean() >= 1 - _TIE:  # nothing is left to gain but confidence
+                return
+
+    def path(self) -> Path:
+        assert self._best is not None
+        stops = sorted(self._stops, key=lambda stop: stop.C)
+        Cs = [stop.C for stop in stops]
+        accuracy, loss, train_accuracy = np.stack([stop.scores.T for stop in stops], axis=2)
+        unconverged = sum(stop.unconverged for stop in stops)
+        weights = np.stack([stop.weights for stop in stops], axis=1) if self._keep_weights else None
+        best, solutions = self._best
+        return Path(
+            np.array(Cs), accuracy, loss, train_accuracy, Cs.index(best.C), solutions, unconverged, weights
+        )
+
+    def _visit(self, C: float, earlier: list[Solution]) -> None:
+        solutions: list[Solution] = []
+        for fold, task in enumerate(self._tasks):
+            report_progress(
+                _STAGE, len(self._stops) * len(self._tasks) + fold, self._planned * len(self._tasks)
+            )
+            own_C = C / task.weights.sum() if self._mean else C
+            start = earlier[fold] if earlier else None
+            if start is not None and solutions and task.loss == "logistic":
+                start = _following(start, earlier[fold - 1], solutions[-1], own_C)
+                solutions[-1] = replace(solutions[-1], curvature=None)
+            with listening(None):
+                solutions.append(self._fit(self._design, task, own_C, start=start))
+        solutions = [replace(solution, curvature=None) for solution in solutions]
+        scores = np.array([self._score(fold, solution) for fold, solution in enumerate(solutions)])
+        weights = [np.column_stack([each.coef, each.intercept]) for each in solutions if self._keep_weights]
+        stop = _Stop(C, scores, sum(not each.certificate.converged for each in solutions), weights)
+        self._stops.append(stop)
+        self._latest = solutions
+        if self._best is None or stop.beats(self._best[0]):
+            self._best = stop, solutions
+
+    def _score(self, fold: int, solution: Solution) -> list[float]:
+        design, task, held_out = self._design, self._tasks[fold], self._held_out[fold]
+        theta = cast(design.theta_of(solution.coef, solution.intercept), design.precision)
+        shares = (design.rows.attach(weights / weights.sum()) for weights in (held_out, task.weights))
+        return [
+            float(value) for value in design.rows.scan(_fold_scores, task.loss, theta, self._labels, *shares)
+        ]
+
+
+def _following(own: Solution, neighbour_before: Solution, neighbour: Solution, C: float) -> Solution:
+    """A fold's next solution lies about where its neighbour's went, and has the same curvature."""
+    coef = own.coef + neighbour.coef - neighbour_before.coef
+    intercept = own.intercept + neighbour.intercept - neighbour_before.intercept
+    return replace(own, coef=coef, intercept=intercept, C=C, curvature=neighbour.curvature)
+
+
+def _fold_scores(
+    block: Block, loss: LossName, theta: Array, labels: Array, held_out: Array, train: Array
+) -> tuple[Any, ...]:
+    scores = scores_of(block, theta)
+    if scores.ndim == 1:
+        sign, scores = like(2 * labels - 1, held_out), like(scores, held_out)
+        right, margins = (scores > 0) == (labels > 0), (sign * scores)[:, None]
+    else:
+        right, margins = scores.argmax(1) == labels, -scores
+        margins[own_class(labels)] *= -1
+    if loss != "logistic":
+        shortfall = (1 - margins).clip(0, None)
+        total = held_out @ like((shortfall if loss == "hinge" else shortfall**2).sum(1), held_out)
+    elif scores.ndim == 1:
+        total = Logistic().evaluate(scores, sign, held_out)[0]
+    else:
+        total = Softmax().evaluate(scores, labels, held_out)[0]
+    return held_out @ like(right, held_out), total, train @ like(right, train)

@@ -1,0 +1,2 @@
+def on_working_set(problem, state, goal, request):
+    return None

@@ -76,6 +76,8 @@ def plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         # A date with nanoseconds would otherwise become an integer.
         return plain((value.astype(str) if value.dtype.kind in "Mm" else value).tolist())
+    if hasattr(value, "tolist"):  # a tensor
+        return plain(value.tolist())
     if isinstance(value, int):
         return value
     if isinstance(value, bytes):

@@ -6,26 +6,43 @@
 
 from __future__ import annotations
 
-import html
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from linlens.files.writing import atomic_path
+from linlens.records.influence import Influence
 from linlens.records.inspection import Inspection
 from linlens.records.ledger import Departure, Ledger
+from linlens.records.margins import Margins
 from linlens.records.probe import ProbeResult
+from linlens.records.sweep import SweepResult
 from linlens.report import generic, ledger, terminal
+from linlens.report.document import Document
+from linlens.report.documents import inspection, probe, sweep
 from linlens.report.ledger import markdown
+from linlens.report.plots import decisions
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 __all__ = ["figures", "markdown", "notebook_html", "summary", "write_html"]
 
 _SUMMARIES: dict[type, Callable[[Any], str]] = {
     Inspection: terminal.inspection_summary,
     ProbeResult: terminal.probe_summary,
+    SweepResult: terminal.sweep_summary,
     Ledger: ledger.summary,
     Departure: ledger.departure_summary,
+}
+_DOCUMENTS: dict[type, Callable[[Any], Document]] = {
+    Inspection: inspection.document,
+    ProbeResult: probe.document,
+    SweepResult: sweep.document,
+    Ledger: ledger.document,
+    Margins: lambda margins: generic.document(margins, decisions.distances(margins)),
+    Influence: lambda influence: generic.document(influence, decisions.influence(influence)),
 }
 
 
@@ -34,16 +51,24 @@ def summary(result: Any) -> str:
 
 
 def notebook_html(result: Any) -> str:
-    return f"<pre>{html.escape(summary(result))}</pre>"
+    from linlens.report.page import fragment
+
+    return fragment(_document(result))
 
 
 def write_html(result: Any, path: str | os.PathLike[str]) -> Path:
+    from linlens.report.page import whole_page
+
     with atomic_path(path) as temporary:
-        temporary.write_text(
-            f'<!doctype html><meta charset="utf-8">{notebook_html(result)}', encoding="utf-8"
-        )
-    return Path(path)
+        temporary.write_text(whole_page(_document(result)), encoding="utf-8")
+    return Path(path).expanduser()
 
 
-def figures(result: Any) -> dict[str, Any]:
-    return {}
+def figures(result: Any) -> dict[str, Figure]:
+    from linlens.report.plots.canvas import figure
+
+    return {plot.name: figure(plot) for plot in _document(result).plots()}
+
+
+def _document(result: Any) -> Document:
+    return _DOCUMENTS.get(type(result), generic.document)(result)

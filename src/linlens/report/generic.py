@@ -9,7 +9,7 @@ from typing import Any
 from linlens.records.certificate import Certificate
 from linlens.records.result import shown_fields
 from linlens.report import screen
-from linlens.report.document import Document, Facts, Section, Table
+from linlens.report.document import Document, Facts, Plot, Section, Table
 from linlens.report.words import brief, counted, number, phrase
 
 _ROWS_ON_SCREEN = 5
@@ -26,9 +26,9 @@ def summary(record: Any) -> str:
     return "\n".join(lines)
 
 
-def document(record: Any) -> Document:
+def document(record: Any, plot: Plot | None = None) -> Document:
     pairs, tables = _parts(record)
-    return Document(type(record).__name__, sections=[Section("", [Facts("", pairs), *tables])])
+    return Document(type(record).__name__, sections=[Section("", [Facts("", pairs), plot, *tables])])
 
 
 def _parts(record: Any) -> tuple[list[tuple[str, str]], list[Table]]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from linlens.records.inspection import Distribution, Inspection
 from linlens.records.probe import ProbeResult
 from linlens.records.scores import ClassScores, Control, Estimate, Interval, Scores
+from linlens.records.sweep import Cell, SweepResult, SweptLayer
 from linlens.report.document import Table
 from linlens.report.words import METRICS, counted, feature_name, interval, number, percent, phrase, score
 
@@ -134,3 +135,19 @@ def inspection_facts(inspection: Inspection) -> list[tuple[str, str]]:
 
 def _spread(values: Distribution) -> str:
     return f"median {number(values.median)}, from {number(values.minimum)} to {number(values.maximum)}"
+
+
+def layer_name(layer: SweptLayer) -> str:
+    return f"{layer.layer}{'*' * layer.normalized}"
+
+
+def cell_name(cell: Cell) -> str:
+    pooling = f"{cell.pool} pooling" if isinstance(cell.pool, str) else f"position {cell.pool}"
+    return f"layer {cell.layer}, {pooling}"
+
+
+def sweep_split(result: SweepResult) -> str:
+    rows = (
+        f"{result.train_rows:,} training, {result.validation_rows:,} validation and {result.test_rows:,} test"
+    )
+    return f"{rows} {result.extraction.kind}s{', split by group' * result.grouped}"

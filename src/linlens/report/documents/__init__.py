@@ -1,0 +1,1 @@
+"""What each kind of result shows on its page, and in which order."""

@@ -1,0 +1,252 @@
+"""A probe's page. A sweep's page borrows its sections for the chosen cell."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from linlens.records.influence import Influence
+from linlens.records.probe import ProbeResult, Reproduction, Stability
+from linlens.records.scores import ClassScores, Control, Scores
+from linlens.report import tables
+from linlens.report.document import Block, Code, Document, Facts, Findings, Prose, Section, Table, Tile, Tone
+from linlens.report.documents.inspection import space_plots
+from linlens.report.plots import decisions, scores
+from linlens.report.words import METRICS, brief, counted, interval, number, phrase, proof, score
+
+TONES: dict[str, Tone] = {"accessible": "good", "weak": "warning", "no_evidence": "neutral"}
+
+_MOST_CLASSES_UNFOLDED = 12
+_MOST_CLASSES_LISTED = 1000
+_MOST_LISTED = 12
+
+
+def document(result: ProbeResult) -> Document:
+    verdict = result.verdict
+    size = tables.data_size(result.rows, result.features, len(result.classes or ()))
+    return Document(
+        "Probe",
+        f"{size}. {result.protocol.description}",
+        verdict=verdict.headline,
+        tone=TONES[verdict.code],
+        reasons=[verdict.evidence, verdict.limits],
+        tiles=tiles(result),
+        sections=[
+            Section("Findings", [Findings(result.findings, feature_names(result))]),
+            score_section(result, tables.probe_contenders(result), result.controls),
+            *detail_sections(result),
+            Section("Reproduce", reproduction(result.reproduce)),
+        ],
+    )
+
+
+def feature_names(result: ProbeResult) -> dict[int, str] | None:
+    return result.inspection.feature_names if result.inspection else None
+
+
+def tiles(result: ProbeResult) -> list[Tile]:
+    test, certificate = result.test, result.certificate
+    made = [Tile(f"held-out {METRICS[test.metric]}", score(test.score), f"95%: {interval(test.interval)}")]
+    for key, control in list(result.controls.items())[:2]:
+        made.append(
+            Tile(tables.control_name(key), score(control.score), f"95%: {interval(control.interval)}")
+        )
+    if selectivity := result.selectivity:
+        made.append(Tile("selectivity", score(selectivity.value), f"95%: {interval(selectivity.interval)}"))
+    made.append(Tile(f"C, {phrase(result.protocol.loss)} loss", number(result.C), proof(certificate)))
+    return made
+
+
+def score_section(
+    result: ProbeResult, entries: list[tables.Contender], controls: Mapping[str, Control]
+) -> Section:
+    metric = METRICS[result.test.metric]
+    versus = result.versus
+    transfer = [
+        [one.name, f"{one.rows:,}", score(one.score), interval(one.interval), score(one.baseline)]
+        for one in result.transfer
+    ]
+    return Section(
+        "The score",
+        [
+            scores.controls(entries, metric),
+            Facts("Other figures", _figures(result)),
+            _controls(entries, controls, result.test),
+            Prose(f"Against the other features ({versus.features:,} of them): {versus.conclusion}")
+            if versus
+            else None,
+            Table(
+                "On other test sets", ["set", "rows", metric, "95% interval", "constant"], "lrrrr", transfer
+            ),
+            scores.learning_curve(result.learning_curve, metric),
+        ],
+    )
+
+
+def detail_sections(result: ProbeResult) -> list[Section]:
+    metric = METRICS[result.test.metric]
+    return [
+        Section(
+            "The fit",
+            [
+                scores.path(result.path, metric),
+                decisions.distances(result.margins),
+                None if isinstance(result.test, ClassScores) else decisions.predictions(result.test),
+                Facts("The solution", _solution(result)),
+                _stability(result.stability),
+                _candidates(result),
+            ],
+        ),
+        Section("The feature space", space_plots(result.inspection) if result.inspection else []),
+        Section("Classes", _classes(result.test) if isinstance(result.test, ClassScores) else []),
+        Section("Feature influence", _influence(result.influence, len(result.classes or ()) > 2)),
+        Section("Rows worth a look", [_notable_rows(result)]),
+    ]
+
+
+def reproduction(record: Reproduction) -> list[Block | None]:
+    settings = [(phrase(name), brief(value)) for name, value in record.settings.items() if value is not None]
+    versions = [("data fingerprint", record.fingerprint), *record.versions.items()]
+    return [Code(record.call), Facts("Settings", settings), Facts("Data and versions", versions)]
+
+
+def _figures(result: ProbeResult) -> list[tuple[str, str]]:
+    test = result.test
+    intervals = test.intervals if isinstance(test, ClassScores) else {}
+    groups = f" in {counted(test.groups, 'group')}" if test.groups else ""
+    pairs = [("held out", counted(test.rows, "row") + groups)]
+    for key, name, value in tables.other_scores(test):
+        pairs.append((name, f"{value} ({interval(intervals[key])})" if key in intervals else value))
+    pairs.append((f"training {METRICS[test.metric]}", score(result.train_score)))
+    if result.repeats:
+        pairs.append((f"{len(result.repeats)} repeats", interval((min(result.repeats), max(result.repeats)))))
+    return [*pairs, *tables.probe_extras(result)]
+
+
+def _controls(entries: list[tables.Contender], controls: Mapping[str, Control], test: Scores) -> Table | None:
+    if len(entries) == 1:
+        return None
+    plain = tables.score_table(entries, test)
+    meanings = {tables.control_name(key): _meaning(control) for key, control in controls.items()}
+    rows = [[*row, meanings.get(row[0], "")] for row in plain.rows]
+    caption = "The lead is the probe's score less the control's. Its interval is paired, row by row."
+    return Table("", [*plain.columns, "what it is"], f"{plain.align}p", rows, caption, wide=True, marked=0)
+
+
+def _meaning(control: Control) -> str:
+    memorised = "" if control.train_score is None else f" It scores {score(control.train_score)} in training."
+    return f"{control.description.rstrip('.')}.{memorised}"
+
+
+def _solution(result: ProbeResult) -> list[tuple[str, str]]:
+    protocol, certificate = result.protocol, result.certificate
+    pairs = [
+        ("certificate", proof(certificate)),
+        ("objective", f"{certificate.primal:.9g}"),
+        *([] if certificate.dual is None else [("lower bound", f"{certificate.dual:.9g}")]),
+        ("training rows", f"{protocol.train_rows:,}"),
+        ("scaling", protocol.scale),
+    ]
+    optional = {"degree": protocol.degree if protocol.degree > 1 else None, "pooling": protocol.pool}
+    optional["preset"] = protocol.preset
+    return pairs + [(name, str(value)) for name, value in optional.items() if value is not None]
+
+
+def _stability(record: Stability | None) -> Facts | None:
+    if record is None:
+        return None
+    cosines = {
+        "between folds": record.fold_cosine,
+        "the two least alike": record.lowest_fold_cosine,
+        "folds of pure noise": record.noise_cosine,
+        "between two halves": record.split_half_cosine,
+        "with the mean difference": record.mean_difference_cosine,
+    }
+    pairs = [(name, score(cosine)) for name, cosine in cosines.items() if cosine is not None]
+    caption = "Cosines between directions. Folds share rows, so even noise agrees; two halves share none."
+    return Facts("How stable the direction is", pairs, caption) if pairs else None
+
+
+def _candidates(result: ProbeResult) -> Table | None:
+    tried = result.candidates
+    if len(tried) < 2:
+        return None
+    rows = [
+        [
+            one.scale,
+            str(one.degree),
+            f"{one.features:,}",
+            number(one.C),
+            score(one.train),
+            score(one.validation),
+        ]
+        for one in tried
+    ]
+    chosen = next((index for index, one in enumerate(tried) if one.chosen), None)
+    columns = ["scaling", "degree", "features", "C", "training", "validation"]
+    return Table("What was tried", columns, "lrrrrr", rows, "The chosen one is in bold.", marked=chosen)
+
+
+def _classes(test: ClassScores) -> list[Block | None]:
+    rows = [
+        [
+            str(index),
+            str(one.label),
+            f"{one.rows:,}",
+            *map(score, (one.precision, one.recall, one.f1, one.auroc)),
+        ]
+        for index, one in enumerate(test.per_class)
+    ]
+    columns = ["#", "class", "rows", "precision", "recall", "F1", "AUROC"]
+    many = len(rows) > _MOST_CLASSES_UNFOLDED
+    confused = [[str(pair.label), str(pair.prediction), f"{pair.rows:,}"] for pair in test.most_confused]
+    by_f1 = sorted((one for one in test.per_class if one.rows), key=lambda one: one.f1 or 0)
+    hardest = [[str(one.label), f"{one.rows:,}", score(one.recall), score(one.f1)] for one in by_f1[:8]]
+    title = "Each class's figures" + (f" ({len(rows):,} classes)" if many else "")
+    caption = (
+        f"The first {_MOST_CLASSES_LISTED:,}; the JSON has all." if len(rows) > _MOST_CLASSES_LISTED else ""
+    )
+    return [
+        decisions.confusion(test),
+        Table("Most often confused", ["label", "taken for", "rows"], "ppr", confused[:8])
+        if len(rows) > 2
+        else None,
+        decisions.calibration(test),
+        Table("The hardest classes", ["class", "rows", "recall", "F1"], "prrr", hardest) if many else None,
+        Table(title, columns, "rlrrrrr", rows[:_MOST_CLASSES_LISTED], caption, wide=True, folded=many),
+    ]
+
+
+def _influence(record: Influence | None, multiclass: bool) -> list[Block | None]:
+    if record is None:
+        return []
+    rows = [
+        [
+            one.name,
+            *([str(one.label)] if multiclass else []),
+            number(one.weight),
+            number(one.contribution),
+            score(one.correlation),
+        ]
+        for one in record.top[:_MOST_LISTED]
+    ]
+    columns = ["feature", *(["class"] if multiclass else []), "weight", "mean |xw|", "correlation"]
+    caption = "Correlation is with the score. A feature can carry weight only to cancel another's noise."
+    table = Table("", columns, "p" * (len(columns) - 3) + "rrr", rows, caption)
+    return [*map(Prose, record.warnings), decisions.influence(record), table]
+
+
+def _notable_rows(result: ProbeResult) -> Table:
+    has_texts = any(row.text for row in result.notable_rows)
+    write = str if result.classes else brief
+    rows = [
+        [str(row.row), row.why, write(row.label), write(row.prediction), number(row.distance)]
+        + ([row.text or ""] if has_texts else [])
+        for row in result.notable_rows
+    ]
+    named = ["label", "predicted", "distance"] if result.classes else ["target", "predicted", "error"]
+    columns = ["row", "why", *named, *(["text"] if has_texts else [])]
+    source = "test set" if result.protocol.evaluation == "test_set" else "data"
+    caption = f"Rows count from 0 in the {source}." + " A negative distance is on the wrong side." * bool(
+        result.classes
+    )
+    return Table("", columns, "rlllrp"[: len(columns)], rows, caption, wide=True)

@@ -1,0 +1,70 @@
+"""A `Document` as HTML that needs nothing else: no script, no font, no request of any kind."""
+
+from __future__ import annotations
+
+from functools import cache, partial
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from linlens import __version__
+from linlens.records.finding import SEVERITIES, Finding
+from linlens.records.text import printable
+from linlens.report.document import Document, Plot
+from linlens.report.words import brief, feature_name, listed, phrase
+
+# However long a user's text is, the page stays small.
+_LONGEST_CELL = 300
+_LONGEST_PROSE = 4000
+
+
+def whole_page(document: Document) -> str:
+    return _templates().get_template("page.html").render(document=document)
+
+
+def fragment(document: Document) -> str:
+    """For a notebook: the same report, under styles that reach nothing outside it."""
+    return _templates().get_template("report.html").render(document=document, embedded=True)
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("linlens.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_as_text,
+    )
+    environment.globals.update(version=__version__, embedded=False)
+    environment.filters.update(
+        cell=partial(printable, most=_LONGEST_CELL),
+        kind=lambda block: type(block).__name__,
+        svg=_svg,
+        particulars=_particulars,
+        worst_first=lambda findings: sorted(findings, key=lambda one: -SEVERITIES.index(one.severity)),
+    )
+    return environment
+
+
+def _as_text(value: Any) -> Any:
+    return value if isinstance(value, Markup) else printable(value, most=_LONGEST_PROSE, keep_lines=True)
+
+
+def _svg(plot: Plot) -> Markup:
+    from linlens.report.plots.canvas import svg  # A page without plots need not wait for Matplotlib.
+
+    return Markup(svg(plot))
+
+
+def _particulars(finding: Finding, names: dict[int, str] | None) -> list[tuple[str, str]]:
+    pairs = [(phrase(key), brief(value)) for key, value in finding.evidence.items()]
+    if finding.rows:
+        pairs.append(("rows", listed(finding.rows, 12, total=finding.row_count)))
+    if finding.features:
+        pairs.append(("features", listed([feature_name(index, names) for index in finding.features], 12)))
+    if finding.explains:
+        pairs.append(("also explains", listed(finding.explains)))
+    return pairs

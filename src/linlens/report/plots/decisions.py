@@ -1,0 +1,140 @@
+"""Plots of a fitted model's decisions: how far rows lie from the boundary, its errors, and what it rests on."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from linlens.records.influence import Influence
+from linlens.records.margins import Margins
+from linlens.records.scores import ClassScores, NumericScores
+from linlens.report.document import Plot
+from linlens.report.plots import marks
+from linlens.report.plots.marks import BLUE, MUTED, ORANGE
+from linlens.report.words import number, percent, score
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_COUNTED_CLASSES = 8
+_MOST_NAMED_CLASSES = 24
+_MOST_BARS = 14
+
+
+def distances(margins: Margins | None) -> Plot | None:
+    if margins is None or margins.histogram is None:
+        return None
+    histogram = margins.histogram
+    edges, counts = histogram.edges, histogram.counts
+
+    def draw(axes: Axes) -> None:
+        if histogram.towards_own_class:
+            entries = [(marks.histogram(axes, edges, counts.sum(axis=0), BLUE), "all classes")]
+            entries += marks.margin_lines(axes, 0, margins.margin)
+            axes.set_xlabel("distance to the boundary with the nearest rival")
+        else:
+            sides = zip(counts, margins.classes, (ORANGE, BLUE), strict=True)
+            entries = [
+                (marks.histogram(axes, edges, rows, colour), str(label)) for rows, label, colour in sides
+            ]
+            entries += marks.margin_lines(axes, -margins.margin, margins.margin)
+            axes.set_xlabel("signed distance to the boundary")
+        marks.legend(axes, entries)
+        marks.whole_ticks(axes.yaxis)
+        axes.set_ylabel("rows")
+
+    caption = (
+        f"{percent(margins.wrong_side)} of the rows are on the wrong side, {percent(margins.inside)} inside the "
+        f"margin and {percent(margins.beyond)} at or beyond it. "
+    )
+    if histogram.towards_own_class:
+        caption += (
+            f"Left of 0 is wrong. The margin drawn, {number(margins.margin)}, is that of the closest classes."
+        )
+    else:
+        caption += f"The margin, 1/‖w‖, is {number(margins.margin)}; the corridor is {number(margins.corridor)} wide."
+    return Plot("distances", "Signed distances", caption, draw)
+
+
+def confusion(scores: ClassScores) -> Plot | None:
+    if scores.confusion is None:
+        return None
+    counts = np.asarray(scores.confusion)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    labels = [figures.label for figures in scores.per_class]
+    is_counted, is_named = len(labels) <= _MOST_COUNTED_CLASSES, len(labels) <= _MOST_NAMED_CLASSES
+    is_turned = is_named and len(labels) * min(max(len(str(label)) for label in labels) + 1, 16) > 44
+
+    def draw(axes: Axes) -> None:
+        # Among many classes the errors are thinly spread, and the square root keeps them visible.
+        marks.heat(axes, 0.7 * shares if is_counted else np.sqrt(shares))
+        if is_counted:
+            for (row, column), count in np.ndenumerate(counts):
+                marks.note(axes, f"{count:,}", (column, row), (0, 0), ha="center", va="center")
+        for axis in (axes.xaxis, axes.yaxis):
+            if is_named:
+                marks.name_ticks(axis, labels, most=16)
+            else:
+                marks.whole_ticks(axis)
+        axes.tick_params(axis="x", labelrotation=90 * is_turned)
+        axes.set(xlabel="predicted", ylabel="label")
+
+    caption = "Held-out rows, shaded by their share of each label's rows"
+    caption += "." if is_counted else " (its square root, so that rare errors show)."
+    if not is_named:
+        caption += " Classes are numbered as in the table of each class's figures."
+    height = min(1.5 + 0.35 * len(labels), 3.9) + 0.5 * is_turned
+    return Plot("confusion", "Confusion matrix", caption, draw, height)
+
+
+def calibration(scores: ClassScores) -> Plot | None:
+    if not scores.calibration:
+        return None
+
+    def draw(axes: Axes) -> None:
+        confidence, accuracy, rows = np.transpose(
+            [(b.confidence, b.accuracy, b.rows) for b in scores.calibration]
+        )
+        low = min(confidence.min(), accuracy.min())
+        axes.plot([low, 1], [low, 1], "--", color=MUTED, linewidth=0.9)
+        axes.plot(confidence, accuracy, color=BLUE, linewidth=0.8)
+        axes.scatter(confidence, accuracy, 6 + 60 * rows / rows.max(), color=BLUE, linewidths=0, zorder=3)
+        axes.set(xlabel="confidence", ylabel="accuracy")
+
+    caption = "Below the dashed line the probe is too sure of itself. Larger dots hold more rows."
+    return Plot(
+        "calibration", "Calibration", f"{caption} The error is {score(scores.calibration_error)}.", draw
+    )
+
+
+def predictions(scores: NumericScores) -> Plot:
+    def draw(axes: Axes) -> None:
+        targets, predicted = np.asarray(scores.sample).T
+        ends = [targets.min(), targets.max()]
+        axes.plot(ends, ends, "--", color=MUTED, linewidth=0.9)
+        axes.plot(targets, predicted, "o", color=BLUE, alpha=0.45, markersize=3, markeredgewidth=0)
+        axes.locator_params(axis="x", nbins=5)
+        axes.set(xlabel="target", ylabel="prediction")
+
+    caption = (
+        f"{len(scores.sample):,} of {scores.rows:,} held-out rows. A perfect probe would keep to the line."
+    )
+    return Plot("predictions", "Predictions", caption, draw)
+
+
+def influence(record: Influence | None) -> Plot | None:
+    if record is None or not record.top:
+        return None
+    top = record.top[:_MOST_BARS]
+
+    def draw(axes: Axes) -> None:
+        weights = [feature.standardized_weight for feature in top]
+        axes.barh(range(len(top)), weights, color=[BLUE if w >= 0 else ORANGE for w in weights], height=0.65)
+        axes.axvline(0, color=MUTED, linewidth=0.6)
+        marks.name_rows(axes, [feature.name for feature in top])
+        axes.locator_params(axis="x", nbins=5)
+        axes.set_xlabel("weight times standard deviation")
+
+    caption = "How far the score moves when a feature moves by one standard deviation and the others stay."
+    return Plot("influence", "The largest standardised weights", caption, draw, marks.rows_height(len(top)))

@@ -1,0 +1,130 @@
+"""The palette, and the marks that several plots make. Users' words reach a plot only through this module."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from linlens.records.text import printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+
+INK, MUTED, RULE, PAPER = "#1c2230", "#5d6779", "#e1e5ec", "#ffffff"
+BLUE, ORANGE, GREEN = "#2563c9", "#d0680b", "#0f8568"
+
+# On a page each colour gives way to the style sheet's variable of this name, and so follows the theme.
+VARIABLES = {
+    INK: "ink",
+    MUTED: "muted",
+    RULE: "rule",
+    PAPER: "card",
+    BLUE: "blue",
+    ORANGE: "orange",
+    GREEN: "green",
+}
+
+# A cell is this colour at its own opacity, which reads on a light page and on a dark one.
+HEAT = (0.24, 0.50, 0.92)
+
+LONGEST_NAME = 24
+
+
+def name_ticks(axis: Axis, names: Sequence[Any], places: Any = None, *, most: int = LONGEST_NAME) -> None:
+    places = range(len(names)) if places is None else places
+    axis.set_ticks(places, [printable(name, most=most) for name in names], parse_math=False)
+    axis.set_tick_params(length=0)
+
+
+def name_rows(axes: Axes, names: Sequence[Any]) -> None:
+    """One name for each row of a horizontal chart, the first at the top."""
+    name_ticks(axes.yaxis, names)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.spines["left"].set_visible(False)
+    axes.grid(False, axis="y")
+    axes.grid(True, axis="x")
+
+
+def rows_height(count: int, each: float = 0.19) -> float:
+    return 0.75 + each * max(count, 3)
+
+
+def legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
+    """Above the plot, where it hides no data."""
+    marks, names = zip(*entries, strict=True)
+    said = [printable(name, most=LONGEST_NAME) for name in names]
+    columns = len(said) if sum(len(name) + 6 for name in said) < 68 else 2
+    box = axes.legend(marks, [" "] * len(said), loc="lower left", bbox_to_anchor=(0, 1), ncols=columns)
+    # Given directly, a name that starts with an underscore would be dropped and one with dollars typeset.
+    for text, name in zip(box.get_texts(), said, strict=True):
+        text.set(text=name, parse_math=False)
+
+
+def note(axes: Axes, text: str, at: tuple[float, float], offset: tuple[float, float], **style: Any) -> None:
+    axes.annotate(
+        printable(text, most=40), at, xytext=offset, textcoords="offset points", parse_math=False, **style
+    )
+
+
+def histogram(axes: Axes, edges: np.ndarray, heights: np.ndarray, colour: str) -> Any:
+    """An outline keeps both of two overlapping histograms visible."""
+    axes.stairs(heights, edges, color=colour, linewidth=1.1)
+    return axes.stairs(heights, edges, fill=True, color=colour, alpha=0.35, linewidth=0)
+
+
+def heat(axes: Axes, strengths: np.ndarray) -> None:
+    """A grid of cells from clear (0, or NaN) to solid (1)."""
+    colours = np.empty((*strengths.shape, 4))
+    colours[..., :3] = HEAT
+    colours[..., 3] = np.clip(np.nan_to_num(strengths), 0, 1)
+    axes.imshow(colours, interpolation="none", aspect="auto")
+    axes.grid(False)
+    axes.spines[:].set(visible=True, color=RULE)
+
+
+def log_scale(axes: Axes, which: str) -> None:
+    """With plain figures on the ticks: Matplotlib's own are typeset, and would not stay text."""
+    from matplotlib.ticker import LogLocator, NullLocator
+
+    axes.set(**{f"{which}scale": "log"})
+    axis: Axis = getattr(axes, f"{which}axis")
+    low, high = sorted(axis.get_view_interval())
+    decades = np.log10(high) - np.log10(low)
+    if decades < 1:
+        axes.set(**{f"{which}lim": (low / 10 ** ((1 - decades) / 2), high * 10 ** ((1 - decades) / 2))})
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 2.2 else (1,), numticks=7))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(lambda value, _: _tick(value))
+
+
+def whole_ticks(axis: Axis) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    axis.set_major_locator(MaxNLocator(nbins=5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    axis.set_major_formatter(lambda value, _: f"{value:z,.0f}")
+
+
+def _tick(value: float) -> str:
+    if 1e-3 <= value < 1e5:
+        return f"{value:,g}"
+    mantissa, exponent = f"{value:.0e}".split("e")
+    return f"{mantissa}e{int(exponent)}"
+
+
+def margin_lines(axes: Axes, low: float, high: float) -> list[tuple[Any, str]]:
+    """The boundary at 0, and the corridor from `low` to `high`. Gives their entries for a legend."""
+    entries = [(axes.axvline(0, color=INK, linewidth=1), "boundary")]
+    if 0 < high < np.inf:
+        left, right = axes.get_xlim()
+        axes.axvspan(low, high, color=MUTED, alpha=0.1, linewidth=0, zorder=0)
+        edges = [
+            axes.axvline(edge, color=MUTED, linewidth=0.9, linestyle="--") for edge in (low, high) if edge
+        ]
+        entries.append((edges[0], "margin"))
+        # Under a strong penalty the margin is so far out that the rows would shrink to a line.
+        if high > 8 * (right - left):
+            axes.set_xlim(left, right)
+    return entries

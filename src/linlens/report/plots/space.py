@@ -1,0 +1,179 @@
+"""Plots of a feature space: its coordinates' scales, its spectrum, cosines, norms and classes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from linlens.records.inspection import Classes, Distribution, Scales, Spectrum
+from linlens.report.document import Plot
+from linlens.report.plots import marks
+from linlens.report.plots.marks import BLUE, MUTED, ORANGE
+from linlens.report.words import counted, feature_name, number, percent, score
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_NAMED = 16
+_MOST_POINTS = 400
+# A dead coordinate's 1e-30 would flatten the rest of a logarithmic plot, so values stop this far down.
+_SCALE_FLOOR = 1e-3
+_SPECTRUM_FLOOR = 1e-10
+
+
+def scales(record: Scales | None, names: dict[int, str] | None) -> Plot | None:
+    if record is None or not (0 < record.median <= record.largest < np.inf):
+        return None
+    few = len(record.features) <= _MOST_NAMED
+    floor = record.median * _SCALE_FLOOR
+    deviations = record.deviations if few else np.maximum(record.deviations, floor)
+    widest = feature_name(record.widest, names)
+
+    def draw_named(axes: Axes) -> None:
+        alive = np.flatnonzero(deviations > 0)
+        axes.plot(deviations[alive], alive, "o", color=BLUE)
+        axes.axvline(record.median, color=MUTED, linewidth=0.8, linestyle="--")
+        marks.name_rows(axes, [feature_name(feature, names) for feature in record.features])
+        marks.log_scale(axes, "x")
+        axes.set_xlabel("standard deviation")
+
+    def draw_all(axes: Axes) -> None:
+        order = np.argsort(record.features)
+        axes.plot(record.features[order], deviations[order], color=BLUE, linewidth=0.6)
+        median = axes.axhline(record.median, color=MUTED, linewidth=0.8, linestyle="--")
+        (top,) = axes.plot(record.widest, record.largest, "o", color=ORANGE)
+        marks.log_scale(axes, "y")
+        marks.whole_ticks(axes.xaxis)
+        marks.legend(axes, [(median, "median"), (top, f"widest: {widest}")])
+        axes.set(xlabel="coordinate", ylabel="standard deviation")
+
+    caption = (
+        f"The widest coordinate, {widest}, varies {number(record.ratio)} times as much as the median one."
+    )
+    if record.constant:
+        caption += f" Constant: {counted(record.constant, 'coordinate')}."
+    if not few and (record.deviations < floor).any():
+        caption += " Dips are cut off at a thousandth of the median."
+    if few:
+        return Plot("scales", "Coordinate scales", caption, draw_named, marks.rows_height(len(deviations)))
+    return Plot("scales", "Coordinate scales", caption, draw_all)
+
+
+def spectrum(record: Spectrum | None) -> Plot | None:
+    if record is None or not len(record.eigenvalues) or not 0 < record.eigenvalues[0] < np.inf:
+        return None
+    shares = record.eigenvalues / record.eigenvalues[0] * record.top_share
+    shares = shares[shares > _SPECTRUM_FLOOR]
+    shown = np.unique(np.geomspace(1, len(shares), _MOST_POINTS).round().astype(int))
+
+    def draw(axes: Axes) -> None:
+        axes.plot(shown, shares[shown - 1], color=BLUE, marker="o" if len(shown) <= 40 else None)
+        marks.log_scale(axes, "y")
+        if len(shares) > 40:
+            marks.log_scale(axes, "x")
+        else:
+            marks.whole_ticks(axes.xaxis)
+        axes.set(xlabel="principal component", ylabel="share of the variance")
+
+    caption = (
+        f"The first component holds {percent(record.top_share)} of the variance, which is spread over about "
+        f"{number(record.participation_ratio)} directions (the participation ratio)."
+    )
+    if record.method == "sketched":
+        caption += f" Estimated from {counted(record.rows, 'row')}."
+    return Plot("spectrum", "Spectrum", caption, draw)
+
+
+def cosines(raw: Distribution | None, centred: Distribution | None) -> Plot | None:
+    series = [(one, *look) for one, *look in [(raw, "as given", BLUE), (centred, "centred", ORANGE)] if one]
+    if not series:
+        return None
+
+    def draw(axes: Axes) -> None:
+        # Each is scaled to its own peak: a collapsed space is one spike that would hide the other.
+        shapes = [
+            (marks.histogram(axes, one.histogram.edges, _to_peak(one.histogram.counts), colour), name)
+            for one, name, colour in series
+        ]
+        marks.legend(axes, shapes)
+        axes.set(xlim=(-1.03, 1.03), xticks=[-1, -0.5, 0, 0.5, 1], yticks=[])
+        axes.set(xlabel="cosine between two rows", ylabel="pairs (peak = 1)")
+
+    means = " and ".join(f"{score(one.mean)} {name}" for one, name, _ in series)
+    return Plot(
+        "cosines", "Cosines", f"The mean is {means}. A shared offset pushes every cosine towards 1.", draw
+    )
+
+
+def norms(record: Distribution | None) -> Plot | None:
+    return _distribution(record, "norms", "Norms", "length of a row")
+
+
+def model_distances(distances: Distribution | None, margin: float | None) -> Plot | None:
+    """`margin` is given for one hyperplane, where distances have a sign."""
+    if distances is None or margin is None:
+        return _distribution(
+            distances, "distances", "Distances", "distance to the predicted class's hyperplane"
+        )
+
+    def draw(axes: Axes) -> None:
+        marks.histogram(axes, distances.histogram.edges, distances.histogram.counts, BLUE)
+        marks.legend(axes, marks.margin_lines(axes, -margin, margin))
+        marks.whole_ticks(axes.yaxis)
+        axes.set(xlabel="signed distance to the boundary", ylabel="rows")
+
+    return Plot(
+        "distances", "Signed distances", f"The margin, 1/‖w‖, is {number(margin)} on each side.", draw
+    )
+
+
+def class_sizes(record: Classes | None) -> Plot | None:
+    if record is None or not record.sizes:
+        return None
+    order = np.argsort(-np.asarray(record.sizes), kind="stable")
+    sizes = np.asarray(record.sizes)[order]
+
+    def draw_named(axes: Axes) -> None:
+        axes.barh(range(len(sizes)), sizes, color=BLUE, height=0.65)
+        marks.name_rows(axes, [record.labels[index] for index in order])
+        marks.whole_ticks(axes.xaxis)
+        axes.set_xlabel("rows")
+
+    def draw_all(axes: Axes) -> None:
+        marks.histogram(axes, np.arange(len(sizes) + 1) + 0.5, sizes, BLUE)
+        marks.whole_ticks(axes.xaxis)
+        marks.whole_ticks(axes.yaxis)
+        axes.set(xlabel="classes, largest first", ylabel="rows")
+
+    caption = (
+        f"The largest of {counted(record.count, 'class', 'classes')} has {percent(record.majority_share)}"
+    )
+    caption += " of the rows."
+    if record.separation is not None:
+        caption += f" {percent(record.separation)} of the variance lies between the class means"
+        caption += f"; shuffled labels would give {percent(record.chance_separation)}."
+    if len(sizes) <= _MOST_NAMED:
+        return Plot("classes", "Class sizes", caption, draw_named, marks.rows_height(len(sizes)))
+    return Plot("classes", "Class sizes", caption, draw_all)
+
+
+def _distribution(record: Distribution | None, name: str, title: str, quantity: str) -> Plot | None:
+    if record is None or not np.isfinite(record.histogram.edges).all():
+        return None
+
+    def draw(axes: Axes) -> None:
+        marks.histogram(axes, record.histogram.edges, record.histogram.counts, BLUE)
+        marks.whole_ticks(axes.yaxis)
+        axes.locator_params(axis="x", nbins=5)
+        axes.set(xlabel=quantity, ylabel="rows")
+
+    caption = (
+        f"The median is {number(record.median)}; nine in ten lie between {number(record.p05)} and "
+        f"{number(record.p95)}, and the largest is {number(record.maximum)}."
+    )
+    return Plot(name, title, caption, draw)
+
+
+def _to_peak(counts: np.ndarray) -> np.ndarray:
+    return counts / max(counts.max(initial=0), 1)

@@ -1,49 +1,190 @@
-"""One `read` for every format."""
+"""One `read` for every format. It checks the options, and names the file in every refusal."""
 
 from __future__ import annotations
 
+import io
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-import numpy as np
+from linlens.errors import InputError
+from linlens.files import folders, formats
+from linlens.files.assembly import assemble
+from linlens.files.content import open_content
+from linlens.files.label_files import add_label_file
+from linlens.files.parsed import Parsed
+from linlens.files.request import Request
+from linlens.records.dataset import Choices, Column, Dataset
 
-from linlens.records.dataset import Choices, Dataset
+PathLike = str | os.PathLike[str]
+Columns = str | int | Sequence[str | int]
+
+_SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_FORMAT_WORDS = {
+    "csv": "table",
+    "tsv": "table",
+    "json": "jsonl",
+    "glove": "word-vectors",
+    "word2vec": "word-vectors",
+}
+_ALLOWED = {
+    "missing": ("refuse", "drop", "mean", "keep"),
+    "format": formats.TEXT_FORMATS,
+    "decimal": (".", ","),
+    "header": (True, False),
+    "index_base": (0, 1),
+}
 
 
-def read(path: Any, *, label: str | None = None, groups: str | None = None, **options: Any) -> Dataset:
-    path = Path(path)
-    keep = options.get("keep", ())
-    if path.suffix == ".npy":
-        y = np.load(options["labels"]) if options.get("labels") else None
-        return Dataset(np.load(path, mmap_mode="r"), y, paths=(path,))
-    if path.suffix == ".npz":
-        arrays = np.load(path)
-        return Dataset(
-            arrays["X"],
-            arrays.get(label or "y"),
-            groups=arrays[groups] if groups else None,
-            mask=arrays.get("mask"),
-            extras={name: arrays[name] for name in keep},
-            paths=(path,),
+def read(
+    path: PathLike | IO[bytes],
+    *,
+    label: str | int | None = None,
+    labels: PathLike | None = None,
+    groups: str | int | None = None,
+    key: str | None = None,
+    features: Columns = (),
+    drop: Columns = (),
+    one_hot: Columns = (),
+    keep: Columns = (),
+    text: str | int | bool = False,
+    missing: str | None = None,
+    like: Any = None,
+    format: str | None = None,
+    header: bool | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    index_base: int | None = None,
+) -> Dataset:
+    """Read features or labelled text from a file, a folder of shards, an open file, or "-" (stdin).
+
+    `label`, `groups` and `keep` name columns or arrays, by name or by number from 0; `labels` is a file that
+    holds the labels. `key` picks the array or sheet. `features`, `drop` and `one_hot` pick columns. `text`
+    names a column of texts, to be read in place of features. `missing` is "refuse" (the default), "drop",
+    "mean" or "keep". `like` is an earlier `Dataset` or a loaded model: this file is read with its choices,
+    and columns are matched by name. The other options overrule a guess about how the file is written.
+
+    Whatever was guessed or left out is in the result's `notes`.
+    """
+    return read_for_command(**locals(), need_labels=False)
+
+
+def read_for_command(
+    path: PathLike | IO[bytes], *, need_labels: bool, labels: PathLike | None = None, **options: Any
+) -> Dataset:
+    """`read`, but able to insist on labels, and to leave even small shards on disk, with stream=True."""
+    request = _request(options)
+    source = _source(path)
+    label_file = None if labels is None else _existing(labels)
+    name = "standard input" if path == "-" else str(source if isinstance(source, Path) else "the open file")
+    with _naming(name):
+        files = [source] if isinstance(source, Path) else []
+        if files and files[0].is_dir():
+            files = folders.shard_files(files[0], request)
+            if label_file is None and (pair := folders.projector_pair(files)):
+                source, label_file = pair
+                request.note(f"took {pair[0].name} for the vectors and {pair[1].name} for their labels")
+        kind, parsed = _parse(source, files, request, labels_elsewhere=label_file is not None)
+    if label_file is not None:
+        with _naming(str(label_file)):
+            add_label_file(parsed, label_file, request)
+    with _naming(name):
+        dataset = assemble(parsed, request, need_labels=need_labels)
+    return replace(
+        dataset, format=kind, paths=tuple(path.absolute() for path in (*files, label_file) if path)
+    )
+
+
+def _parse(
+    source: Path | IO[bytes], files: list[Path], request: Request, *, labels_elsewhere: bool
+) -> tuple[str, Parsed]:
+    if isinstance(source, Path) and source.is_dir():
+        return folders.parse_folder(source, files, request, labels_elsewhere=labels_elsewhere)
+    kind, content = formats.identify(open_content(source, request), request)
+    parsed = formats.parse(kind, content, request, labels_elsewhere=labels_elsewhere)
+    if request.text and parsed.texts is None:
+        raise InputError(
+            f"This is a {kind} file of numbers; expected texts. Give a table with a column of text."
         )
-    if path.suffix == ".csv":
-        import polars as pl
+    return kind, parsed
 
-        frame = pl.read_csv(path, infer_schema_length=None)
-        label = label or (options["like"].choices.label if options.get("like") else None)
-        names = [name for name in frame.columns if name not in (label, groups, *keep)]
-        return Dataset(
-            frame.select(names).to_numpy().astype(float),
-            np.array(frame[label].to_list()) if label else None,
-            names,
-            groups=frame[groups].to_numpy() if groups else None,
-            choices=Choices(label=label),
-            paths=(path,),
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error.__cause__
+    except OSError as error:
+        raise InputError(f"{error.filename or name} cannot be read: {error.strerror or error}.") from error
+
+
+def _source(path: Any) -> Path | IO[bytes]:
+    if isinstance(path, str | os.PathLike):
+        if path != "-":
+            return _existing(path)
+        if sys.stdin is None or sys.stdin.isatty():
+            raise InputError(
+                "'-' means standard input, but nothing is piped in. Pipe a file, or give its path."
+            )
+        path = sys.stdin
+    if not hasattr(path, "read"):
+        raise InputError(
+            f"Got a {type(path).__name__}; expected a path or an open file. Arrays need no reading."
         )
-    from sklearn.datasets import load_svmlight_file
+    if isinstance(path, io.TextIOBase) and not hasattr(path, "buffer"):
+        return io.BytesIO(path.read().encode())
+    return getattr(path, "buffer", path)
 
-    return Dataset(*load_svmlight_file(str(path)), paths=(path,))
+
+def _existing(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Got a {type(path).__name__}; expected the path of a file. Save it first.")
+    found = Path(path).expanduser()
+    if not str(path) or not os.path.exists(found):  # noqa: PTH110 (Path.exists raises on a very long name)
+        advice = "Download it first" if "://" in str(path) else "Check the path"
+        raise InputError(f"{path}: there is no such file or folder. {advice}.")
+    return found
 
 
-def read_for_command(path: Any, *, need_labels: bool, **options: Any) -> Dataset:
-    return read(path, **options)
+def _request(options: dict[str, Any]) -> Request:
+    options = {name: value for name, value in options.items() if value is not None}
+    for name in options.keys() & {"label", "groups", "key"}:
+        options[name] = str(options[name])
+    for name in options.keys() & {"features", "drop", "one_hot", "keep"}:
+        value = options[name]
+        options[name] = tuple(map(str, [value] if isinstance(value, str | int) else value))
+    if not isinstance(options.get("text", False), bool):
+        options["text"] = str(options["text"])
+    if "format" in options:
+        options["format"] = _FORMAT_WORDS.get(options["format"], options["format"])
+    if "separator" in options:
+        options["separator"] = separator = _SEPARATOR_WORDS.get(options["separator"], options["separator"])
+        if len(separator) != 1 or separator in '"\r\n':
+            raise InputError(f"separator is {separator!r}; expected one character, 'tab' or 'space'.")
+    for name, allowed in _ALLOWED.items():
+        if options.get(name, allowed[0]) not in allowed:
+            raise InputError(f"{name} is {options[name]!r}; expected one of {', '.join(map(repr, allowed))}.")
+    if "like" in options:
+        options["like"] = like = choices_of(options["like"])
+        options.setdefault("missing", like.missing)
+        options.setdefault("text", like.text is not None)
+    return Request(**options)
+
+
+def choices_of(first: Any) -> Choices:
+    """Of a `Dataset`, of a loaded model, or what a fitted model knows of its input."""
+    choices = (
+        first if isinstance(first, Choices) else getattr(first, "choices", getattr(first, "choices_", None))
+    )
+    if isinstance(choices, Choices):
+        return choices
+    if not hasattr(first, "n_features_in_"):
+        raise InputError(f"like is a {type(first).__name__}; expected a Dataset or a fitted model.")
+    names = tuple(map(str, getattr(first, "feature_names_in_", ())))
+    return Choices(int(first.n_features_in_), tuple(map(Column, names)), names)

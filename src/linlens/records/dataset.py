@@ -21,7 +21,12 @@ class Column:
     kind: Literal["number", "vector", "category"] = "number"
     width: int = 1
     categories: tuple[str, ...] = ()
-    position: int | None = None  # set where the table had no header, so that names cannot be matched
+
+    @property
+    def feature_names(self) -> list[str]:
+        if self.kind == "vector":
+            return [f"{self.name}[{position}]" for position in range(self.width)]
+        return [f"{self.name}={value}" for value in self.categories] or [self.name]
 
 
 @dataclass(frozen=True)
@@ -30,14 +35,17 @@ class Choices:
 
     n_features: int | None = None
     columns: tuple[Column, ...] = ()  # empty for arrays and LIBSVM, whose features have no names
-    n_columns: int | None = None  # the width of the table, labels and unused columns included
+    header: tuple[str, ...] = ()  # every column of the table, used or not
+    named: bool = True  # False if the table had no header, and the reader made the names
     key: str | None = None
     label: str | None = None
     groups: str | None = None
     text: str | None = None
     missing: Missing = "refuse"
     fill: tuple[float, ...] = ()  # each feature's mean, for missing="mean"
+    separator: str | None = None
     decimal: str | None = None
+    encoding: str | None = None
     index_base: int | None = None
     text_labels: bool = False
     spellings: tuple[tuple[float, str], ...] = ()  # numeric labels that were written otherwise, as "+1"
@@ -49,9 +57,8 @@ class Choices:
     def from_dict(cls, stored: Mapping[str, Any]) -> Choices:
         columns = [Column(**{**one, "categories": tuple(one["categories"])}) for one in stored["columns"]]
         spellings = tuple((value, spelling) for value, spelling in stored["spellings"])
-        return cls(
-            **{**stored, "columns": tuple(columns), "fill": tuple(stored["fill"]), "spellings": spellings}
-        )
+        tuples = {name: tuple(stored[name]) for name in ("header", "fill")}
+        return cls(**{**stored, **tuples, "columns": tuple(columns), "spellings": spellings})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,7 +79,7 @@ class Dataset:
     texts: list[str] | None = None  # what a person would know each row by: its text, word or identifier
     sentences: list[list[str]] | None = None
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)  # the columns that `keep` named
-    kept: np.ndarray | None = None  # which of the file's rows these are, if missing="drop" left some out
+    kept: np.ndarray | None = None  # True for each of the file's rows that is here, if any were left out
     choices: Choices = field(default_factory=Choices)
     format: str = ""
     paths: tuple[Path, ...] = ()  # the files that were read

@@ -1,0 +1,216 @@
+"""Which of a file's arrays are the features, the labels and the mask."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from linlens.errors import InputError
+from linlens.files.containers import Arrays, Stored
+from linlens.files.limits import require_memory
+from linlens.files.parsed import Field, Parsed
+from linlens.files.request import LABEL_NAMES, Names, Request, listed, plain_name, quoted
+from linlens.records.dataset import Choices, Column
+
+_MASK_NAMES = ("mask", "attention mask")
+_TEXT_NAMES = ("text", "texts", "word", "words", "path", "paths", "id", "ids")
+_NOT_FEATURES = (*LABEL_NAMES, *_MASK_NAMES, "input ids", "token type ids")
+
+
+def parse_arrays(arrays: Arrays, request: Request, *, labels_elsewhere: bool) -> Parsed:
+    key = feature_key(arrays, request)
+    X = _features(arrays[key], key, request)
+    others = {name: stored for name, stored in arrays.items() if name != key}
+    lookup = Names(list(others), "array")
+    parsed = Parsed(X, X.shape[0], choices=Choices(key=key))
+    if others:
+        parsed.lack = lambda name: f"there is no such array. The file holds {described(arrays)}."
+        parsed.label_advice = (
+            f"Name their array with --label, or use --labels FILE. The file holds {described(arrays)}."
+        )
+    for name in request.field_names:
+        if (position := lookup.named(name)) is not None:
+            parsed.fields[name] = Field(list(others)[position], list(others.values())[position].load())
+    parsed.labels = parsed.fields.get(request.label_name or "")
+    if parsed.labels is None and request.label is None and not labels_elsewhere:
+        parsed.labels = _unnamed_labels(others, key, parsed.n_rows, request)
+    if request.groups_name is None and _first(others, ("groups",), (parsed.n_rows,)) == "groups":
+        request.note("took the array 'groups' for the groups; --groups names another")
+        parsed.groups = Field("groups", others["groups"].load())
+    parsed.mask = _mask(others, X, request)
+    if texts := _first(others, _TEXT_NAMES, (parsed.n_rows,)):
+        parsed.texts = _words(others[texts].load())
+    if names := _first(others, ("feature names",), (X.shape[-1],)):
+        parsed.feature_names = _words(others[names].load())
+    return _with_columns(parsed, request)
+
+
+def feature_key(arrays: Arrays, request: Request) -> str:
+    if not arrays:
+        raise InputError("The file holds no arrays; expected features. Save a tensor, or a dict of them.")
+    names = list(arrays)
+    lookup = Names(names, "array")
+    for wanted in (request.key, request.like and request.like.key, "X"):
+        if isinstance(wanted, str) and (position := lookup.named(wanted)) is not None:
+            return names[position]
+        if wanted is not None and wanted is request.key and names != ["X"]:
+            raise InputError(f"--key names {wanted!r}, but the file holds {described(arrays)}.")
+    wanted_names = {*_NOT_FEATURES, *map(plain_name, request.field_names)}
+    matrices = [
+        name
+        for name, stored in arrays.items()
+        if len(stored.shape) > 1 and stored.is_numeric and plain_name(name) not in wanted_names
+    ]
+    if len(arrays) > 1 and len(matrices) != 1:
+        raise InputError(
+            f"The file holds {described(arrays)}; expected one matrix. Name the features with --key."
+        )
+    key = (matrices or names)[0]
+    if request.like and request.like.key not in (None, "X") and len(arrays) > 1:
+        raise InputError(
+            f"The first file's features were {request.like.key!r}, but this one holds {described(arrays)}. "
+            "Name the features with --key."
+        )
+    if len(arrays) > 1:
+        request.note(f"took {quoted(key)} for the features")
+    return key
+
+
+def described(arrays: Arrays) -> str:
+    shown = [f"{quoted(name)} {list(stored.shape)}" for name, stored in list(arrays.items())[:12]]
+    return ", ".join(shown) + (f" and {len(arrays) - 12:,} more" if len(arrays) > 12 else "")
+
+
+def _features(stored: Stored, key: str, request: Request) -> Any:
+    X = stored.load()
+    if X.dtype.names and X.ndim == 1:
+        return X
+    if not stored.is_numeric:
+        raise InputError(
+            f"{quoted(key)} has dtype {X.dtype}; expected real numbers. Choose another with --key."
+        )
+    if not X.shape or not math.prod(X.shape):
+        raise InputError(
+            f"{quoted(key)} has shape {list(X.shape)}; expected [rows, features], with some of each."
+        )
+    if X.dtype.name.startswith("float8"):
+        require_memory(2 * math.prod(X.shape), f"In float16, {quoted(key)}", "Save it as float16.")
+        X = np.asarray(X).astype(np.float16)
+    if X.ndim == 1:
+        is_one_row = request.like is not None and request.like.n_features == len(X) > 1
+        request.note(
+            f"read the {len(X):,} numbers of {quoted(key)} as one {'row' if is_one_row else 'feature'}"
+        )
+        X = np.asarray(X).reshape((1, -1) if is_one_row else (-1, 1))
+    return X
+
+
+def _first(arrays: Arrays, names: tuple[str, ...], shape: tuple[int, ...]) -> str | None:
+    fitting = {
+        plain_name(name): name
+        for name, one in arrays.items()
+        if one.shape == shape and not one.dtype.hasobject
+    }
+    return next((fitting[name] for name in names if name in fitting), None)
+
+
+def _words(values: Any) -> list[str]:
+    return [
+        word.decode(errors="replace") if isinstance(word, bytes) else str(word) for word in values.tolist()
+    ]
+
+
+def _unnamed_labels(others: Arrays, key: str, n_rows: int, request: Request) -> Field | None:
+    """The array named y; its twin, as y_train beside X_train; one named like labels; or the second of two."""
+    twins = [key.replace(old, new, 1) for old in "Xx" for new in "yY" if old in key]
+    usual = [name for word in LABEL_NAMES for name in others if plain_name(name) == word]
+    name = next((name for name in (*twins, *usual) if name in others), None)
+    if name is None and list(others) in (["1"], ["arr_1"]) and next(iter(others.values())).shape == (n_rows,):
+        name = next(iter(others))
+    if name is None:
+        return None
+    if name != "y":
+        request.note(f"took {quoted(name)} for the labels; --label names another array")
+    return Field(name, others[name].load())
+
+
+def _mask(others: Arrays, X: Any, request: Request) -> np.ndarray | None:
+    name = next((name for name in others if plain_name(name) in _MASK_NAMES), None)
+    if name is None:
+        return None
+    if X.ndim == 2:
+        request.note(f"left out {quoted(name)}, since the features have no token axis")
+        return None
+    mask = np.asarray(others[name].load())
+    if mask.shape[: X.ndim - 1] != X.shape[:-1] or mask.size != math.prod(X.shape[:-1]):
+        raise InputError(
+            f"{quoted(name)} has shape {list(mask.shape)}; expected {list(X.shape[:-1])}, the shape of the "
+            "features without their last axis. Save the mask that belongs to them."
+        )
+    return np.array(mask.reshape(X.shape[:-1]))
+
+
+def _with_columns(parsed: Parsed, request: Request) -> Parsed:
+    """Treat the matrix as a table if its columns are picked, or are to be matched by name."""
+    X, like, names = parsed.X, request.like, parsed.feature_names
+    lookup = (
+        Names(names or [f"col{column}" for column in range(X.shape[-1])]) if request.field_names else None
+    )
+    inside = [
+        name
+        for name in request.field_names
+        if name not in parsed.fields and lookup and lookup.find(name) is not None
+    ]
+    if like is not None and like.columns:
+        expected = [name for column in like.columns for name in column.feature_names]
+        is_plain = all(column.kind == "number" for column in like.columns)
+        differs = is_plain and (
+            names != expected if names and like.named else len(like.header) == X.shape[-1] != len(expected)
+        )
+        if not differs and not X.dtype.names:
+            if names != expected:
+                request.note("matched the features by position, since only one of the files names them")
+            return parsed
+    elif not (X.dtype.names or request.picks_columns or inside):
+        if names and len(set(names)) == len(names):
+            parsed.choices = replace(parsed.choices, columns=tuple(map(Column, names)), header=tuple(names))
+        return parsed
+    return _through_table(parsed, request)
+
+
+def _through_table(parsed: Parsed, request: Request) -> Parsed:
+    import polars as pl
+
+    from linlens.files.features import parse_table
+    from linlens.files.table import Table
+
+    X = parsed.X
+    if sparse.issparse(X) or (X.ndim != 2 and not X.dtype.names):
+        raise InputError(
+            "Columns can be picked only from a dense [rows, features] array. Save those that you want."
+        )
+    require_memory(
+        8 * math.prod(X.shape), "Picking columns from this array", "Save only those that you want."
+    )
+    if X.dtype.names:
+        names, parts = list(X.dtype.names), [X[name] for name in X.dtype.names]
+        if odd := [name for name, part in zip(names, parts, strict=True) if part.dtype.kind not in "fiubUS"]:
+            raise InputError(
+                f"The fields {listed(odd)} hold neither numbers nor text. Save the others alone."
+            )
+    else:
+        names = parsed.feature_names or [f"col{column}" for column in range(X.shape[1])]
+        parts = list(np.asarray(X, np.float64).T)
+    columns = [
+        pl.Series(_words(part) if part.dtype.kind in "US" else np.array(part, part.dtype.newbyteorder("=")))
+        for part in parts
+    ]
+    table = parse_table(Table(names, columns, named=bool(X.dtype.names or parsed.feature_names)), request)
+    table.fields, table.groups = table.fields | parsed.fields, parsed.groups
+    table.labels, table.texts = table.labels or parsed.labels, table.texts or parsed.texts
+    table.choices = replace(table.choices, key=parsed.choices.key)
+    return table

@@ -1,0 +1,164 @@
+"""From what a reader found to a `Dataset`: typed labels, no gaps, and the first file's width."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+from scipy import sparse
+
+from linlens.errors import InputError
+from linlens.files.gaps import feature_means, settle_gaps
+from linlens.files.labels import Labels, labels_of
+from linlens.files.limits import require_memory
+from linlens.files.parsed import Field, Parsed
+from linlens.files.request import Request, counted, listed, quoted
+from linlens.records.dataset import Choices, Dataset
+
+
+def assemble(parsed: Parsed, request: Request, *, need_labels: bool) -> Dataset:
+    _require_named_fields(parsed, request, need_labels)
+    _require_width(parsed, request.like)
+    request = replace(request, decimal=request.decimal or parsed.choices.decimal)
+    dropped = settle_gaps(parsed, request)
+    labels = _labels(parsed, request, need_labels)
+    parsed.groups = parsed.fields.get(request.groups_name or "", parsed.groups)
+    groups = _per_row(parsed.groups, parsed.n_rows, request) if parsed.groups else None
+    extras = {name: _per_row(parsed.fields[name], parsed.n_rows, request) for name in request.keep}
+    for field, values in ((parsed.labels, labels), (parsed.groups, groups)):
+        if field is not None and values is not None:
+            dropped |= _absent_rows(field, values.absent & ~dropped, parsed, request)
+    dataset = Dataset(
+        parsed.X,
+        labels.values if labels else None,
+        parsed.feature_names,
+        groups=groups.values if groups else None,
+        mask=parsed.mask,
+        texts=parsed.texts,
+        sentences=parsed.sentences,
+        extras={name: _with_gaps(extras[name]) for name in request.keep},
+    )
+    if dropped.any():
+        dataset = _without(dataset, dropped, request)
+    return replace(dataset, choices=_choices(parsed, dataset, labels, request), notes=tuple(request.notes))
+
+
+def _require_named_fields(parsed: Parsed, request: Request, need_labels: bool) -> None:
+    if request.label is not None and parsed.labels is None:
+        raise InputError(f"--label names {request.label!r}, but {parsed.lack(request.label)}")
+    for flag, name in (("--groups", request.groups), *(("An option", name) for name in request.keep)):
+        if name is not None and name not in parsed.fields:
+            raise InputError(f"{flag} names {name!r}, but {parsed.lack(name)}")
+    if need_labels and parsed.labels is None:
+        if request.label_name is not None:
+            raise InputError(
+                f"The first file's labels were {request.label_name!r}, but here "
+                f"{parsed.lack(request.label_name)}"
+            )
+        raise InputError(f"No labels were found, and they are needed. {parsed.label_advice}")
+
+
+def _require_width(parsed: Parsed, like: Choices | None) -> None:
+    if like is None or like.n_features is None or parsed.X is None or parsed.X.shape[-1] == like.n_features:
+        return
+    names = f" ({listed(parsed.feature_names)})" if parsed.feature_names else ""
+    advice = (
+        "Choose the columns with --features or --drop"
+        if names
+        else "Check that the same model and layer made both"
+    )
+    raise InputError(
+        f"The file has {counted(parsed.X.shape[-1], 'feature')}{names}; expected {like.n_features:,}, as in "
+        f"the first file. {advice}."
+    )
+
+
+def _labels(parsed: Parsed, request: Request, need_labels: bool) -> Labels | None:
+    if parsed.labels is None:
+        return None
+    like = request.like
+    as_text = like.text_labels if like is not None and like.label is not None else None
+    labels = _per_row(parsed.labels, parsed.n_rows, request, as_text)
+    if like is not None and request.label is None and not need_labels and labels.absent.any():
+        return None  # rows that wait for a prediction
+    return labels
+
+
+def _per_row(field: Field, n_rows: int, request: Request, as_text: bool | None = None) -> Labels:
+    labels = labels_of(field, request, as_text=as_text)
+    if len(labels.values) != n_rows:
+        raise InputError(
+            f"{quoted(field.name)} has {counted(len(labels.values), 'value')}, but the data has "
+            f"{counted(n_rows, 'row')}; expected one for each row. Check that both come from the same "
+            "export; if the labels have a header, name it with --label."
+        )
+    return labels
+
+
+def _absent_rows(field: Field, absent: np.ndarray, parsed: Parsed, request: Request) -> np.ndarray:
+    if absent.any() and (request.missing not in ("drop", "keep") or parsed.sentences is not None):
+        raise InputError(
+            f"{field.place(int(np.argmax(absent))).capitalize()}, column {quoted(field.name)}, has no value "
+            f"({counted(int(absent.sum()), 'row')} in all); expected one in every row. Fill it in, or use "
+            "--missing drop to leave such rows out."
+        )
+    return absent
+
+
+def _with_gaps(labels: Labels) -> np.ndarray:
+    is_numeric = labels.values.dtype.kind != "U"
+    return (
+        np.where(labels.absent, np.nan, labels.values)
+        if is_numeric and labels.absent.any()
+        else labels.values
+    )
+
+
+def _without(dataset: Dataset, dropped: np.ndarray, request: Request) -> Dataset:
+    kept = ~dropped
+    if not kept.any():
+        raise InputError(
+            "Every row has a missing value, so none is left. Leave the emptiest columns out with --drop."
+        )
+    rows = np.flatnonzero(dropped)
+    request.note(
+        f"left out {counted(len(rows), 'row')} with missing values, from row {rows[0]} (counted from 0); "
+        "row numbers in results count the rows that remain"
+    )
+    X = dataset.X
+    if X is not None and not sparse.issparse(X):
+        require_memory(
+            X.nbytes, "Without the rows that lack a label, the features", "Remove those rows first."
+        )
+    per_row = {
+        name: values[kept]
+        for name in ("X", "y", "groups", "mask")
+        if (values := getattr(dataset, name)) is not None
+    }
+    return replace(
+        dataset,
+        **per_row,
+        texts=dataset.texts and list(compress(dataset.texts, kept)),
+        extras={name: values[kept] for name, values in dataset.extras.items()},
+        kept=kept,
+    )
+
+
+def _choices(parsed: Parsed, dataset: Dataset, labels: Labels | None, request: Request) -> Choices:
+    X = dataset.X
+    has_means = X is not None and (
+        request.missing == "mean" or (parsed.describe_cell and parsed.choices.columns)
+    )
+    means = feature_means(X) if has_means else np.empty(0)
+    return replace(
+        parsed.choices,
+        n_features=None if X is None else int(X.shape[-1]),
+        label=parsed.labels.name if parsed.labels else None,
+        groups=parsed.groups.name if parsed.groups else None,
+        missing=request.missing,
+        fill=tuple(means.tolist()) if np.isfinite(means).all() else (),
+        encoding=request.encoding,
+        text_labels=labels is not None and labels.values.dtype.kind == "U",
+        spellings=labels.spellings if labels else (),
+    )

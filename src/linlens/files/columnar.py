@@ -1,0 +1,138 @@
+"""Parquet and Arrow. The features of a large Parquet set stay on disk."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from linlens.files import limits
+from linlens.files.content import Content, refusing_damage
+from linlens.files.features import assign_fields, choose_features, name_features, row_names
+from linlens.files.numerals import Numerals
+from linlens.files.parsed import Field, Parsed
+from linlens.files.request import Request
+from linlens.files.table import Table
+from linlens.files.vectors import vector_matrix
+from linlens.rows.shards import open_shards
+
+_SAMPLE_ROWS = 1000
+_ONLY_PLAIN_COLUMNS_STREAM = "Features stay on disk only without --one-hot and --missing, in a .parquet file."
+
+
+def read_parquet(content: Content) -> Table:
+    with refusing_damage("Parquet"):
+        file = _parquet_file(pa.BufferReader(content.data))
+        limits.require_memory(sum(_column_sizes(file).values()), "This table", _ONLY_PLAIN_COLUMNS_STREAM)
+        return _table(file.read())
+
+
+def read_arrow(content: Content) -> Table:
+    with refusing_damage("Arrow"):
+        buffer = pa.py_buffer(content.data)
+        table = (pa.ipc.open_file if content.data[:6] == b"ARROW1" else pa.ipc.open_stream)(buffer).read_all()
+        limits.require_memory(table.nbytes, "This table")
+        return _table(table)
+
+
+def stream_parquet(paths: Sequence[Path], request: Request) -> Parsed | None:
+    """None if the files are small, or if their columns need work that only a table in memory gets."""
+    are_plain = all(path.suffix.lower() in (".parquet", ".pq") for path in paths)
+    if not are_plain or request.text or request.missing in ("drop", "mean"):
+        return None
+    with refusing_damage("Parquet"):
+        sizes = [_column_sizes(_parquet_file(path)) for path in paths]
+        if not request.stream and sum(sum(one.values()) for one in sizes) <= limits.STREAM_ABOVE_BYTES:
+            return None
+        batch = next((one for path in paths for one in _parquet_file(path).iter_batches(_SAMPLE_ROWS)), None)
+        if batch is None:
+            return None
+        head = _table(pa.Table.from_batches([batch]))
+    # Guesses from the first rows are kept to ourselves until it is sure that they will be used.
+    trial = replace(request, notes=[])
+    stored_names = head.names
+    head, parsed, taken = assign_fields(head, trial)
+    numerals = cache(lambda position: Numerals.parse(head.columns[position]))
+    selection, naming = choose_features(head, parsed, taken, numerals, trial)
+    columns = []
+    for position, column in selection:
+        cells = head.columns[position]
+        if column.kind == "category" or cells.dtype == pl.String or stored_names[position] not in sizes[0]:
+            return None
+        shape = (
+            vector_matrix(cells, column.name, head.place, trial).shape if column.kind == "vector" else (0, 1)
+        )
+        if len(shape) > 2:
+            return None
+        columns.append(replace(column, width=shape[1]))
+
+    def whole(name: str) -> pl.Series:
+        with refusing_damage("Parquet"):
+            parts = [_table(_parquet_file(path).read([name])) for path in paths]
+            return pl.concat(
+                [part.columns[part.names.index(name)].to_frame() for part in parts], how="vertical_relaxed"
+            ).to_series()
+
+    def reread(field: Field) -> Field:
+        return Field(field.name, whole(stored_names[head.names.index(field.name)]))
+
+    parsed.X = open_shards(paths, key=[stored_names[position] for position, _ in selection])
+    parsed.n_rows = len(parsed.X)
+    parsed.fields = {name: reread(field) for name, field in parsed.fields.items()}
+    parsed.labels = parsed.labels and reread(parsed.labels)
+    if (
+        naming is not None
+        and sum(one.get(stored_names[naming], 0) for one in sizes) < limits.STREAM_ABOVE_BYTES / 8
+    ):
+        parsed.texts = row_names(whole(stored_names[naming]))
+    name_features(parsed, columns)
+    request.notes.extend(trial.notes)
+    return parsed
+
+
+def _parquet_file(source: Path | pa.BufferReader) -> pq.ParquetFile:
+    return pq.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20)
+
+
+def _column_sizes(file: pq.ParquetFile) -> dict[str, int]:
+    """About how many bytes each column takes once it is decoded, by the file's own account."""
+    sizes = dict.fromkeys(file.schema_arrow.names, 0)
+    for group in map(file.metadata.row_group, range(file.num_row_groups)):
+        for chunk in map(group.column, range(group.num_columns)):
+            path = chunk.path_in_schema
+            name = path if path in sizes else path.partition(".")[0]
+            width = 4 if chunk.physical_type == "FLOAT" else 8
+            sizes[name] = sizes.get(name, 0) + max(width * chunk.num_values, chunk.total_uncompressed_size)
+    return sizes
+
+
+def _table(table: pa.Table) -> Table:
+    table.validate(full=True)
+    index: tuple[str, ...] = ()
+    with suppress(KeyError, TypeError, ValueError):
+        saved = json.loads(table.schema.metadata[b"pandas"])["index_columns"]
+        index = tuple(name for name in saved if isinstance(name, str))
+    while any(pa.types.is_struct(kind) and kind.num_fields for kind in table.schema.types):
+        table = table.flatten()
+    return Table(table.column_names, [_series(column) for column in table.columns], index=index)
+
+
+def _series(column: pa.ChunkedArray) -> pl.Series:
+    if isinstance(column.type, pa.BaseExtensionType):
+        shape = getattr(column.type, "shape", ())  # a tensor in each cell
+        stored = pa.chunked_array([chunk.storage for chunk in column.chunks], column.type.storage_type)
+        return _series(stored).reshape((-1, *shape)) if len(shape) > 1 else _series(stored)
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    series = pl.DataFrame(pl.from_arrow(pa.table({"cells": column}), rechunk=False)).to_series()
+    if series.dtype == pl.Binary:
+        with suppress(pl.exceptions.PolarsError):
+            return series.cast(pl.String)  # older writers mark text as bytes
+    return series

@@ -1,0 +1,235 @@
+"""Named arrays out of .npy, .npz, safetensors and torch files. Nothing is ever unpickled freely."""
+
+from __future__ import annotations
+
+import json
+import math
+import pickle
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, Any
+
+import ml_dtypes
+import numpy as np
+from scipy import sparse
+
+from linlens.errors import InputError, MissingExtraError
+from linlens.files import limits
+from linlens.files.content import Content, refusing_damage
+from linlens.files.request import Request, quoted
+
+# The key of the metadata that marks a safetensors file as one of our models.
+MODEL_KEY = "linlens.model"
+
+_SAFETENSORS_TYPES = {
+    **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
+    **{f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)},
+    "BOOL": "?",
+    "BF16": ml_dtypes.bfloat16,
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E5M2": ml_dtypes.float8_e5m2,
+}
+_ZIP_HEADER_BYTES = 30
+_DEEPEST_NESTING = 8
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An array that is only read if it is wanted."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    load: Callable[[], Any]
+
+    @classmethod
+    def of(cls, array: Any) -> Stored:
+        return cls(array.shape, array.dtype, lambda: array)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype.kind in "fiub" or "float" in self.dtype.name
+
+
+Arrays = dict[str, Stored]
+
+
+def npy_arrays(content: Content, request: Request) -> Arrays:
+    with refusing_damage(".npy"), content.stream() as stream:
+        shape, order, dtype = _npy_header(stream, len(content.data), request)
+        offset = stream.tell()
+    return {"X": Stored(shape, dtype, partial(_mapped, content, offset, shape, dtype, order))}
+
+
+def npz_arrays(content: Content, request: Request) -> Arrays:
+    arrays = {}
+    with refusing_damage(".npz"), content.stream() as file, zipfile.ZipFile(file) as archive:
+        for member in (one for one in archive.infolist() if one.filename.endswith(".npy")):
+            with archive.open(member) as stream:
+                shape, order, dtype = _npy_header(stream, member.file_size, request)
+                load = partial(_npz_member, content, member, stream.tell(), shape, dtype, order)
+            arrays[member.filename.removesuffix(".npy")] = Stored(shape, dtype, load)
+    if {"format", "shape", "data"} <= arrays.keys():
+        return {"X": Stored.of(_scipy_matrix(content, arrays))}
+    return arrays
+
+
+def safetensors_arrays(content: Content, request: Request) -> Arrays:
+    import safetensors
+
+    data, arrays = content.data, {}
+    with refusing_damage("safetensors"):
+        # The library checks the header against the file. It can neither map a tensor nor give bfloat16.
+        safetensors.safe_open(content.path, "np") if content.path else safetensors.deserialize(data[:])
+        start = 8 + int.from_bytes(data[:8], "little")
+        header = json.loads(data[8:start])
+    metadata = header.pop("__metadata__", None) or {}
+    if MODEL_KEY in metadata:
+        raise InputError("This is a saved model; expected data. The order is: linlens predict MODEL DATA.")
+    for name, entry in header.items():
+        if entry["dtype"] not in _SAFETENSORS_TYPES:
+            request.note(f"left out {quoted(name)}, whose type {entry['dtype']} is not supported")
+            continue
+        shape, dtype = tuple(entry["shape"]), np.dtype(_SAFETENSORS_TYPES[entry["dtype"]])
+        load = partial(_mapped, content, start + entry["data_offsets"][0], shape, dtype)
+        arrays[name] = Stored(shape, dtype, load)
+        if f"{name}.values" in metadata:
+            arrays[name] = Stored(shape, np.dtype(str), partial(_decoded, load, metadata[f"{name}.values"]))
+    return arrays
+
+
+def _decoded(load_codes: Callable[[], np.ndarray], values: str) -> np.ndarray:
+    """safetensors has no text, so `linlens embed` stores codes, and their values in the metadata."""
+    with refusing_damage("safetensors"):
+        return np.array(json.loads(values))[load_codes()]
+
+
+def torch_arrays(content: Content, request: Request) -> Arrays:
+    try:
+        import torch
+    except ImportError as error:
+        raise MissingExtraError.naming("torch", "Reading a file that torch saved") from error
+    is_zip = content.data[:2] == b"PK"
+    with refusing_damage("torch"), content.stream() as stream, warnings.catch_warnings(action="ignore"):
+        if is_zip:
+            limits.require_unpacked_size(zipfile.ZipFile(stream))
+            stream.seek(0)
+        is_large = is_zip and content.path is not None and len(content.data) > limits.STREAM_ABOVE_BYTES
+        try:
+            with torch.sparse.check_sparse_tensor_invariants():
+                source = str(content.path) if is_large else stream
+                saved = torch.load(source, map_location="cpu", weights_only=True, mmap=is_large)
+        except pickle.UnpicklingError as error:
+            raise InputError(
+                "The file holds Python objects other than tensors, or is damaged. Loading those could run "
+                "code, so they are refused. Save tensors only: torch.save({'X': features, 'y': labels}, "
+                "path)."
+            ) from error
+        return {name or "X": Stored.of(array) for name, array in _leaves(saved, "", torch, 0)}
+
+
+def _npy_header(stream: IO[bytes], size: int, request: Request) -> tuple[tuple[int, ...], Any, np.dtype]:
+    major, _ = np.lib.format.read_magic(stream)
+    read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+    with warnings.catch_warnings(action="ignore"):
+        shape, is_fortran, dtype = read(stream)
+    declared = math.prod(shape) * dtype.itemsize
+    if not dtype.hasobject and (min(shape, default=0) < 0 or declared > size - stream.tell()):
+        raise InputError(
+            f"The header declares {dtype} {list(shape)}, which is {declared:,} bytes, but only "
+            f"{size - stream.tell():,} follow it. The file is damaged or cut short: copy or save it again."
+        )
+    if dtype == np.dtype("V2"):
+        request.note("read the unnamed two-byte values as bfloat16, which NumPy saves that way")
+        dtype = np.dtype(ml_dtypes.bfloat16)
+    return shape, "F" if is_fortran else "C", dtype
+
+
+def _require_plain(dtype: np.dtype) -> None:
+    if dtype.hasobject:
+        raise InputError(
+            "An array holds pickled Python objects. Loading those could run code, so they are refused. Save "
+            "text as array.astype(str), and a list of vectors as np.stack(vectors)."
+        )
+
+
+def _mapped(content: Content, offset: int, shape: tuple[int, ...], dtype: np.dtype, order: Any = "C") -> Any:
+    _require_plain(dtype)
+    with refusing_damage("array"):
+        if content.path is None or not math.prod(shape):
+            return np.ndarray(shape, dtype, content.data, offset, order=order)
+        return np.memmap(content.path, dtype, "r", offset, shape, order)
+
+
+def _npz_member(
+    content: Content, member: zipfile.ZipInfo, start: int, shape: tuple[int, ...], dtype: np.dtype, order: Any
+) -> np.ndarray:
+    _require_plain(dtype)
+    if member.compress_type == zipfile.ZIP_STORED and member.file_size > limits.memory_budget():
+        # Mapped members are seldom aligned, which is slow, so this is kept for those that cannot be loaded.
+        head = member.header_offset + _ZIP_HEADER_BYTES
+        name_and_extra = int(np.frombuffer(content.data[head - 4 : head], "<u2").sum())
+        return _mapped(content, head + name_and_extra + start, shape, dtype, order)
+    limits.require_memory(member.file_size, f"Unpacked, {quoted(member.filename)}")
+    with refusing_damage(".npz"), content.stream() as file, zipfile.ZipFile(file).open(member) as stream:
+        array = np.lib.format.read_array(stream, allow_pickle=False)
+        stream.read()  # the checksum is compared at the end
+    return array.view(dtype)
+
+
+def _scipy_matrix(content: Content, arrays: Arrays) -> Any:
+    with refusing_damage("SciPy .npz"), content.stream() as stream:
+        limits.require_unpacked_size(zipfile.ZipFile(stream))
+        shape = arrays["shape"].load().tolist()
+        if max(shape) > limits.MAX_FEATURES:
+            raise InputError(
+                f"The matrix declares shape {shape}; the limit is {limits.MAX_FEATURES:,} a side."
+            )
+        stream.seek(0)
+        matrix = sparse.load_npz(stream)
+        if hasattr(matrix, "check_format"):
+            matrix.check_format(full_check=True)
+        return sparse.csr_array(matrix)
+
+
+def _leaves(saved: Any, name: str, torch: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    """Tensors and lists of plain values, under names like "train.X"."""
+    if isinstance(saved, torch.Tensor):
+        yield name, _from_tensor(saved, torch)
+        return
+    if isinstance(saved, list | tuple) and saved:
+        if all(isinstance(item, str) for item in saved) or all(
+            isinstance(item, int | float) for item in saved
+        ):
+            yield name, np.array(saved)
+            return
+        are_rows = all(isinstance(item, torch.Tensor) and item.shape == saved[0].shape for item in saved)
+        if are_rows and (saved[0].ndim <= 1 or (saved[0].ndim == 2 and len(saved[0]) == 1)):
+            limits.require_memory(
+                len(saved) * saved[0].numel() * saved[0].element_size(), "This list of tensors"
+            )
+            yield name, _from_tensor(torch.cat(saved) if saved[0].ndim == 2 else torch.stack(saved), torch)
+            return
+        saved = dict(enumerate(saved))
+    if isinstance(saved, Mapping) and depth < _DEEPEST_NESTING:
+        for key, item in saved.items():
+            yield from _leaves(item, f"{name}.{key}" if name else str(key), torch, depth + 1)
+
+
+def _from_tensor(tensor: Any, torch: Any) -> Any:
+    tensor = tensor.detach()
+    if tensor.layout != torch.strided:
+        entries = tensor.to_sparse_coo().coalesce()
+        if max(entries.shape) > limits.MAX_FEATURES:
+            raise InputError(f"A tensor declares shape {list(entries.shape)}, which is beyond the limit.")
+        return sparse.csr_array((entries.values().double().numpy(), entries.indices().numpy()), entries.shape)
+    if tensor.numel() * tensor.element_size() > tensor.untyped_storage().nbytes():
+        limits.require_memory(
+            tensor.numel() * tensor.element_size(), f"A tensor of shape {list(tensor.shape)}"
+        )
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    is_float8 = tensor.is_floating_point() and tensor.element_size() == 1
+    return (tensor.float() if is_float8 else tensor.dequantize() if tensor.is_quantized else tensor).numpy()

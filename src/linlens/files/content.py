@@ -1,0 +1,222 @@
+"""From a path or standard input to bytes: mapped, unpacked and, for text, turned into UTF-8."""
+
+from __future__ import annotations
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import mmap
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+import numpy as np
+
+from linlens.errors import InputError
+from linlens.files import limits
+from linlens.files.request import Request, listed
+from linlens.records.progress import report_progress
+
+Bytes = bytes | mmap.mmap
+
+_CHUNK = 1 << 24
+_HEAD = 1 << 16
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+@dataclass(frozen=True)
+class Content:
+    data: Bytes
+    suffix: str = ""  # in lower case, and that of the inner file where one was unpacked
+    path: Path | None = None  # set only if the file holds exactly `data`
+
+    def stream(self) -> IO[bytes]:
+        return io.BytesIO(self.data) if self.path is None else self.path.open("rb")
+
+
+@contextmanager
+def refusing_damage(kind: str) -> Iterator[None]:
+    """Other people's readers fail on a damaged file with every type of exception."""
+    try:
+        yield
+    except (InputError, ImportError, KeyboardInterrupt, SystemExit, GeneratorExit):
+        raise
+    except BaseException as error:  # a panic in Rust is not an Exception
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+        raise InputError(
+            f"This is not a whole {kind} file ({reason}). It may be damaged or cut short: "
+            "copy or export it again."
+        ) from error
+
+
+def open_content(source: Path | IO[bytes], request: Request) -> Content:
+    if not isinstance(source, Path):
+        content = Content(_read_all(source))
+    else:
+        with source.open("rb") as file:
+            if source.is_file() and source.stat().st_size:
+                data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                content = Content(data, source.suffix.lower(), source)
+            else:
+                content = Content(_read_all(file), source.suffix.lower())
+    content = _unpacked(content, request)
+    if not len(content.data):
+        raise InputError("The file is empty; expected rows of data. Check the export that wrote it.")
+    return content
+
+
+def as_utf8(data: Bytes, request: Request) -> Bytes:
+    """Valid UTF-8 without a byte-order mark. A file that is so already is not copied."""
+    encoding = request.encoding or _wide_encoding(data[:_HEAD])
+    if encoding is None and b"\0" in data[:_HEAD]:
+        raise InputError(
+            "The file holds binary data of an unknown kind; expected text, .npy, .npz, safetensors, .pt, "
+            "Parquet, Arrow or .xlsx. Export it in one of those."
+        )
+    limits.require_memory(len(data), "This text file")
+    if encoding is None and not _is_utf8(data):
+        encoding = request.like.encoding if request.like else None
+        if encoding is None:
+            request.note("not valid UTF-8, so it was read as Windows-1252; --encoding names another")
+            data = str(data, "utf-8", "linlens-cp1252").encode()
+    if encoding is not None:
+        data = _recoded(data, encoding)
+    start = 0
+    while data[start : start + 3] == codecs.BOM_UTF8:
+        start += 3
+    end = len(data) - (data[-1:] == b"\x1a")  # the end-of-file mark of DOS
+    if end - start < len(data):
+        data = data[start:end]
+    head = data[:_HEAD]
+    if head.count(b"\r") > 2 * head.count(b"\n"):
+        data = data[:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return data
+
+
+def pieces(data: Bytes, stage: str, start: int = 0, size: int = _CHUNK) -> Iterator[slice]:
+    """Spans of whole lines, of about `size` bytes each, with progress."""
+    while start < len(data):
+        end = data.find(b"\n", start + size) + 1 or len(data)
+        yield slice(start, end)
+        report_progress(stage, end, len(data))
+        start = end
+
+
+def split_lines(data: bytes) -> list[str]:
+    """Unlike `str.splitlines`, this leaves form feeds and Unicode's separators inside their line."""
+    return data.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n").split("\n")
+
+
+def head_lines(data: Bytes, most: int = 200) -> list[str]:
+    """The first whole lines: at least a few, however long they are."""
+    end = 0
+    for count in range(most):
+        end = data.find(b"\n", end) + 1 or len(data)
+        if end == len(data) or (count >= 20 and end > 4 * _HEAD):
+            break
+    return split_lines(data[:end])
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if head.startswith(mark):
+            return encoding
+    # Digits and separators in UTF-16 have a zero in every other byte.
+    for zeros, others, encoding in ((head[1::2], head[::2], "le"), (head[::2], head[1::2], "be")):
+        if zeros.count(0) > len(zeros) // 2 and others.count(0) <= len(others) // 100:
+            return f"utf-16-{encoding}"
+    return None
+
+
+def _is_utf8(data: Bytes) -> bool:
+    if np.frombuffer(data, np.uint8).max() < 128:
+        return True
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    try:
+        for start in range(0, len(data), _CHUNK):
+            decoder.decode(data[start : start + _CHUNK], final=start + _CHUNK >= len(data))
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _recoded(data: Bytes, encoding: str) -> bytes:
+    try:
+        return str(data, encoding).encode()
+    except LookupError:
+        raise InputError(f"--encoding {encoding} is unknown; expected a name like utf-8 or cp1252.") from None
+    except UnicodeError as error:
+        raise InputError(
+            f"The file is not valid {encoding} ({error}). Name another with --encoding."
+        ) from None
+
+
+def _as_cp1252(error: UnicodeError) -> tuple[str, int]:
+    """Only the bytes that are not UTF-8, since files that were joined hold both encodings."""
+    assert isinstance(error, UnicodeDecodeError)
+    byte = error.object[error.start : error.start + 1]
+    return byte.decode("cp1252", "ignore") or byte.decode("latin-1"), error.start + 1
+
+
+codecs.register_error("linlens-cp1252", _as_cp1252)
+
+
+def _open_zstandard(packed: IO[bytes]) -> Any:
+    import pyarrow as pa
+
+    return pa.CompressedInputStream(packed, "zstd")
+
+
+_COMPRESSIONS: dict[bytes, tuple[str, Callable[[IO[bytes]], Any]]] = {
+    b"\x1f\x8b": ("gzip", gzip.open),
+    b"\xfd7zXZ\0": ("xz", lzma.open),
+    b"\x28\xb5\x2f\xfd": ("Zstandard", _open_zstandard),
+    **{b"BZh%d1AY&SY" % level: ("bzip2", bz2.open) for level in range(1, 10)},
+}
+
+
+def _unpacked(content: Content, request: Request) -> Content:
+    head = content.data[:10]
+    for magic, (kind, unpack) in _COMPRESSIONS.items():
+        # The first bytes of a safetensors file are a length, which can look like anything.
+        if head.startswith(magic) and head[4:9] != b"\0\0\0\0{":
+            with refusing_damage(kind), content.stream() as packed, unpack(packed) as stream:
+                data = _read_all(stream, lambda: packed.tell() / len(content.data))
+            return Content(data, Path(content.path.stem).suffix.lower() if content.path else "")
+    return _only_member(content, request) if head.startswith(b"PK\x03\x04") else content
+
+
+def _only_member(content: Content, request: Request) -> Content:
+    """A zipped file. An .npz, a .pt and a workbook are zip archives too, and are left as they are."""
+    with refusing_damage("zip"), content.stream() as stream, zipfile.ZipFile(stream) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX/" not in name]
+        if any(name.endswith((".npy", "data.pkl", "[Content_Types].xml", "mimetype")) for name in names):
+            return content
+        if len(names) != 1 and request.key not in names:
+            raise InputError(f"The archive holds {listed(names)}; expected one file. Choose it with --key.")
+        member = archive.getinfo(request.key if request.key in names else names[0])
+        limits.require_memory(member.file_size, "Unpacked, this archive")
+        return Content(archive.read(member), PurePosixPath(member.filename).suffix.lower())
+
+
+def _read_all(stream: IO[bytes], share_read: Callable[[], float] = lambda: 1.0) -> bytes:
+    """Compressed streams declare no size, so it is projected from the share that has been unpacked."""
+    whole = io.BytesIO()
+    while chunk := stream.read(_CHUNK):
+        whole.write(chunk)
+        share = share_read()
+        if whole.tell() > limits.STREAM_ABOVE_BYTES:
+            limits.require_memory(whole.tell() / share, "Unpacked, this file")
+        report_progress("unpacking", share, 1.0)
+    report_progress("unpacking", 1.0, 1.0)
+    return whole.getvalue()

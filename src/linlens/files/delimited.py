@@ -1,0 +1,266 @@
+"""CSV and its relatives.
+
+Arrow's reader takes every regular file. Whatever it balks at goes to Python's `csv` module, which is slower
+but knows line numbers and lets us pass over remarks and blank rows.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from linlens.errors import InputError
+from linlens.files.content import Bytes, head_lines, pieces
+from linlens.files.layout import Layout, Row, find_layout, is_blank, is_remark, is_value
+from linlens.files.numerals import MISSING_WORDS
+from linlens.files.request import Request, counted, quoted
+from linlens.files.table import Table, spelled_columns, without_filler_rows
+
+_SEPARATORS = ("\t", ";", "|", ",")
+_SAMPLE_ROWS = 200
+_SAMPLE_CELLS = 20_000
+_CELLS_AT_A_TIME = 1 << 20
+_PIECE_BYTES = 1 << 27
+_BLOCK_BYTES = 1 << 22
+_PLAIN_NUMBER = re.compile(r"\s*[-+]?(?:(?:0|[1-9][0-9]*)\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\s*")
+_LEADING_ZERO = re.compile(r"\s*0[0-9]")
+_THOUSANDS_OR_DECIMALS = re.compile(r"\s*[-+]?[1-9][0-9]{0,2}\.[0-9]{3}\s*")
+_NULLS = sorted({form for word in MISSING_WORDS for form in (word, word.upper(), word.title())} | {"NaN"})
+
+# A vector in one cell passes the default of 128 kB at about 6,000 numbers.
+csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+
+
+@dataclass(frozen=True)
+class _Text:
+    data: Bytes
+    separator: str
+    has_quoting: bool = True
+
+    def rows(self, *, strict: bool = False) -> Iterator[tuple[int, Row]]:
+        """Each row, with the line that it starts on."""
+        chunks = (self.data[span].decode() for span in pieces(self.data, "reading", size=1 << 18))
+        lines: Iterator[str] = chain.from_iterable(io.StringIO(chunk, newline="") for chunk in chunks)
+        if self.separator == " ":
+            lines = (line.replace("\t", " ").strip() for line in lines)
+        quoting = csv.QUOTE_MINIMAL if self.has_quoting else csv.QUOTE_NONE
+        reader = csv.reader(
+            lines, delimiter=self.separator, quoting=quoting, skipinitialspace=True, strict=strict
+        )
+        line = 1
+        for row in reader:
+            yield line, row
+            line = reader.line_num + 1
+
+    def offset_of(self, line: int) -> int:
+        ends = islice(re.finditer(rb"\r\n|\r|\n", self.data), line - 1)
+        return max((end.end() for end in ends), default=0)
+
+
+def separator_of(lines: list[str], *, spaces: bool = True) -> str | None:
+    """The separator that cuts most rows into the same number of cells, and most cells into numbers."""
+    lines = [line + "\n" for line in lines if line.strip() and not line.startswith(("#", "```"))] or lines
+    scores = {}
+    for separator in _SEPARATORS:
+        if any(separator in line for line in lines):
+            with suppress(csv.Error):
+                rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+                evenness, numeric = _regularity(rows[len(rows) // 4 :])
+                if evenness > (0.5 if spaces else 0.9):
+                    # The header counts too: it has no decimal commas, and no lists in its cells.
+                    scores[separator] = evenness + numeric / 2 + _regularity(rows)[0] / 4
+    if scores:
+        return max(scores, key=scores.__getitem__)
+    evenness, numeric = _regularity([line.split() for line in lines])
+    return " " if evenness > 0.5 and numeric >= 0.5 and spaces else None
+
+
+def _regularity(rows: list[Row]) -> tuple[float, float]:
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    if not widths:
+        return 0.0, 0.0
+    width, count = widths.most_common(1)[0]
+    cells = [cell for row in rows[-10:] if len(row) == width for cell in row[:50] if cell.strip()]
+    return count / len(rows), sum(map(is_value, cells)) / max(len(cells), 1)
+
+
+def read_delimited(data: Bytes, suffix: str, request: Request) -> Table:
+    lines = head_lines(data)
+    declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)
+    separator = request.separator or (declared[1] if declared else separator_of(lines))
+    if separator is None:
+        separator = next((one for one in _SEPARATORS if one in lines[0]), "\t" if suffix == ".tsv" else ",")
+    if request.separator is None and separator != {".tsv": "\t", ".tab": "\t"}.get(suffix, ","):
+        word = {"\t": "tabs", " ": "spaces"}.get(separator, repr(separator))
+        request.note(f"took {word} to separate the columns; --separator changes that")
+    text = _Text(data, separator)
+    if separator == "\t" and _quoting_fault(text):
+        # Many TSV writers never quote, so a quotation mark in their files is only text.
+        text = _Text(data, separator, has_quoting=False)
+    sample = _sample(text)
+    layout = find_layout([[] if declared and line == 1 else row for line, row in sample], request)
+    if layout.start >= len(sample):
+        raise InputError("The file has a header but no rows; expected data below it. Check the export.")
+    first_line = sample[layout.start][0]
+    typed = _plain_columns([row for _, row in sample[layout.start :]], layout, separator, request)
+    columns = _read_regular(text, first_line, len(layout.names), typed)
+    if columns is None:
+        columns = _read_irregular(text, first_line, layout, request)
+
+    def place(row: int) -> str:
+        rows = _data_rows(text, first_line, layout, Request())
+        return f"line {next(islice(rows, row, None), (first_line + row,))[0]}"
+
+    return without_filler_rows(Table(layout.names, columns, place, layout.named, separator, True), request)
+
+
+def _sample(text: _Text) -> list[tuple[int, Row]]:
+    sample, cells = [], 0
+    for line, row in islice(text.rows(), _SAMPLE_ROWS):
+        sample.append((line, row))
+        cells += len(row)
+        if cells > _SAMPLE_CELLS and len(sample) >= 20:
+            break
+    return sample
+
+
+def _plain_columns(rows: list[Row], layout: Layout, separator: str, request: Request) -> set[int]:
+    """The columns whose first cells are numbers that can be read in only one way."""
+    rows = [row for row in rows if len(row) == len(layout.names)]
+    plain = set(layout.numeric) - spelled_columns(layout.names, layout.named, request)
+    dotted = []
+    for column in list(plain):
+        cells = [row[column] for row in rows if row[column] not in _NULLS]
+        if not all(map(_PLAIN_NUMBER.fullmatch, cells)) or any(map(_LEADING_ZERO.match, cells)):
+            plain.remove(column)
+        elif separator == ";":
+            dotted += [cell for cell in cells if "." in cell]
+    in_doubt = bool(dotted) and all(map(_THOUSANDS_OR_DECIMALS.fullmatch, dotted))
+    inherited = request.like is not None and request.like.decimal == ","
+    return set() if in_doubt or request.decimal == "," or inherited else plain
+
+
+def _read_regular(text: _Text, first_line: int, width: int, typed: set[int]) -> list[pl.Series] | None:
+    data, start = text.data, text.offset_of(first_line)
+    is_quoted = text.has_quoting and data.find(b'"', start) >= 0
+    if (
+        text.separator == " "
+        or not text.separator.isascii()
+        or (is_quoted and not _quotes_are_regular(text, start))
+    ):
+        return None
+    names = [str(column) for column in range(width)]
+    types = {
+        name: pa.float64() if column in typed else pa.large_string() for column, name in enumerate(names)
+    }
+    options = (
+        arrow_csv.ReadOptions(column_names=names, block_size=max(_BLOCK_BYTES, width << 12)),
+        arrow_csv.ParseOptions(
+            delimiter=text.separator, quote_char=is_quoted and '"', newlines_in_values=is_quoted
+        ),
+        arrow_csv.ConvertOptions(column_types=types, null_values=_NULLS, check_utf8=False),
+    )
+    buffer = pa.py_buffer(data)
+    # Only where nothing is quoted does every line end end a row.
+    spans = pieces(data, "reading", start, len(data) if is_quoted else _PIECE_BYTES)
+    try:
+        table = pa.concat_tables([arrow_csv.read_csv(buffer[span], *options) for span in spans])
+    except pa.ArrowInvalid:
+        return None
+    columns = pl.DataFrame(pl.from_arrow(table, rechunk=False)).get_columns()
+    # A comma between digits anywhere puts the meaning of every point in doubt.
+    commas = r"^[^A-Za-z\[\]]{0,3}[0-9][0-9. ]*,[0-9]+[^A-Za-z,\[\]]{0,3}$"
+    if typed and any(one.dtype == pl.String and one.str.contains(commas).any() for one in columns):
+        return _read_regular(text, first_line, width, set())
+    return columns
+
+
+def _quotes_are_regular(text: _Text, start: int) -> bool:
+    """Whether every quotation mark opens a cell, closes one or is doubled. Arrow lets the others pass."""
+    codes = np.frombuffer(text.data, np.uint8)[start:]
+    beside = np.zeros(256, bool)
+    beside[[*b'"\r\n', ord(text.separator)]] = True
+    seen = 0
+    for offset in range(0, len(codes), _BLOCK_BYTES):
+        marks = np.flatnonzero(codes[offset : offset + _BLOCK_BYTES] == ord('"')) + offset
+        neighbours = np.concatenate([marks[seen % 2 :: 2] - 1, marks[1 - seen % 2 :: 2] + 1])
+        if not beside[codes[neighbours.clip(0, len(codes) - 1)]].all():
+            return False
+        seen += len(marks)
+    return seen % 2 == 0
+
+
+def _quoting_fault(text: _Text) -> int | None:
+    """The line of the first row with a quoted cell that is never closed, or that has text after its end."""
+    if not text.has_quoting or text.data.find(b'"') < 0:
+        return None
+    if text.separator.isascii() and _quotes_are_regular(text, 0):
+        return None
+    # Spaces after a closing quote are harmless, but the strict reader does not know that.
+    ends = re.escape(text.separator.encode()) + rb"|\r|\n|$"
+    trimmed = text.data if text.separator == " " else re.sub(rb'" +(?=%s)' % ends, b'"', text.data)
+    next_line = 1
+    try:
+        for line, row in _Text(trimmed, text.separator).rows(strict=True):
+            next_line = line + 1 + sum(cell.count("\n") for cell in row)
+    except csv.Error:
+        return next_line
+    return None
+
+
+def _read_irregular(text: _Text, first_line: int, layout: Layout, request: Request) -> list[pl.Series]:
+    if (line := _quoting_fault(text)) is not None and line >= first_line:
+        raise InputError(
+            f"Line {line} has a quotation mark that opens a cell and does not close it. Inside a quoted "
+            "cell, "
+            'write " as ""; or export the file again.'
+        )
+    width = len(layout.names)
+    rows = (row for _, row in _data_rows(text, first_line, layout, request))
+    parts = [pl.Series([], dtype=pl.String)]
+    while cells := list(chain.from_iterable(islice(rows, _CELLS_AT_A_TIME // width + 1))):
+        parts.append(pl.Series(cells, dtype=pl.String))
+    flat = pl.concat(parts).rechunk()
+    return [flat.gather_every(width, column) for column in range(width)]
+
+
+def _data_rows(text: _Text, first_line: int, layout: Layout, request: Request) -> Iterator[tuple[int, Row]]:
+    width = len(layout.names)
+    used = max((column + 1 for column, name in enumerate(layout.names) if name), default=width)
+    footer: list[tuple[int, Row]] = []
+    for line, row in text.rows():
+        if line < first_line or not row:
+            continue
+        if len(row) == width or is_blank(row) or (len(row) >= used and is_blank(row[width:])):
+            if footer and not is_blank(row):
+                raise _ragged(*footer[0], width, text.separator)
+            yield line, row if len(row) == width else [*row, *[""] * width][:width]
+        elif is_remark(row):
+            request.note("skipped the remarks between or below the rows")
+        elif 0 in layout.numeric and not any(map(is_value, row)) and re.search(r"[^\W\d_]{3}", row[0]):
+            footer.append((line, row))
+        else:
+            raise _ragged(line, row, width, text.separator)
+    if footer:
+        request.note(f"skipped {counted(len(footer), 'row')} below the table, from {quoted(footer[0][1][0])}")
+
+
+def _ragged(line: int, row: Row, width: int, separator: str) -> InputError:
+    cause = (
+        "may be cut short" if len(row) < width else f"may have a {separator!r} in a cell that lacks quotes"
+    )
+    return InputError(
+        f"Line {line} has {counted(len(row), 'cell')} ({quoted(separator.join(row))}); expected {width}, "
+        f"like the rows around it. It {cause}. Correct the line, or name another separator with --separator."
+    )

@@ -1,0 +1,244 @@
+"""From a table to a matrix of features, or to labelled texts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from itertools import groupby
+
+import numpy as np
+import polars as pl
+
+from linlens.errors import InputError
+from linlens.files.limits import require_memory
+from linlens.files.numerals import Numerals, is_missing
+from linlens.files.parsed import Parsed
+from linlens.files.request import Request, counted, listed, plain_name, quoted
+from linlens.files.selection import Selection, guess_features, likely_label, match_features, note_left_out
+from linlens.files.table import Table, distinct_names, names_as_matched
+from linlens.files.vectors import vector_matrix
+from linlens.records.dataset import Choices, Column
+
+_TEXT_NAMES = ("text", "sentence", "document", "content", "review", "body")
+
+
+def parse_table(table: Table, request: Request) -> Parsed:
+    table, parsed, taken = assign_fields(table, request)
+    if request.text:
+        return _with_texts(table, parsed, taken, request)
+    numerals = cache(lambda position: Numerals.parse(table.columns[position].cast(pl.String)))
+    selection, naming = choose_features(table, parsed, taken, numerals, request)
+    parsed.texts = None if naming is None else row_names(table.columns[naming])
+    shown = _decimal_marks(table, selection, numerals)
+    parts: list[pl.Series | np.ndarray] = []
+    columns = []
+    for position, column in selection:
+        part: pl.Series | np.ndarray
+        if column.kind == "category":
+            part, column = _one_hot(table.columns[position], column, request)
+        elif column.kind == "vector":
+            part, column = _vectors(table, position, column, request)
+        else:
+            part = _numbers(table, position, numerals, shown, request)
+        parts.append(part)
+        columns.append(column)
+    parsed.X = _side_by_side(parts, len(table))
+    ends = np.cumsum([column.width for column in columns])
+
+    def describe_cell(row: int, feature: int) -> str:
+        position = selection[int(np.searchsorted(ends, feature, side="right"))][0]
+        cell = table.columns[position].slice(row, 1).to_list()[0]
+        state = "is null" if cell is None and not table.untyped else f"holds {quoted(cell)}"
+        state = "is empty" if table.untyped and not str(cell if cell is not None else "").strip() else state
+        return f"{table.place(row).capitalize()}, column {quoted(table.names[position])}, {state}"
+
+    parsed.describe_cell = describe_cell
+    decimal = request.decimal or (next(iter(shown)) if len(shown) == 1 else None)
+    name_features(parsed, columns, decimal=decimal, separator=table.separator)
+    return parsed
+
+
+def name_features(parsed: Parsed, columns: list[Column], **choices: str | None) -> None:
+    parsed.feature_names = [name for column in columns for name in column.feature_names]
+    parsed.choices = replace(parsed.choices, columns=tuple(columns), **choices)  # type: ignore[arg-type]
+
+
+def assign_fields(table: Table, request: Request) -> tuple[Table, Parsed, set[int]]:
+    """Find the label, the groups and the kept columns. The set holds their positions."""
+    if not len(table):
+        raise InputError("The table has no rows; expected data below the header. Check the export.")
+    names = names_as_matched(table.names, table.named, request)
+    if names is not table.names:
+        request.note("matched the columns by position, since one of the files has no header")
+        table = replace(table, names=names)
+    parsed = Parsed(None, len(table), lack=table.lookup.lack, label_advice=_label_advice(table))
+    taken = set()
+    for name in request.field_names:
+        is_given = name in (request.label, request.groups, *request.keep)
+        position = table.lookup.find(name) if is_given else table.lookup.named(name)
+        if position is not None:
+            taken.add(position)
+            parsed.fields[name] = table.field(position)
+            if table.named and plain_name(table.names[position]) != plain_name(name):
+                request.note(f"took {name!r} to mean column {position}, {quoted(table.names[position])}")
+    parsed.labels = parsed.fields.get(request.label_name) if request.label_name is not None else None
+    parsed.choices = Choices(header=tuple(distinct_names(table.names, request)), named=table.named)
+    return table, parsed, taken
+
+
+def choose_features(
+    table: Table, parsed: Parsed, taken: set[int], numerals: Callable[[int], Numerals], request: Request
+) -> tuple[Selection, int | None]:
+    """The features, and the column that a person would know a row by."""
+    like, names = request.like, list(parsed.choices.header)
+    if like is not None and like.columns:
+        selection = match_features(table, names, like, request)
+        used = taken | {position for position, _ in selection}
+        texts = [
+            one for one, column in enumerate(table.columns) if one not in used and column.dtype == pl.String
+        ]
+        return selection, _longest(table, texts) if texts else None
+    label = likely_label(table.names)
+    if like is not None and parsed.labels is None and label is not None and not request.features:
+        request.note(f"took {quoted(label)} for the label, and not for a feature")
+        parsed.labels = table.field(table.names.index(label))
+        taken = taken | {table.names.index(label)}
+    selection, left_out = guess_features(table, taken, numerals, request)
+    if not selection:
+        found = "; ".join(f"{quoted(table.names[one])} is {kind}" for one, kind in list(left_out.items())[:6])
+        raise InputError(
+            f"The table has no numeric columns to use as features ({found or 'none is left'}). Turn text "
+            "into features with 'linlens embed' (in Python, read it with text=COLUMN), code categories with "
+            "--one-hot, or name the columns with --features."
+        )
+    note_left_out(table, left_out, request)
+    texts = [position for position, kind in left_out.items() if kind in ("text", "identifier")]
+    selection = [(position, replace(column, name=names[position])) for position, column in selection]
+    return selection, _longest(table, texts) if texts else None
+
+
+def _label_advice(table: Table) -> str:
+    if not table.named:
+        return f"Give the label's column by its number, 0 to {len(table.names) - 1}: --label -1 is the last."
+    example = likely_label(table.names) or table.names[-1]
+    return f"Name the label's column, as in --label {example}. The columns are {listed(table.names, 12)}."
+
+
+def _longest(table: Table, positions: list[int]) -> int:
+    def length(position: int) -> float:
+        return table.columns[position].head(1000).cast(pl.String).str.len_chars().sum()
+
+    return max(positions, key=length)
+
+
+def row_names(column: pl.Series) -> list[str]:
+    return _as_text(column).fill_null("").to_list()
+
+
+def _with_texts(table: Table, parsed: Parsed, taken: set[int], request: Request) -> Parsed:
+    wanted = request.text if isinstance(request.text, str) else request.like and request.like.text
+    others = [
+        one for one, column in enumerate(table.columns) if one not in taken and column.dtype == pl.String
+    ]
+    if isinstance(wanted, str):
+        position = table.lookup.require(wanted, "--text")
+    elif others:
+        usual = [one for one in others if plain_name(table.names[one]) in _TEXT_NAMES]
+        position = _longest(table, usual or others)
+        request.note(f"took column {quoted(table.names[position])} for the text; --text names another")
+    else:
+        raise InputError(f"The table has no column of text among {listed(table.names)}. Name it with --text.")
+    column = table.columns[position]
+    if column.dtype.is_nested():
+        raise InputError(f"Column {quoted(table.names[position])} holds {column.dtype}; expected text.")
+    if column.null_count():
+        request.note(f"read {counted(column.null_count(), 'null text')} as empty")
+    parsed.texts = column.cast(pl.String).fill_null("").to_list()
+    parsed.choices = replace(parsed.choices, text=table.names[position])
+    return parsed
+
+
+def _decimal_marks(table: Table, selection: Selection, numerals: Callable[[int], Numerals]) -> set[str]:
+    """The marks that some column leaves no doubt about."""
+    positions = [position for position, column in selection if column.kind == "number"]
+    marks = {numerals(position).mark for position in positions if table.columns[position].dtype == pl.String}
+    return {mark for mark in marks if mark is not None}
+
+
+def _numbers(
+    table: Table, position: int, numerals: Callable[[int], Numerals], shown: set[str], request: Request
+) -> pl.Series:
+    cells, name = table.columns[position], table.names[position]
+    if cells.dtype in (pl.Float32, pl.Float64):
+        return cells
+    if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
+        return cells.cast(pl.Float32 if cells.dtype.is_float() else pl.Float64)
+    if cells.dtype != pl.String:
+        raise InputError(
+            f"Column {quoted(name)} holds {cells.dtype}; expected numbers, as in the first file."
+        )
+    values = numerals(position).values(name, shown, table.separator, request)
+    if values.null_count() and len(faults := (values.is_null() & ~is_missing(cells)).arg_true()):
+        raise InputError(
+            f"{table.place(faults[0]).capitalize()}, column {quoted(name)}, holds "
+            f"{quoted(cells[faults[0]])}; expected a number ({counted(len(faults), 'such cell')} in the "
+            "column). Correct it, or leave the column out with --drop. --one-hot codes it as categories, "
+            "and --decimal sets the decimal mark."
+        )
+    return values
+
+
+def _vectors(table: Table, position: int, column: Column, request: Request) -> tuple[np.ndarray, Column]:
+    cells = table.columns[position]
+    if cells.dtype != pl.String and not isinstance(cells.dtype, pl.List | pl.Array):
+        raise InputError(f"Column {quoted(column.name)} holds {cells.dtype}; expected a vector in each cell.")
+    matrix = vector_matrix(cells, column.name, table.place, request)
+    if request.like is not None and request.like.columns and matrix.shape[-1] != column.width:
+        raise InputError(
+            f"Column {quoted(column.name)} holds vectors of length {matrix.shape[-1]}; expected "
+            f"{column.width}, as in the first file. Check that the same model made both."
+        )
+    return matrix, replace(column, width=matrix.shape[-1])
+
+
+def _as_text(cells: pl.Series) -> pl.Series:
+    """3 and 3.0 are one category or identifier, whichever format holds them."""
+    return cells.cast(pl.String).str.strip_chars().str.replace(r"^(-?[0-9]+)\.0$", "${1}")
+
+
+def _one_hot(cells: pl.Series, column: Column, request: Request) -> tuple[np.ndarray, Column]:
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
+        raise InputError(
+            f"--one-hot names {quoted(column.name)}, which holds {cells.dtype}; expected categories."
+        )
+    words = _as_text(cells.fill_nan(None) if cells.dtype.is_float() else cells).replace("", None)
+    categories = column.categories or tuple(sorted(words.drop_nulls().unique()))
+    if not categories:
+        raise InputError(f"--one-hot names {quoted(column.name)}, which is empty. Leave it out.")
+    what = f"Coding the {len(categories):,} categories of {quoted(column.name)}"
+    require_memory(8 * len(cells) * len(categories), what, "Leave the column out, or merge rare categories.")
+    codes = (
+        words.cast(pl.Enum(categories), strict=False).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+    )
+    if len(unseen := words.filter(codes < 0).drop_nulls().unique(maintain_order=True)):
+        request.note(f"column {quoted(column.name)} has new categories, coded as all zeros: {listed(unseen)}")
+    if len({plain_name(category) for category in categories}) < len(categories):
+        request.note(f"column {quoted(column.name)} has categories that differ only in case or spaces")
+    matrix = (codes[:, None] == np.arange(len(categories))).astype(np.float64)
+    matrix[words.is_null().to_numpy()] = np.nan
+    return matrix, replace(column, width=len(categories), categories=categories)
+
+
+def _side_by_side(parts: list[pl.Series | np.ndarray], n_rows: int) -> np.ndarray:
+    if len(parts) > 1 and any(isinstance(part, np.ndarray) and part.ndim > 2 for part in parts):
+        raise InputError("A column of [token, feature] matrices cannot be joined to others. Use --features.")
+    require_memory(8 * n_rows * len(parts), "This table")
+    blocks: list[np.ndarray] = []
+    for are_series, run in groupby(parts, lambda part: isinstance(part, pl.Series)):
+        if are_series:
+            frame = pl.DataFrame({str(position): part for position, part in enumerate(run)})
+            blocks.append(frame.to_numpy(order="c", writable=True))
+        else:
+            blocks += run  # type: ignore[arg-type]
+    return blocks[0] if len(blocks) == 1 else np.hstack(blocks)

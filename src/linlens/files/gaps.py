@@ -1,0 +1,101 @@
+"""Missing values among the features: refuse them, find their rows, or fill in the training means."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from linlens.errors import InputError
+from linlens.files.limits import require_memory
+from linlens.files.parsed import Parsed
+from linlens.files.request import Request, counted, quoted
+
+
+def settle_gaps(parsed: Parsed, request: Request) -> np.ndarray:
+    """Act on `request.missing`, and return which rows are to be dropped.
+
+    An array that was not parsed from text may be huge, so it is searched only on request. Whoever computes
+    with it later refuses NaN.
+    """
+    dropped = np.zeros(parsed.n_rows, bool)
+    if (
+        parsed.X is None
+        or request.missing == "keep"
+        or (request.missing == "refuse" and not parsed.describe_cell)
+    ):
+        return dropped
+    if not parsed.describe_cell and not sparse.issparse(parsed.X):
+        advice = "Remove the missing values first, and leave out --missing."
+        require_memory(8 * math.prod(parsed.X.shape), "With --missing, these features", advice)
+        parsed.X = np.array(parsed.X, np.float32 if parsed.X.dtype.itemsize <= 2 else parsed.X.dtype)
+    rows, features, values = _non_finite(parsed)
+    if not len(rows):
+        return dropped
+
+    def describe(entry: int) -> str:
+        row, feature = int(rows[entry]), int(features[entry])
+        return (
+            parsed.describe_cell(row, feature)
+            if parsed.describe_cell
+            else f"Row {row}, feature {feature}, is {values[entry]}"
+        )
+
+    if np.isinf(values).any():
+        raise InputError(
+            f"{describe(int(np.argmax(np.isinf(values))))}; expected a finite number. Correct the value, or "
+            "empty the cell and use --missing."
+        )
+    dropped[rows] = True
+    extent = f"{counted(len(rows), 'missing value')} in {counted(int(dropped.sum()), 'row')}"
+    if request.missing == "refuse":
+        raise InputError(
+            f"{describe(0)}; expected a number ({extent}). Use --missing drop to leave such rows out, or "
+            "--missing mean to fill in the column's mean."
+        )
+    if request.missing == "drop":
+        return dropped
+    inherited = request.like.fill if request.like is not None else ()
+    means = np.array(inherited) if len(inherited) == parsed.X.shape[-1] else feature_means(parsed.X)
+    if np.isnan(means[features]).any():
+        feature = int(features[np.argmax(np.isnan(means[features]))])
+        name = quoted(parsed.feature_names[feature]) if parsed.feature_names else feature
+        raise InputError(f"Feature {name} has no values at all, so it has no mean. Leave it out with --drop.")
+    entries = parsed.X.data if sparse.issparse(parsed.X) else parsed.X
+    entries[_gaps(parsed)] = means[features]
+    request.note(f"filled {extent} with the means of {'the first' if len(inherited) else 'this'} file")
+    return np.zeros(parsed.n_rows, bool)
+
+
+def feature_means(X: Any) -> np.ndarray:
+    """Over the values that are there; NaN for a feature that has none."""
+    with np.errstate(all="ignore"):
+        if sparse.issparse(X):
+            gaps = np.isnan(X.data)
+            totals = np.bincount(X.indices[~gaps], X.data[~gaps], X.shape[1])
+            return totals / (X.shape[0] - np.bincount(X.indices[gaps], minlength=X.shape[1]))
+        vectors = X.reshape(-1, X.shape[-1])
+        means = vectors.mean(axis=0, dtype=np.float64)
+        if np.isnan(means).any():
+            present = ~np.isnan(vectors)
+            means = vectors.sum(axis=0, dtype=np.float64, where=present) / present.sum(axis=0)
+        return means
+
+
+def _gaps(parsed: Parsed) -> np.ndarray:
+    gaps = ~np.isfinite(parsed.X.data if sparse.issparse(parsed.X) else parsed.X)
+    return gaps if parsed.mask is None else gaps & (parsed.mask != 0)[..., None]
+
+
+def _non_finite(parsed: Parsed) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    X = parsed.X
+    entries = X.data if sparse.issparse(X) else X
+    with np.errstate(all="ignore"):
+        if np.isfinite(entries.sum()):
+            return np.empty(0, int), np.empty(0, int), np.empty(0)
+    found = np.nonzero(_gaps(parsed))
+    if sparse.issparse(X):
+        return np.searchsorted(X.indptr, found[0], side="right") - 1, X.indices[found], entries[found]
+    return found[0], found[-1], entries[found]

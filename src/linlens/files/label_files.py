@@ -1,0 +1,107 @@
+"""Labels in a file of their own: an array, one label on each line, or a table with a row for each row."""
+
+from __future__ import annotations
+
+import csv
+from dataclasses import replace
+from pathlib import Path
+
+from linlens.errors import InputError
+from linlens.files import formats
+from linlens.files.arrays import described
+from linlens.files.containers import Arrays
+from linlens.files.content import Content, as_utf8, open_content, split_lines
+from linlens.files.parsed import Field, Parsed
+from linlens.files.request import LABEL_NAMES, Names, Request, listed, plain_name, quoted
+
+
+def add_label_file(parsed: Parsed, path: Path, request: Request) -> None:
+    """Its columns also give the groups and the kept fields that the data itself lacks."""
+    # How the data is written says nothing about this file.
+    own = Request(
+        label=request.label_name, groups=request.groups_name, keep=request.keep, encoding=request.encoding
+    )
+    content = open_content(path, own)
+    kind = formats.binary_format(content)
+    if kind in formats.ARRAY_READERS:
+        fields = _array_fields(formats.ARRAY_READERS[kind](content, own), parsed.n_rows)
+    else:
+        fields = _table_fields(kind, content, parsed.n_rows, own)
+    lookup = Names(list(fields))
+    columns = list(fields.values())
+    wanted = [name for name in own.field_names if name != own.label and name not in parsed.fields]
+    found = {name: columns[position] for name in wanted if (position := lookup.find(name)) is not None}
+    others = [field for field in columns if not any(field is one for one in found.values())]
+    if request.label is not None and (len(others) != 1 or lookup.find(request.label) is not None):
+        parsed.labels = columns[lookup.require(request.label, "--label")]
+    else:
+        parsed.labels = _likely_labels(others, own)
+    parsed.fields |= found
+    for note in own.notes:
+        request.note(f"in {path.name}, {note}")
+
+
+def _likely_labels(fields: list[Field], request: Request) -> Field:
+    if len(fields) == 1:
+        return fields[0]
+    names = (plain_name(request.label),) if request.label else LABEL_NAMES
+    likely = [field for field in fields if plain_name(field.name) in names]
+    likely = likely or [field for field in fields if field.name not in ("", "Unnamed: 0")]
+    if len(likely) != 1:
+        raise InputError(
+            f"The file has {listed(field.name for field in fields)}. Name the labels with --label."
+        )
+    request.note(f"took {quoted(likely[0].name)} for the labels; --label names another")
+    return likely[0]
+
+
+def _array_fields(arrays: Arrays, n_rows: int) -> dict[str, Field]:
+    if len(arrays) == 1:
+        return {"labels": Field("labels", next(iter(arrays.values())).load())}
+    usable = {name: one for name, one in arrays.items() if one.shape in ((n_rows,), (n_rows, 1))}
+    if not usable:
+        raise InputError(f"The file holds {described(arrays)}; expected an array of {n_rows:,} labels.")
+    return {name: Field(name, stored.load()) for name, stored in usable.items()}
+
+
+def _table_fields(kind: str | None, content: Content, n_rows: int, request: Request) -> dict[str, Field]:
+    from linlens.files.delimited import separator_of
+
+    if kind is None:
+        content = replace(content, data=as_utf8(content.data, request), path=None)
+        lines = split_lines(content.data[:])
+        is_json = content.suffix in (".json", ".jsonl", ".ndjson")
+        separator = None if is_json else separator_of(lines[:200], spaces=False)
+        if not is_json and (
+            separator is None
+            or (separator != "\t" and content.suffix not in (".csv", ".tsv") and not request.field_names)
+        ):
+            return _line_fields(lines, content.suffix, n_rows, request)
+        kind = "jsonl" if is_json else "table"
+    table, _ = formats.read_table(kind, content, request)
+    if kind == "table" and len(table) == n_rows + 1 and not table.named:
+        request.notes.clear()
+        table, _ = formats.read_table(kind, content, replace(request, header=True))
+        request.note("took the first row for a header, since the file has one row more than the data")
+    return {name: table.field(position) for position, name in enumerate(table.names)}
+
+
+def _line_fields(lines: list[str], suffix: str, n_rows: int, request: Request) -> dict[str, Field]:
+    import polars as pl
+
+    while len(lines) > n_rows and not lines[-1].strip():
+        lines.pop()
+    if suffix == ".csv":
+        lines = [",".join(row) for row in csv.reader(lines)]
+    name, first_line = "labels", 1
+    # A first line that recurs is a label, and the file is then one too long.
+    is_header = len(lines) == n_rows + 1 and (
+        lines[0].strip() == request.label
+        or (lines[0] not in lines[1:] and not lines[0].lstrip("+-")[:1].isdigit())
+    )
+    if is_header:
+        name, first_line = lines.pop(0).strip(), 2
+        request.note(f"took the first line, {quoted(name)}, for a header")
+    return {
+        name: Field(name, pl.Series(lines, dtype=pl.String), lambda row: f"line {row + first_line}", True)
+    }

@@ -1,0 +1,45 @@
+"""What the reader of one format hands over, before labels and missing values are dealt with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from linlens.records.dataset import Choices
+
+Place = Callable[[int], str]  # from a row's number to where a person finds it, such as "line 7"
+
+
+def row_place(row: int) -> str:
+    return f"row {row}"
+
+
+@dataclass(frozen=True)
+class Field:
+    """One value for each row: a NumPy array, or a Polars series, whose text is as the file spelled it."""
+
+    name: str
+    values: Any
+    place: Place = row_place
+    untyped: bool = False  # from a format that writes numbers as text, so "1" may be a number
+
+
+@dataclass
+class Parsed:
+    X: Any
+    n_rows: int
+    labels: Field | None = None
+    fields: dict[str, Field] = field(default_factory=dict)  # groups and kept columns, by the name asked for
+    lack: Callable[[str], str] = lambda name: "this format has no named columns."
+    label_advice: str = "Give them in a file of their own, with --labels FILE."
+    feature_names: list[str] | None = None
+    mask: np.ndarray | None = None
+    texts: list[str] | None = None
+    sentences: list[list[str]] | None = None
+    groups: Field | None = None  # those that the file itself gives, used unless others are named
+    # Set where X is ours and in memory: says where an entry came from and what stood there.
+    describe_cell: Callable[[int, int], str] | None = None
+    choices: Choices = field(default_factory=Choices)

@@ -1,0 +1,153 @@
+"""What the caller asked the reader for, and how a name finds its column or array."""
+
+from __future__ import annotations
+
+import difflib
+import fnmatch
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from linlens.errors import InputError
+from linlens.records.dataset import Choices, Missing
+
+LABEL_NAMES = ("y", "label", "labels", "target", "targets", "class", "category")
+
+_NUMBER = re.compile(r"-?[0-9]{1,9}")
+_RANGE = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `read`, checked. Readers append what they guess to `notes`."""
+
+    label: str | None = None
+    groups: str | None = None
+    keep: tuple[str, ...] = ()
+    text: str | bool = False
+    key: str | None = None
+    features: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    one_hot: tuple[str, ...] = ()
+    missing: Missing = "refuse"
+    format: str | None = None
+    header: bool | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    index_base: int | None = None
+    like: Choices | None = None
+    stream: bool = False  # leave a folder or a Parquet file on disk, whatever its size
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, message: str) -> None:
+        if message not in self.notes:
+            self.notes.append(message)
+
+    @property
+    def label_name(self) -> str | None:
+        """The label that was named, here or for the first file."""
+        return self.like.label if self.label is None and self.like else self.label
+
+    @property
+    def groups_name(self) -> str | None:
+        return self.like.groups if self.groups is None and self.like else self.groups
+
+    @property
+    def field_names(self) -> list[str]:
+        """The columns or arrays that are wanted for each row, but not as features."""
+        return [name for name in (self.label_name, self.groups_name, *self.keep) if name is not None]
+
+    @property
+    def picks_columns(self) -> bool:
+        return bool(self.features or self.drop or self.one_hot)
+
+
+def plain_name(name: str) -> str:
+    """A name without what people change in passing: case, and spaces, hyphens or underscores."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
+
+
+class Names:
+    """The names of a file's columns or arrays."""
+
+    def __init__(self, names: Sequence[str], noun: str = "column") -> None:
+        self._names, self._noun = list(names), noun
+        self._exact = _positions(names)
+        self._plain = _positions(map(plain_name, names))
+        self._leaves = _positions(plain_name(name.rpartition(".")[2]) for name in names)
+
+    def named(self, wanted: str) -> int | None:
+        """By the exact name; then in any case; then by the last part of a name like "metadata.label"."""
+        plain = plain_name(wanted)
+        leaves = None if _NUMBER.fullmatch(wanted) else self._leaves.get(plain)
+        found = self._exact.get(wanted) or (self._plain.get(plain) if wanted[:1] != "-" else None) or leaves
+        if found and len(found) > 1:
+            raise InputError(
+                f"{wanted!r} could mean {self._noun}s {' and '.join(map(str, found))} "
+                f"({listed(self._names[one] for one in found)}); expected one. Rename one, or give its "
+                "number."
+            )
+        return found[0] if found else None
+
+    def find(self, wanted: str) -> int | None:
+        """By name, or else by number, counted from 0 or from the end."""
+        position, count = self.named(wanted), len(self._names)
+        if position is None and _NUMBER.fullmatch(wanted) and -count <= int(wanted) < count:
+            return int(wanted) % count
+        return position
+
+    def require(self, wanted: str, flag: str) -> int:
+        position = self.find(wanted)
+        if position is None:
+            raise InputError(f"{flag} names {wanted!r}, but {self.lack(wanted)}")
+        return position
+
+    def lack(self, wanted: str) -> str:
+        close = difflib.get_close_matches(wanted, self._names, n=1)
+        return (
+            f"there is no such {self._noun}. The {self._noun}s are {listed(self._names, 12)}, "
+            f"numbered 0 to {len(self._names) - 1}." + (f" Did you mean {close[0]!r}?" if close else "")
+        )
+
+    def select(self, patterns: Iterable[str], flag: str) -> list[int]:
+        """Each pattern is a name, a number, a range like 2-9, a wildcard like emb_*, or a list of those."""
+        found: list[int] = []
+        for pattern in patterns:
+            parts = [pattern] if self.named(pattern) is not None else pattern.split(",")
+            found += [position for part in parts for position in self._matches(part.strip(), flag)]
+        return list(dict.fromkeys(found))
+
+    def _matches(self, pattern: str, flag: str) -> Iterable[int]:
+        if self.find(pattern) is None:
+            if (ends := _RANGE.fullmatch(pattern)) and int(ends[1]) <= int(ends[2]) < len(self._names):
+                return range(int(ends[1]), int(ends[2]) + 1)
+            wildcard = re.compile(fnmatch.translate(pattern), re.IGNORECASE)
+            if matches := [position for position, name in enumerate(self._names) if wildcard.match(name)]:
+                return matches
+        return [self.require(pattern, flag)]
+
+
+def listed(values: Iterable[object], most: int = 6) -> str:
+    """The first few and the last, quoted."""
+    shown = [quoted(value) for value in values]
+    if len(shown) > most:
+        return f"{', '.join(shown[: most - 1])}, ... {shown[-1]} ({len(shown):,} in all)"
+    return ", ".join(shown)
+
+
+def quoted(value: object, most: int = 40) -> str:
+    text = str(value)
+    return repr(text if len(text) <= most else f"{text[: most - 3]}...")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _positions(names: Iterable[str]) -> dict[str, list[int]]:
+    positions: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        positions.setdefault(name, []).append(position)
+    return positions

@@ -1,0 +1,192 @@
+"""Which of a table's columns become features. Whatever is left out is named in a note."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+import polars as pl
+
+from linlens.errors import InputError
+from linlens.files.numerals import Numerals, is_missing
+from linlens.files.request import LABEL_NAMES, Names, Request, counted, listed, plain_name, quoted
+from linlens.files.table import Table
+from linlens.files.vectors import holds_vectors
+from linlens.records.dataset import Choices, Column
+
+Selection = list[tuple[int, Column]]  # a position in the table, and what is made of it
+
+_UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|_c0|\.\.\.1")
+_INDEX_NAMES = (
+    "index",
+    "idx",
+    "level 0",
+    "row",
+    "rowid",
+    "row nr",
+    "row number",
+    "rownames",
+    "#",
+    "no",
+    "nr",
+)
+_IDENTIFIER = re.compile(r"(?i:(^|[\s_.-])(id|ids|uuid|guid))$|[a-z](Id|ID)$|(?i:^id[\s_.-])")
+_DATE = r"^\s*([0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}|[0-9]{1,2}:[0-9]{2})"
+_CODE = r"^\s*0[0-9]+\s*$"  # a leading zero, as in a postcode
+_TIME_NAME = re.compile(r"\b(date|datetime|timestamp)\b")
+# Fewer rows than this may count 0, 1, 2, ... by chance.
+_SURE_COUNTER_ROWS = 10
+_ADVICE = {
+    "text": "--one-hot codes categories",
+    "row index": "--features puts it back",
+    "identifier": "--features puts it back",
+    "date": "turn dates into numbers to use them",
+}
+
+
+def guess_features(
+    table: Table, taken: set[int], numerals: Callable[[int], Numerals], request: Request
+) -> tuple[Selection, dict[int, str]]:
+    """The features, and the kind of each column that was left out unasked."""
+    lookup = table.lookup
+    coded = set(lookup.select(request.one_hot, "--one-hot"))
+    asked = lookup.select(request.features, "--features")
+    dropped = set(lookup.select(request.drop, "--drop"))
+    if overlap := taken & {*coded, *asked}:
+        request.note(f"{listed(table.names[one] for one in overlap)} has another part, so it is no feature")
+    candidates = [*asked, *sorted(coded - set(asked))] if asked else range(len(table.names))
+    selection: Selection = []
+    left_out: dict[int, str] = {}
+    for position in (one for one in candidates if one not in taken and one not in dropped):
+        name = table.names[position]
+        kind = "category" if position in coded else _kind(table, position, numerals)
+        if kind == "number" and not asked:
+            kind = _bookkeeping(table, position, numerals, request) or kind
+        if kind in ("number", "vector", "category"):
+            selection.append((position, Column(name, kind)))  # type: ignore[arg-type]
+        elif asked:
+            raise InputError(
+                f"--features names {quoted(name)}, which is {'an' if kind[0] in 'eu' else 'a'} {kind} "
+                f"column; expected numbers. Code its categories with --one-hot {name}, or leave it out."
+            )
+        elif name or kind != "empty":
+            left_out[position] = kind
+    _note_joined_vectors(selection, request)
+    return selection, left_out
+
+
+def note_left_out(table: Table, left_out: dict[int, str], request: Request) -> None:
+    for kind in dict.fromkeys(left_out.values()):
+        names = [table.names[one] or f"Unnamed: {one}" for one in left_out if left_out[one] == kind]
+        advice = f"; {_ADVICE[kind]}" if kind in _ADVICE else ""
+        request.note(f"left out the {kind} column{'s' * (len(names) > 1)} {listed(names, 12)}{advice}")
+
+
+def match_features(table: Table, names: list[str], like: Choices, request: Request) -> Selection:
+    """The first file's columns, in its order. `names` are the table's, made distinct."""
+    lookup = Names(names)
+    positions = [lookup.named(column.name) for column in like.columns]
+    selection = [
+        (one, column) for one, column in zip(positions, like.columns, strict=True) if one is not None
+    ]
+    if len({position for position, _ in selection}) < len(like.columns):
+        found = {names[position] for position, _ in selection}
+        absent = [one.name for one, place in zip(like.columns, positions, strict=True) if place is None]
+        absent = absent or [column.name for column in like.columns if column.name not in found]
+        raise InputError(
+            f"The table lacks {counted(len(absent), 'column')} that the first file had as features: "
+            f"{listed(absent)}. It has {listed(names, 12)}. Columns are matched by name: add or rename them."
+        )
+    known = {plain_name(name) for name in (*like.header, *request.field_names, "")}
+    known |= {plain_name(table.names[position]) for position, _ in selection}
+    unknown = [name for name in table.names if plain_name(name) not in known]
+    if unknown:
+        request.note(f"left out {listed(unknown)}, which the first file did not have")
+    return selection
+
+
+def likely_label(names: list[str]) -> str | None:
+    return next((name for name in names if plain_name(name.rpartition(".")[2]) in LABEL_NAMES), None)
+
+
+def _kind(table: Table, position: int, numerals: Callable[[int], Numerals]) -> str:
+    column = table.columns[position]
+    if column.null_count() == len(column):
+        return "empty"
+    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+        return "number"
+    if column.dtype.is_temporal():
+        return "date"
+    if column.dtype != pl.String:
+        return "vector" if holds_vectors(column) else "unusable"
+    if is_missing(column.head(100)).all() and is_missing(column).all():
+        return "empty"
+    sample = column.gather_every(len(column) // 200 + 1)
+    sample = column if is_missing(sample).all() else sample
+    share = (numerals(position) if len(sample) == len(column) else Numerals.parse(sample)).share
+    if share < 1 and _is_identifier(table.names[position]):
+        return "identifier"
+    if share < 1 and 2 * sample.str.contains(_DATE).sum() > len(sample):
+        return "date"
+    if share < 1 and holds_vectors(column):
+        return "vector"
+    # A column that is half numbers is one of numbers with faults, which are then refused by their line.
+    return "number" if share >= 0.5 else "text"
+
+
+def _is_identifier(name: str) -> bool:
+    return _IDENTIFIER.search(name) is not None
+
+
+def _bookkeeping(
+    table: Table, position: int, numerals: Callable[[int], Numerals], request: Request
+) -> str | None:
+    """Whether a column of numbers only counts, names or dates the rows."""
+    name, column = table.names[position], table.columns[position]
+    plain = plain_name(name)
+    is_first = position == 0 and len(table.names) > 1
+    if name in table.index or (is_first and table.named and (not name or _UNNAMED.fullmatch(name))):
+        return "row index"
+    if (
+        column.dtype == pl.String
+        and column.str.contains(_CODE).any()
+        and not column.str.contains("[.,]").any()
+    ):
+        return "identifier"
+    maybe_index = plain in _INDEX_NAMES or _UNNAMED.fullmatch(name) is not None
+    if not (is_first or maybe_index or _is_identifier(name) or _TIME_NAME.search(plain)):
+        return None
+    values = (
+        numerals(position).with_point if column.dtype == pl.String else column.cast(pl.Float64)
+    ).drop_nulls()
+    if not len(values) or not (values == values.floor()).all():
+        return None
+    if _is_identifier(name):
+        return "identifier"
+    if maybe_index and (
+        values.n_unique() == len(values) or plain == "index" or name.startswith(("Unn", "__"))
+    ):
+        return "row index"
+    if _TIME_NAME.search(plain):
+        if values.is_between(1900_01_01, 2100_12_31).all():
+            return "date"
+        request.note(f"used {quoted(name)} as a number, though it is named like a date; --drop leaves it out")
+    elif (
+        len(values) >= _SURE_COUNTER_ROWS and values[0] in (0, 1) and (values.diff().drop_nulls() == 1).all()
+    ):
+        if not table.named:
+            return "row index"
+        request.note(
+            f"column {quoted(name)} counts the rows; if it is a saved index, leave it out with --drop"
+        )
+    return None
+
+
+def _note_joined_vectors(selection: Selection, request: Request) -> None:
+    """An export of embeddings often carries figures on the side, which were not meant as features."""
+    vectors = [column.name for _, column in selection if column.kind == "vector"]
+    if vectors and len(selection) > 1 and not request.features:
+        request.note(
+            f"joined {listed(column.name for _, column in selection)} into one vector for each row; "
+            f"--features {vectors[0]} uses that column alone"
+        )

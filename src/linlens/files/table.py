@@ -1,0 +1,124 @@
+"""Named columns, from any format, and the parts that they play."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from linlens.errors import InputError
+from linlens.files.parsed import Field, Place, row_place
+from linlens.files.request import Names, Request, counted, listed, quoted
+
+_TOTAL = r"(?i)^\s*(?:grand )?(?:totals?|sum|average)\s*:?\s*$"
+
+
+@dataclass(frozen=True)
+class Table:
+    names: list[str]
+    columns: list[pl.Series]
+    place: Place = row_place
+    named: bool = True
+    separator: str | None = None
+    untyped: bool = False  # whether the format writes numbers as text
+    index: tuple[str, ...] = ()  # the columns that the file itself calls its row index
+
+    def __len__(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
+
+    @cached_property
+    def lookup(self) -> Names:
+        return Names(self.names)
+
+    def field(self, position: int) -> Field:
+        return Field(self.names[position], self.columns[position], self.place, self.untyped)
+
+
+def names_as_matched(names: list[str], named: bool, request: Request) -> list[str]:
+    """A second file's names. Where either file lacks a header, the first file's names apply by position."""
+    like = request.like
+    if like is None or not like.header or (named and like.named):
+        return names
+    used = [column.name for column in like.columns]
+    unlabelled = [name for name in like.header if name != like.label]
+    for candidate in (list(like.header), unlabelled, [name for name in like.header if name in used]):
+        if len(candidate) == len(names):
+            return candidate
+    raise InputError(
+        f"The table has {counted(len(names), 'column')}; expected {len(like.header)} as in the first file, "
+        f"or {len(unlabelled)} without the label. One of the files has no header, so columns are matched by "
+        "position: give both the same columns."
+    )
+
+
+def spelled_columns(names: list[str], named: bool, request: Request) -> set[int]:
+    """The columns whose text must be kept as it is, even where it reads as a number."""
+    lookup = Names(names_as_matched(names, named, request))
+    wanted = [*request.field_names, *([request.text] if isinstance(request.text, str) else [])]
+    if request.like is not None:
+        wanted += [column.name for column in request.like.columns if column.kind == "category"]
+    found = {position for name in wanted if (position := lookup.find(name)) is not None}
+    return (
+        set(range(len(names))) if request.text else found | set(lookup.select(request.one_hot, "--one-hot"))
+    )
+
+
+def distinct_names(names: list[str], request: Request) -> list[str]:
+    """A name of its own for each column, as pandas would give: a, a.1, and "Unnamed: 3"."""
+    repeated = [name for name, count in Counter(names).items() if count > 1 and name]
+    if repeated:
+        request.note(f"more than one column is named {listed(repeated)}; they are told apart by their order")
+    taken, counts, distinct = set(names), Counter[str](), []
+    for position, name in enumerate(names):
+        unique = name or f"Unnamed: {position}"
+        if counts[name] or (not name and unique in taken):
+            unique = f"{name}.{counts[name]}" if name else unique
+            while unique in taken:
+                unique += "_"
+        counts[name] += 1
+        taken.add(unique)
+        distinct.append(unique)
+    return distinct
+
+
+def without_filler_rows(table: Table, request: Request) -> Table:
+    """Leave out blank rows, the headers of files that were joined, and a spreadsheet's row of totals."""
+    blank = _rows_where_all(table, [""] * len(table.names))
+    if len(table.columns) == 1 and blank.any():
+        request.note(f"skipped {counted(int(blank.sum()), 'empty row')}")
+    filler = blank
+    if table.named and (headers := _rows_where_all(table, table.names) & ~blank).any():
+        request.note(f"skipped {counted(int(headers.sum()), 'repeat')} of the header")
+        filler = filler | headers
+    rows = np.flatnonzero(~filler)
+    if len(rows) > 2 and (total := _total_cell(table, int(rows[-1]))):
+        request.note(f"skipped the last row, {quoted(total)}, which sums up the others")
+        rows = rows[:-1]
+    if len(rows) == len(table):
+        return table
+    columns = [column.gather(rows) for column in table.columns]
+    return replace(table, columns=columns, place=lambda row: table.place(int(rows[row])))
+
+
+def _rows_where_all(table: Table, cells: list[str]) -> np.ndarray:
+    matching = np.ones(len(table), bool)
+    for column, cell in zip(table.columns, cells, strict=True):
+        if column.dtype == pl.String:
+            matching &= (column.fill_null("").str.strip_chars() == cell).to_numpy()
+        else:
+            matching &= column.is_null().to_numpy() & (cell == "")
+        if not matching.any():
+            break
+    return matching
+
+
+def _total_cell(table: Table, last: int) -> str | None:
+    """A word like "Total" in the last row alone. As the only text of its row, it is no one-off label."""
+    texts = [column for column in table.columns if column.dtype == pl.String and (column[last] or "").strip()]
+    words = [column for column in texts if column.slice(last, 1).str.contains("[A-Za-z]{2}").any()]
+    if len(words) == 1 and len(table.columns) > 1 and words[0].slice(last, 1).str.contains(_TOTAL).any():
+        return words[0][last] if words[0].str.contains(_TOTAL).sum() == 1 else None
+    return None

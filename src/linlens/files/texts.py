@@ -1,0 +1,106 @@
+"""Labelled text that is no table: `label text` lines, and CoNLL-U with a row for each word."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import polars as pl
+
+from linlens.errors import InputError
+from linlens.files.content import Bytes, pieces, split_lines
+from linlens.files.parsed import Field, Parsed
+from linlens.files.request import Request, counted, listed, plain_name, quoted
+
+CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+
+_CONLLU_ALIASES = {"word": "form", "pos": "upos", "label": "upos", "position": "id"}
+_RANGE_OR_EMPTY_NODE = re.compile(r"[0-9]+[-.][0-9]+")
+
+
+def read_label_text(data: Bytes, request: Request) -> Parsed:
+    """A label like TREC's "NUM:dist" has the parts "coarse" and "fine"."""
+    numbers, labels, texts = [], [], []
+    for number, line in _numbered_lines(data):
+        if line.strip():
+            label, *rest = line.split(None, 1)
+            if label.startswith("__label__") and rest and rest[0].startswith("__label__"):
+                raise InputError(f"Line {number} has several labels; expected one. Fit one label at a time.")
+            numbers.append(number)
+            labels.append(label)
+            texts.append("".join(rest).strip())
+    if not texts:
+        raise InputError("The file is blank; expected lines like '1 a fine film'.")
+    if empty := texts.count(""):
+        request.note(
+            f"{counted(empty, 'line')} with a label and no text, the first on line {numbers[texts.index('')]}"
+        )
+    whole = pl.Series(labels)
+    columns = {"label": whole, "0": whole}
+    if whole.str.contains(":", literal=True).all():
+        columns |= {"coarse": whole.str.replace(":.*", ""), "fine": whole}
+    fields = {
+        name: Field("label", cells, lambda row: f"line {numbers[row]}", True)
+        for name, cells in columns.items()
+    }
+    parsed = Parsed(None, len(texts), fields.get(request.label_name or "label"), fields, texts=texts)
+    parsed.lack = lambda name: f"a file of 'label text' lines has only {listed(set(columns) - {'0'})}."
+    return parsed
+
+
+def read_conllu(data: Bytes, request: Request) -> Parsed:
+    """Besides its ten columns, a label may be the name of a feature, such as "Number"."""
+    words, numbers, sentence_of_row = [], [], []
+    sentences: list[list[str]] = [[]]
+    for number, line in _numbered_lines(data):
+        if not line.strip():
+            sentences += [[]] if sentences[-1] else []
+            continue
+        cells = line.split("\t")
+        if line.startswith("#") or (
+            len(cells) == len(CONLLU_COLUMNS) and _RANGE_OR_EMPTY_NODE.fullmatch(cells[0])
+        ):
+            continue
+        if len(cells) != len(CONLLU_COLUMNS) or cells[0] != str(len(sentences[-1]) + 1):
+            raise InputError(
+                f"Line {number} is {quoted(line)}; expected word {len(sentences[-1]) + 1} of its sentence, "
+                f"in {len(CONLLU_COLUMNS)} columns with tabs between them. Correct the line."
+            )
+        sentences[-1].append(cells[1])
+        words.append(cells)
+        numbers.append(number)
+        sentence_of_row.append(len(sentences) - 1)
+    if not words:
+        raise InputError("The file has no words; expected CoNLL-U sentences.")
+    frame = pl.DataFrame(words, schema=dict.fromkeys(CONLLU_COLUMNS, pl.String), orient="row")
+    frame = frame.with_columns(sentence=pl.Series(sentence_of_row))
+    label = request.label_name or "upos"
+    if request.label_name is None:
+        request.note("took the part of speech, 'upos', for the label; --label names another column")
+    parsed = Parsed(
+        None, len(words), texts=frame["form"].to_list(), groups=Field("sentence", frame["sentence"])
+    )
+    parsed.sentences = [sentence for sentence in sentences if sentence]
+    parsed.lack = lambda name: (
+        f"CoNLL-U has the columns {listed(frame.columns, 12)}, and features such as 'Number'."
+    )
+    for name in (label, *request.field_names):
+        if (column := _conllu_column(frame, name)) is not None:
+            is_number = column.name in ("id", "head")
+            parsed.fields[name] = Field(name, column, lambda row: f"line {numbers[row]}", is_number)
+    parsed.labels = parsed.fields.get(label)
+    return parsed
+
+
+def _conllu_column(frame: pl.DataFrame, name: str) -> pl.Series | None:
+    column = _CONLLU_ALIASES.get(plain_name(name), plain_name(name))
+    if column in frame.columns:
+        return frame[column]
+    if not name.isalnum():
+        return None
+    values = frame["feats"].str.extract(rf"(?i)(?:^|\|){name}=([^|]*)")
+    return values.fill_null("_") if values.count() else None
+
+
+def _numbered_lines(data: Bytes) -> Iterator[tuple[int, str]]:
+    return enumerate((line for span in pieces(data, "reading") for line in split_lines(data[span])), 1)

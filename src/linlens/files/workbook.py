@@ -1,0 +1,100 @@
+"""A sheet of an Excel workbook."""
+
+from __future__ import annotations
+
+import logging
+import re
+import zipfile
+
+import fastexcel
+import polars as pl
+
+from linlens.errors import InputError
+from linlens.files import limits
+from linlens.files.content import Content, refusing_damage
+from linlens.files.layout import find_layout
+from linlens.files.request import Names, Request, listed, quoted
+from linlens.files.table import Table, spelled_columns, without_filler_rows
+
+_SAMPLE_ROWS = 200
+# The workbook reader holds every cell between the first and the last that are used, at this cost.
+_BYTES_PER_CELL = 64
+# It prints a number with nine decimals, so such a text agrees with the stored number to this much.
+_PRINTED_PRECISION = 1e-9
+_AS_PRINTED = r"^-?(?:0|[1-9][0-9]*)(?:\.[0-9]{0,8}[1-9])?$"
+
+# It logs each column whose type it could not guess, and we ask for no guesses.
+logging.getLogger("fastexcel").addHandler(logging.NullHandler())
+
+
+def read_workbook(content: Content, request: Request) -> tuple[Table, str]:
+    """The table, and the name of its sheet."""
+    with refusing_damage("workbook"):
+        if content.data[:2] == b"PK":
+            _require_room(content)
+        book = fastexcel.read_excel(content.data[:])
+        sheet = _choose_sheet(book, request)
+        texts, numbers = (
+            book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind).to_polars()
+            for kind in ("string", "float")
+        )
+    columns = list(map(_cells, texts.get_columns(), numbers.get_columns()))
+    sample = [list(row) for row in zip(*(column.head(_SAMPLE_ROWS) for column in columns), strict=True)]
+    layout = find_layout(sample, request)
+    columns = [column.slice(layout.start) for column in columns]
+    table = Table(
+        layout.names, columns, lambda row: f"row {layout.start + row + 1}", layout.named, untyped=True
+    )
+    table = without_filler_rows(table, request)
+    spelled = spelled_columns(table.names, table.named, request)
+    for position in set(layout.numeric) - spelled:
+        # A cell that the workbook holds as a number has no doubtful decimal mark.
+        cells = table.columns[position].replace("", None)
+        values = cells.cast(pl.Float64, strict=False)
+        if values.count() == cells.count() and not cells.str.contains("^0[0-9]").any():
+            table.columns[position] = values
+    return table, sheet
+
+
+def _cells(texts: pl.Series, numbers: pl.Series) -> pl.Series:
+    """Each cell as text, with every digit of those that are numbers."""
+    printed = texts.cast(pl.Float64, strict=False)
+    is_rounded = texts.str.contains(_AS_PRINTED) & (printed != numbers)
+    is_rounded &= (printed - numbers).abs() <= _PRINTED_PRECISION
+    return numbers.cast(pl.String).zip_with(is_rounded.fill_null(False), texts).fill_null("")
+
+
+def _choose_sheet(book: fastexcel.ExcelReader, request: Request) -> str:
+    names = book.sheet_names
+    if request.key is not None and len(names) > 1:
+        return names[Names(names, "sheet").require(request.key, "--key")]
+    if len(names) == 1 or (request.like is not None and request.like.key in names):
+        return names[0] if len(names) == 1 else str(request.like and request.like.key)
+    sheets = [book.load_sheet(name, header_row=None, dtypes="string") for name in names]
+    tables = [
+        sheet.name for sheet in sheets if sheet.visible == "visible" and min(sheet.height, sheet.width) > 1
+    ]
+    if len(tables) != 1:
+        raise InputError(
+            f"The workbook has the sheets {listed(names)}; expected one table. Choose with --key."
+        )
+    request.note(f"read the sheet {quoted(tables[0])}, the only one with a table; --key chooses another")
+    return tables[0]
+
+
+def _require_room(content: Content) -> None:
+    """One stray cell in the far corner of a sheet would make the reader ask for a terabyte."""
+    with content.stream() as stream, zipfile.ZipFile(stream) as archive:
+        limits.require_unpacked_size(archive)
+        for name in (name for name in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]*\.xml", name)):
+            xml = archive.read(name)
+            height = max(map(int, re.findall(rb'row [^>]*?\br="([0-9]+)"', xml)), default=0)
+            letters = set(re.findall(rb' r="([A-Z]+)[0-9]', xml))
+            width = max(
+                (sum((code - 64) * 26**power for power, code in enumerate(one[::-1])) for one in letters),
+                default=0,
+            )
+            what = f"A sheet that reaches to row {height:,} and column {width:,}"
+            limits.require_memory(
+                _BYTES_PER_CELL * height * width, what, "Delete stray cells, or export it as CSV."
+            )

@@ -21,6 +21,7 @@ _HOMES = {
     "LogisticRegression": "estimators.classifiers",
     "LinearSVMCV": "estimators.cross_validated",
     "LogisticRegressionCV": "estimators.cross_validated",
+    "Ridge": "estimators.ridge",
     "PolynomialBasis": "estimators.basis",
     "RadialBasis": "estimators.basis",
     "LinearModel": "estimators.model",

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from linlens.errors import InputError
+from linlens.estimators.ridge import numeric_target
 from linlens.estimators.targets import encode_labels
 from linlens.rows.arrays import to_numpy
 
@@ -116,8 +118,8 @@ def per_row(values: Any, n_rows: int, name: str) -> np.ndarray:
     return vector
 
 
-def listed(labels: Any, most: int = 5) -> str:
-    shown = ", ".join(repr(label) for label in labels[:most])
+def listed(labels: Any, most: int = 5, spell: Callable[[Any], str] = repr) -> str:
+    shown = ", ".join(spell(label) for label in labels[:most])
     return shown if len(labels) <= most else f"{shown} and {len(labels) - most:,} more"
 
 
@@ -136,22 +138,17 @@ def _vector(values: Any, name: str) -> np.ndarray:
 
 
 def _encode(values: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
-    return encode_labels(_vector(values, name))
+    vector = _vector(values, name)
+    if vector.dtype.kind == "f" and np.isfinite(vector).all():
+        return np.unique(vector, return_inverse=True)  # a group may be any number
+    try:
+        return encode_labels(vector)
+    except InputError as error:
+        raise InputError(f"{name}{str(error).removeprefix('y')}") from error
 
 
 def _numbers(y: Any, name: str) -> np.ndarray:
-    vector = _vector(y, name)
-    try:
-        numbers = vector.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"{name} is not numeric ({error}); loss='squared' expects a number for each row. "
-            "To probe classes, use the default loss."
-        ) from error
-    missing = ~np.isfinite(numbers) | (np.isnat(vector) if vector.dtype.kind in "Mm" else False)
-    if missing.any():
-        row = int(missing.argmax())
-        raise InputError(f"{name} holds {vector[row]} at row {row}; expected finite numbers. Drop that row.")
+    numbers = numeric_target(_vector(y, name), name)
     if np.ptp(numbers) == 0:
         raise InputError(
             f"{name} is {numbers[0]:g} in every row; expected a target that varies. Check the label column."

@@ -59,7 +59,7 @@ class ShiftedSystems:
         if len(c) == 1:
             return lambda residual: linalg.cho_solve((lower, True), residual, check_finite=False)
         # G's own eigenvalues would lose a small feature beside a huge one; a Cholesky factor does not. With
-        # I + middle * G = LL' and inv(L) inv(L)' = Q diag(s) Q', I + cG = LQ diag(s + (1 - s) c / middle) Q'L'.
+        # I + middle G = LL' and inv(L) inv(L)' = Q diag(s) Q': I + cG = LQ diag(s + (1 - s) c / middle) Q'L'.
         whitening = linalg.lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
         shares, rotation = linalg.eigh(whitening @ whitening.T, overwrite_a=True, check_finite=False)
         shares = shares.clip(0, 1)[:, None]

@@ -1,0 +1,173 @@
+"""`linlens probe`: how well does a linear model read a label from these features?"""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from linlens.cli import data as reading
+from linlens.cli import output
+from linlens.errors import InputError
+
+if TYPE_CHECKING:
+    from linlens.records.dataset import Dataset
+    from linlens.records.probe import ProbeResult
+
+# The options that `linlens.probe` takes under the same name.
+_PASSED_ON = (
+    *("loss", "seed", "C", "scale", "degree", "pool", "folds", "nested", "test_size", "preset", "as_classes"),
+    *("inspect", "controls", "permutations", "code_length", "learning_curve", "tol"),
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    reading.add_data_arguments(parser, groups=True)
+    switch = argparse.BooleanOptionalAction
+
+    add = parser.add_argument_group("which rows are held out").add_argument
+    add("--test", metavar="DATA", help="your own test set; by default a stratified share is held out")
+    add("--test-labels", metavar="FILE", help="the test set's labels, in a file of their own")
+    add("--test-size", type=float, metavar="SHARE", help="the share to hold out (default 0.2)")
+    add("--nested", action=switch, help="hold every row out in turn (default: under 1,000 rows or 50 groups)")
+    add("--seed", type=int, default=0, metavar="N", help="for the splits and the controls (default 0)")
+
+    add = parser.add_argument_group("the probe (choices are made on the training rows alone)").add_argument
+    losses = ("logistic", "hinge", "squared-hinge", "squared")
+    add(
+        "--loss", choices=losses, default="logistic", help="default logistic; squared is for a numeric target"
+    )
+    add("--as-classes", action="store_true", help="take many distinct numbers for classes")
+    add(
+        "-C",
+        type=_list_of(float),
+        metavar="VALUES",
+        help="such as 1 or 0.1,1,10; by default it follows the data",
+    )
+    add("--scale", choices=("auto", "none", "standard", "unit"), default="auto", help="default auto")
+    add("--degree", type=_list_of(int), default=1, metavar="N", help="of the polynomial, or several: 1,2,3,4")
+    add("--folds", type=int, metavar="N", help="for choosing (default 5, or 1 split beyond 20,000 rows)")
+    add("--preset", choices=("mteb", "dinov2"), help="follow that benchmark's protocol")
+    add("--tol", type=float, default=1e-6, metavar="GAP", help="the relative gap to certify (default 1e-6)")
+
+    add = parser.add_argument_group("what it is compared with").add_argument
+    add("--inspect", action=switch, default=True, help="look for faults in the features first (default)")
+    add(
+        "--controls",
+        action=switch,
+        default=True,
+        help="shuffled labels, mean difference, stability (default)",
+    )
+    add(
+        "--permutations", type=int, default=0, metavar="N", help="a p-value from N permutations of the labels"
+    )
+    add(
+        "--control-task",
+        metavar="COL",
+        help="the column of word types, for a control task and its selectivity",
+    )
+    add("--code-length", action="store_true", help="the online code length of the labels")
+    add("--learning-curve", action="store_true", help="the score with fewer training rows")
+    add("--transfer", metavar="DATA", action="append", default=[], help="a further test set; may be repeated")
+    add("--versus", metavar="DATA", help="another representation of the same rows, for a paired comparison")
+    add("--versus-test", metavar="DATA", help="the test rows in that other representation")
+
+    reading.add_compute_arguments(parser)
+    add = parser.add_argument_group("what to write").add_argument
+    add("--html", metavar="FILE", help="a self-contained report")
+    add("-o", "--output", metavar="MODEL", help="the fitted probe, for linlens predict")
+
+
+def run(args: argparse.Namespace) -> int:
+    inputs = [args.data, args.labels, args.test, args.test_labels, args.versus, args.versus_test]
+    reading.check_outputs([args.html, args.output], [*inputs, *args.transfer])
+    if args.test_labels and not args.test:
+        raise InputError("--test-labels was given without --test; expected the test set's features too.")
+    if bool(args.versus_test) != bool(args.versus and args.test):
+        raise InputError("--versus with --test needs --versus-test, and --versus-test needs both of them.")
+
+    from linlens.probing.probe import probe
+
+    keep = [args.control_task] if args.control_task else None
+    data = reading.read_data(args, need_labels=True, keep=keep)
+    options = {name: getattr(args, name) for name in _PASSED_ON}
+    test = None
+    if args.test:
+        test = reading.read_like(args, args.test, data, need_labels=True, labels=args.test_labels, keep=keep)
+        options["test"] = _ready(test, args)
+    if args.control_task:
+        options["types"] = data.extras[args.control_task]
+        options["test_types"] = None if test is None else test.extras[args.control_task]
+    if args.transfer:
+        others = {path: reading.read_like(args, path, data, need_labels=True) for path in args.transfer}
+        options["transfer"] = {path: _ready(other, args) for path, other in others.items()}
+    if args.versus:
+        options |= _other_representation(args, data, test)
+
+    result = probe(
+        reading.features_of(data, args),
+        data.y,
+        groups=data.groups,
+        feature_names=data.feature_names,
+        texts=data.texts,
+        **options,
+    )
+    return deliver(result, args, data, html=args.html, model=args.output)
+
+
+def deliver(result: ProbeResult, args: argparse.Namespace, data: Dataset, *, html: Any, model: Any) -> int:
+    """Print the result first, so that a file that cannot be written does not lose it."""
+    command = shlex.join(["linlens", *args.argv])
+    result = replace(result, reproduce=replace(result.reproduce, call=command))
+    if args.json:
+        output.print_json(result.to_dict())
+    else:
+        output.print_result(result)
+    if model:
+        from linlens.estimators.persistence import save
+
+        save(result.model, model, dataset=data)
+        output.note(f"wrote the model to {model}")
+    if html:
+        output.note(f"wrote the report to {result.to_html(html)}")
+    return 0 if result.certificate.converged else 1
+
+
+def _ready(dataset: Dataset, args: argparse.Namespace) -> Dataset:
+    return replace(dataset, X=reading.features_of(dataset, args), mask=None)
+
+
+def _other_representation(args: argparse.Namespace, data: Dataset, test: Dataset | None) -> dict[str, Any]:
+    other = reading.read_like(args, args.versus, None, need_labels=False)
+    options = {"versus": _same_rows(other, data, args.versus, args)}
+    if test is not None:
+        other_test = reading.read_like(args, args.versus_test, other, need_labels=False)
+        options["versus_test"] = _same_rows(other_test, test, args.versus_test, args)
+    return options
+
+
+def _same_rows(other: Dataset, first: Dataset, path: str, args: argparse.Namespace) -> Any:
+    """The other file's features, once its labels, if it has any, show that the rows are in the same order."""
+    if other.y is not None and first.y is not None and len(other.y) == len(first.y):
+        for row, (theirs, ours) in enumerate(zip(other.y.tolist(), first.y.tolist(), strict=True)):
+            if theirs != ours and str(theirs) != str(ours):
+                raise InputError(
+                    f"{path} has the label {theirs!r} at row {row}, where the first file has {ours!r}; "
+                    "expected the same rows in the same order. Sort both alike."
+                )
+    return reading.features_of(other, args)
+
+
+def _list_of(kind: type) -> Callable[[str], list[Any]]:
+    def parse(text: str) -> list[Any]:
+        try:
+            return [kind(part) for part in text.split(",")]
+        except ValueError:
+            expected = "whole numbers" if kind is int else "numbers"
+            raise argparse.ArgumentTypeError(
+                f"got {text!r}; expected {expected}, with commas between"
+            ) from None
+
+    return parse

@@ -1,0 +1,177 @@
+"""What a score must be read against. Each control reuses the probe's prepared rows and its C."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from linlens.probing import metrics
+from linlens.probing.experiments import Experiment, Trial
+from linlens.probing.intervals import Sampling, Statistic
+from linlens.probing.learners import CONTROL_TOL, Plane
+from linlens.probing.targets import Target
+from linlens.probing.training import Fit
+from linlens.records.probe import Permutation
+from linlens.records.progress import listening, report_progress
+from linlens.records.scores import Control, Metric
+from linlens.rows import Block, Rows
+from linlens.rows.affine import weighted_sum
+from linlens.rows.arrays import Array, cast, to_numpy
+
+
+def controls_of(experiment: Experiment, constant: Control, *, fitted: bool) -> dict[str, Control]:
+    """The constant answer always, the default controls if `fitted`, and the control task given word types."""
+    numeric = experiment.target.classes is None
+    wanted = {}
+    if fitted:
+        wanted["shuffled_labels"] = shuffled_control
+        wanted["covariance" if numeric else "mean_difference"] = direction_control
+    if experiment.final.sample.types is not None:
+        wanted["control_task"] = control_task
+    controls = {"mean" if numeric else "majority": constant}
+    for done, (name, control) in enumerate(wanted.items()):
+        report_progress("Controls", done, len(wanted))
+        controls[name] = control(experiment)
+    report_progress("Controls", len(wanted), len(wanted))
+    return controls
+
+
+def constant_answer(target: Target) -> np.generic:
+    """The most frequent class, or the mean."""
+    return target.values.mean() if target.classes is None else np.bincount(target.values).argmax()
+
+
+def constant_control(experiment: Experiment) -> Control:
+    # Under nested cross-validation each fold's own majority would be biased against its held-out rows.
+    answer = constant_answer(experiment.final.sample.target)
+    target = experiment.target
+    what = "the mean" if target.classes is None else f"the most frequent class, {target.names[int(answer)]}"
+    score = metrics.score_of(target.values, np.full(len(target), answer))
+    return as_control(f"Always answers {what}.", score, experiment.score, experiment.sampling)
+
+
+def shuffled_control(experiment: Experiment) -> Control:
+    """Held-out labels are shuffled too: against true ones, a random direction can hit a cluster by luck."""
+    rng = experiment.settings.generator("shuffled labels")
+    labels = [
+        (rng.permutation(t.fit.sample.values), rng.permutation(t.test.values)) for t in experiment.trials
+    ]
+    return _relabelled(experiment, labels, "The same probe and C, on labels shuffled across the rows.")
+
+
+def control_task(experiment: Experiment) -> Control:
+    """Hewitt and Liang (2019): each word type has one fixed random label."""
+    pairs = [(trial.fit.sample.types, trial.test.types) for trial in experiment.trials]
+    n_types = max(int(np.max(types)) for pair in pairs for types in pair if types is not None) + 1
+    rng = experiment.settings.generator("control task")
+    label_of = control_labels(np.arange(n_types), experiment.final.sample.values, rng)
+    labels = [(label_of[train], label_of[test]) for train, test in pairs]
+    return _relabelled(experiment, labels, "The same probe and C, on one random label for each word type.")
+
+
+def control_labels(types: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each row, its type's label, drawn once with the frequencies of `labels`."""
+    return rng.choice(labels, types.max() + 1)[types]
+
+
+def direction_control(experiment: Experiment) -> Control:
+    predicted = experiment.pooled(lambda trial: simple_plane(trial.fit).predict(trial.rows))
+    description = "The nearest class mean: the direction between the means, with nothing fitted."
+    if experiment.target.classes is None:
+        description = "The direction of the features' covariance with the target, with only a slope fitted."
+    score = metrics.score_of(experiment.target.values, predicted)
+    return as_control(description, score, experiment.score, experiment.sampling)
+
+
+def as_control(description: str, score: Statistic, probe: Statistic, sampling: Sampling) -> Control:
+    metric: Metric = "r2" if score.most_rows is None else "accuracy"
+    interval = metrics.interval_of(score, sampling)
+    return Control(description, metric, score.value, interval, sampling.difference(probe, score))
+
+
+def simple_plane(fit: Fit) -> Plane:
+    """The decision that first moments alone give."""
+    rows, values = fit.learner.rows, fit.sample.values
+    if fit.plane.codes is None:
+        return _covariance_plane(rows, values)
+    counts = np.bincount(values)
+    (sums,) = rows.scan(_class_sums, rows.attach(values), rows.place(np.arange(len(counts))))
+    means = to_numpy(sums).T / counts[:, None]
+    center = means.mean(axis=0)
+    coef = means - center
+    intercept = -coef @ center - 0.5 * np.sum(coef**2, axis=1)
+    if len(counts) == 2:
+        coef, intercept = np.diff(coef, axis=0), np.diff(intercept)
+    return Plane(coef, intercept, fit.plane.codes)
+
+
+def permutation_test(experiment: Experiment, count: int) -> Permutation:
+    """`p = (1 + permutations that score at least as well) / (1 + count)`.
+
+    Where the held-out rows never train, the probe does not depend on their labels, and permuting those alone
+    is an exact test. Under cross-validation every label also trains, so each permutation is refitted.
+    """
+    rng, nested = experiment.settings.generator("permutations"), experiment.evaluation == "nested"
+    sample = experiment.final.sample if nested else experiment.trials[0].test
+    null = np.empty(count)
+    for done in range(count):
+        report_progress("Permutations", done, count)
+        values = permuted(sample.values, sample.groups, rng)
+        if nested:
+            predicted = [_refit(t, values[t.fit.sample.numbers]).predict(t.rows) for t in experiment.trials]
+            null[done] = metrics.score_of(values[experiment.numbers], np.concatenate(predicted)).value
+        else:
+            null[done] = metrics.score_of(np.tile(values, len(experiment.trials)), experiment.predicted).value
+    report_progress("Permutations", count, count)
+    how = "and each outer fold refitted at its own C" if nested else "against the fitted probe's predictions"
+    return Permutation(
+        count=count,
+        p_value=(1 + int(np.sum(null >= experiment.score.value))) / (1 + count),
+        null_mean=float(null.mean()),
+        null_high=float(np.quantile(null, 0.95)),
+        description=f"{'All' if nested else 'The held-out'} labels were permuted {count:,} times, {how}.",
+    )
+
+
+def permuted(values: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """Labels that belong to whole groups are permuted between groups, and others within their group."""
+    if groups is None:
+        return rng.permutation(values)
+    _, first, member_of = np.unique(groups, return_index=True, return_inverse=True)
+    if np.array_equal(values, values[first][member_of]):
+        return rng.permutation(values[first])[member_of]
+    result = np.empty_like(values)
+    result[np.argsort(groups, kind="stable")] = values[np.lexsort((rng.random(len(values)), groups))]
+    return result
+
+
+def _refit(trial: Trial, values: np.ndarray) -> Plane:
+    with listening(None):
+        return trial.fit.learner.fit(values, trial.fit.C, CONTROL_TOL)[0]
+
+
+def _relabelled(
+    experiment: Experiment, labels: list[tuple[np.ndarray, np.ndarray]], description: str
+) -> Control:
+    """`labels` has each trial's training and held-out labels."""
+    trained, predicted = [], []
+    for trial, (values, _) in zip(experiment.trials, labels, strict=True):
+        plane = _refit(trial, values)
+        trained.append(metrics.score_of(values, plane.predict(trial.fit.learner.rows)).value)
+        predicted.append(plane.predict(trial.rows))
+    score = metrics.score_of(np.concatenate([held for _, held in labels]), np.concatenate(predicted))
+    control = as_control(description, score, experiment.score, experiment.sampling)
+    return replace(control, train_score=float(np.mean(trained)))
+
+
+def _covariance_plane(rows: Rows, values: np.ndarray) -> Plane:
+    centred = values - values.mean()
+    direction = to_numpy(rows.scan(weighted_sum, rows.attach(centred / len(values)))[0])[None]
+    along = Plane(direction, np.zeros(1), None).predict(rows)
+    slope = np.mean((along - along.mean()) * centred) / along.var() if along.var() > 0 else 0.0
+    return Plane(slope * direction, np.array([values.mean() - slope * along.mean()]), None)
+
+
+def _class_sums(block: Block, codes: Array, classes: Array) -> tuple[Array]:
+    return (block.transpose_times(cast(codes[:, None] == classes, "float64")),)

@@ -1,0 +1,118 @@
+"""What a reader wants to see of a fitted probe: its model, its margins, and the rows worth a look."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from linlens.estimators.classifiers import LinearSVM, LogisticRegression
+from linlens.estimators.model import LinearModel
+from linlens.estimators.ridge import Ridge
+from linlens.geometry.influence import influence
+from linlens.geometry.margins import margins
+from linlens.probing.experiments import Experiment, Trial
+from linlens.records.influence import Influence
+from linlens.records.margins import ClassMargins, Margins
+from linlens.records.probe import NotableRow
+
+_WORST_ROWS = 10
+_NEAREST_ROWS = 5
+_LONGEST_TEXT = 500
+
+Listing = TypeVar("Listing", Margins, ClassMargins)
+
+
+def fitted_model(experiment: Experiment, names: Sequence[str] | None) -> LinearModel:
+    fit, settings = experiment.final, experiment.settings
+    estimator: Any
+    if settings.loss == "squared":
+        estimator = Ridge(fit.C, tol=settings.tol)
+        estimator.adopt(fit.solution)
+    else:
+        if settings.loss == "logistic":
+            estimator = LogisticRegression(fit.C, tol=settings.tol)
+        else:
+            estimator = LinearSVM(fit.C, loss=settings.loss, tol=settings.tol)
+        estimator.adopt(fit.sample.target.classes, fit.solution)
+        alpha = fit.solution.multipliers
+        if alpha is not None and len(alpha) == 1:
+            support = np.flatnonzero(alpha[0] > 0)
+            estimator.support_ = fit.sample.numbers[support]
+            estimator.dual_coef_ = alpha[:, support] * (2 * fit.sample.values[support] - 1)
+    return LinearModel.from_fitted(estimator, fit.feature_map, names)
+
+
+def shown_trial(experiment: Experiment) -> Trial:
+    """The final probe on its held-out rows or, where it was fitted on every row, on those."""
+    fit = experiment.final
+    if experiment.evaluation != "nested":
+        return experiment.trials[-1]
+    return Trial(fit, fit.sample, fit.learner.rows, fit.plane.scores(fit.learner.rows))
+
+
+def influence_of(trial: Trial, names: Sequence[str] | None) -> Influence:
+    classes, fit = trial.test.target.classes, trial.fit
+    return influence(trial.rows, fit.plane.coef, classes, names=fit.feature_map.names(names))
+
+
+def margins_of(trial: Trial, loss: str) -> Margins | None:
+    """With the rows numbered as the user knows them."""
+    classes = trial.test.target.classes
+    if classes is None:
+        return None
+    known = np.flatnonzero(trial.test.values < len(classes))
+    scores, codes = trial.scores[known], trial.test.values[known]
+    found = margins(scores, codes, trial.fit.plane.coef, classes, one_vs_rest=loss != "logistic")
+    numbers = trial.test.numbers[known]
+    return replace(
+        _renumbered(found, numbers),
+        per_class=tuple(_renumbered(one, numbers) for one in found.per_class),
+        one_vs_rest=tuple(_renumbered(one, numbers) for one in found.one_vs_rest),
+    )
+
+
+def notable_rows(experiment: Experiment, shown: Margins | None, texts: Any) -> tuple[NotableRow, ...]:
+    """Always from a probe that had not seen the row."""
+
+    def notable(row: int, why: str, label: Any, prediction: Any, distance: float) -> NotableRow:
+        text = None if texts is None else str(texts[row])[:_LONGEST_TEXT]
+        return NotableRow(row, why, label, prediction, distance if math.isfinite(distance) else None, text)
+
+    if shown is None:
+        values, predicted = experiment.target.values, experiment.predicted
+        largest = np.argsort(-np.abs(predicted - values), kind="stable")[:_WORST_ROWS]
+        figures = zip(
+            *(column[largest].tolist() for column in (experiment.numbers, values, predicted)), strict=True
+        )
+        return tuple(
+            notable(row, "largest error", value, guess, guess - value) for row, value, guess in figures
+        )
+
+    found = [shown]
+    if experiment.evaluation == "nested":
+        found = [one for trial in experiment.trials if (one := margins_of(trial, experiment.settings.loss))]
+    worst = sorted((row for one in found for row in one.worst), key=lambda row: row.functional_margin)
+    nearest = sorted(
+        (row for one in found for row in one.nearest if row.functional_margin >= 0),
+        key=lambda row: abs(row.functional_margin - 1),
+    )
+    return tuple(
+        notable(row.row, why, row.label, row.prediction, row.distance)
+        for why, rows in (
+            ("most wrong", worst[:_WORST_ROWS]),
+            ("nearest the margin", nearest[:_NEAREST_ROWS]),
+        )
+        for row in rows
+    )
+
+
+def _renumbered(listing: Listing, numbers: np.ndarray) -> Listing:
+    return replace(
+        listing,
+        nearest=tuple(replace(row, row=int(numbers[row.row])) for row in listing.nearest),
+        worst=tuple(replace(row, row=int(numbers[row.row])) for row in listing.worst),
+    )

@@ -1,0 +1,191 @@
+"""Which rows train and which are held out, and the held-out predictions that result.
+
+One test set gives one trial. Nested cross-validation gives one for each outer fold and MTEB's protocol one
+for each draw; their predictions are pooled, so that every later figure is computed in one way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from linlens.errors import InputError
+from linlens.probing import metrics
+from linlens.probing.intervals import CROSS_VALIDATION_INFLATION, Sampling, Statistic
+from linlens.probing.samples import Sample
+from linlens.probing.settings import Settings
+from linlens.probing.splits import hold_out, make_folds, units_per_stratum
+from linlens.probing.targets import Target
+from linlens.probing.training import Fit, train
+from linlens.records.probe import Evaluation
+from linlens.records.progress import listening, report_progress
+from linlens.records.scores import Scores
+from linlens.rows import Rows
+
+# With fewer rows or groups, a held-out fifth is too small to say much, so every row takes its turn.
+_FEWEST_ROWS_TO_SPLIT = 1000
+_FEWEST_GROUPS_TO_SPLIT = 50
+_OUTER_FOLDS = 5
+_FEWEST_NUMERIC_UNITS = 5
+
+# MTEB 1.12.75's classification evaluator.
+_MTEB_DRAWS = 10
+_MTEB_ROWS_PER_CLASS = 8
+_MTEB_SEED = 42
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """`rows` are the held-out rows in the fit's own feature space."""
+
+    fit: Fit
+    test: Sample
+    rows: Rows
+    scores: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """`final` is the fit that the user keeps. Under nested cross-validation it has seen every row."""
+
+    evaluation: Evaluation
+    trials: list[Trial]
+    final: Fit
+    settings: Settings
+
+    def pooled(self, per_trial: Callable[[Trial], np.ndarray]) -> np.ndarray:
+        parts = [per_trial(trial) for trial in self.trials]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    @cached_property
+    def target(self) -> Target:
+        return self.trials[0].test.target.holding(self.pooled(lambda trial: trial.test.values))
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        return self.pooled(lambda trial: trial.test.numbers)
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return self.pooled(lambda trial: trial.scores)
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        return self.final.plane.decide(self.scores)
+
+    @cached_property
+    def score(self) -> Statistic:
+        return metrics.score_of(self.target.values, self.predicted)
+
+    @cached_property
+    def sampling(self) -> Sampling:
+        groups = [trial.test.groups for trial in self.trials if trial.test.groups is not None]
+        if self.evaluation == "nested":
+            return Sampling(np.concatenate(groups) if groups else None, CROSS_VALIDATION_INFLATION)
+        # A row that is scored again and again is still one row.
+        repeated = self.numbers if len(self.trials) > 1 else None
+        return Sampling(np.concatenate(groups) if groups else repeated)
+
+    def repeats(self) -> tuple[float, ...]:
+        if len(self.trials) == 1:
+            return ()
+        return tuple(
+            metrics.score_of(trial.test.values, trial.fit.plane.decide(trial.scores)).value
+            for trial in self.trials
+        )
+
+    def figures(self) -> Scores:
+        target, probabilistic = self.target, self.settings.loss == "logistic"
+        if target.classes is None:
+            return metrics.numeric_scores(target.values, self.predicted, self.sampling)
+        found = metrics.class_scores(
+            target.values, self.scores, target.names, self.sampling, probabilistic=probabilistic
+        )
+        if self.settings.preset != "mteb":
+            return found
+        test = self.trials[0].test
+        return replace(found, rows=len(test), groups=Sampling(test.groups).count_groups())
+
+
+def run_experiment(data: Sample, test: Sample | None, settings: Settings) -> Experiment:
+    evaluation: Evaluation = "test_set" if test is not None else _evaluation(data, settings)
+    fixed = settings.Cs is not None and len(settings.Cs) == 1 and settings.scale != "auto"
+    _require_units(data, 1 + (test is None) + (not fixed or len(settings.degrees) > 1))
+    rng = settings.generator("held out")
+    if evaluation == "nested":
+        folds = make_folds(data.target.strata, data.groups, _OUTER_FOLDS, rng)
+        trials = _trials(
+            [(data.take(kept), data.take(held)) for kept, held in folds], settings, "Outer folds"
+        )
+        return Experiment(evaluation, trials, train(data, settings), settings)
+    if test is None:
+        kept, held = hold_out(data.target.strata, data.groups, settings.test_size, rng)
+        if len(held) < 2:
+            raise InputError(
+                f"A share of {settings.test_size:g} holds out {len(held)} of {len(data):,} rows; expected at "
+                "least 2. Raise test_size (--test-size), or leave it out."
+            )
+        data, test = data.take(kept), data.take(held)
+    if settings.preset == "mteb":
+        trials = _trials([(data.take(drawn), test) for drawn in _mteb_draws(data.values)], settings, "Draws")
+    else:
+        trials = [_trial(data, test, settings)]
+    return Experiment(evaluation, trials, trials[-1].fit, settings)
+
+
+def _evaluation(data: Sample, settings: Settings) -> Evaluation:
+    if settings.nested is not None:
+        return "nested" if settings.nested else "split"
+    few_groups = data.groups is not None and data.groups.max() + 1 < _FEWEST_GROUPS_TO_SPLIT
+    return "nested" if few_groups or len(data) < _FEWEST_ROWS_TO_SPLIT else "split"
+
+
+def _require_units(data: Sample, least: int) -> None:
+    """Two classes need a unit each to fit on, one more to validate on, and one more to hold out."""
+    unit = "row" if data.groups is None else "group"
+    if data.target.classes is None:
+        count = int(units_per_stratum(np.zeros(len(data), np.intp), data.groups)[0])
+        if count < _FEWEST_NUMERIC_UNITS:
+            raise InputError(
+                f"There are {count} {unit}s; expected at least {_FEWEST_NUMERIC_UNITS}, so that some can be "
+                f"held out. Add {unit}s."
+            )
+        return
+    counts = units_per_stratum(data.values, data.groups)
+    runner_up = np.argsort(-counts, kind="stable")[1]
+    if counts[runner_up] < least:
+        raise InputError(
+            f"Class {data.target.names[runner_up]!r} has {counts[runner_up]} {unit}"
+            f"{'s' * (int(counts[runner_up]) != 1)}; expected two classes with at least {least} {unit}s "
+            f"each, so that some can be held out. Add {unit}s, or merge rare classes."
+        )
+
+
+def _trial(training: Sample, test: Sample, settings: Settings) -> Trial:
+    fit = train(training, settings)
+    rows = fit.mapped(test.rows)
+    return Trial(fit, test, rows, fit.plane.scores(rows))
+
+
+def _trials(pairs: list[tuple[Sample, Sample]], settings: Settings, stage: str) -> list[Trial]:
+    trials = []
+    for done, (training, test) in enumerate(pairs):
+        report_progress(stage, done, len(pairs))
+        with listening(None):
+            trials.append(_trial(training, test, settings))
+    report_progress(stage, len(pairs), len(pairs))
+    return trials
+
+
+def _mteb_draws(codes: np.ndarray) -> list[np.ndarray]:
+    """MTEB shuffles one index array again and again, each time with a legacy generator seeded afresh."""
+    order, draws = np.arange(len(codes)), []
+    for _ in range(_MTEB_DRAWS):
+        np.random.RandomState(_MTEB_SEED).shuffle(order)
+        by_class = order[np.argsort(codes[order], kind="stable")]
+        rank = np.arange(len(codes)) - np.searchsorted(codes[by_class], codes[by_class])
+        draws.append(np.sort(by_class[rank < _MTEB_ROWS_PER_CLASS]))
+    return draws

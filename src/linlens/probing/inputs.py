@@ -1,0 +1,117 @@
+"""The user's data and test sets, checked against each other before any work is done."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from linlens.errors import InputError
+from linlens.estimators.columns import require_same_columns
+from linlens.estimators.feature_map import pooled_rows
+from linlens.probing.samples import Sample
+from linlens.probing.targets import Target, group_codes, make_target, matching_target, per_row
+from linlens.records.dataset import Dataset
+from linlens.rows import Rows, as_rows, column_names
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """Turns every matrix of one probe into rows in the same way."""
+
+    pool: str | int | None
+    device: Any
+    masked: bool
+
+    def rows(self, X: Any, mask: Any, name: str) -> Rows:
+        has_tokens = len(getattr(X, "shape", ())) > 2
+        if self.pool is None and mask is None:
+            return as_rows(X, device=self.device, name=name)
+        if self.masked and has_tokens and mask is None:
+            raise InputError(
+                f"X has a mask and {name} has none, so its padding would be pooled. Pool it first with "
+                "linlens.pool(X, how, mask=mask)."
+            )
+        return pooled_rows(X, self.pool, mask, device=self.device)
+
+    def data(self, given: Dataset, loss: str, as_classes: bool) -> Sample:
+        rows = self.rows(given.X, given.mask, "X")
+        target = make_target(per_row(given.y, rows.n_rows, "y"), loss, as_classes=as_classes)
+        return _sample(rows, target, given, "")
+
+    def test(self, given: Dataset, data: Sample, columns: Sequence[str] | None, name: str) -> Sample:
+        require_same_columns(given.X, columns)
+        rows = self.rows(given.X, given.mask, f"{name}'s X")
+        _require_width(rows, data.rows, name)
+        labels = per_row(given.y, rows.n_rows, f"{name}'s y")
+        return _sample(rows, matching_target(labels, data.target, f"{name}'s y"), given, f"{name}'s ")
+
+    def other_representation(
+        self, X: Any, test_X: Any, data: Sample, test: Sample | None
+    ) -> tuple[Sample, Sample | None]:
+        """The same rows with the features of `versus` and `versus_test`."""
+        if (test is None) != (test_X is None):
+            raise InputError(
+                "versus_test (--versus-test) goes with a test set: give both, or neither. It holds the test "
+                "rows in the other representation."
+            )
+        other = self._with_features(X, data, "versus")
+        if test is None:
+            return other, None
+        require_same_columns(test_X, column_names(X))
+        other_test = self._with_features(test_X, test, "versus_test")
+        _require_width(other_test.rows, other.rows, "versus_test")
+        return other, other_test
+
+    def _with_features(self, X: Any, sample: Sample, name: str) -> Sample:
+        rows = self.rows(X, None, name)
+        if rows.n_rows != len(sample):
+            raise InputError(
+                f"{name} has {rows.n_rows:,} rows; expected the same {len(sample):,} rows, in the same order."
+            )
+        return replace(sample, rows=rows)
+
+
+def as_dataset(given: Any, name: str) -> Dataset:
+    if isinstance(given, Dataset):
+        return given
+    if not isinstance(given, tuple | list) or len(given) not in (2, 3):
+        raise InputError(f"{name} is a {type(given).__name__}; expected (X, y), (X, y, groups) or a Dataset.")
+    return Dataset(given[0], given[1], groups=given[2] if len(given) == 3 else None)
+
+
+def with_types(
+    data: Sample, test: Sample | None, types: Any, test_types: Any
+) -> tuple[Sample, Sample | None]:
+    """One code for each word type, the same in both."""
+    if types is None and test_types is None:
+        return data, test
+    if types is None or (test is None) != (test_types is None):
+        raise InputError(
+            "The control task needs each row's word type: types for X, and test_types only with a test set."
+        )
+    words = per_row(types, len(data), "types")
+    if test is not None:
+        words = np.concatenate([words, per_row(test_types, len(test), "test_types")])
+    codes = group_codes(words, len(words), "types")
+    assert codes is not None
+    return replace(data, types=codes[: len(data)]), test and replace(test, types=codes[len(data) :])
+
+
+def _sample(rows: Rows, target: Target, given: Dataset, owner: str) -> Sample:
+    if given.texts is not None and len(given.texts) != rows.n_rows:
+        raise InputError(
+            f"{owner}texts has {len(given.texts):,} values; expected {rows.n_rows:,}, one a row."
+        )
+    groups = group_codes(given.groups, rows.n_rows, f"{owner}groups")
+    return Sample(rows, target, np.arange(rows.n_rows), groups)
+
+
+def _require_width(rows: Rows, training: Rows, name: str) -> None:
+    if rows.n_features != training.n_features:
+        raise InputError(
+            f"{name} has {rows.n_features:,} features; expected {training.n_features:,}, as in training. "
+            "Check that both come from the same model, layer and pooling."
+        )

@@ -1,0 +1,81 @@
+"""How a result came about, in words and in enough detail to get it again."""
+
+from __future__ import annotations
+
+import hashlib
+import platform
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from linlens._version import __version__
+from linlens.probing.experiments import Experiment
+from linlens.probing.samples import Sample
+from linlens.records.probe import Protocol, Reproduction
+from linlens.rows import Block, Gather
+from linlens.rows.mapped import float64_matrix
+from linlens.rows.reductions import row_digests
+
+# The fingerprint takes every label, and this many evenly spaced rows, so that it costs no pass.
+_FINGERPRINTED_ROWS = 1024
+
+
+def protocol_of(experiment: Experiment) -> Protocol:
+    fit, settings = experiment.final, experiment.settings
+    test_rows = len(np.unique(experiment.numbers))
+    manner = "stratified" if fit.sample.groups is None else "stratified, with groups kept whole"
+    description = {
+        "test_set": f"Fitted on {len(fit.sample):,} rows and scored on the given test set of {test_rows:,}",
+        "split": f"Fitted on {len(fit.sample):,} rows and scored on {test_rows:,} held out ({manner})",
+        "nested": f"Scored on {test_rows:,} rows by nested {len(experiment.trials)}-fold cross-validation "
+        f"({manner}), then fitted on all rows",
+    }[experiment.evaluation] + f"; {fit.selection}."
+    if settings.preset == "mteb":
+        description = (
+            f"MTEB's protocol: the mean of {len(experiment.trials)} probes, each fitted with C = 1 on "
+            f"{len(fit.sample):,} rows (at most 8 a class) and scored on {test_rows:,}. The last is kept."
+        )
+    elif settings.preset == "dinov2":
+        description = f"DINOv2's protocol, with 45 values of C from 1e-6 to 1e5. {description}"
+    return Protocol(
+        evaluation=experiment.evaluation,
+        description=description,
+        train_rows=len(fit.sample),
+        test_rows=test_rows,
+        grouped=fit.sample.groups is not None,
+        loss=settings.loss,
+        scale=fit.feature_map.scale,
+        degree=fit.feature_map.degree,
+        pool=fit.feature_map.pool,
+        preset=settings.preset,
+        seed=settings.seed,
+    )
+
+
+def reproduction_of(
+    options: dict[str, Any], defaults: dict[str, Any], arrays: list[str], samples: list[Sample]
+) -> Reproduction:
+    """`options` are the call's plain arguments, and `arrays` names the others that were given."""
+    arguments = [f"{name}={name}" for name in arrays]
+    arguments += [f"{name}={value!r}" for name, value in options.items() if value != defaults[name]]
+    versions = {"linlens": __version__, "python": platform.python_version()}
+    versions |= {name: version(name) for name in ("numpy", "scipy")}
+    return Reproduction(
+        f"linlens.probe({', '.join(['X', 'y', *arguments])})", options, versions, _fingerprint(samples)
+    )
+
+
+def _fingerprint(samples: list[Sample]) -> str:
+    digest = hashlib.sha256()
+    for sample in samples:
+        spaced = np.linspace(0, len(sample) - 1, min(len(sample), _FINGERPRINTED_ROWS), dtype=np.intp)
+        (parts,) = sample.rows.select(spaced).scan(_digests)
+        digest.update(repr((sample.rows.shape, sample.target.names)).encode())
+        for values in (sample.values.astype(np.float64), *parts):
+            digest.update(values.tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _digests(block: Block) -> tuple[Gather]:
+    return (Gather(row_digests(float64_matrix(block))),)

@@ -1,0 +1,134 @@
+"""A probe's options, checked once, and the published protocols that fix some of them."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from linlens.errors import InputError
+from linlens.probing.targets import LOSSES
+
+SCALES = ("auto", "none", "standard", "unit")
+PRESETS = ("mteb", "dinov2")
+
+_DINOV2_CS = tuple(np.logspace(-6, 5, 45).tolist())
+_DEFAULT_TEST_SIZE = 0.2
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`Cs` is None for a grid that follows the data, and `folds` for a number that follows its size."""
+
+    loss: str
+    Cs: tuple[float, ...] | None
+    scale: str
+    degrees: tuple[int, ...]
+    pool: str | int | None
+    folds: int | None
+    nested: bool | None
+    test_size: float
+    preset: str | None
+    tol: float
+    seed: int
+
+    def generator(self, purpose: str) -> np.random.Generator:
+        """Each purpose has its own stream, so that asking for one more control changes nothing else."""
+        return np.random.default_rng([self.seed, zlib.crc32(purpose.encode())])
+
+
+def checked_settings(
+    *,
+    loss: str,
+    C: Any,
+    scale: str,
+    degree: Any,
+    pool: str | int | None,
+    folds: int | None,
+    nested: bool | None,
+    test_size: float | None,
+    preset: str | None,
+    tol: float,
+    seed: int,
+) -> Settings:
+    loss = loss.replace("-", "_") if isinstance(loss, str) else loss
+    _require(loss in LOSSES, "loss", loss, f"one of {', '.join(LOSSES)}")
+    _require(scale in SCALES, "scale", scale, f"one of {', '.join(SCALES)}")
+    _require(preset is None or preset in PRESETS, "preset", preset, f"one of {', '.join(PRESETS)}")
+    Cs = None if C is None else _several(C)
+    _require(
+        Cs is None or (len(Cs) > 0 and all(_between(one, 0, math.inf) for one in Cs)),
+        "C",
+        C,
+        "a finite number above 0, or several to choose from",
+    )
+    degrees = _several(degree)
+    _require(
+        len(degrees) > 0 and all(isinstance(one, Integral) and int(one) >= 1 for one in degrees),
+        "degree",
+        degree,
+        "a whole number from 1, or several to choose from",
+    )
+    _require(_between(tol, 0, 1), "tol", tol, "a relative gap between 0 and 1")
+    _require(
+        test_size is None or _between(test_size, 0, 1), "test_size", test_size, "a share between 0 and 1"
+    )
+    if test_size is not None and nested:
+        raise InputError("Both test_size and nested were given; expected one way to hold rows out.")
+    settings = Settings(
+        loss=loss,
+        Cs=None if Cs is None else tuple(sorted({float(one) for one in Cs})),
+        scale=scale,
+        degrees=tuple(sorted({int(one) for one in degrees})),
+        pool=pool,
+        folds=None if folds is None else checked_count(folds, "folds", 1),
+        nested=nested if test_size is None else False,
+        test_size=test_size or _DEFAULT_TEST_SIZE,
+        preset=preset,
+        tol=tol,
+        seed=checked_count(seed, "seed", 0),
+    )
+    return settings if preset is None else _with_preset(settings)
+
+
+def checked_count(value: Any, name: str, least: int) -> int:
+    is_count = isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+    _require(is_count, name, value, f"a whole number from {least}")
+    return int(value)
+
+
+def _with_preset(settings: Settings) -> Settings:
+    departures = {
+        "loss": settings.loss != "logistic",
+        "C": settings.Cs is not None,
+        "scale": settings.scale not in ("auto", "none"),
+        "degree": settings.degrees != (1,),
+        "folds": settings.folds is not None,
+        "nested": bool(settings.nested),
+    }
+    for name, departs in departures.items():
+        if departs:
+            raise InputError(
+                f"{name} was given with the preset {settings.preset!r}, which fixes it; the result would not "
+                "be comparable with published ones. Leave out one or the other."
+            )
+    return replace(
+        settings, Cs=(1.0,) if settings.preset == "mteb" else _DINOV2_CS, scale="none", nested=False
+    )
+
+
+def _several(value: Any) -> list[Any]:
+    return np.asarray(value, dtype=object).ravel().tolist()
+
+
+def _between(value: Any, low: float, high: float) -> bool:
+    return isinstance(value, Real) and low < float(value) < high
+
+
+def _require(holds: bool, name: str, value: Any, expected: str) -> None:
+    if not holds:
+        raise InputError(f"{name} is {value!r}; expected {expected}.")

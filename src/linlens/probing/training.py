@@ -1,0 +1,151 @@
+"""Choose the scaling, the degree and C, and fit. Nothing here is ever given a held-out row."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from linlens.estimators.feature_map import FeatureMap
+from linlens.geometry.scaling import standard_scaling
+from linlens.probing.learners import Choice, Learner, Plane, learner_for
+from linlens.probing.samples import Sample
+from linlens.probing.settings import Settings
+from linlens.probing.splits import Split, hold_out, make_folds
+from linlens.records.probe import Candidate
+from linlens.rows import Rows
+from linlens.rows.affine import moments
+
+_FOLDS = 5
+# With more training rows than this, one validation fifth is as sharp as five folds of a small set.
+_MOST_ROWS_FOLDED = 20_000
+_VALIDATION_SHARE = 0.2
+_DINOV2_VALIDATION_SHARE = 0.1
+# C multiplies a sum, so its best value hardly moves with the number of rows, and a sample can choose it.
+_MOST_ROWS_CHOOSING = 200_000
+# Within this factor of the median deviation, standardising changes too little to be worth a second path.
+_EVEN_SCALES = 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A probe fitted to `sample`. `learner` holds the mapped rows, and `selection` says how C was found."""
+
+    sample: Sample
+    feature_map: FeatureMap
+    learner: Learner
+    C: float
+    plane: Plane
+    solution: Any
+    choice: Choice | None
+    candidates: tuple[Candidate, ...]
+    selection: str
+
+    def mapped(self, rows: Rows) -> Rows:
+        return self.feature_map.view(rows)
+
+
+@dataclass(frozen=True, eq=False)
+class _Tried:
+    scale: str
+    degree: int
+    feature_map: FeatureMap
+    choice: Choice
+
+
+def train(sample: Sample, settings: Settings) -> Fit:
+    choosing = _choosing_rows(sample, settings)
+    scales = _scales(choosing.rows, settings)
+    options = [(scale, degree) for degree in settings.degrees for scale in scales]
+    if len(options) == 1 and settings.Cs is not None and len(settings.Cs) == 1:
+        feature_map, learner = _prepare(sample, *options[0], settings)
+        plane, solution = learner.fit(sample.values, settings.Cs[0], settings.tol)
+        return Fit(sample, feature_map, learner, settings.Cs[0], plane, solution, None, (), "C was fixed")
+
+    folds = _folds(choosing, settings)
+    tried = []
+    # The widest goes first, so that a degree too large to fit is refused before any work is done.
+    for scale, degree in reversed(options):
+        feature_map, learner = _prepare(choosing, scale, degree, settings)
+        tried.insert(
+            0, _Tried(scale, degree, feature_map, learner.choose(choosing.values, folds, settings.Cs))
+        )
+    best = _simplest_of_the_best(tried, sum(len(held) for _, held in folds), settings)
+    if choosing is not sample or best is not tried[0]:
+        feature_map, learner = _prepare(sample, best.scale, best.degree, settings)
+    start = best.choice.start if choosing is sample else None
+    plane, solution = learner.fit(sample.values, best.choice.C, settings.tol, start=start)
+    candidates = tuple(
+        Candidate(
+            scale=one.scale,
+            degree=one.degree,
+            features=one.choice.fold_coefs[0].shape[1],
+            C=one.choice.C,
+            train=float(one.choice.curve.train[one.choice.curve.best]),
+            validation=one.choice.validation,
+            chosen=one is best,
+        )
+        for one in tried
+    )
+    selection = _describe(options, folds, len(choosing) if choosing is not sample else None)
+    return Fit(
+        sample, feature_map, learner, best.choice.C, plane, solution, best.choice, candidates, selection
+    )
+
+
+def _prepare(sample: Sample, scale: str, degree: int, settings: Settings) -> tuple[FeatureMap, Learner]:
+    feature_map = FeatureMap.fit(sample.rows, scale=scale, degree=degree, pool=settings.pool)
+    return feature_map, learner_for(feature_map.training_view(sample.rows), settings.loss)
+
+
+def _choosing_rows(sample: Sample, settings: Settings) -> Sample:
+    if len(sample) <= 2 * _MOST_ROWS_CHOOSING or settings.preset or settings.folds:
+        return sample
+    left_out = 1 - _MOST_ROWS_CHOOSING / len(sample)
+    return sample.take(hold_out(sample.target.strata, None, left_out, settings.generator("choosing"))[0])
+
+
+def _scales(rows: Rows, settings: Settings) -> tuple[str, ...]:
+    if settings.scale != "auto":
+        return (settings.scale,)
+    if settings.degrees != (1,):
+        return ("standard",)
+    # Standardising gives a deviation of 1 to every coordinate but the dead ones, which do not count.
+    deviation = moments(rows).deviation
+    live = deviation[np.isclose(deviation, standard_scaling(rows)[1], rtol=0.01, atol=0)]
+    uneven = len(live) and np.abs(np.log(live / np.median(live))).max() > math.log(_EVEN_SCALES)
+    return ("none", "standard") if uneven else ("none",)
+
+
+def _folds(sample: Sample, settings: Settings) -> list[Split]:
+    strata, rng = sample.target.strata, settings.generator("folds")
+    count = settings.folds or (_FOLDS if len(sample) <= _MOST_ROWS_FOLDED else 1)
+    if settings.preset == "dinov2":
+        split = hold_out(strata, sample.groups, _DINOV2_VALIDATION_SHARE, rng)
+    elif count == 1:
+        split = hold_out(strata, sample.groups, _VALIDATION_SHARE, rng)
+    else:
+        return make_folds(strata, sample.groups, count, rng)
+    return [split] if len(split[1]) else make_folds(strata, sample.groups, _FOLDS, rng)
+
+
+def _simplest_of_the_best(tried: list[_Tried], validated: int, settings: Settings) -> _Tried:
+    """The lowest degree that comes within one standard error of the best; among scalings, just the best."""
+    best = max(tried, key=lambda one: one.choice.validation)
+    missed = max(1 - best.choice.validation, 0.0)
+    # The variance of one row's squared error, were errors normal, or of its being right.
+    variance = 2 * missed**2 if settings.loss == "squared" else missed * (1 - missed)
+    enough = best.choice.validation - math.sqrt(variance / validated)
+    return next((one for one in tried if one.degree < best.degree and one.choice.validation >= enough), best)
+
+
+def _describe(options: list[tuple[str, int]], folds: list[Split], sampled: int | None) -> str:
+    what = "C was"
+    if len(options) > 1:
+        what = "C and the scaling were" if options[0][1] == options[-1][1] else "C and the degree were"
+    how = f"by {len(folds)}-fold cross-validation on"
+    if len(folds) == 1:
+        how = f"on {len(folds[0][1]):,} validation rows from"
+    return f"{what} chosen {how} {'' if sampled is None else f'a sample of {sampled:,} of '}the training rows"

@@ -64,20 +64,7 @@ def embed(
 
     Texts that were cut or empty, and a first token that dominates the vectors, are reported in warnings.
     """
-    options = Options(
-        processor,
-        mask,
-        skip_first,
-        prefix,
-        max_length,
-        batch_size,
-        cache,
-        revision,
-        device,
-        dtype,
-        trust_remote_code,
-    )
-    embedding = embed_with_record(model, inputs, layer, pool, options)
+    embedding = embed_with_record(model, inputs, layer, pool, Options.among(locals()))
     for note in embedding.extraction.notes:
         warnings.warn(note, stacklevel=2)
     return embedding.X

@@ -60,8 +60,8 @@ class Extractor:
         if self._scratch is not None:
             self._scratch.cleanup()
 
-    def job(self, inputs: Any, options: Options | None = None) -> Job:
-        options = options or self._options
+    def job(self, inputs: Any) -> Job:
+        options = self._options
         return Job(self.source, *prepare_inputs(self.source, inputs, options), options, self._scratch_folder)
 
     def _scratch_folder(self) -> Path:
@@ -176,12 +176,8 @@ class Job:
         return bounds
 
     def _first_tokens(self, sites: Sequence[Site], witness: Witness) -> dict[Site, FirstToken]:
-        if self.feed.kind == "text":
-            exposed = [site for site in sites if site.pool in ("mean", "max", "first", 0)]
-        else:
-            words = self.feed.holds_first_token
-            exposed = list(sites) if words is not None and words.any() else []
-        if self.options.skip_first or not exposed:
+        exposed = [site for site in sites if self.feed.pools_first_token(site.pool)]
+        if not exposed:
             return {}
         layers = [site.layer for site in exposed]
         found = massive_first_tokens(self.reader, self.feed.batch(witness.indices), layers)

@@ -35,7 +35,6 @@ class Feed(ABC):
     rows: np.ndarray  # the vectors that each input gives
     positions: np.ndarray | None = None  # the positions that each input's mask keeps, where they differ
     notes: Sequence[str] = ()  # what had to be done to the inputs
-    holds_first_token: np.ndarray | None = None  # for words: the rows that are pooled over position 0
     cut = 0  # texts that lost their end
     batch_size = 32
 
@@ -56,6 +55,10 @@ class Feed(ABC):
             count = size or int(np.clip(TOKENS_PER_BATCH // self.lengths[indices[start]], 1, self.batch_size))
             yield indices[start : start + count].tolist()
             start += count
+
+    def pools_first_token(self, pool: str | int) -> bool:
+        """Whether some vector blends a text's first token in with other tokens, or stands beside them."""
+        return False
 
     def digest(self) -> str | None:
         """A hash of all that the model will be shown, or None if these features must not be kept."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from linlens.extract.feeds import Batch
@@ -28,6 +29,10 @@ class FirstToken:
     norm: float
     other_norm: float
     feature: int
+
+    def rows_of(self, vectors: np.ndarray) -> np.ndarray:
+        """The rows that it dominates: in its coordinate alone, they are far longer than a usual token."""
+        return np.flatnonzero(np.abs(vectors[:, self.feature]) > LARGEST_NORM_RATIO * self.other_norm / 2)
 
     def finding(self, layer: Layer) -> Finding:
         ratio = self.norm / self.other_norm

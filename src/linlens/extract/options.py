@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from importlib.util import find_spec
 from numbers import Integral
 from typing import Any
@@ -35,6 +36,11 @@ class Options:
         # Given None, transformers would ask on the terminal.
         if not isinstance(self.trust_remote_code, bool):
             raise InputError(f"trust_remote_code is {self.trust_remote_code!r}; expected True or False.")
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Options:
+        """The options among a call's arguments."""
+        return cls(**{field.name: arguments[field.name] for field in fields(cls) if field.name in arguments})
 
 
 def require_torch_extra(purpose: str) -> None:

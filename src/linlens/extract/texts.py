@@ -127,6 +127,9 @@ class TextFeed(_TokenFeed):
                 "say nothing about them."
             )
 
+    def pools_first_token(self, pool: str | int) -> bool:
+        return pool in ("mean", "max") and not self._rules.skip_first
+
     def batch(self, indices: Sequence[int]) -> Batch:
         keywords = self._keywords(self._encode(indices))
         mask = keywords["attention_mask"].bool()
@@ -173,18 +176,20 @@ class WordFeed(_TokenFeed):
             windows = self._fitting(words)
             self._windows += windows
             split += len(windows) > 1
-        starts_with_word, unknown, cut = [], 0, 0
+        self._starts_with_word, unknown, cut = False, 0, 0
         for _, tokens in self._survey(len(self._windows)):
-            starts_with_word += [0 in span for span in tokens.spans]
+            self._starts_with_word |= 0 in tokens.spans[0]
             unknown += tokens.empty
             cut += tokens.cut
-        self.holds_first_token = np.array(starts_with_word)
         remarks = {
             f"Sentences of more than {rules.limit} tokens were read in parts": split,
             f"Words of more than {rules.limit} tokens were cut": cut,
             "Sentences with a word that gives no token were read with the unknown token for it": unknown,
         }
         self.notes = [f"{remark} ({count:,} in all)." for remark, count in remarks.items() if count]
+
+    def pools_first_token(self, pool: str | int) -> bool:
+        return self._starts_with_word
 
     def batch(self, indices: Sequence[int]) -> Batch:
         encoded = self._encode(indices)

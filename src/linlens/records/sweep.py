@@ -6,16 +6,13 @@ Cells are scored on validation rows, which choose among them. Only the chosen ce
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from linlens.records.certificate import Certificate
 from linlens.records.extraction import Extraction
+from linlens.records.finding import Finding
 from linlens.records.probe import ProbeResult, Reproduction, Verdict
 from linlens.records.result import Result
 from linlens.records.scores import Control, Estimate, Interval, Scores
-
-if TYPE_CHECKING:
-    from linlens.records.findings import Finding
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,18 +20,17 @@ class Cell:
     """One layer under one pooling. `accuracy` and `interval` are on the validation rows, at the best `C`.
 
     `tied` says that the validation rows cannot tell this cell from the chosen one. `selectivity` is given
-    for each layer's best cell when the rows have word types. A cell that could not be probed has no
-    figures, and a finding that says why.
+    for each layer's best cell when the rows are words.
     """
 
     layer: int
     pool: str | int
     features: int
-    accuracy: float | None
-    interval: Interval | None
-    train_accuracy: float | None
-    C: float | None
-    certificate: Certificate | None
+    accuracy: float
+    interval: Interval
+    train_accuracy: float
+    C: float
+    certificate: Certificate
     findings: tuple[Finding, ...]
     tied: bool = False
     selectivity: Estimate | None = None
@@ -50,7 +46,7 @@ class SweptLayer:
     layer: int
     name: str
     normalized: bool
-    pool: str | int | None
+    pool: str | int
 
 
 @dataclass(frozen=True, eq=False)

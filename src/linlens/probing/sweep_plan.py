@@ -1,0 +1,124 @@
+"""Which rows of a sweep train, choose and test. It is settled from the labels, before any feature exists."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from linlens.errors import InputError
+from linlens.probing.inputs import with_types
+from linlens.probing.samples import Sample
+from linlens.probing.settings import Settings
+from linlens.probing.splits import hold_out
+from linlens.probing.targets import Target, group_codes, make_target, matching_target, per_row
+from linlens.rows import as_rows
+
+VALIDATION_SHARE = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """The rows that some inputs will give. `words` says that `texts` are words, and so have types."""
+
+    y: np.ndarray
+    groups: np.ndarray | None
+    texts: list[str] | None
+    words: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Representation:
+    """A matrix for the given rows, and one for the test set if there is one."""
+
+    given: Any
+    test: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Samples whose rows are placeholders until `filled` gives them features.
+
+    `refit` is `train` and `validation` together. `test` is a part of `given`, or else a set of its own.
+    """
+
+    given: Sample
+    train: Sample
+    validation: Sample
+    refit: Sample
+    test: Sample
+    has_test_set: bool
+
+    def filled(self, part: Sample, features: Representation) -> Sample:
+        if part is self.test and self.has_test_set:
+            return replace(part, rows=as_rows(features.test))
+        return replace(self.given, rows=as_rows(features.given)).take(part.numbers)
+
+
+def labelled(inputs: Any, kind: str, rows: int, y: Any, groups: Any, owner: str = "") -> Labelled:
+    """Words may be labelled sentence by sentence or in one list. Their groups default to the sentences."""
+    if kind != "word":
+        groups = None if groups is None else per_row(groups, rows, f"{owner}groups")
+        return Labelled(
+            per_row(y, rows, f"{owner}y"), groups, list(inputs) if kind == "text" else None, False
+        )
+    lengths = [len(words) for words in inputs]
+    groups = np.arange(len(lengths)) if groups is None else _per_word(groups, lengths, f"{owner}groups")
+    if len(groups) != rows:
+        groups = np.repeat(per_row(groups, len(lengths), f"{owner}groups"), lengths)
+    labels = per_row(_per_word(y, lengths, f"{owner}y"), rows, f"{owner}y")
+    return Labelled(labels, per_row(groups, rows, f"{owner}groups"), list(chain.from_iterable(inputs)), True)
+
+
+def make_plan(given: Labelled, test: Labelled | None, settings: Settings, *, as_classes: bool) -> Plan:
+    target = _classes(given.y, as_classes)
+    data = _placeholder(target, given)
+    held = None if test is None else _placeholder(matching_target(test.y, target, "The test set's y"), test)
+    if given.words:
+        data, held = with_types(data, held, given.texts, test and test.texts)
+    refit = data
+    if held is None:
+        # The very split that `probe` makes from this seed, so that it can be handed all the rows.
+        refit, held = _split(data, settings.test_size, settings.generator("held out"))
+    train, validation = _split(refit, VALIDATION_SHARE, settings.generator("validation"))
+    return Plan(data, train, validation, refit, held, has_test_set=test is not None)
+
+
+def _classes(y: np.ndarray, as_classes: bool) -> Target:
+    try:
+        return make_target(y, "logistic", as_classes=as_classes)
+    except InputError as error:
+        advice = "embed it and probe with loss='squared'"
+        raise InputError(str(error).replace("pass loss='squared'", advice)) from None
+
+
+def _per_word(values: Any, lengths: list[int], name: str) -> Any:
+    first = next(iter(values), None) if hasattr(values, "__len__") else None
+    if np.ndim(first) == 0:
+        return values
+    given = [len(each) for each in values]
+    if given != lengths:
+        row = next((at for at, (a, b) in enumerate(zip(given, lengths, strict=False)) if a != b), None)
+        where = f"{len(given):,} lists" if row is None else f"{given[row]} values for sentence {row}"
+        raise InputError(
+            f"{name} has {where}; expected a list for each sentence, with a value for each word."
+        )
+    return list(chain.from_iterable(values))
+
+
+def _placeholder(target: Target, rows: Labelled) -> Sample:
+    count = len(target)
+    return Sample(as_rows(np.zeros((count, 1))), target, np.arange(count), group_codes(rows.groups, count))
+
+
+def _split(sample: Sample, share: float, rng: np.random.Generator) -> tuple[Sample, Sample]:
+    kept, held = hold_out(sample.target.strata, sample.groups, share, rng)
+    if len(held) < 2:
+        unit = "rows" if sample.groups is None else "groups"
+        raise InputError(
+            f"There are too few {unit} of each class to hold out {share:.0%} of {len(sample):,} rows; a "
+            f"sweep needs training, validation and test rows. Add {unit}, or merge rare classes."
+        )
+    return sample.take(kept), sample.take(held)

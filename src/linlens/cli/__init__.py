@@ -10,6 +10,7 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from importlib import import_module
 
 from linlens._version import __version__
@@ -68,7 +69,7 @@ def _run(arguments: list[str]) -> int:
         parser.print_help(sys.stderr)
         return BAD_INPUT
     args.argv = arguments
-    with output.reporting(progress=not args.quiet):
+    with output.reporting(progress=not args.quiet), ExitStack() as args.resources:
         return int(args.run(args))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from linlens.cli import output
@@ -18,9 +19,11 @@ _DIALECT = ("key", "missing", "header", "separator", "decimal", "encoding", "ind
 _ROLES = ("format", "label", "labels", "groups", "text", "features", "drop", "one_hot")
 
 
-def add_data_arguments(parser: argparse.ArgumentParser, *, groups: bool = False, text: bool = False) -> None:
+def add_data_arguments(
+    parser: argparse.ArgumentParser, *, groups: bool = False, text: bool = False, one_hot: bool = True
+) -> None:
     """DATA and how to read it. With `text`, DATA holds labelled texts and not features."""
-    add_data_path(parser)
+    parser.add_argument("data", metavar="DATA", help="a file, a folder of shards, or - for standard input")
     add = parser.add_argument_group("what to read (COL is a name, or a number counted from 0)").add_argument
     add("--label", metavar="COL", help="the column or array that holds the labels")
     add("--labels", metavar="FILE", help="labels in a file of their own, one for each row")
@@ -29,15 +32,12 @@ def add_data_arguments(parser: argparse.ArgumentParser, *, groups: bool = False,
     if not text:
         add("--features", metavar="COLS", action="append", help="use only these columns: a,b or 'emb_*'")
         add("--drop", metavar="COLS", action="append", help="leave these columns out")
+    if one_hot and not text:
         add("--one-hot", metavar="COLS", action="append", help="make a 0/1 feature of each category")
-    add_dialect_arguments(parser)
+    _add_dialect_arguments(parser)
 
 
-def add_data_path(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a file, a folder of shards, or - for standard input")
-
-
-def add_dialect_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_dialect_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("how the file is written (guessed where possible)").add_argument
     add("--key", metavar="NAME", help="the array or sheet to read, when the file holds several")
     add("--missing", choices=("drop", "mean"), help="drop rows with a missing value, or fill in the mean")
@@ -76,7 +76,7 @@ def pooling(word: str) -> str | int:
 def read_data(args: argparse.Namespace, *, need_labels: bool, **overrides: Any) -> Dataset:
     """DATA, read as the options say. `overrides` go to `linlens.read`, such as keep=["word"]."""
     options = {name: getattr(args, name, None) for name in (*_ROLES, *_DIALECT)}
-    return _read(args.data, need_labels, options | overrides)
+    return _read(args, args.data, need_labels, options | overrides)
 
 
 def read_like(
@@ -89,32 +89,52 @@ def read_like(
 ) -> Dataset:
     """A second file, with the first one's choices and its columns matched by name."""
     options = {name: getattr(args, name, None) for name in _DIALECT}
-    return _read(path, need_labels, options | {"like": first} | overrides)
+    return _read(args, path, need_labels, options | {"like": first} | overrides)
 
 
 def features_of(dataset: Dataset, args: argparse.Namespace) -> Any:
     """The [rows, features] matrix: pooled as --pool says, and placed as --device or --scheduler says."""
     from linlens.geometry.pooling import pool
-    from linlens.rows.inputs import as_rows
+    from linlens.rows import as_rows, on_cluster
 
-    X = dataset.X
-    if getattr(args, "pool", None) is not None:
-        X = pool(X, args.pool, mask=dataset.mask)
-    return as_rows(X, device=args.device) if args.device else X
+    X, how, scheduler = dataset.X, getattr(args, "pool", None), getattr(args, "scheduler", None)
+    shape = list(X.shape)
+    if how is None and len(shape) > 2:
+        raise InputError(
+            f"The features have shape {shape}; expected [rows, features]. If that is [batch, token, "
+            "feature], say how to pool the tokens: --pool mean, max, first, last or an index."
+        )
+    if how is not None:
+        if len(shape) == 2:
+            raise InputError(
+                f"--pool was given, but features of shape {shape} have no token axis. Leave it out."
+            )
+        X = pool(X, how, mask=dataset.mask)
+    if scheduler is None:
+        return as_rows(X, device=args.device) if args.device else X
+    if args.device not in (None, "cpu"):
+        raise InputError(
+            "--device and --scheduler were both given; expected one. Workers compute on their CPUs."
+        )
+    return args.resources.enter_context(on_cluster(X, scheduler))
 
 
 def check_outputs(outputs: Iterable[str | os.PathLike[str] | None], inputs: Sequence[str | None]) -> None:
     """Call before the work starts: every output can be written, and none is an input. None is skipped."""
     from linlens.files.writing import require_writable
 
-    require_writable([path for path in outputs if path], [path for path in inputs if path and path != "-"])
+    require_writable(
+        [path for path in outputs if path and path != "-"], [path for path in inputs if path and path != "-"]
+    )
 
 
-def _read(path: str, need_labels: bool, options: dict[str, Any]) -> Dataset:
+def _read(args: argparse.Namespace, path: str, need_labels: bool, options: dict[str, Any]) -> Dataset:
     from linlens.files.reading import read_for_command
 
     options = {name: value for name, value in options.items() if value is not None}
-    dataset = read_for_command(path, need_labels=need_labels, **options)
+    dataset = read_for_command(
+        path, need_labels=need_labels, stream=bool(getattr(args, "scheduler", None)), **options
+    )
     name = "standard input" if path == "-" else path
     for note in dataset.notes:
         output.note(f"{name}: {note}")
@@ -123,4 +143,6 @@ def _read(path: str, need_labels: bool, options: dict[str, Any]) -> Dataset:
             f"{name} holds labelled text; expected numeric features. Turn it into features first: "
             f"linlens embed MODEL_NAME {path} --pool mean -o features.npz"
         )
+    if getattr(args, "pool", None) is not None and dataset.X is not None and len(dataset.X.shape) > 2:
+        return replace(dataset, choices=replace(dataset.choices, pool=args.pool))
     return dataset

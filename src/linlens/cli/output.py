@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import io
 import json
-import math
-import re
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-SCHEMA = 1
-
-# Text from a file must not be able to move the cursor or recolour the terminal.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from linlens.records.text import printable
 
 
 def note(message: str) -> None:
@@ -32,13 +27,21 @@ def error(message: str) -> None:
 
 def print_result(text: object) -> None:
     _clear_progress()
-    print(_printable(str(text)))
+    print(printable(text, keep_lines=True))
 
 
 def print_json(result: Mapping[str, Any]) -> None:
     """One strict JSON object. NaN and infinity become null."""
+    from linlens.records.result import SCHEMA, plain
+
     _clear_progress()
-    print(json.dumps({"schema": SCHEMA, **_plain(result)}, allow_nan=False))
+    print(json.dumps({"schema": SCHEMA, **plain(result)}, allow_nan=False))
+
+
+def print_data(text: str) -> None:
+    """A piece of a file: exact in a pipe, and with its control characters spelled out on a terminal."""
+    _clear_progress()
+    sys.stdout.write(printable(text, keep_lines=True) if sys.stdout.isatty() else text)
 
 
 @contextmanager
@@ -58,26 +61,10 @@ def reporting(*, progress: bool) -> Iterator[None]:
 
 def _say(kind: str, message: str) -> None:
     _clear_progress()
-    print(f"{kind}: {_printable(message)}", file=sys.stderr)
+    print(f"{kind}: {printable(message, keep_lines=True)}", file=sys.stderr)
 
 
 def _clear_progress() -> None:
     from linlens.cli.progress import clear_progress
 
     clear_progress()
-
-
-def _printable(text: str) -> str:
-    return _CONTROL.sub(lambda match: repr(match.group())[1:-1], text)
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, str | int) else str(value)

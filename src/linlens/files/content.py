@@ -45,6 +45,17 @@ class Content:
 
 
 @contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Put the file's name before every refusal."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error.__cause__
+    except OSError as error:
+        raise InputError(f"{error.filename or name} cannot be read: {error.strerror or error}.") from error
+
+
+@contextmanager
 def refusing_damage(kind: str) -> Iterator[None]:
     """Other people's readers fail on a damaged file with every type of exception."""
     try:

@@ -6,7 +6,6 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -21,7 +20,7 @@ from linlens.errors import InputError
 from linlens.files import formats, limits
 from linlens.files.arrays import described, feature_key, parse_arrays
 from linlens.files.containers import Arrays, Stored
-from linlens.files.content import open_content
+from linlens.files.content import naming, open_content
 from linlens.files.parsed import Parsed
 from linlens.files.request import LABEL_NAMES, Request, counted, listed
 from linlens.records.progress import report_progress
@@ -92,21 +91,13 @@ def parse_folder(
     return kind, features.parse_table(_joined_table(folder, files, request), request)
 
 
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path.name}: {error}") from error.__cause__
-
-
 def _opened(path: Path, request: Request) -> Any:
-    with _naming(path):
+    with naming(path.name):
         return formats.identify(open_content(path, request), request)
 
 
 def _arrays_of(path: Path, kind: str, request: Request) -> Arrays:
-    with _naming(path):
+    with naming(path.name):
         return formats.ARRAY_READERS[kind](open_content(path, request), request)
 
 
@@ -187,7 +178,7 @@ def _joined_table(folder: Path, files: list[Path], request: Request) -> Table:
     tables, size = [], 0
     for done, path in enumerate(files, 1):
         kind, content = _opened(path, request)
-        with _naming(path):
+        with naming(path.name):
             if kind not in formats.TABLE_FORMATS:
                 raise InputError(f"This is a {kind} file; expected a table, like the other shards.")
             table, _ = formats.read_table(kind, content, request)

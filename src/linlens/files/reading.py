@@ -5,8 +5,7 @@ from __future__ import annotations
 import io
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -14,11 +13,11 @@ from typing import IO, Any
 from linlens.errors import InputError
 from linlens.files import folders, formats
 from linlens.files.assembly import assemble
-from linlens.files.content import open_content
+from linlens.files.content import naming, open_content
 from linlens.files.label_files import add_label_file
 from linlens.files.parsed import Parsed
 from linlens.files.request import Request
-from linlens.records.dataset import Choices, Column, Dataset
+from linlens.records.dataset import Choices, Dataset
 
 PathLike = str | os.PathLike[str]
 Columns = str | int | Sequence[str | int]
@@ -82,7 +81,7 @@ def read_for_command(
     source = _source(path)
     label_file = None if labels is None else _existing(labels)
     name = "standard input" if path == "-" else str(source if isinstance(source, Path) else "the open file")
-    with _naming(name):
+    with naming(name):
         files = [source] if isinstance(source, Path) else []
         if files and files[0].is_dir():
             files = folders.shard_files(files[0], request)
@@ -91,9 +90,9 @@ def read_for_command(
                 request.note(f"took {pair[0].name} for the vectors and {pair[1].name} for their labels")
         kind, parsed = _parse(source, files, request, labels_elsewhere=label_file is not None)
     if label_file is not None:
-        with _naming(str(label_file)):
+        with naming(str(label_file)):
             add_label_file(parsed, label_file, request)
-    with _naming(name):
+    with naming(name):
         dataset = assemble(parsed, request, need_labels=need_labels)
     return replace(
         dataset, format=kind, paths=tuple(path.absolute() for path in (*files, label_file) if path)
@@ -112,16 +111,6 @@ def _parse(
             f"This is a {kind} file of numbers; expected texts. Give a table with a column of text."
         )
     return kind, parsed
-
-
-@contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from error.__cause__
-    except OSError as error:
-        raise InputError(f"{error.filename or name} cannot be read: {error.strerror or error}.") from error
 
 
 def _source(path: Any) -> Path | IO[bytes]:
@@ -171,13 +160,13 @@ def _request(options: dict[str, Any]) -> Request:
         if options.get(name, allowed[0]) not in allowed:
             raise InputError(f"{name} is {options[name]!r}; expected one of {', '.join(map(repr, allowed))}.")
     if "like" in options:
-        options["like"] = like = choices_of(options["like"])
+        options["like"] = like = _choices_of(options["like"])
         options.setdefault("missing", like.missing)
         options.setdefault("text", like.text is not None)
     return Request(**options)
 
 
-def choices_of(first: Any) -> Choices:
+def _choices_of(first: Any) -> Choices:
     """Of a `Dataset`, of a loaded model, or what a fitted model knows of its input."""
     choices = (
         first if isinstance(first, Choices) else getattr(first, "choices", getattr(first, "choices_", None))
@@ -186,5 +175,4 @@ def choices_of(first: Any) -> Choices:
         return choices
     if not hasattr(first, "n_features_in_"):
         raise InputError(f"like is a {type(first).__name__}; expected a Dataset or a fitted model.")
-    names = tuple(map(str, getattr(first, "feature_names_in_", ())))
-    return Choices(int(first.n_features_in_), tuple(map(Column, names)), names)
+    return Choices.of_model(first)

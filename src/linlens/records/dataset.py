@@ -47,8 +47,17 @@ class Choices:
     decimal: str | None = None
     encoding: str | None = None
     index_base: int | None = None
+    pool: str | int | None = None  # what the command did to [batch, token, feature] data after reading it
     text_labels: bool = False
     spellings: tuple[tuple[float, str], ...] = ()  # numeric labels that were written otherwise, as "+1"
+
+    @classmethod
+    def of_model(cls, model: Any) -> Choices:
+        """What a model that was fitted on arrays or a data frame knows of its input."""
+        if hasattr(model, "steps"):
+            model = next(step for _, step in model.steps if hasattr(step, "n_features_in_"))
+        names = tuple(map(str, getattr(model, "feature_names_in_", ())))
+        return cls(int(model.n_features_in_), tuple(map(Column, names)), names)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from linlens.files.writing import atomic_path
+from linlens.records.fit import FitResult
 from linlens.records.influence import Influence
 from linlens.records.inspection import Inspection
 from linlens.records.ledger import Departure, Ledger
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = ["figures", "markdown", "notebook_html", "summary", "write_html"]
 
 _SUMMARIES: dict[type, Callable[[Any], str]] = {
+    FitResult: terminal.fit_summary,
     Inspection: terminal.inspection_summary,
     ProbeResult: terminal.probe_summary,
     SweepResult: terminal.sweep_summary,
@@ -42,7 +44,9 @@ _DOCUMENTS: dict[type, Callable[[Any], Document]] = {
     SweepResult: sweep.document,
     Ledger: ledger.document,
     Margins: lambda margins: generic.document(margins, decisions.distances(margins)),
-    Influence: lambda influence: generic.document(influence, decisions.influence(influence)),
+    Influence: lambda influence: generic.document(
+        influence, decisions.influence(influence), decisions.patterns(influence)
+    ),
 }
 
 

@@ -27,7 +27,10 @@ class Plot:
 
 @dataclass(frozen=True)
 class Table:
-    """`align` has a letter for each column: "l" for a name, "r" for a figure, "p" for prose that may wrap."""
+    """`align` has a letter for each column: "l" a word, "n" a name that may wrap, "p" prose, "r" a figure.
+
+    A `wide` table has a row of the page to itself; a `folded` one opens on a click. Row `marked` is in bold.
+    """
 
     title: str
     columns: Sequence[str]

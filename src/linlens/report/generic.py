@@ -14,11 +14,12 @@ from linlens.report.words import brief, counted, number, phrase
 
 _ROWS_ON_SCREEN = 5
 _ROWS_ON_PAGE = 200
+_TITLES = {"nearest": "nearest the margin", "worst": "furthest on the wrong side"}
 
 
 def summary(record: Any) -> str:
     pairs, tables = _parts(record)
-    lines = [type(record).__name__, *screen.facts(pairs, most=4)]
+    lines = [*screen.wrapped(getattr(record, "verdict", type(record).__name__)), *screen.facts(pairs, most=6)]
     for table in tables:
         shown = dataclasses.replace(table, rows=table.rows[:_ROWS_ON_SCREEN])
         more = f" (the first {_ROWS_ON_SCREEN})" if len(table.rows) > _ROWS_ON_SCREEN else ""
@@ -26,20 +27,28 @@ def summary(record: Any) -> str:
     return "\n".join(lines)
 
 
-def document(record: Any, plot: Plot | None = None) -> Document:
+def document(record: Any, *plots: Plot | None) -> Document:
     pairs, tables = _parts(record)
-    return Document(type(record).__name__, sections=[Section("", [Facts("", pairs), plot, *tables])])
+    return Document(
+        type(record).__name__,
+        verdict=getattr(record, "verdict", ""),
+        sections=[Section("", [Facts("", pairs), *plots, *tables])],
+    )
 
 
 def _parts(record: Any) -> tuple[list[tuple[str, str]], list[Table]]:
     fields = shown_fields(record) | {name: getattr(record, name) for name in record.json_properties}
+    fields.pop("verdict", None)
     pairs, tables = [], []
     for name, value in fields.items():
         if _holds_records(value):
-            tables.append(_table(phrase(name), value))
+            tables.append(_table(_TITLES.get(name, phrase(name)), value))
         elif _is_record(value):
-            inner = {key: item for key, item in shown_fields(value).items() if _is_simple(item)}
-            pairs.append((phrase(name), brief(inner)))
+            inner = shown_fields(value)
+            if all(map(_is_simple, inner.values())):  # not a histogram, which is for a plot
+                pairs.append((phrase(name), brief(inner)))
+        elif isinstance(value, tuple) and name in ("warnings", "notes"):
+            pairs += [(name.removesuffix("s"), sentence) for sentence in value]
         elif value is not None and not (isinstance(value, tuple) and not value):
             pairs.append((phrase(name), brief(value)))
     return pairs, tables

@@ -42,6 +42,7 @@ def _templates() -> Environment:
     environment.filters.update(
         cell=partial(printable, most=_LONGEST_CELL),
         kind=lambda block: type(block).__name__,
+        breakable=lambda name: Markup("_<wbr>").join(name.split("_")),
         svg=_svg,
         particulars=_particulars,
         worst_first=lambda findings: sorted(findings, key=lambda one: -SEVERITIES.index(one.severity)),

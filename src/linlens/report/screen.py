@@ -14,6 +14,7 @@ from linlens.report.words import counted
 
 WIDTH = 80
 HEIGHT = 23  # The prompt takes the last line.
+_FEWEST_FINDING_LINES = 3
 
 
 def wrapped(text: str, *, first: str = "", rest: str | None = None, most: int | None = None) -> list[str]:
@@ -28,14 +29,23 @@ def wrapped(text: str, *, first: str = "", rest: str | None = None, most: int | 
     )
 
 
-def facts(pairs: Sequence[tuple[str, str]], *, most: int = 2) -> list[str]:
+def facts(pairs: Sequence[tuple[str, str]], *, most: int = 3, room: int | None = None) -> list[str]:
+    """Each value takes up to `most` lines, and fewer if that is the only way into `room` lines."""
     names = [printable(name, most=28) for name, _ in pairs]
     width = max(map(len, names), default=0) + 2
-    return [
+    lines = [
         line
         for name, (_, value) in zip(names, pairs, strict=True)
         for line in wrapped(value, first=name.ljust(width), most=most)
     ]
+    if room is None or len(lines) <= room:
+        return lines
+    return facts(pairs, most=most - 1, room=room) if most > 1 else lines[:room]
+
+
+def room_after(head: Sequence[str], findings: Sequence[Finding]) -> int:
+    """The lines that are free once the findings have the least that they can do with."""
+    return HEIGHT - len(head) - (1 + min(len(findings), _FEWEST_FINDING_LINES) if findings else 0)
 
 
 def table(source: Table, *, widest: int = 28) -> list[str]:
@@ -52,7 +62,7 @@ def table(source: Table, *, widest: int = 28) -> list[str]:
 def with_findings(head: list[str], findings: Sequence[Finding], tail: list[str]) -> str:
     """One screen: the findings, worst first, get the lines that `head` and `tail` leave."""
     worst_first = sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity))
-    middle = ["", *_fitted(worst_first, max(HEIGHT - len(head) - len(tail) - 1, 2))] if findings else []
+    middle = ["", *_fitted(worst_first, max(HEIGHT - len(head) - len(tail) - 1, 1))] if findings else []
     return "\n".join([*head, *middle, *tail])
 
 
@@ -70,7 +80,7 @@ def _fitted(findings: Sequence[Finding], room: int) -> list[str]:
     if len(lines) > room:
         return [*lines[: room - 1], f"... and {counted(len(lines) - room + 1, 'more finding')}."]
     if any(form is not whole[0] for form, whole in zip(shown, forms, strict=True)) and len(lines) < room:
-        lines.append("Shortened to fit: the HTML report and the JSON have every word.")
+        lines.append("Shortened to fit: the HTML report and the JSON have it all.")
     return lines
 
 

@@ -2,14 +2,67 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from linlens.records.fit import FitResult
 from linlens.records.inspection import Inspection
 from linlens.records.probe import ProbeResult
 from linlens.records.sweep import SweepResult
 from linlens.report import screen, tables
-from linlens.report.words import METRICS, listed, number, proof, score
+from linlens.report.document import Table
+from linlens.report.words import METRICS, counted, listed, number, phrase, proof, score
 
 _MOST_LAYERS = 13
+_MOST_WEIGHTS = 8
 _NO_BREAK = "\N{NO-BREAK SPACE}"  # keeps a layer with its figure while lines are wrapped
+
+
+def fit_summary(result: FitResult) -> str:
+    certificate = result.certificate
+    settings = [
+        f"{phrase(result.loss)} loss ({result.reduction})",
+        f"C = {result.C:g}",
+        f"scale {result.scale}",
+    ]
+    settings += [f"degree {result.degree}"] * (result.degree > 1)
+    settings += [f"pool {result.pool}"] * (result.pool is not None)
+    bound = "" if certificate.dual is None else f", and no weights go below {certificate.dual:.10g}"
+    pairs = [
+        ("data", tables.data_size(result.rows, result.features, len(result.classes))),
+        ("classes", listed(result.classes)),
+        ("problem", ", ".join(settings)),
+        ("certificate", f"{proof(certificate)}, after {counted(result.steps, 'step')}"),
+        ("objective", f"{certificate.primal:.10g}{bound}"),
+        (
+            "accuracy",
+            f"{score(result.training_accuracy)} on the training rows (linlens probe holds rows out)",
+        ),
+    ]
+    if result.support_vectors is not None:
+        pairs.append(("support", counted(result.support_vectors, "support vector")))
+    if len(result.coef) == 1 and (length := float(np.linalg.norm(result.coef))):
+        pairs.append(("margin", f"1/||w|| = {1 / length:.6g}, so the corridor is {2 / length:.6g} wide"))
+    head = [*screen.facts(pairs, most=2), ""]
+    return "\n".join([*head, *_weights(result, min(screen.HEIGHT - len(head) - 3, _MOST_WEIGHTS))])
+
+
+def _weights(result: FitResult, most: int) -> list[str]:
+    """Every weight, in order, if there are few; otherwise the largest."""
+    sizes = np.abs(result.coef).ravel()
+    places = range(sizes.size) if sizes.size <= most else np.argsort(-sizes, kind="stable")[:most]
+    is_binary = len(result.coef) == 1
+    rows = []
+    for plane, feature in (divmod(int(place), result.coef.shape[1]) for place in places):
+        name = result.feature_names[feature] if result.feature_names else f"x{feature}"
+        rows.append([name, f"{result.coef[plane, feature]:z.6g}", str(result.classes[plane + is_binary])])
+    if is_binary:
+        rows.append(["(intercept)", f"{result.intercept[0]:z.6g}", str(result.classes[1])])
+    lines = screen.table(Table("", ["feature", "weight", "for class"], "lrl", rows))
+    if sizes.size > most:
+        lines.append(
+            f"The largest {most} of {sizes.size:,} weights; their sizes depend on the features' units."
+        )
+    return lines
 
 
 def inspection_summary(inspection: Inspection) -> str:
@@ -27,6 +80,7 @@ def probe_summary(result: ProbeResult) -> str:
         *screen.wrapped(result.verdict.headline, most=3),
         "",
         *screen.table(tables.score_table(tables.probe_contenders(result), result.test)),
+        "",
     ]
     held_out = (
         "nested cross-validation" if protocol.evaluation == "nested" else f"{protocol.test_rows:,} held out"
@@ -44,7 +98,8 @@ def probe_summary(result: ProbeResult) -> str:
         ends = result.learning_curve[0], result.learning_curve[-1]
         steps = " to ".join(f"{score(point.score)} at {point.rows:,} rows" for point in ends)
         pairs.append(("learning", f"{METRICS[result.test.metric]} from {steps}"))
-    return screen.with_findings([*head, "", *screen.facts(pairs)], result.findings, [])
+    head += screen.facts(pairs, room=screen.room_after(head, result.findings))
+    return screen.with_findings(head, result.findings, [])
 
 
 def sweep_summary(result: SweepResult) -> str:
@@ -72,17 +127,20 @@ def sweep_summary(result: SweepResult) -> str:
         "",
         *screen.table(tables.score_table(tables.contenders(result.test, result.controls), result.test)),
         "",
-        *(line.replace(_NO_BREAK, " ") for line in screen.facts(pairs, most=3)),
     ]
     elsewhere = [
         finding.code for cell in result.cells for finding in cell.findings if finding.at_least("warning")
     ]
-    tail = screen.wrapped(f"Faults in some cells: {listed(dict.fromkeys(elsewhere), 4)}.", most=1)
-    return screen.with_findings(head, result.findings, tail if elsewhere else [])
+    if elsewhere:
+        pairs.append(("in some cells", listed(dict.fromkeys(elsewhere), 3)))
+    figures = screen.facts(pairs, room=screen.room_after(head, result.findings))
+    return screen.with_findings(
+        [*head, *(line.replace(_NO_BREAK, " ") for line in figures)], result.findings, []
+    )
 
 
 def _fit(result: ProbeResult) -> str:
     protocol = result.protocol
     degree = f", degree {protocol.degree}" if protocol.degree > 1 else ""
-    settings = f"{protocol.loss}, C = {number(result.C)}, scale {protocol.scale}{degree}"
+    settings = f"{phrase(protocol.loss)}, C = {number(result.C)}, scale {protocol.scale}{degree}"
     return f"{settings}; {proof(result.certificate)}"

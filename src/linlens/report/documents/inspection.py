@@ -7,7 +7,7 @@ from linlens.records.inspection import Inspection, ModelStatistics
 from linlens.report import tables
 from linlens.report.document import Block, Code, Document, Facts, Findings, Prose, Section, Table, Tile, Tone
 from linlens.report.plots import space
-from linlens.report.words import brief, number, percent, score
+from linlens.report.words import brief, listed, number, percent, score
 
 _ROWS_OF_A_FINDING = 5
 
@@ -105,15 +105,17 @@ def _model(model: ModelStatistics | None) -> list[Block | None]:
 
 
 def _named_rows(inspection: Inspection) -> Table:
-    texts = inspection.row_texts or {}
+    findings = [finding for finding in inspection.findings if finding.rows]
+    caption = "The first rows of each finding, counted from 0."
+    if not (texts := inspection.row_texts):
+        rows = [[finding.code, listed(finding.rows, 20, total=finding.row_count)] for finding in findings]
+        return Table("", ["named by", "rows"], "np", rows, caption)
     rows = [
-        [str(row), finding.code, *([texts.get(row, "")] if texts else [])]
-        for finding in inspection.findings
+        [str(row), finding.code, texts.get(row, "")]
+        for finding in findings
         for row in finding.rows[:_ROWS_OF_A_FINDING]
     ]
-    columns = ["row", "named by", *(["text"] if texts else [])]
-    caption = "The first rows of each finding, counted from 0."
-    return Table("", columns, "rlp"[: len(columns)], rows, caption, wide=bool(texts))
+    return Table("", ["row", "named by", "text"], "llp", rows, caption, wide=True)
 
 
 def _reproduction(inspection: Inspection) -> list[Block | None]:

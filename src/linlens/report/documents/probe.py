@@ -17,7 +17,7 @@ TONES: dict[str, Tone] = {"accessible": "good", "weak": "warning", "no_evidence"
 
 _MOST_CLASSES_UNFOLDED = 12
 _MOST_CLASSES_LISTED = 1000
-_MOST_LISTED = 12
+_MOST_LISTED = 10
 
 
 def document(result: ProbeResult) -> Document:
@@ -84,12 +84,13 @@ def score_section(
 
 def detail_sections(result: ProbeResult) -> list[Section]:
     metric = METRICS[result.test.metric]
+    is_nested = result.protocol.evaluation == "nested"  # The final model has then seen every row.
     return [
         Section(
             "The fit",
             [
                 scores.path(result.path, metric),
-                decisions.distances(result.margins),
+                decisions.distances(result.margins, "training row" if is_nested else "held-out row"),
                 None if isinstance(result.test, ClassScores) else decisions.predictions(result.test),
                 Facts("The solution", _solution(result)),
                 _stability(result.stability),
@@ -104,9 +105,13 @@ def detail_sections(result: ProbeResult) -> list[Section]:
 
 
 def reproduction(record: Reproduction) -> list[Block | None]:
-    settings = [(phrase(name), brief(value)) for name, value in record.settings.items() if value is not None]
-    versions = [("data fingerprint", record.fingerprint), *record.versions.items()]
-    return [Code(record.call), Facts("Settings", settings), Facts("Data and versions", versions)]
+    settings = [f"{name}={brief(value)}" for name, value in record.settings.items() if value is not None]
+    pairs = [
+        ("settings", ", ".join(settings)),
+        ("data fingerprint", record.fingerprint),
+        ("versions", ", ".join(f"{name} {version}" for name, version in record.versions.items())),
+    ]
+    return [Code(record.call), Facts("", pairs)]
 
 
 def _figures(result: ProbeResult) -> list[tuple[str, str]]:
@@ -187,6 +192,22 @@ def _candidates(result: ProbeResult) -> Table | None:
 
 
 def _classes(test: ClassScores) -> list[Block | None]:
+    many = len(test.per_class) > _MOST_CLASSES_UNFOLDED
+    pairs = test.most_confused[:_MOST_LISTED] if len(test.per_class) > 2 else ()
+    confused = [[str(pair.label), str(pair.prediction), f"{pair.rows:,}"] for pair in pairs]
+    by_f1 = sorted((one for one in test.per_class if one.rows and many), key=lambda one: one.f1 or 0)
+    hardest = [[str(one.label), f"{one.rows:,}", score(one.recall), score(one.f1)] for one in by_f1[:8]]
+    return [
+        decisions.confusion(test),
+        Table("Most often confused", ["label", "taken for", "rows"], "nnr", confused),
+        decisions.calibration(test),
+        Table("The hardest classes", ["class", "rows", "recall", "F1"], "nrrr", hardest),
+        _each_class(test, folded=many),
+    ]
+
+
+def _each_class(test: ClassScores, *, folded: bool) -> Table:
+    count = len(test.per_class)
     rows = [
         [
             str(index),
@@ -194,26 +215,19 @@ def _classes(test: ClassScores) -> list[Block | None]:
             f"{one.rows:,}",
             *map(score, (one.precision, one.recall, one.f1, one.auroc)),
         ]
-        for index, one in enumerate(test.per_class)
+        for index, one in enumerate(test.per_class[:_MOST_CLASSES_LISTED])
     ]
-    columns = ["#", "class", "rows", "precision", "recall", "F1", "AUROC"]
-    many = len(rows) > _MOST_CLASSES_UNFOLDED
-    confused = [[str(pair.label), str(pair.prediction), f"{pair.rows:,}"] for pair in test.most_confused]
-    by_f1 = sorted((one for one in test.per_class if one.rows), key=lambda one: one.f1 or 0)
-    hardest = [[str(one.label), f"{one.rows:,}", score(one.recall), score(one.f1)] for one in by_f1[:8]]
-    title = "Each class's figures" + (f" ({len(rows):,} classes)" if many else "")
-    caption = (
-        f"The first {_MOST_CLASSES_LISTED:,}; the JSON has all." if len(rows) > _MOST_CLASSES_LISTED else ""
+    # The numbers are there for a confusion matrix that has no room for names.
+    start = 0 if count > decisions.MOST_NAMED_CLASSES else 1
+    return Table(
+        "Each class's figures" + f" ({count:,} classes)" * folded,
+        ["#", "class", "rows", "precision", "recall", "F1", "AUROC"][start:],
+        "llrrrrr"[start:],
+        [row[start:] for row in rows],
+        f"The first {len(rows):,}; the JSON has them all." * (len(rows) < count),
+        wide=count == 2 or folded or not test.calibration,
+        folded=folded,
     )
-    return [
-        decisions.confusion(test),
-        Table("Most often confused", ["label", "taken for", "rows"], "ppr", confused[:8])
-        if len(rows) > 2
-        else None,
-        decisions.calibration(test),
-        Table("The hardest classes", ["class", "rows", "recall", "F1"], "prrr", hardest) if many else None,
-        Table(title, columns, "rlrrrrr", rows[:_MOST_CLASSES_LISTED], caption, wide=True, folded=many),
-    ]
 
 
 def _influence(record: Influence | None, multiclass: bool) -> list[Block | None]:
@@ -223,16 +237,15 @@ def _influence(record: Influence | None, multiclass: bool) -> list[Block | None]
         [
             one.name,
             *([str(one.label)] if multiclass else []),
-            number(one.weight),
-            number(one.contribution),
+            *map(number, (one.weight, one.standardized_weight, one.contribution, one.pattern)),
             score(one.correlation),
         ]
-        for one in record.top[:_MOST_LISTED]
+        for one in record.top
     ]
-    columns = ["feature", *(["class"] if multiclass else []), "weight", "mean |xw|", "correlation"]
-    caption = "Correlation is with the score. A feature can carry weight only to cancel another's noise."
-    table = Table("", columns, "p" * (len(columns) - 3) + "rrr", rows, caption)
-    return [*map(Prose, record.warnings), decisions.influence(record), table]
+    names = ["feature", "class"] if multiclass else ["feature"]
+    columns = [*names, "weight", "standardised", "mean |xw|", "pattern", "correlation"]
+    table = Table("The figures", columns, "l" * len(names) + "rrrrr", rows, wide=True, folded=True)
+    return [*map(Prose, record.warnings), decisions.influence(record), decisions.patterns(record), table]
 
 
 def _notable_rows(result: ProbeResult) -> Table:
@@ -249,4 +262,4 @@ def _notable_rows(result: ProbeResult) -> Table:
     caption = f"Rows count from 0 in the {source}." + " A negative distance is on the wrong side." * bool(
         result.classes
     )
-    return Table("", columns, "rlllrp"[: len(columns)], rows, caption, wide=True)
+    return Table("", columns, "llnnrp"[: len(columns)], rows, caption, wide=True)

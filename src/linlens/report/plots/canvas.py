@@ -1,4 +1,4 @@
-"""A `Plot` as a Matplotlib figure, or as SVG that takes its colours from the page. Pyplot is never touched."""
+"""A `Plot` as a Matplotlib figure, or as SVG that takes its colours from the page."""
 
 from __future__ import annotations
 

@@ -1,32 +1,34 @@
-"""Plots of a fitted model's decisions: how far rows lie from the boundary, its errors, and what it rests on."""
+"""Plots of a model's decisions: how far rows lie from the boundary, its errors, and what it rests on."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from linlens.records.influence import Influence
+from linlens.records.influence import FeatureInfluence, Influence
 from linlens.records.margins import Margins
 from linlens.records.scores import ClassScores, NumericScores
+from linlens.records.text import printable
 from linlens.report.document import Plot
 from linlens.report.plots import marks
 from linlens.report.plots.marks import BLUE, MUTED, ORANGE
-from linlens.report.words import number, percent, score
+from linlens.report.words import counted, number, percent, score
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_COUNTED_CLASSES = 8
-_MOST_NAMED_CLASSES = 24
-_MOST_BARS = 14
+_MOST_COUNTED_CLASSES = 12
+MOST_NAMED_CLASSES = 24
+_MOST_BARS = 12
 
 
-def distances(margins: Margins | None) -> Plot | None:
+def distances(margins: Margins | None, row: str = "row") -> Plot | None:
     if margins is None or margins.histogram is None:
         return None
     histogram = margins.histogram
-    edges, counts = histogram.edges, histogram.counts
+    edges, counts = marks.coarsened(histogram.edges, histogram.counts)
 
     def draw(axes: Axes) -> None:
         if histogram.towards_own_class:
@@ -45,15 +47,15 @@ def distances(margins: Margins | None) -> Plot | None:
         axes.set_ylabel("rows")
 
     caption = (
-        f"{percent(margins.wrong_side)} of the rows are on the wrong side, {percent(margins.inside)} inside the "
-        f"margin and {percent(margins.beyond)} at or beyond it. "
+        f"Of {counted(margins.rows, row)}, {percent(margins.wrong_side)} are on the wrong side, "
+        f"{percent(margins.inside)} inside the margin and {percent(margins.beyond)} at or beyond it. "
     )
     if histogram.towards_own_class:
         caption += (
             f"Left of 0 is wrong. The margin drawn, {number(margins.margin)}, is that of the closest classes."
         )
     else:
-        caption += f"The margin, 1/‖w‖, is {number(margins.margin)}; the corridor is {number(margins.corridor)} wide."
+        caption += f"The margin, 1/‖w‖, is {number(margins.margin)}; the corridor is twice as wide."
     return Plot("distances", "Signed distances", caption, draw)
 
 
@@ -63,7 +65,8 @@ def confusion(scores: ClassScores) -> Plot | None:
     counts = np.asarray(scores.confusion)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     labels = [figures.label for figures in scores.per_class]
-    is_counted, is_named = len(labels) <= _MOST_COUNTED_CLASSES, len(labels) <= _MOST_NAMED_CLASSES
+    is_counted = len(labels) <= _MOST_COUNTED_CLASSES and len(labels) * len(f"{counts.max():,}") <= 42
+    is_named = len(labels) <= MOST_NAMED_CLASSES
     is_turned = is_named and len(labels) * min(max(len(str(label)) for label in labels) + 1, 16) > 44
 
     def draw(axes: Axes) -> None:
@@ -71,7 +74,8 @@ def confusion(scores: ClassScores) -> Plot | None:
         marks.heat(axes, 0.7 * shares if is_counted else np.sqrt(shares))
         if is_counted:
             for (row, column), count in np.ndenumerate(counts):
-                marks.note(axes, f"{count:,}", (column, row), (0, 0), ha="center", va="center")
+                if count or len(labels) <= 3:
+                    marks.note(axes, f"{count:,}", (column, row), (0, 0), ha="center", va="center")
         for axis in (axes.xaxis, axes.yaxis):
             if is_named:
                 marks.name_ticks(axis, labels, most=16)
@@ -84,7 +88,7 @@ def confusion(scores: ClassScores) -> Plot | None:
     caption += "." if is_counted else " (its square root, so that rare errors show)."
     if not is_named:
         caption += " Classes are numbered as in the table of each class's figures."
-    height = min(1.5 + 0.35 * len(labels), 3.9) + 0.5 * is_turned
+    height = min(max(1.5 + 0.35 * len(labels), 2.7), 3.9) + 0.5 * is_turned
     return Plot("confusion", "Confusion matrix", caption, draw, height)
 
 
@@ -127,14 +131,34 @@ def influence(record: Influence | None) -> Plot | None:
     if record is None or not record.top:
         return None
     top = record.top[:_MOST_BARS]
-
-    def draw(axes: Axes) -> None:
-        weights = [feature.standardized_weight for feature in top]
-        axes.barh(range(len(top)), weights, color=[BLUE if w >= 0 else ORANGE for w in weights], height=0.65)
-        axes.axvline(0, color=MUTED, linewidth=0.6)
-        marks.name_rows(axes, [feature.name for feature in top])
-        axes.locator_params(axis="x", nbins=5)
-        axes.set_xlabel("weight times standard deviation")
-
+    draw = _bars(record, top, [one.standardized_weight for one in top], "weight times standard deviation")
     caption = "How far the score moves when a feature moves by one standard deviation and the others stay."
     return Plot("influence", "The largest standardised weights", caption, draw, marks.rows_height(len(top)))
+
+
+def patterns(record: Influence | None) -> Plot | None:
+    if record is None or not getattr(record, "top_patterns", ()):
+        return None
+    top = record.top_patterns[:_MOST_BARS]
+    draw = _bars(record, top, [one.correlation for one in top], "correlation with the score")
+    caption = "Where the signal is. A large weight may only cancel another feature's noise."
+    return Plot("patterns", "The strongest activation patterns", caption, draw, marks.rows_height(len(top)))
+
+
+def _bars(
+    record: Influence, features: Sequence[FeatureInfluence], values: Sequence[float], quantity: str
+) -> Callable[[Axes], None]:
+    def name(one: FeatureInfluence) -> str:
+        if len(record.weights) == 1:
+            return one.name
+        return f"{printable(one.name, most=14)} \N{RIGHTWARDS ARROW} {one.label}"
+
+    def draw(axes: Axes) -> None:
+        colours = [BLUE if value >= 0 else ORANGE for value in values]
+        axes.barh(range(len(values)), np.nan_to_num(values), color=colours, height=0.65)
+        axes.axvline(0, color=MUTED, linewidth=0.6)
+        marks.name_rows(axes, [name(one) for one in features])
+        axes.locator_params(axis="x", nbins=4)
+        axes.set_xlabel(quantity)
+
+    return draw

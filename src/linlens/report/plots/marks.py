@@ -30,7 +30,7 @@ VARIABLES = {
 # A cell is this colour at its own opacity, which reads on a light page and on a dark one.
 HEAT = (0.24, 0.50, 0.92)
 
-LONGEST_NAME = 24
+LONGEST_NAME = 26
 
 
 def name_ticks(axis: Axis, names: Sequence[Any], places: Any = None, *, most: int = LONGEST_NAME) -> None:
@@ -67,6 +67,14 @@ def note(axes: Axes, text: str, at: tuple[float, float], offset: tuple[float, fl
     axes.annotate(
         printable(text, most=40), at, xytext=offset, textcoords="offset points", parse_math=False, **style
     )
+
+
+def coarsened(edges: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Neighbouring bins joined, so that a few hundred rows make a shape and not a comb."""
+    bins = len(edges) - 1
+    step = max(round(bins / max(1.5 * np.sqrt(counts.sum()), 10)), 1)
+    starts = np.arange(0, bins, step)
+    return np.append(edges[starts], edges[-1]), np.add.reduceat(counts, starts, axis=-1)
 
 
 def histogram(axes: Axes, edges: np.ndarray, heights: np.ndarray, colour: str) -> Any:

@@ -15,11 +15,12 @@ from linlens.report.words import counted, feature_name, number, percent, score
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_NAMED = 16
+_MOST_NAMED = 20
 _MOST_POINTS = 400
 # A dead coordinate's 1e-30 would flatten the rest of a logarithmic plot, so values stop this far down.
 _SCALE_FLOOR = 1e-3
 _SPECTRUM_FLOOR = 1e-10
+_SAME_VALUE = 1e-3
 
 
 def scales(record: Scales | None, names: dict[int, str] | None) -> Plot | None:
@@ -118,7 +119,7 @@ def model_distances(distances: Distribution | None, margin: float | None) -> Plo
         )
 
     def draw(axes: Axes) -> None:
-        marks.histogram(axes, distances.histogram.edges, distances.histogram.counts, BLUE)
+        marks.histogram(axes, *marks.coarsened(distances.histogram.edges, distances.histogram.counts), BLUE)
         marks.legend(axes, marks.margin_lines(axes, -margin, margin))
         marks.whole_ticks(axes.yaxis)
         axes.set(xlabel="signed distance to the boundary", ylabel="rows")
@@ -161,17 +162,26 @@ def class_sizes(record: Classes | None) -> Plot | None:
 def _distribution(record: Distribution | None, name: str, title: str, quantity: str) -> Plot | None:
     if record is None or not np.isfinite(record.histogram.edges).all():
         return None
-
-    def draw(axes: Axes) -> None:
-        marks.histogram(axes, record.histogram.edges, record.histogram.counts, BLUE)
-        marks.whole_ticks(axes.yaxis)
-        axes.locator_params(axis="x", nbins=5)
-        axes.set(xlabel=quantity, ylabel="rows")
-
+    edges, counts = marks.coarsened(record.histogram.edges, record.histogram.counts)
     caption = (
         f"The median is {number(record.median)}; nine in ten lie between {number(record.p05)} and "
         f"{number(record.p95)}, and the largest is {number(record.maximum)}."
     )
+    # Unit vectors differ in length by their rounding, which a plot would blow up into a bell.
+    is_constant = record.maximum - record.minimum <= _SAME_VALUE * abs(record.median)
+    unit = abs(record.median) or 1.0
+    if is_constant:
+        edges, counts = record.median + unit * np.array([-0.02, 0.02]), counts.sum(keepdims=True)
+        caption = f"Every row has the same value, {number(record.median)}, to within a thousandth."
+
+    def draw(axes: Axes) -> None:
+        marks.histogram(axes, edges, counts, BLUE)
+        marks.whole_ticks(axes.yaxis)
+        if is_constant:
+            axes.set_xlim(record.median - unit, record.median + unit)
+        axes.locator_params(axis="x", nbins=5)
+        axes.set(xlabel=quantity, ylabel="rows")
+
     return Plot(name, title, caption, draw)
 
 

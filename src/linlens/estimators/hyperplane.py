@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,13 +18,11 @@ from linlens.geometry.margins import margins
 from linlens.geometry.scores import distances_of, scores_of
 from linlens.geometry.vectors import alignment, lengths
 from linlens.geometry.weights import Preprocessing, checked_weights, float64_copy, unwrapped, weights_of
+from linlens.records.audit import Audit
 from linlens.records.comparison import Alignment
 from linlens.records.influence import Influence
 from linlens.records.margins import Margins
 from linlens.rows import Rows, as_rows, column_names
-
-if TYPE_CHECKING:
-    from linlens.records.audit import Audit
 
 
 class Hyperplane:
@@ -40,7 +39,6 @@ class Hyperplane:
         self._classes = _checked_classes(classes, len(self._W))
         self._preprocessing: Preprocessing | None = None
         self._columns: list[str] | None = None
-        self._names: Any = None
         self._support: np.ndarray | None = None
         self._one_vs_rest = False
 
@@ -61,9 +59,6 @@ class Hyperplane:
         plane._preprocessing = preprocessing
         columns = getattr(model, "feature_names_in_", None)
         plane._columns = None if columns is None else list(columns)
-        if preprocessing is not None:
-            named = model[:-1] if hasattr(model, "named_steps") else model
-            plane._names = getattr(named, "get_feature_names_out", None)
         if len(W) == 1 and hasattr(linear, "dual_coef_") and hasattr(linear, "support_"):
             plane._support = np.array(linear.support_)
         plane._one_vs_rest = str(getattr(linear, "loss", "")).endswith("hinge")
@@ -150,12 +145,19 @@ class Hyperplane:
 
         `loss` is "logistic", "hinge" or "squared_hinge"; the other arguments are the estimators'.
         """
-        from linlens.estimators.audit import audit
+        from linlens.estimators.audit import audit  # here, because the estimators import this module
 
         rows = self._rows(X)
         classes, codes = codes_of(y, self._classes, len(self._W), rows.n_rows)
-        settings = {"C": C, "reduction": reduction, "fit_intercept": fit_intercept, "tol": tol}
-        return audit(rows, self._W, self._b, classes, codes, loss, sample_weight, class_weight, **settings)
+        problem: dict[str, Any] = {
+            "loss": loss,
+            "C": C,
+            "reduction": reduction,
+            "fit_intercept": fit_intercept,
+        }
+        problem |= {"sample_weight": sample_weight, "class_weight": class_weight, "tol": tol}
+        found = audit(rows, self._W, self._b, classes, codes, **problem)
+        return replace(found, optimum=self._same_space(Hyperplane.from_model(found.optimum, classes=classes)))
 
     def canonical(self, X: Any, y: Any = None) -> Hyperplane:
         """The same boundary, scaled so that the nearest row has `y * s = 1`.
@@ -175,7 +177,8 @@ class Hyperplane:
                 f"Row {row} is {place}; the canonical form needs every row strictly on its own side. "
                 "margins(X, y) describes a hyperplane that does not separate the rows."
             )
-        return self._with(self._W / functional[row], self._b / functional[row], self._classes)
+        least = functional[row]
+        return self._same_space(Hyperplane(self._W / least, self._b / least, classes=self._classes))
 
     def angle_to(self, direction: Any) -> Alignment:
         """The angle between `w` and a vector, or another model's `w`, beside what chance would give."""
@@ -202,7 +205,7 @@ class Hyperplane:
             raise InputError(f"Both classes are {positive!r}; expected two different ones.")
         mix = np.eye(len(known))[high] - np.eye(len(known))[low]
         mix = mix[-len(self._W) :]  # one hyperplane is the second class's score against a first of zero
-        return self._with(mix[None] @ self._W, mix[None] @ self._b, known[[low, high]])
+        return self._same_space(Hyperplane(mix @ self._W, mix @ self._b, classes=known[[low, high]]))
 
     def __repr__(self) -> str:
         if len(self._W) > 1:
@@ -212,10 +215,9 @@ class Hyperplane:
             f"margin={self.margin:.6g}, corridor={self.corridor:.6g})"
         )
 
-    def _with(self, W: np.ndarray, b: np.ndarray, classes: np.ndarray | None) -> Hyperplane:
-        """Other weights in the same feature space. Multipliers do not carry over."""
-        plane = Hyperplane(W, b, classes=classes)
-        plane._preprocessing, plane._columns, plane._names = self._preprocessing, self._columns, self._names
+    def _same_space(self, plane: Hyperplane) -> Hyperplane:
+        """Make a new hyperplane take the same raw X as this one."""
+        plane._preprocessing, plane._columns = self._preprocessing, self._columns
         return plane
 
     def _rows(self, X: Any) -> Rows:
@@ -227,12 +229,7 @@ class Hyperplane:
 
     def _feature_names(self, X: Any) -> Any:
         columns = self._columns or column_names(X)
-        if self._preprocessing is None:
-            return columns
-        try:
-            return None if self._names is None else self._names(columns)
-        except AttributeError:  # a step of the pipeline does not name its outputs
-            return None
+        return columns if self._preprocessing is None else self._preprocessing.names(columns)
 
     def _squeezed(self, per_plane: np.ndarray) -> Any:
         return per_plane[0] if len(self._W) == 1 else per_plane

@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 from linlens.errors import InputError
 from linlens.estimators.columns import input_names, remember_columns, require_same_columns
 from linlens.estimators.feature_map import FeatureMap, pooled_rows
+from linlens.estimators.targets import row_weights
 from linlens.records.margins import Margins
 from linlens.rows import Rows, column_names
-from linlens.rows.arrays import to_numpy
 
 # Fitted attributes that are read from the estimator.
 _FORWARDED = ("C_", "certificate_", "classes_", "coef_", "dual_coef_", "intercept_", "n_iter_", "support_")
@@ -53,7 +53,7 @@ class LinearModel(MetaEstimatorMixin, BaseEstimator):
                 "read a lazy view. For any other, use a Pipeline with PolynomialBasis."
             )
         rows = pooled_rows(X, self.pool, mask, device=getattr(self.estimator, "device", None))
-        weights = _scaling_weights(sample_weight, rows.n_rows)
+        weights = row_weights(sample_weight, rows.n_rows)
         feature_map = FeatureMap.fit(
             rows, scale=self.scale, degree=self.degree, pool=self.pool, weights=weights
         )
@@ -133,13 +133,3 @@ class LinearModel(MetaEstimatorMixin, BaseEstimator):
         self.n_features_in_ = feature_map.n_features
         remember_columns(self, names)
         return self
-
-
-def _scaling_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
-    """None for weights that cannot be used: the estimator then says what is wrong with them."""
-    try:
-        weights = to_numpy(sample_weight).astype(np.float64)
-    except (TypeError, ValueError):
-        return None
-    usable = weights.shape == (n_rows,) and (weights >= 0).all() and 0 < weights.sum() < np.inf
-    return weights if usable else None

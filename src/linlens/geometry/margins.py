@@ -48,7 +48,7 @@ def margins(
     """Summarise `scores` ([n] or [n, k]) of rows whose classes are `classes[codes]`, under W [k, d]."""
     scores = scores.reshape(len(codes), len(W))
     labels = list(range(max(len(W), 2))) if classes is None else np.asarray(classes).tolist()
-    predicted = (scores[:, 0] > 0).astype(np.intp) if len(W) == 1 else scores.argmax(axis=1)
+    predicted = predicted_codes(scores)
     norms = lengths(W)
     if len(W) == 1:
         placed = _against_plane(scores[:, 0], codes == 1, norms[0], codes, predicted)
@@ -75,6 +75,10 @@ def margins(
         support_vectors=support_vectors,
         **_figures(placed, labels, _LISTED),
     )
+
+
+def predicted_codes(scores: np.ndarray) -> np.ndarray:
+    return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)
 
 
 def hinge_losses(functional: np.ndarray) -> np.ndarray:

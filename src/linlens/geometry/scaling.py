@@ -6,9 +6,7 @@ import numpy as np
 
 from linlens.geometry.scores import require_finite_result
 from linlens.rows import Rows
-from linlens.rows.affine import weighted_squares, weighted_sum
-from linlens.rows.arrays import to_numpy
-from linlens.rows.mapped import in_small_blocks
+from linlens.rows.affine import moments
 
 _MANTISSA_BITS = {"bfloat16": 7, "float16": 10, "float32": 23}
 # A float64 mean of many rows is itself only this exact, so a constant column seems to spread that far.
@@ -25,13 +23,9 @@ _CENTRED_DENSITY = 0.5
 
 def standard_scaling(rows: Rows, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """`center` and `scale` for `(x - center) / scale`. A feature that does not vary stays negligible."""
-    weights = np.ones(rows.n_rows) if weights is None else weights
-    rows, total = in_small_blocks(rows), weights.sum()
-    # Dividing afterwards keeps sums of whole weights exact, and with them the variance of sparse constants.
-    attached = rows.attach(weights)
     with np.errstate(over="ignore", invalid="ignore"):
-        mean = to_numpy(rows.scan(weighted_sum, attached)[0]) / total
-        deviation = np.sqrt(to_numpy(rows.scan(weighted_squares, attached, rows.place(mean))[0]) / total)
+        found = moments(rows, weights)
+    mean, deviation = found.mean, found.deviation
     require_finite_result(rows, deviation)
     varies = deviation > np.abs(mean) * 2.0 ** -_MANTISSA_BITS.get(rows.dtype, _SUMMED_BITS)
     typical = float(np.quantile(deviation[varies], 0.5, method="lower")) if varies.any() else 0.0

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+import copy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,26 @@ from linlens.errors import InputError
 from linlens.geometry.operands import real_array
 from linlens.rows.arrays import is_tensor, to_numpy
 
-Preprocessing = Callable[[Any], Any]
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """The steps before the weights: each a `LinearModel`, or the front of a pipeline."""
+
+    steps: tuple[Any, ...]
+
+    def __call__(self, X: Any) -> Any:
+        for step in self.steps:
+            X = step.view(X) if hasattr(step, "feature_map_") else step.transform(X)
+        return X
+
+    def names(self, columns: Any) -> Any:
+        """The names of its outputs, or None if a step does not give any."""
+        try:
+            for step in self.steps:
+                columns = step.get_feature_names_out(columns)
+        except AttributeError:
+            return None
+        return columns
 
 
 def weights_of(model: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
@@ -50,26 +69,20 @@ def weights_of(model: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
 
 def unwrapped(model: Any) -> tuple[Any, Preprocessing | None]:
     """The linear part of a `LinearModel`, a pipeline or a search, and what turns X into its input."""
-    steps: list[Preprocessing] = []
+    steps = []
     while True:
         if hasattr(model, "best_estimator_"):
             model = model.best_estimator_
         elif hasattr(model, "feature_map_"):
             if not model.feature_map_.is_identity:
-                steps.append(model.view)
+                steps.append(copy.copy(model))  # so that fitting it again changes nothing here
             model = model.estimator_
         elif hasattr(model, "steps") and hasattr(model, "named_steps"):
             if len(model.steps) > 1:
-                steps.append(model[:-1].transform)
+                steps.append(model[:-1])
             model = model[-1]
         else:
-            return model, partial(_in_turn, steps) if steps else None
-
-
-def _in_turn(steps: list[Preprocessing], X: Any) -> Any:
-    for step in steps:
-        X = step(X)
-    return X
+            return model, Preprocessing(tuple(steps)) if steps else None
 
 
 def checked_weights(w: Any, b: Any) -> tuple[np.ndarray, np.ndarray]:

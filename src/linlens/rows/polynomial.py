@@ -1,6 +1,6 @@
 """A polynomial expansion as a view: each block's monomials exist only while the block is in use.
 
-A wide expansion does not build even those. With `Z` the monomials of degree p - 1, the top degree scores
+Dense rows do not build even those. With `Z` the monomials of degree p - 1, the top degree scores
 
     sum_i x_i * (Z @ A_i),        A_i: the weights of the monomials that begin with x_i,
 
@@ -21,8 +21,9 @@ from linlens.rows.blocks import Block, DenseBlock, SparseBlock
 from linlens.rows.mapped import float64_matrix
 from linlens.rows.monomials import Level, Monomials
 
-# Narrower than this, building the columns costs less than the contraction's bookkeeping.
-_CONTRACTED_WIDTH = 1024
+# Blocks are sized by the values in a row. Charging a wide row about this many gives blocks of some hundred
+# rows, enough to pay for laying out the weights, which each block does once.
+_CHARGED_VALUES = 4096
 # One product takes this many rows of weights: fewer starve BLAS, and more multiply too many padding zeros.
 _BAND = 32
 
@@ -35,10 +36,9 @@ def expanded(rows: Rows, degree: int) -> Rows:
     if rows.is_sparse:
         (stored,) = rows.scan(_stored_values, monomials)
         transform, values = partial(_built, monomials), stored / rows.n_rows
-    elif width < _CONTRACTED_WIDTH:
-        transform, values = partial(_built, monomials), width
     else:
-        transform, values = partial(ContractedBlock, monomials), Monomials(rows.n_features, degree - 1).width
+        built = Monomials(rows.n_features, degree - 1).width
+        transform, values = partial(ContractedBlock, monomials), min(width, max(built / 4, _CHARGED_VALUES))
     return rows.transformed(transform, width, is_sparse=rows.is_sparse, values_per_row=values)
 
 
@@ -48,7 +48,6 @@ def _stored_values(block: Block, monomials: Monomials) -> tuple[int]:
 
 
 def _built(monomials: Monomials, block: Block) -> Block:
-    # In float64 whatever is stored: the cube of a year has no digits to spare in float32.
     X = float64_matrix(block)
     return (
         SparseBlock(monomials.of_sparse(X)) if sparse.issparse(X) else DenseBlock(monomials.transposed(X.T).T)

@@ -68,7 +68,7 @@ def test_a_numeric_column_needs_the_squared_loss(run):
         "probe table.csv --label price --groups shop --loss squared --json -o m.safetensors"
     )
     found = json.loads(text)
-    assert (status, found["test"]["groups"], found["influence"]["top"][0]["name"]) == (0, 12, "a")
+    assert (status, found["test"]["groups"], found["influence"]["top"][0]["name"]) == (0, 60, "a")
     assert load("m.safetensors").predict([[1.0, 1.0]]) == pytest.approx([3.1], abs=1e-3)
 
 

@@ -25,9 +25,9 @@ def test_default_controls_match_independent_answers(n_classes):
     assert controls["mean_difference"].score == NearestCentroid().fit(X[:200], y[:200]).score(
         X[200:], y[200:]
     )
-    shuffled = controls["shuffled_labels"]
-    assert shuffled.score == pytest.approx(1 / n_classes, abs=0.1)
-    assert shuffled.train_score > 0.95
+    shuffled = [on_halves(X, y, seed=seed).controls["shuffled_labels"] for seed in range(8)]
+    assert np.mean([one.score for one in shuffled]) == pytest.approx(1 / n_classes, abs=0.04)
+    assert min(one.train_score for one in shuffled) > 0.95
 
 
 def test_the_permutation_p_value_is_fishers_exact_one():
@@ -79,7 +79,7 @@ def test_code_length_nears_the_conditional_entropy_and_noise_does_not_compress()
 
 
 def test_the_learning_curve_rises_as_training_accuracy_falls():
-    curve = on_halves(*planted(1000, 200), learning_curve=True, controls=False).learning_curve
+    curve = on_halves(*planted(1000, 200), C=0.01, learning_curve=True, controls=False).learning_curve
     assert curve[0].score + 0.1 < curve[-1].score
     assert curve[0].train_score > curve[-1].train_score
 

@@ -2,6 +2,8 @@ import json
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import linear_model
 from sklearn.datasets import load_diabetes
@@ -93,11 +95,10 @@ def test_small_data_is_scored_by_nested_cross_validation():
     assert result.test.accuracy == pytest.approx(np.mean(result.repeats))
 
 
-@pytest.mark.parametrize("loss", ["logistic", "hinge", "squared"])
-@pytest.mark.parametrize("seed", [0, 1])
-def test_noise_with_more_features_than_rows_gives_no_evidence(loss, seed):
-    rng = np.random.default_rng(seed)
-    result = probe(rng.normal(size=(60, 300)), rng.permutation(60) % 2, loss=loss, **QUICK)
+@pytest.mark.parametrize("options", [{}, {"loss": "hinge", "C": 1}, {"loss": "squared"}, {"test_size": 0.4}])
+def test_noise_with_more_features_than_rows_gives_no_evidence(options):
+    rng = np.random.default_rng(0)
+    result = probe(rng.normal(size=(60, 300)), rng.permutation(60) % 2, **QUICK, **options)
     assert result.verdict.code == "no_evidence"
     assert "no evidence" in result.verdict.headline
 
@@ -236,6 +237,32 @@ def test_a_fit_without_a_certificate_warns_and_is_a_finding():
     assert "not_certified" in codes(result)
 
 
+@given(
+    seed=st.integers(0, 10_000),
+    n=st.integers(2, 24),
+    n_classes=st.integers(2, 5),
+    n_groups=st.sampled_from([None, 3, 8]),
+    flat=st.booleans(),
+    loss=st.sampled_from(["logistic", "squared_hinge", "squared"]),
+    test_size=st.sampled_from([None, 0.2, 0.9]),
+)
+def test_tiny_data_gets_a_result_without_nan_or_a_clear_refusal(
+    seed, n, n_classes, n_groups, flat, loss, test_size
+):
+    rng = np.random.default_rng(seed)
+    X, y = np.ones((n, 2)) if flat else rng.normal(size=(n, 2)), rng.integers(0, n_classes, n)
+    groups = n_groups and rng.integers(0, n_groups, n)
+    try:
+        result = probe(X, y, groups=groups, loss=loss, test_size=test_size, C=[1, 2], folds=2, inspect=False)
+    except InputError as error:
+        assert "expected" in str(error)
+        return
+    assert result.test.interval[0] <= result.test.score <= result.test.interval[1]
+    assert np.isfinite([*result.path.validation, *(one.score for one in result.controls.values())]).all()
+    assert "nan" not in f"{result} {result.verdict}".split()
+    assert not flat or result.verdict.code == "no_evidence"
+
+
 def with_nan(X, row):
     return np.where(np.arange(len(X))[:, None] == row, np.nan, X)
 
@@ -245,7 +272,7 @@ def with_nan(X, row):
     [
         (lambda X, y: {"X": with_nan(X, 57)}, "NaN at row 57"),
         (lambda X, y: {"X": with_nan(X, 57), "inspect": False}, "NaN at row 57"),
-        (lambda X, y: {"test": (with_nan(X, 3), y)}, "test set contains NaN at row 3"),
+        (lambda X, y: {"test": (with_nan(X, 3), y)}, "test contains NaN at row 3"),
         (lambda X, y: {"X": X[:, None]}, "pool"),
         (lambda X, y: {"y": y[1:]}, "59 values for 60 rows"),
         (lambda X, y: {"y": 0 * y}, "one class"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from linlens.probing.experiments import Experiment
 from linlens.probing.samples import Sample
 from linlens.probing.splits import units_per_stratum
 from linlens.probing.targets import has_many_numbers, listed
-from linlens.records.finding import MOST_LISTED, Finding, Remedy
+from linlens.records.finding import MOST_LISTED, SEVERITIES, Finding, Remedy
+from linlens.records.inspection import Inspection
 from linlens.records.probe import Overlap
 
 # A class with fewer rows or groups cannot appear in every fold.
@@ -22,6 +24,18 @@ _RARE = 5
 _FEW_GROUPS = 10
 # Repeats matter once they are this share of the held-out rows.
 _WARNING_OVERLAP = 0.01
+_MENDED_BY_STANDARDISING = ("scale_imbalance", "rogue_features", "norm_collapse")
+
+
+def merged_findings(own: list[Finding], inspection: Inspection | None, scale: str) -> tuple[Finding, ...]:
+    """Worst first. Where both report on one thing, the probe's finding knows its effect on the score."""
+    findings, codes = list(own), {finding.code for finding in own}
+    for found in () if inspection is None else inspection.findings:
+        if scale == "standard" and found.code in _MENDED_BY_STANDARDISING:
+            found = replace(found, message=f"{found.message} This probe standardised the features first.")
+        if found.code not in codes:
+            findings.append(found)
+    return tuple(sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity)))
 
 
 def overlap_of(experiment: Experiment, data: Sample, test: Sample | None) -> tuple[Overlap, Finding] | None:

@@ -113,16 +113,11 @@ def permutation_test(experiment: Experiment, count: int) -> Permutation:
     is an exact test. Under cross-validation every label also trains, so each permutation is refitted.
     """
     rng, nested = experiment.settings.generator("permutations"), experiment.evaluation == "nested"
-    sample = experiment.final.sample if nested else experiment.trials[0].test
+    permuted_score = _refitted_score if nested else _fixed_score
     null = np.empty(count)
     for done in range(count):
         report_progress("Permutations", done, count)
-        values = permuted(sample.values, sample.groups, rng)
-        if nested:
-            predicted = [_refit(t, values[t.fit.sample.numbers]).predict(t.rows) for t in experiment.trials]
-            null[done] = metrics.score_of(values[experiment.numbers], np.concatenate(predicted)).value
-        else:
-            null[done] = metrics.score_of(np.tile(values, len(experiment.trials)), experiment.predicted).value
+        null[done] = permuted_score(experiment, rng)
     report_progress("Permutations", count, count)
     how = "and each outer fold refitted at its own C" if nested else "against the fitted probe's predictions"
     return Permutation(
@@ -144,6 +139,21 @@ def permuted(values: np.ndarray, groups: np.ndarray | None, rng: np.random.Gener
     result = np.empty_like(values)
     result[np.argsort(groups, kind="stable")] = values[np.lexsort((rng.random(len(values)), groups))]
     return result
+
+
+def _fixed_score(experiment: Experiment, rng: np.random.Generator) -> float:
+    test = experiment.trials[0].test
+    values = np.tile(permuted(test.values, test.groups, rng), len(experiment.trials))
+    return metrics.score_of(values, experiment.predicted).value
+
+
+def _refitted_score(experiment: Experiment, rng: np.random.Generator) -> float:
+    """Labels move within their fold, which keeps it stratified: otherwise the null would score too low."""
+    values = experiment.final.sample.values.copy()
+    for trial in experiment.trials:
+        values[trial.test.numbers] = permuted(trial.test.values, trial.test.groups, rng)
+    predicted = experiment.pooled(lambda t: _refit(t, values[t.fit.sample.numbers]).predict(t.rows))
+    return metrics.score_of(values[experiment.numbers], predicted).value
 
 
 def _refit(trial: Trial, values: np.ndarray) -> Plane:

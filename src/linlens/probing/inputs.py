@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,13 +12,58 @@ from linlens.errors import InputError
 from linlens.estimators.columns import require_same_columns
 from linlens.estimators.feature_map import pooled_rows
 from linlens.probing.samples import Sample
+from linlens.probing.settings import Settings
 from linlens.probing.targets import Target, group_codes, make_target, matching_target, per_row
 from linlens.records.dataset import Dataset
-from linlens.rows import Rows, as_rows, column_names
+from linlens.rows import Rows, as_rows, column_names, require_finite
 
 
 @dataclass(frozen=True, eq=False)
-class Reader:
+class Inputs:
+    """`texts` belong to the rows that are held out: the test set's if there is one, and else the data's."""
+
+    data: Sample
+    test: Sample | None
+    transfer: dict[str, Sample]
+    versus: tuple[Sample, Sample | None] | None
+    feature_names: list[str] | None
+    texts: Sequence[str] | None
+
+
+def checked_inputs(
+    given: Dataset,
+    settings: Settings,
+    *,
+    test: Any,
+    types: tuple[Any, Any],
+    transfer: Any,
+    versus: tuple[Any, Any],
+    as_classes: bool,
+    device: Any,
+) -> Inputs:
+    """`types` and `versus` each pair what is given for the data with what is given for the test set."""
+    if transfer is not None and not isinstance(transfer, Mapping):
+        raise InputError(f"transfer is a {type(transfer).__name__}; expected a dict, as {{'name': (X, y)}}.")
+    reader, columns = _Reader(settings.pool, device, given.mask is not None), column_names(given.X)
+    data = reader.data(given, settings.loss, as_classes)
+    names = columns if given.feature_names is None else [str(name) for name in given.feature_names]
+    if names is not None and len(names) != data.rows.n_features:
+        raise InputError(f"There are {len(names):,} feature names; expected {data.rows.n_features:,}.")
+    held = None if test is None else reader.test(test, data, columns, "test")
+    data, held = with_types(data, held, *types)
+    elsewhere = {
+        str(name): reader.test(one, data, columns, f"transfer[{name!r}]")
+        for name, one in (transfer or {}).items()
+    }
+    other = None
+    if any(part is not None for part in versus):
+        other = reader.other_representation(*versus, data, held)
+    texts = given.texts if test is None else _as_dataset(test, "test").texts
+    return Inputs(data, held, elsewhere, other, names, texts)
+
+
+@dataclass(frozen=True, eq=False)
+class _Reader:
     """Turns every matrix of one probe into rows in the same way."""
 
     pool: str | int | None
@@ -41,10 +86,12 @@ class Reader:
         target = make_target(per_row(given.y, rows.n_rows, "y"), loss, as_classes=as_classes)
         return _sample(rows, target, given, "")
 
-    def test(self, given: Dataset, data: Sample, columns: Sequence[str] | None, name: str) -> Sample:
+    def test(self, test: Any, data: Sample, columns: Sequence[str] | None, name: str) -> Sample:
+        given = _as_dataset(test, name)
         require_same_columns(given.X, columns)
-        rows = self.rows(given.X, given.mask, f"{name}'s X")
+        rows = self.rows(given.X, given.mask, name)
         _require_width(rows, data.rows, name)
+        require_finite(rows, name=name)
         labels = per_row(given.y, rows.n_rows, f"{name}'s y")
         return _sample(rows, matching_target(labels, data.target, f"{name}'s y"), given, f"{name}'s ")
 
@@ -71,10 +118,11 @@ class Reader:
             raise InputError(
                 f"{name} has {rows.n_rows:,} rows; expected the same {len(sample):,} rows, in the same order."
             )
+        require_finite(rows, name=name)
         return replace(sample, rows=rows)
 
 
-def as_dataset(given: Any, name: str) -> Dataset:
+def _as_dataset(given: Any, name: str) -> Dataset:
     if isinstance(given, Dataset):
         return given
     if not isinstance(given, tuple | list) or len(given) not in (2, 3):
@@ -97,7 +145,8 @@ def with_types(
         words = np.concatenate([words, per_row(test_types, len(test), "test_types")])
     codes = group_codes(words, len(words), "types")
     assert codes is not None
-    return replace(data, types=codes[: len(data)]), test and replace(test, types=codes[len(data) :])
+    typed_test = None if test is None else replace(test, types=codes[len(data) :])
+    return replace(data, types=codes[: len(data)]), typed_test
 
 
 def _sample(rows: Rows, target: Target, given: Dataset, owner: str) -> Sample:

@@ -11,7 +11,7 @@ import numpy as np
 
 from linlens._version import __version__
 from linlens.probing.experiments import Experiment
-from linlens.probing.samples import Sample
+from linlens.probing.inputs import Inputs
 from linlens.records.probe import Protocol, Reproduction
 from linlens.rows import Block, Gather
 from linlens.rows.mapped import float64_matrix
@@ -54,7 +54,7 @@ def protocol_of(experiment: Experiment) -> Protocol:
 
 
 def reproduction_of(
-    options: dict[str, Any], defaults: dict[str, Any], arrays: list[str], samples: list[Sample]
+    options: dict[str, Any], defaults: dict[str, Any], arrays: list[str], inputs: Inputs
 ) -> Reproduction:
     """`options` are the call's plain arguments, and `arrays` names the others that were given."""
     arguments = [f"{name}={name}" for name in arrays]
@@ -62,13 +62,13 @@ def reproduction_of(
     versions = {"linlens": __version__, "python": platform.python_version()}
     versions |= {name: version(name) for name in ("numpy", "scipy")}
     return Reproduction(
-        f"linlens.probe({', '.join(['X', 'y', *arguments])})", options, versions, _fingerprint(samples)
+        f"linlens.probe({', '.join(['X', 'y', *arguments])})", options, versions, _fingerprint(inputs)
     )
 
 
-def _fingerprint(samples: list[Sample]) -> str:
+def _fingerprint(inputs: Inputs) -> str:
     digest = hashlib.sha256()
-    for sample in samples:
+    for sample in [inputs.data] if inputs.test is None else [inputs.data, inputs.test]:
         spaced = np.linspace(0, len(sample) - 1, min(len(sample), _FINGERPRINTED_ROWS), dtype=np.intp)
         (parts,) = sample.rows.select(spaced).scan(_digests)
         digest.update(repr((sample.rows.shape, sample.target.names)).encode())

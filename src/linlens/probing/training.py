@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from linlens.errors import InputError
 from linlens.estimators.feature_map import FeatureMap
 from linlens.geometry.scaling import standard_scaling
 from linlens.probing.learners import Choice, Learner, Plane, learner_for
@@ -122,13 +123,20 @@ def _scales(rows: Rows, settings: Settings) -> tuple[str, ...]:
 def _folds(sample: Sample, settings: Settings) -> list[Split]:
     strata, rng = sample.target.strata, settings.generator("folds")
     count = settings.folds or (_FOLDS if len(sample) <= _MOST_ROWS_FOLDED else 1)
-    if settings.preset == "dinov2":
-        split = hold_out(strata, sample.groups, _DINOV2_VALIDATION_SHARE, rng)
-    elif count == 1:
-        split = hold_out(strata, sample.groups, _VALIDATION_SHARE, rng)
-    else:
-        return make_folds(strata, sample.groups, count, rng)
-    return [split] if len(split[1]) else make_folds(strata, sample.groups, _FOLDS, rng)
+    if settings.preset == "dinov2" or count == 1:
+        share = _DINOV2_VALIDATION_SHARE if settings.preset else _VALIDATION_SHARE
+        split = hold_out(strata, sample.groups, share, rng)
+        if len(split[1]):
+            return [split]
+        count = _FOLDS
+    folds = make_folds(strata, sample.groups, count, rng)
+    if not folds:
+        unit = "rows" if sample.groups is None else "groups"
+        raise InputError(
+            f"The {len(sample):,} training rows leave none to validate on; expected more {unit} of each "
+            "class. Add some, hold fewer out, or fix C, scale and degree."
+        )
+    return folds
 
 
 def _simplest_of_the_best(tried: list[_Tried], validated: int, settings: Settings) -> _Tried:

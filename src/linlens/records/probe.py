@@ -176,7 +176,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Reproduction:
-    """`call` is the command line or the Python call. `fingerprint` digests the labels and the features."""
+    """`call` is the command line or Python call. `fingerprint` digests the labels and a sample of rows."""
 
     call: str
     settings: dict[str, Any]
@@ -200,7 +200,8 @@ class ProbeResult(Result):
     `controls` has "majority" ("mean" for a numeric target), "shuffled_labels", "mean_difference"
     ("covariance"), and on request "control_task", whose advantage is the `selectivity`. `repeats` has the
     score of each outer fold or of each of a preset's experiments. `passes` counts the rows read, in units
-    of the whole data. A part that was not asked for, or does not apply, is None or empty.
+    of the whole data. `margins` and `influence` are measured on the held-out rows or, under nested
+    cross-validation, on all rows. A part that was not asked for, or does not apply, is None or empty.
     """
 
     verdict: Verdict

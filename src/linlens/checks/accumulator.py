@@ -11,6 +11,7 @@ from linlens.checks.layout import arrange
 from linlens.checks.summary import Summary, summarize
 from linlens.errors import InputError
 from linlens.records.inspection import Inspection
+from linlens.rows import column_names
 
 
 class Accumulator:
@@ -26,6 +27,7 @@ class Accumulator:
     ) -> None:
         self._axes, self._names, self._seed = axes, feature_names, checked_seed(seed)
         self._summary: Summary | None = None
+        self._columns: list[str] | None = None
 
     @property
     def rows(self) -> int:
@@ -36,7 +38,7 @@ class Accumulator:
         """Add a batch. Its number of tokens may vary. A refused batch changes nothing."""
         vectors = arrange(X, y, self._axes, mask)
         checked_names(self._names, vectors.rows.n_features)
-        return self._add(summarize(vectors, self._seed))
+        return self._add(summarize(vectors, self._seed), column_names(X) if self._axes is None else None)
 
     def merge(self, other: Accumulator) -> Self:
         """Add what `other` has seen, as if its batches came after ours. `other` stays as it is."""
@@ -49,21 +51,30 @@ class Accumulator:
                 f"The other Accumulator has seed {other._seed}; expected {self._seed}, so that both draw the "
                 "same sample. Create them with one seed."
             )
-        return self if other._summary is None else self._add(other._summary)
+        return self if other._summary is None else self._add(other._summary, other._columns)
 
     def result(self, *, against: Any = None, against_mask: Any = None) -> Inspection:
         """The inspection so far. `against` is a second set of rows, or another Accumulator."""
         summary = self._summarized()
         other = summary_of_other(against, against_mask, summary, self._seed)
         return assemble(
-            summary, seed=self._seed, names=checked_names(self._names, summary.width), other=other
+            summary,
+            seed=self._seed,
+            names=checked_names(self._names, summary.width) or self._columns,
+            other=other,
         )
 
     def __repr__(self) -> str:
         return f"<Accumulator of {self.rows:,} vectors>"
 
-    def _add(self, summary: Summary) -> Self:
+    def _add(self, summary: Summary, columns: list[str] | None) -> Self:
+        if columns and self._columns and columns != self._columns:
+            raise InputError(
+                "A batch's columns differ from those before; expected the same names in the same order. "
+                "Select them by name first."
+            )
         self._summary = summary if self._summary is None else self._summary + summary
+        self._columns = self._columns or columns
         return self
 
     def _summarized(self) -> Summary:

@@ -111,11 +111,11 @@ def _statistics(summary: Summary, whole: Space | None, groups: np.ndarray) -> St
         zero_rows=int(summary.zero.sum()),
         distinct_rows=len(np.unique(groups[summary.finite])),
         sampled_rows=min(len(summary.sample.index), COSINE_ROWS),
-        norms=whole and distribution(summary.ledger.norms[summary.finite]),
-        scales=whole and scales_of(whole),
-        cosines=whole and cosine_distribution(whole.cosines),
-        centred_cosines=whole and cosine_distribution(whole.centred_cosines),
-        spectrum=whole and whole.spectrum,
+        norms=None if whole is None else distribution(summary.ledger.norms[summary.finite]),
+        scales=None if whole is None else scales_of(whole),
+        cosines=None if whole is None else cosine_distribution(whole.cosines),
+        centred_cosines=None if whole is None else cosine_distribution(whole.centred_cosines),
+        spectrum=None if whole is None else whole.spectrum,
     )
 
 

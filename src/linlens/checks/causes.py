@@ -67,7 +67,9 @@ class Outcomes:
     def explain(self, symptom: str, cause: str) -> None:
         """Only a fault can explain anything, and it must not hide something worse than itself."""
         hidden, leading = self.finding(symptom), self.finding(cause)
-        if leading and self.is_fault(cause) and (hidden is None or leading.at_least(hidden.severity)):
+        if leading is None or not leading.at_least("warning") or self._root(cause) == symptom:
+            return
+        if hidden is None or leading.at_least(hidden.severity):
             self._causes.setdefault(symptom, cause)
 
     def settle(self) -> tuple[tuple[Finding, ...], tuple[str, ...], dict[str, str]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -16,14 +17,17 @@ from linlens.records.finding import Finding, Remedy, figure
 _FEWEST_ROWS = 20
 # Every change must also exceed this many standard errors.
 _STANDARD_ERRORS = 6.0
+# A normal sample's quartile range has a relative error of this over sqrt(n).
+_QUARTILE_ERROR = 1.2
 _NORM_RATIO = 1.25
 # Norms this close to each other were normalised; half precision alone spreads them by 0.4%.
 _FIXED_NORM = 0.01
 _SCALE_RATIO = 1.5
 _COORDINATE_SCALE_RATIO = 3.0
-# In standard deviations. Banking77's train and test sets, which differ in class balance, are 0.05 apart.
+# In standard deviations. Banking77's train and test sets, which differ in class balance, are 0.04 apart.
 _MEAN_SHIFT = 0.25
 _COORDINATE_SHIFT = 1.0
+_FEW_COORDINATES = 0.5
 # The mean squared z-score. It is 1 by chance, and 12 once in 2,000 even if all coordinates move as one.
 _MEAN_SQUARED_Z = 12.0
 
@@ -45,18 +49,33 @@ class Change:
 
     @cached_property
     def scale_ratio(self) -> float | None:
-        """Of the typical coordinate. Rare ones are left out: a small set underrates their spread."""
-        spread = (
-            (self.quartile_ranges[0] > 0)
-            & (self.quartile_ranges[1] > 0)
-            & self.ours.varies
-            & self.theirs.varies
+        return self.scale_ratio_among(np.ones(self.ours.width, bool))
+
+    def scale_ratio_among(self, chosen: np.ndarray) -> float | None:
+        """Of the typical coordinate, by its quartiles: a small set underrates a heavy tail's deviation."""
+        ours, theirs = self.quartile_ranges
+        spread = chosen & (ours > 0) & (theirs > 0) & self.ours.varies & self.theirs.varies
+        return float(np.median(ours[spread] / theirs[spread])) if spread.any() else None
+
+    @property
+    def coordinate_limit(self) -> float:
+        """For one coordinate's ratio of scales."""
+        return max(
+            _COORDINATE_SCALE_RATIO, np.exp(_STANDARD_ERRORS * _QUARTILE_ERROR * np.sqrt(2 / self.rows))
         )
-        return (
-            float(np.median(self.ours.deviation[spread] / self.theirs.deviation[spread]))
-            if spread.any()
-            else None
-        )
+
+    @cached_property
+    def rescaled(self) -> np.ndarray:
+        """Both the deviation and the quartiles must change, or the coordinate vary on one side only."""
+        a, b, (ours, theirs) = self.ours, self.theirs, self.quartile_ranges
+        ratios = np.minimum(_apart(a.deviation, b.deviation), _apart(ours, theirs))
+        comparable = np.where(a.varies & b.varies, np.minimum(ours, theirs) > 0, a.varies | b.varies)
+        return comparable & (ratios > self.coordinate_limit)
+
+    @cached_property
+    def moved(self) -> np.ndarray:
+        effect, z = self.shifts
+        return (effect > _COORDINATE_SHIFT) & (z > _STANDARD_ERRORS)
 
     @cached_property
     def quartile_ranges(self) -> tuple[np.ndarray, np.ndarray]:
@@ -92,7 +111,10 @@ def drift(change: Change, names: Names) -> Outcome:
         return normalised
     if change.rows < _FEWEST_ROWS:
         return Skipped(f"one side has fewer than {_FEWEST_ROWS} rows")
-    return _coordinates(change, names) or _scale(change) or _mean(change) or _norm(change)
+    coordinates = _coordinates(change, names)
+    if coordinates is not None and _is_local(change):
+        return coordinates
+    return _scale(change) or _mean(change) or coordinates or _norm(change)
 
 
 def _has_fixed_norm(space: Space) -> bool:
@@ -121,31 +143,22 @@ def _normalisation(change: Change) -> Finding | None:
     return None
 
 
-def _coordinates(change: Change, names: Names) -> Finding | None:
-    effect, z = change.shifts
-    ours, theirs = change.quartile_ranges
-    ratios = _apart(change.ours.deviation, change.theirs.deviation)
-    # The quartiles confirm it, since one extreme value moves a deviation. Their error is about 1.2 / sqrt(n).
-    limit = max(_COORDINATE_SCALE_RATIO, np.exp(_STANDARD_ERRORS * 1.2 * np.sqrt(2 / change.rows)))
-    frozen = change.ours.varies != change.theirs.varies
-    spread = (np.minimum(ours, theirs) > 0) | frozen
-    rescaled = (
-        (np.minimum(ratios, _apart(ours, theirs)) > limit)
-        & spread
-        & (change.ours.varies | change.theirs.varies)
-    )
-    moved = (effect > _COORDINATE_SHIFT) & (z > _STANDARD_ERRORS)
-    changed = rescaled | moved
+def _is_local(change: Change) -> bool:
+    """Whether a few coordinates changed while the others stayed."""
+    (effect, z), changed = change.shifts, change.rescaled | change.moved
     rest = ~changed & (z > 0)
-    if (
-        not changed.any()
-        or changed.sum() > max(len(changed) / 10, 3)
-        or (rest.any() and _has_moved(effect[rest], z[rest]))
-    ):
+    if changed.mean() > _FEW_COORDINATES or _apart(change.scale_ratio_among(rest) or 1, 1) > _SCALE_RATIO:
+        return False
+    return not (rest.any() and _has_moved(effect[rest], z[rest]))
+
+
+def _coordinates(change: Change, names: Names) -> Finding | None:
+    rescaled, changed = change.rescaled, change.rescaled | change.moved
+    if not changed.any():
         return None
-    if change.scale_ratio and _apart(change.scale_ratio, 1) > _SCALE_RATIO and changed.mean() > 0.5:
-        return None
-    features = largest_first(effect + np.log(np.minimum(ratios, 1e12)), changed)
+    features = largest_first(
+        change.shifts[0] + np.log(_apart(change.ours.deviation, change.theirs.deviation)), changed
+    )
     first, a, b = features[0], change.ours, change.theirs
     return _found(
         change,
@@ -154,20 +167,20 @@ def _coordinates(change: Change, names: Names) -> Finding | None:
         f"{figure(a.moments.mean[first])} and deviation {figure(a.deviation[first])} here, against "
         f"{figure(b.moments.mean[first])} and {figure(b.deviation[first])}.",
         "Check those coordinates' units, order and missing values.",
-        limit if rescaled[first] else _COORDINATE_SHIFT,
+        change.coordinate_limit if rescaled[first] else _COORDINATE_SHIFT,
         features=features,
     )
 
 
 def _scale(change: Change) -> Finding | None:
     ratio = change.scale_ratio
-    limit = max(_SCALE_RATIO, np.exp(_STANDARD_ERRORS / np.sqrt(change.rows)))
+    limit = max(_SCALE_RATIO, np.exp(_STANDARD_ERRORS * _QUARTILE_ERROR / np.sqrt(change.rows)))
     if ratio is None or _apart(ratio, 1) <= limit:
         return None
     return _found(
         change,
         "scale",
-        f"The typical coordinate's deviation is {figure(ratio)} times that in the other set, and the median "
+        f"The typical coordinate's spread is {figure(ratio)} times that in the other set, and the median "
         f"norm {figure(change.norm_ratio)} times.",
         "Scale both with the one transform that was fitted on the training rows.",
         limit,
@@ -186,7 +199,7 @@ def _mean(change: Change) -> Finding | None:
         "Check that both come from the same model, layer, pooling and centring. If so, the inputs have "
         "changed.",
         _MEAN_SHIFT,
-        features=largest_first(effect, (effect > _COORDINATE_SHIFT) & (z > _STANDARD_ERRORS)),
+        features=largest_first(effect, change.moved),
     )
 
 
@@ -205,7 +218,7 @@ def _norm(change: Change) -> Finding | None:
     )
 
 
-def _found(change: Change, kind: str, message: str, fix: str, threshold: float, **about: object) -> Finding:
+def _found(change: Change, kind: str, message: str, fix: str, threshold: float, **about: Any) -> Finding:
     evidence = {
         "kind": kind,
         "norm_ratio": change.norm_ratio,
@@ -213,7 +226,7 @@ def _found(change: Change, kind: str, message: str, fix: str, threshold: float, 
         "mean_shift": change.mean_shift,
         "threshold": threshold,
     }
-    return found("drift", "warning", message, fix=fix, evidence=evidence, **about)  # type: ignore[arg-type]
+    return found("drift", "warning", message, fix=fix, evidence=evidence, **about)
 
 
 def _has_moved(effect: np.ndarray, z: np.ndarray) -> bool:

@@ -33,6 +33,7 @@ def inspect(
     against_mask: Any = None,
     feature_names: Sequence[str] | None = None,
     seed: int = 0,
+    device: Any = None,
 ) -> Inspection:
     """Measure a feature space in one pass, and find the faults that no shape or dtype shows.
 
@@ -42,10 +43,11 @@ def inspect(
     has a label for each vector, or for each batch item.
 
     `model` is a linear model of ours or scikit-learn's, an `nn.Linear` or a pair `(w, b)`. `against` is a
-    second set to compare with, such as the test rows, and may be an `Accumulator`. `seed` picks the sample.
+    second set to compare with, such as the test rows, and may be an `Accumulator`. `seed` picks the sample,
+    and `device` is a torch device to stream X through.
     """
     seed = checked_seed(seed)
-    vectors = arrange(X, y, axes, mask)
+    vectors = arrange(X, y, axes, mask, device=device)
     names = checked_names(feature_names, vectors.rows.n_features) or (
         column_names(X) if axes is None else None
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from scipy import sparse, special
@@ -71,16 +72,18 @@ class Labelled:
     def statistics(self) -> Classes:
         sizes, moments = np.bincount(self.codes, minlength=len(self.classes)), self.summary.moments
         order = sorted(range(len(sizes)), key=lambda k: (-sizes[k], str(self.classes[k])))[:MOST_LISTED]
-        known = self.between is not None and moments.variance.any()
+        between = self.between
+        separation = chance = None
+        if between is not None and moments.variance.any():
+            separation = float(between.sum() / moments.variance.sum())
+            chance = float((np.count_nonzero(self.sizes) - 1) / (moments.count - 1))
         return Classes(
             count=len(sizes),
             labels=tuple(self.classes[k] for k in order),
             sizes=tuple(sizes[order].tolist()),
             majority_share=float(sizes.max() / sizes.sum()),
-            separation=float(np.sum(self.between) / moments.variance.sum()) if known else None,
-            chance_separation=float((np.count_nonzero(self.sizes) - 1) / (moments.count - 1))
-            if known
-            else None,
+            separation=separation,
+            chance_separation=chance,
         )
 
 
@@ -135,7 +138,7 @@ def free_separability(space: Space, distinct_rows: int) -> Outcome:
     if spectrum is None or distinct_rows < 2:
         return Skipped("there are no two different rows")
     if spectrum.method == "exact":
-        dimensions = min(dimensions, np.count_nonzero(spectrum.eigenvalues))
+        dimensions = min(dimensions, int(np.count_nonzero(spectrum.eigenvalues)))
     certain = dimensions >= distinct_rows - 1
     chance = 1.0 if certain else float(special.bdtr(dimensions, distinct_rows - 1, 0.5))
     if chance < 0.5:
@@ -162,7 +165,7 @@ def _varies_in_many_rows(space: Space) -> np.ndarray:
     return space.moments.variance * space.moments.count > 2 * space.extent**2
 
 
-def _sorting_scores(sample: np.ndarray, codes: np.ndarray) -> np.ndarray | None:
+def _sorting_scores(sample: Any, codes: np.ndarray) -> np.ndarray | None:
     """For each column, 1 if sorting by it groups the labels and about 0 if it leaves them shuffled."""
     sizes = np.bincount(codes)
     fewest = np.count_nonzero(sizes) - 1

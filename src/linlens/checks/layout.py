@@ -107,12 +107,14 @@ class Vectors:
     labels: Labels | None
 
 
-def arrange(X: Any, y: Any, axes: str | Sequence[str] | None, mask: Any, *, name: str = "X") -> Vectors:
+def arrange(
+    X: Any, y: Any, axes: str | Sequence[str] | None, mask: Any, *, name: str = "X", device: Any = None
+) -> Vectors:
     X = array_of(X, name)
     shape = tuple(int(length) for length in X.shape)
     names = _axis_names(axes, shape, name)
     order = _reading_order(names, len(shape))
-    unmasked = vector_rows(X, order, name)
+    unmasked = vector_rows(X, order, name, device)
     layout = Layout(shape, names, order, unmasked.n_rows, masked=mask is not None)
     kept = np.arange(layout.total) if mask is None else _kept_rows(mask, layout)
     rows = unmasked if len(kept) == layout.total else unmasked.select(kept)

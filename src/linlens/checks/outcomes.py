@@ -43,9 +43,14 @@ def found(
         fix=fix,
         rows=tuple(all_rows[:MOST_LISTED].tolist()),
         features=tuple(int(feature) for feature in features[:MOST_LISTED]),
-        remedies=tuple(remedy for remedy in remedies if np.isfinite([remedy.before, remedy.after]).all()),
+        remedies=measured(remedies),
         all_rows=all_rows,
     )
+
+
+def measured(remedies: Sequence[Remedy]) -> tuple[Remedy, ...]:
+    """Those whose statistic is defined both before and after."""
+    return tuple(remedy for remedy in remedies if np.isfinite([remedy.before, remedy.after]).all())
 
 
 def counted(count: int, noun: str) -> str:

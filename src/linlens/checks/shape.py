@@ -33,8 +33,9 @@ _TOP_SHARE = 0.5
 # Or: this share of the possible directions holds all but a thousandth of the variance.
 _RANK_SHARE = 0.25
 _NEARLY_ALL = 0.999
-# The 95th percentile of the norms over the 5th.
+# The 95th percentile of the norms over the 5th. Tokens weigh themselves by length: MiniLM's have 4.3.
 _NORM_SPREAD = 4.0
+_TOKEN_NORM_SPREAD = 10.0
 _FEWEST_FOR_SPREAD = 20
 
 
@@ -122,7 +123,7 @@ def scale_imbalance(space: Space, informative: np.ndarray | None, names: Names) 
 def direction_collapse(space: Space) -> Outcome:
     if space.width < 2 or len(space.norms) < 2:
         return Skipped("it needs two rows and two coordinates")
-    if not space.varies.any() and not space.moments.variance.any() and not len(space.cosines):
+    if not space.extent.any():
         return found(
             "direction_collapse",
             "error",
@@ -199,7 +200,7 @@ def rank_collapse(space: Space, distinct_rows: int, between_classes: float) -> O
     )
 
 
-def norm_spread(space: Space) -> Outcome:
+def norm_spread(space: Space, tokens: bool) -> Outcome:
     if len(space.norms) < _FEWEST_FOR_SPREAD or space.width < 2:
         return Skipped(f"it needs {_FEWEST_FOR_SPREAD} rows and two coordinates")
     low, high = np.quantile(space.norms, [0.05, 0.95])
@@ -209,7 +210,7 @@ def norm_spread(space: Space) -> Outcome:
     agreement = _nearest_agreement(space.sample[:COSINE_ROWS])
     return found(
         "norm_spread",
-        "warning",
+        "info" if tokens and high <= for_width(_TOKEN_NORM_SPREAD, space.width) * low else "warning",
         f"Norms run from {figure(low)} to {figure(high)} (5th to 95th percentile), so a dot product ranks by "
         f"length: it picks the same nearest row as the cosine for {percent(agreement)} of rows.",
         fix="Normalise each vector, unless its length means something. Sum pooling is a common cause.",

@@ -155,7 +155,13 @@ def summarize(vectors: Vectors, seed: int, *, covariance: bool = True) -> Summar
     norms, digests, shadows = (np.concatenate([part[i] for part in parts]) for i in range(3))
     steps = _sequence_steps([part[3] for part in parts], vectors.items) if tokens else None
     ledger = Ledger(
-        vectors.numbers, norms, digests, shadows, labels and labels.codes, vectors.positions, steps
+        vectors.numbers,
+        norms,
+        digests,
+        shadows,
+        None if labels is None else labels.codes,
+        vectors.positions,
+        steps,
     )
     usable = np.flatnonzero(norms > 0)
     fitting = SAMPLE_ROWS if rows.is_sparse else _SAMPLE_VALUES // rows.n_features
@@ -170,7 +176,7 @@ def summarize(vectors: Vectors, seed: int, *, covariance: bool = True) -> Summar
         longest=_draw(rows, usable, -norms[usable], _LONGEST_ROWS),
         ledgers=(ledger,),
         normalized_axes=normalized_axes(vectors, moments),
-        classes=labels and labels.classes,
+        classes=None if labels is None else labels.classes,
         class_sums=class_sums if class_count else None,
         labels_per_item=labels is not None and labels.per_item,
     )
@@ -206,7 +212,8 @@ def _steps(X: Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _sequence_steps(parts: list[tuple[np.ndarray, np.ndarray]], items: Any) -> np.ndarray:
-    pieces, last = [], parts[0][1][0]
+    pieces: list[Any] = []
+    last = parts[0][1][0]
     with np.errstate(all="ignore"):
         for inner, (first, following_last) in parts:
             pieces += [[np.linalg.norm(first - last)], inner]

@@ -134,18 +134,20 @@ def norm_collapse(summary: Summary, among: np.ndarray, vanished: np.ndarray) -> 
 def constant_features(space: Space, dtype: str, names: Names) -> Outcome:
     if space.moments.count < 2:
         return Skipped("there is one row")
+    if space.extent.any() and not space.deviation.any():
+        return Skipped("the values are too small to square")
     constant = np.flatnonzero(~space.varies)
     if not len(constant):
         return None
     share, sample = len(constant) / space.width, space.sample
     # Where the varying columns are mostly zero too, the constant ones are only words that did not occur.
     dense = (sample != 0).sum(axis=0)[space.varies].sum() > 0.5 * sample.shape[0] * space.varies.sum()
-    serious = share == 1 or (share > _MOSTLY_CONSTANT and dense and space.varies.sum() < space.width - 2)
+    serious = share == 1 or (share > _MOSTLY_CONSTANT and dense and len(constant) > 2)
     exact = not space.extent[constant].any()
     return found(
         "constant_features",
         "warning" if serious else "info",
-        f"Nothing varies in {naming('coordinate', constant, names)}, of {counted(space.width, 'coordinate')}"
+        f"Nothing varies in {naming('coordinate', constant, names)}, of {space.width:,}"
         + ("." if exact else f", beyond the rounding of {dtype} or a millionth of the others' range."),
         fix="Drop them, or at least do not divide by their deviation: that turns rounding into a feature.",
         evidence={"count": len(constant), "share": share, "threshold": _MOSTLY_CONSTANT},

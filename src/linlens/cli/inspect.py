@@ -1,0 +1,127 @@
+"""`linlens inspect`: what is wrong with these features?"""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from linlens.cli import data as reading
+from linlens.cli import output
+from linlens.errors import InputError
+from linlens.records.text import printable
+
+if TYPE_CHECKING:
+    from linlens.records.dataset import Dataset
+    from linlens.records.inspection import Inspection
+
+_TEXTS_PER_FINDING = 10
+_LONGEST_TEXT = 300
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    reading.add_data_arguments(parser)
+    add = parser.add_argument_group("what to check").add_argument
+    add("--axes", metavar="NAMES", help="a name for each axis, such as batch,token,feature")
+    add("--model", metavar="MODEL", help="a saved model, for its scores and margins on these rows")
+    add("--against", metavar="DATA", help="a second set, such as the test rows, for overlap and drift")
+    add("--seed", type=int, default=0, metavar="N", help="for the sampled rows (default 0)")
+    reading.add_compute_arguments(parser)
+    add = parser.add_argument_group("what to report").add_argument
+    add("--fail-on", choices=("warning", "error"), help="exit with status 1 on a finding this serious")
+    add("--ignore", metavar="CODES", action="append", default=[], help="findings that do not fail it: a,b")
+    add("--html", metavar="FILE", help="a self-contained report")
+
+
+def run(args: argparse.Namespace) -> int:
+    reading.check_outputs([args.html], [args.data, args.labels, args.model, args.against])
+
+    from linlens.checks.inspector import checked_codes, failing
+
+    ignored = checked_codes(code.strip() for codes in args.ignore for code in codes.split(","))
+    inspection = _inspection(args)
+    if args.json:
+        output.print_json(inspection.to_dict())
+    else:
+        output.print_result(inspection)
+    if args.html:
+        output.note(f"wrote the report to {inspection.to_html(args.html)}")
+    return 1 if args.fail_on and failing(inspection, args.fail_on, ignored) else 0
+
+
+def _inspection(args: argparse.Namespace) -> Inspection:
+    from linlens.checks.inspector import inspect
+
+    model = None
+    if args.model:
+        from linlens.estimators.persistence import load
+
+        model = load(args.model)
+    # Missing values are what the inspector is there to report, so they are kept and not refused.
+    options: dict[str, Any] = {"need_labels": False, "missing": args.missing or "keep"}
+    read = partial(reading.read_data, args, **options)
+    data = _read_matching(lambda like: read(like=like), getattr(model, "choices_", None), args.data)
+    X, mask = _vectors(data, args)
+    against = against_mask = None
+    if args.against:
+        read = partial(reading.read_like, args, args.against, **options)
+        against, against_mask = _vectors(_read_matching(read, data.choices, args.against), args)
+    inspection = inspect(
+        X,
+        data.y,
+        model=model,
+        axes=args.axes if len(X.shape) == len(data.X.shape) else None,
+        mask=mask,
+        against=against,
+        against_mask=against_mask,
+        feature_names=data.feature_names,
+        seed=args.seed,
+        device=args.device if len(X.shape) > 2 else None,
+    )
+    notes = inspection.notes
+    if data.kept is not None:
+        notes += ("Rows are numbered after those with a missing value were dropped.",)
+    call = shlex.join(["linlens", *args.argv])
+    return replace(inspection, notes=notes, call=call, row_texts=_row_texts(inspection, data))
+
+
+def _read_matching(read: Callable[[Any], Dataset], choices: Any, path: str) -> Dataset:
+    """Read as `choices` say. A file of another width is read as it is, for the inspector to report."""
+    try:
+        return read(choices)
+    except InputError as refusal:
+        if choices is None or path == "-":
+            raise
+        try:
+            dataset = read(None)
+        except InputError:
+            raise refusal from None
+        if choices.n_features in (None, dataset.X.shape[-1]):
+            raise
+        output.note(str(refusal))
+        return dataset
+
+
+def _vectors(dataset: Dataset, args: argparse.Namespace) -> tuple[Any, Any]:
+    """The features and their mask. Without --pool, each token stays a vector of its own."""
+    if args.pool is not None:
+        return reading.features_of(dataset, args), None
+    if len(dataset.X.shape) <= 2:
+        return reading.features_of(dataset, args), dataset.mask
+    if args.scheduler:
+        raise InputError(
+            f"--scheduler was given for data of shape {tuple(dataset.X.shape)}; expected [rows, "
+            "features] on a "
+            "cluster. Add --pool, or leave out --scheduler."
+        )
+    return dataset.X, dataset.mask
+
+
+def _row_texts(inspection: Inspection, dataset: Dataset) -> dict[int, str] | None:
+    if dataset.texts is None or len(inspection.shape) > 2 or inspection.shape[0] != len(dataset.texts):
+        return None
+    rows = sorted({row for finding in inspection.findings for row in finding.rows[:_TEXTS_PER_FINDING]})
+    return {row: printable(dataset.texts[row], most=_LONGEST_TEXT) for row in rows}

@@ -28,8 +28,9 @@ from harness.timing import time_workload
 from harness.workloads import WORKLOADS, load_job
 from threadpoolctl import threadpool_limits
 
-# Two targets name a library, whether or not it is the fastest.
-RIVALS = {"sparse": "LIBLINEAR", "small": "scikit-learn"}
+# Two targets name a library, whether or not it is the fastest. LinearSVC is LIBLINEAR without its fixed limit
+# on iterations.
+RIVALS = {"sparse": ("LIBLINEAR", "scikit-learn LinearSVC"), "small": ("scikit-learn",)}
 PACKAGES = ("numpy", "scikit-learn", "liblinear-multicore", "rehline", "snapml", "cyanure", "glum")
 # A calibration leaves this much of its share of the time for the timing.
 TIMING_RESERVE = 20
@@ -85,7 +86,7 @@ def run_workload(workload, args, results, deadline):
     job = load_job(workload, args.features, args.data)
     judge = Judge(job, results.section("optima", workload))
     stored = results.section("calibration", workload)
-    calibration = Calibration(entrants(job), stored, args.cap, RIVALS.get(workload.suite))
+    calibration = Calibration(entrants(job), stored, args.cap, RIVALS.get(workload.suite, ()))
     contenders = calibration.contenders()
     calibration.run(job, judge, deadline - TIMING_RESERVE, results.save)
     timing = results.section("timing", workload)

@@ -14,6 +14,8 @@ from harness.worker import Worker
 _FIRST_RUNG, _LAST_RUNG = -2, 24
 # A single run is noisy, so an entrant stays in until it is this much slower than the fastest.
 CONTENTION = 1.3
+# A fit shorter than this is repeated.
+_SHORTEST_TRIAL = 0.03
 
 
 def tolerance(rung):
@@ -86,8 +88,13 @@ class Search:
             return first
         # At best the error falls with the square of the tolerance: a decade a rung.
         decades = int(math.log10(min(self.last_miss.error, 1) / ACCURACY))
-        repeats = sum(trial.error == self.last_miss.error for trial in self.trials)
-        return min(self.last_miss.rung + max(decades, repeats, 1), _LAST_RUNG)
+        return min(self.last_miss.rung + max(decades, 2 ** self._stalls()), _LAST_RUNG)
+
+    def _stalls(self):
+        """How many misses in a row gained nothing, as when an iteration limit ends every fit."""
+        errors = [trial.error for trial in sorted(self.trials, key=lambda t: t.rung) if trial.missed]
+        gained = [i for i, error in enumerate(errors) if error < 0.7 * min(errors[:i], default=math.inf)]
+        return len(errors) - 1 - gained[-1]
 
     def _below(self, rung, limit):
         killed = any(trial.rung == rung - 1 and trial.least >= limit for trial in self.trials)
@@ -100,12 +107,12 @@ class Search:
 class Calibration:
     """The searches of one workload, written through to `stored`, a dictionary that is kept as JSON.
 
-    `rival` names a library that a target refers to: its best entrant is found even where it is slow.
+    `rivals` are the peers that a target names: their best entrant is found even where it is slow.
     """
 
-    def __init__(self, entrants, stored, cap, rival=None):
+    def __init__(self, entrants, stored, cap, rivals=()):
         self.entrants, self.cap, self._stored = entrants, cap, stored
-        self.rivals = [entrant for entrant in entrants if rival and entrant.peer.startswith(rival)]
+        self.rivals = [entrant for entrant in entrants if entrant.peer.startswith(rivals)]
         self.searches = {entrant: Search.restored(stored.get(entrant.name, {})) for entrant in entrants}
 
     def arrived(self):
@@ -151,7 +158,7 @@ class Calibration:
                 remaining = deadline - time.monotonic()
                 if remaining <= search.at_least:
                     return
-                run = worker.fit(tolerance(rung), min(self.limit(entrant), remaining))
+                run = worker.fit(tolerance(rung), min(self.limit(entrant), remaining), _SHORTEST_TRIAL)
                 search.failure = run.failure
                 if run.answer is not None:
                     error = judge.error(run.answer, entrant.penalises_intercept)

@@ -31,7 +31,7 @@ def time_workload(job, calibration, judge, repeats):
         for _ in range(repeats):
             for entrant in running:
                 time.sleep(_SPIN_DOWN)
-                run = workers[entrant].fit(tolerances[entrant], calibration.cap, repeat_for=_SHORTEST_TURN)
+                run = workers[entrant].fit(tolerances[entrant], calibration.cap, _SHORTEST_TURN)
                 if entrant is LINLENS and (failure := _fault(run, judge)):
                     return {"failure": failure}
                 if run.failure:

@@ -17,6 +17,8 @@ from harness.peers import THREADS
 _IDLE_LOAD = 0.25
 # The system's CPU counters advance in ticks, so shorter spans say nothing about the load.
 _COUNTER_NOISE = 0.03
+# A fit that got less than this share of one core was waiting for others.
+_SERVED = 0.7
 _POLL = 0.05
 
 
@@ -44,24 +46,23 @@ class Worker:
     def __exit__(self, *_):
         self._kill()
 
-    def fit(self, tol, limit, *, repeat_for=0.0):
+    def fit(self, tol, limit, repeat_for):
         """Fit once, or as often as `repeat_for` seconds allow, giving the median time."""
         if self._process is None and (failure := self._start()):
             return Run(0, 0, failure=failure)
         clock = _Clock(self._process.pid)
         self._pipe.send((tol, repeat_for))
         while not self._pipe.poll(_POLL):
-            wall, cpu, idle = clock.read()
-            if (least := wall if idle else cpu / THREADS) > limit:
+            if (least := _idle_seconds(*clock.read())[0] - repeat_for) > limit:
                 self._kill()
                 return Run(least, float("inf"))
-        idle = clock.read()[2]
+        crowded = clock.read()[-1]
         reply = self._receive()
         if "failure" in reply:
             return Run(0, 0, failure=reply["failure"])
-        wall, cpu = reply["wall"], reply["cpu"]
-        least, most = (wall, wall) if idle else (min(wall, cpu / THREADS), min(wall, cpu))
-        return Run(least, most, wall, reply["answer"], reply["work"])
+        return Run(
+            *_idle_seconds(*reply["times"], crowded), reply["times"][0], reply["answer"], reply["work"]
+        )
 
     def _start(self):
         self._pipe, other_end = multiprocessing.Pipe()
@@ -86,22 +87,33 @@ class Worker:
             return {"failure": f"the process ended with status {self._process.exitcode}"}
 
 
+def _idle_seconds(wall, cpu, main_thread, crowded):
+    """Bounds on what a span would take on an idle machine, from the CPU time of the process and one thread."""
+    if not crowded and cpu > _SERVED * wall:
+        return wall, wall
+    return min(wall, max(main_thread, cpu / THREADS)), min(wall, cpu)
+
+
 class _Clock:
     def __init__(self, pid):
         self._process = psutil.Process(pid)
         self._start = self._now()
 
     def read(self):
-        """Wall seconds, the worker's CPU seconds, and whether it had the machine to itself."""
-        wall, own, everyone = (now - start for now, start in zip(self._now(), self._start, strict=True))
+        """The arguments of `_idle_seconds`, for the worker, since this clock was made."""
+        wall, own, main, everyone = (now - start for now, start in zip(self._now(), self._start, strict=True))
         spare_cores = max(os.cpu_count() - THREADS, 0)
-        starved = own < 0.8 * wall - _COUNTER_NOISE
-        crowded = everyone - own > (spare_cores + _IDLE_LOAD) * wall + _COUNTER_NOISE
-        return wall, own, not (starved or crowded)
+        return wall, own, main, everyone - own > (spare_cores + _IDLE_LOAD) * wall + _COUNTER_NOISE
 
     def _now(self):
-        own, system = self._process.cpu_times(), psutil.cpu_times()
-        return time.perf_counter(), own.user + own.system, system.user + system.nice + system.system
+        own, main, system = self._process.cpu_times(), self._process.threads(), psutil.cpu_times()
+        main_thread = sum(t.user_time + t.system_time for t in main if t.id == self._process.pid)
+        return (
+            time.perf_counter(),
+            own.user + own.system,
+            main_thread,
+            system.user + system.nice + system.system,
+        )
 
 
 def _serve(pipe, entrant, job):
@@ -122,15 +134,14 @@ def _serve(pipe, entrant, job):
 
 
 def _timed(fit, tol, repeat_for):
-    walls, cpu_start = [], time.process_time()
-    while not walls or sum(walls) < repeat_for:
-        start = time.perf_counter()
+    clocks, spans, end = (
+        (time.perf_counter, time.process_time, time.thread_time),
+        [],
+        time.monotonic() + repeat_for,
+    )
+    while not spans or time.monotonic() < end:
+        starts = [clock() for clock in clocks]
         answer = fit(tol)
-        walls.append(time.perf_counter() - start)
-    cpu = (time.process_time() - cpu_start) / len(walls)
-    return {
-        "wall": statistics.median(walls),
-        "cpu": cpu,
-        "answer": answer,
-        "work": getattr(fit, "work", None),
-    }
+        spans.append([clock() - start for clock, start in zip(clocks, starts, strict=True)])
+    times = [statistics.median(column) for column in zip(*spans, strict=True)]
+    return {"times": times, "answer": answer, "work": getattr(fit, "work", None)}

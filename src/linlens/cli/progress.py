@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from linlens.records.progress import listening
+from linlens.records.text import printable
 
 # Work that ends sooner than this needs no bar.
 _BAR_AFTER_SECONDS = 0.5
@@ -50,7 +51,7 @@ class _Bars:
                 self._bars.update(self._tasks[stage], completed=done, total=total)
             elif time.monotonic() - self._started.setdefault(stage, time.monotonic()) >= _BAR_AFTER_SECONDS:
                 self._bars = self._bars or _start_bars()
-                self._tasks[stage] = self._bars.add_task(stage, completed=done, total=total)
+                self._tasks[stage] = self._bars.add_task(printable(stage), completed=done, total=total)
 
     def clear(self) -> None:
         with self._lock:
@@ -69,12 +70,14 @@ class _Bars:
 
 class _Log:
     def __init__(self) -> None:
-        self._last = time.monotonic()
+        self._last: float | None = None
 
     def update(self, stage: str, done: float, total: float | None) -> None:
+        self._last = self._last or time.monotonic()
         if time.monotonic() - self._last >= _LOG_EVERY_SECONDS:
             self._last = time.monotonic()
-            print(f"{stage}: {done / total:.0%}" if total else f"{stage}: {done:,.0f}", file=sys.stderr)
+            amount = f"{done / total:.0%}" if total else f"{done:,.0f}"
+            print(f"progress: {printable(stage)}: {amount}", file=sys.stderr)
 
     def clear(self) -> None:
         """Lines stay."""

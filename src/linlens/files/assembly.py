@@ -25,7 +25,8 @@ def assemble(parsed: Parsed, request: Request, *, need_labels: bool) -> Dataset:
     labels = _labels(parsed, request, need_labels)
     parsed.groups = parsed.fields.get(request.groups_name or "", parsed.groups)
     groups = _per_row(parsed.groups, parsed.n_rows, request) if parsed.groups else None
-    extras = {name: _per_row(parsed.fields[name], parsed.n_rows, request) for name in request.keep}
+    silent = replace(request, notes=[])
+    extras = {name: _per_row(parsed.fields[name], parsed.n_rows, silent) for name in request.keep}
     for field, values in ((parsed.labels, labels), (parsed.groups, groups)):
         if field is not None and values is not None:
             dropped |= _absent_rows(field, values.absent & ~dropped, parsed, request)

@@ -89,7 +89,7 @@ def open_content(source: Path | IO[bytes], request: Request) -> Content:
 def as_utf8(data: Bytes, request: Request) -> Bytes:
     """Valid UTF-8 without a byte-order mark. A file that is so already is not copied."""
     encoding = request.encoding or _wide_encoding(data[:_HEAD])
-    if encoding is None and b"\0" in data[:_HEAD]:
+    if encoding is None and _is_binary(data[:_HEAD]):
         raise InputError(
             "The file holds binary data of an unknown kind; expected text, .npy, .npz, safetensors, .pt, "
             "Parquet, Arrow or .xlsx. Export it in one of those."
@@ -147,6 +147,12 @@ def _wide_encoding(head: bytes) -> str | None:
         if zeros.count(0) > len(zeros) // 2 and others.count(0) <= len(others) // 100:
             return f"utf-16-{encoding}"
     return None
+
+
+def _is_binary(head: bytes) -> bool:
+    """A stray zero or escape in scraped text does not count."""
+    controls = len(head) - len(head.translate(None, bytes(range(9))))
+    return controls > 1 + len(head) // 200
 
 
 def _is_utf8(data: Bytes) -> bool:

@@ -100,7 +100,10 @@ def read_delimited(data: Bytes, suffix: str, request: Request) -> Table:
     declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)
     separator = request.separator or (declared[1] if declared else separator_of(lines))
     if separator is None:
-        separator = next((one for one in _SEPARATORS if one in lines[0]), "\t" if suffix == ".tsv" else ",")
+        known = (request.like.separator or ",",) if request.like else ()
+        separator = next(
+            (one for one in (*_SEPARATORS, *known) if one in lines[0]), "\t" if suffix == ".tsv" else ","
+        )
     if request.separator is None and separator != {".tsv": "\t", ".tab": "\t"}.get(suffix, ","):
         word = {"\t": "tabs", " ": "spaces"}.get(separator, repr(separator))
         request.note(f"took {word} to separate the columns; --separator changes that")
@@ -122,7 +125,12 @@ def read_delimited(data: Bytes, suffix: str, request: Request) -> Table:
         rows = _data_rows(text, first_line, layout, Request())
         return f"line {next(islice(rows, row, None), (first_line + row,))[0]}"
 
-    return without_filler_rows(Table(layout.names, columns, place, layout.named, separator, True), request)
+    names = layout.used_names
+    if any(column.str.strip_chars().str.len_bytes().sum() for column in columns[len(names) :]):
+        names = layout.names
+    return without_filler_rows(
+        Table(names, columns[: len(names)], place, layout.named, separator, True), request
+    )
 
 
 def _sample(text: _Text) -> list[tuple[int, Row]]:
@@ -138,7 +146,7 @@ def _sample(text: _Text) -> list[tuple[int, Row]]:
 def _plain_columns(rows: list[Row], layout: Layout, separator: str, request: Request) -> set[int]:
     """The columns whose first cells are numbers that can be read in only one way."""
     rows = [row for row in rows if len(row) == len(layout.names)]
-    plain = set(layout.numeric) - spelled_columns(layout.names, layout.named, request)
+    plain = set(layout.numeric) - spelled_columns(layout.used_names, layout.named, request)
     dotted = []
     for column in list(plain):
         cells = [row[column] for row in rows if row[column] not in _NULLS]

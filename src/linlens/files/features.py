@@ -49,8 +49,9 @@ def parse_table(table: Table, request: Request) -> Parsed:
     def describe_cell(row: int, feature: int) -> str:
         position = selection[int(np.searchsorted(ends, feature, side="right"))][0]
         cell = table.columns[position].slice(row, 1).to_list()[0]
-        state = "is null" if cell is None and not table.untyped else f"holds {quoted(cell)}"
-        state = "is empty" if table.untyped and not str(cell if cell is not None else "").strip() else state
+        state = f"holds {quoted(cell)}"
+        if cell is None or not str(cell).strip():
+            state = "has no value" if table.untyped else "is null"
         return f"{table.place(row).capitalize()}, column {quoted(table.names[position])}, {state}"
 
     parsed.describe_cell = describe_cell

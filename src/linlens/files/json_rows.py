@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -19,6 +21,7 @@ from linlens.files.request import Request, quoted
 from linlens.files.table import Table
 
 _UNNAMED = "value"
+_REMARK = re.compile(r"^[ \t]*(?:```|//).*", re.MULTILINE)
 _NUMBERS = {int, float, type(None)}
 
 
@@ -33,12 +36,14 @@ def read_json(data: Bytes, request: Request) -> Table:
                 yield _parse(line, number)
 
         return _table(records(), lambda row: f"line {numbers[row]}", request)
-    return _table(_records(_parse(data[:].decode(), 1), request), row_place, request)
+    return _table(_records(_parse(_REMARK.sub("", data[:].decode()), 1), request), row_place, request)
 
 
 def _lines(data: Bytes) -> Iterator[tuple[int, str]]:
     lines = (line for span in pieces(data, "reading", size=1 << 20) for line in split_lines(data[span]))
-    return ((number, line) for number, line in enumerate(lines, 1) if line.strip() and line[:3] != "```")
+    return (
+        (number, line) for number, line in enumerate(lines, 1) if line.strip() and not _REMARK.match(line)
+    )
 
 
 def _is_whole(line: str) -> bool:
@@ -137,14 +142,15 @@ def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def _packed(values: list[Any]) -> Any:
     """Numbers as an array, a quarter of a list's size. Any other list stays as it is."""
+    if values and all(isinstance(item, str) for item in values):
+        with suppress(ValueError):
+            return np.array(values).astype(np.float64)  # numbers in quotes
     rows = values if values and isinstance(values[0], list) else [values]
     if all(
         isinstance(row, list) and len(row) == len(rows[0]) and set(map(type, row)) <= _NUMBERS for row in rows
     ):
-        try:
+        with suppress(OverflowError):
             return np.array(values, np.float64)
-        except OverflowError:
-            pass
     return values
 
 
@@ -161,7 +167,7 @@ def _series(name: str, cells: list[Any], request: Request) -> pl.Series:
         return pl.Series(cells, dtype=pl.Int64 if kinds == {int} else pl.Float64, strict=False)
     vectors = sum(isinstance(cell, np.ndarray) and cell.size > 0 for cell in cells)
     if list in kinds and not vectors:
-        return pl.Series([(cell and [str(cell)]) or None for cell in cells], dtype=pl.List(pl.String))
+        return pl.Series([[str(cell)] if cell else None for cell in cells], dtype=pl.List(pl.String))
     if str in kinds and kinds & {int, float, bool}:
         request.note(f"{quoted(name)} mixes text with numbers; all its values were read as text")
     spelled = [

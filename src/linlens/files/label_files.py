@@ -79,10 +79,6 @@ def _table_fields(kind: str | None, content: Content, n_rows: int, request: Requ
             return _line_fields(lines, content.suffix, n_rows, request)
         kind = "jsonl" if is_json else "table"
     table, _ = formats.read_table(kind, content, request)
-    if kind == "table" and len(table) == n_rows + 1 and not table.named:
-        request.notes.clear()
-        table, _ = formats.read_table(kind, content, replace(request, header=True))
-        request.note("took the first row for a header, since the file has one row more than the data")
     return {name: table.field(position) for position, name in enumerate(table.names)}
 
 

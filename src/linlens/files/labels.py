@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from linlens.errors import InputError
 from linlens.files.parsed import Field
-from linlens.files.request import Request, listed, plain_name, quoted
+from linlens.files.request import Request, listed, quoted
 
 # "None" and "NA" are real labels among words. Among numbers, these few mark a gap.
 _GAPS_AMONG_NUMBERS = ("na", "n/a", "nan", "null", "<na>", "?", "#n/a", "\\n")
@@ -91,6 +91,8 @@ def _as_numbers(words: Any, name: str, request: Request) -> Labels | None:
     if not present.str.contains(r"\d").all() or present.str.contains(r"^[-+]?0[0-9]|^[0-9]+[eE][0-9]").any():
         return None
     numerals = Numerals.parse(bare)
+    if request.decimal is None and numerals.mark is None and "," in (numerals.doubtful or ""):
+        return None
     is_comma = (request.decimal or numerals.mark) == ","
     numbers = (numerals.with_comma if is_comma else numerals.with_point).to_numpy(writable=True)
     given = ~absent.to_numpy()
@@ -122,11 +124,13 @@ def _as_words(words: list[str], field: Field, request: Request) -> Labels:
 def _note_near_twins(words: list[str], name: str, request: Request) -> None:
     groups: dict[str, list[str]] = {}
     for word in words:
-        groups.setdefault(re.sub(r"\s+", "", plain_name(word)) or word, []).append(word)
+        groups.setdefault(
+            "".join(unicodedata.normalize("NFKC", word).casefold().split()).rstrip("."), []
+        ).append(word)
     twins = [" and ".join(map(quoted, group[:4])) for group in groups.values() if len(group) > 1]
     if twins:
         more = f"; and {len(twins) - 3} more" if len(twins) > 3 else ""
         request.note(
-            f"values of {quoted(name)} that differ only in case or spaces are kept apart: "
+            f"values of {quoted(name)} that differ only in case, spaces or typography are kept apart: "
             f"{'; '.join(twins[:3])}{more}"
         )

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from linlens.errors import InputError
 from linlens.files.numerals import MISSING_WORDS, looks_numeric
 from linlens.files.request import Request, counted, plain_name, quoted
 from linlens.files.vectors import looks_like_vector
+from linlens.records.dataset import Choices
 
 Row = list[str]
 
@@ -26,6 +27,11 @@ class Layout:
     named: bool
     start: int  # the first row of data
     numeric: list[int]  # the columns that hold numbers or vectors
+    spare: int  # how many columns at the end have neither a name nor a value in these rows
+
+    @property
+    def used_names(self) -> list[str]:
+        return self.names[: len(self.names) - self.spare]
 
 
 def is_value(cell: str) -> bool:
@@ -55,7 +61,7 @@ def find_layout(rows: list[Row], request: Request) -> Layout:
     named = top is not None
     if top is None:
         top = _first_full_row(rows, body, numeric)
-        named = _is_header(rows, top, numeric) if request.header is None else request.header
+        named = _is_header(rows, top, numeric, request.like) if request.header is None else request.header
         if named and request.header is None:
             top = _best_of_stacked_headers(rows, top, numeric)
     if above := [row for row in rows[:top] if not is_blank(row)]:
@@ -63,7 +69,9 @@ def find_layout(rows: list[Row], request: Request) -> Layout:
     if not named:
         if request.header is None:
             request.note("found no header, so the columns are numbered from 0; --header says there is one")
-        return Layout([f"col{column}" for column in range(width)], False, top, numeric)
+        return Layout(
+            [f"col{column}" for column in range(width)], False, top, numeric, _spare(rows[top:], width)
+        )
     names, start = rows[top], top + 1
     if len(names) == width - 1 and _has_row_names(rows[start:], width):
         names = ["", *names]
@@ -72,7 +80,20 @@ def find_layout(rows: list[Row], request: Request) -> Layout:
     if start + 1 < len(rows) and _is_units(rows[start], numeric):
         request.note(f"skipped the row below the header, {_shown(rows[start])}, which holds no numbers")
         start += 1
-    return Layout(names, True, start, [column for column in numeric if column < len(names)])
+    return Layout(
+        names,
+        True,
+        start,
+        [column for column in numeric if column < len(names)],
+        _spare([names, *rows[start:]], len(names)),
+    )
+
+
+def _spare(rows: list[Row], width: int) -> int:
+    empty = takewhile(
+        lambda column: not any(row[column:] and row[column] for row in rows), range(width - 1, 0, -1)
+    )
+    return len(list(empty))
 
 
 def _mostly_values(cells: list[str]) -> bool:
@@ -97,18 +118,16 @@ def _row_with_wanted_names(rows: list[Row], width: int, request: Request) -> int
     given = [*request.field_names, *([request.text] if isinstance(request.text, str) else [])]
     known = [column.name for column in like.columns] if like and like.named else []
     wanted = {plain_name(name) for name in (*given, *known) if not looks_numeric(name)} - {""}
-    cells = [set(map(plain_name, row)) for row in rows[:_MOST_ROWS_ABOVE]] if wanted else []
+    # Below a row of numbers, a name is no header but a label that happens to be spelled like one.
+    above = takewhile(lambda row: not _is_all_values(row, width), rows[:_MOST_ROWS_ABOVE])
+    cells = [set(map(plain_name, row)) for row in rows[: len(list(above)) + 1]] if wanted else []
     # Of two rows with the names, one is a title or a group of columns: the other has more distinct cells.
     scores = [
         (len(wanted & names), len(names), -position)
         for position, names in enumerate(cells)
         if len(rows[position]) >= width - 1 and wanted & names
     ]
-    if not scores:
-        return None
-    top = -max(scores)[2]
-    # Below rows of numbers the name is no header, but a label that happens to be spelled like one.
-    return None if any(_is_all_values(row, width) for row in rows[:top]) else top
+    return -max(scores)[2] if scores else None
 
 
 def _is_all_values(row: Row, width: int) -> bool:
@@ -127,6 +146,8 @@ def _first_full_row(rows: list[Row], body: list[Row], numeric: list[int]) -> int
             return False
         if row and row[0] and is_value(row[0]) and count == sum(map(is_value, row)):
             return True  # nothing but numbers: never a title
+        if len(row) < len(body[0]) and _values_in(row, numeric) and _words_in(row, numeric):
+            return False  # "Report, 2024"
         if len(row) == len(body[0]) and (_values_in(row, numeric) if usual > 2 else not row[0]) and count:
             return count > 1 or not row[0]
         return count >= min(usual, max(2, usual // 2 + 1)) and not row[0].endswith(":")
@@ -143,8 +164,15 @@ def _first_full_row(rows: list[Row], body: list[Row], numeric: list[int]) -> int
     return first
 
 
-def _is_header(rows: list[Row], top: int, numeric: list[int]) -> bool:
+def _is_header(rows: list[Row], top: int, numeric: list[int], like: Choices | None) -> bool:
     first = rows[top]
+    if (
+        like is not None
+        and like.named
+        and len(like.columns) > 1
+        and {one.name for one in like.columns} <= set(first)
+    ):
+        return True
     below = [row for row in rows[top + 1 :] if len(row) >= len(first)]
     texts = [column for column in range(len(first)) if column not in numeric]
     recurs = any(row[column] == first[column] != "" for row in below if row != first for column in texts)
@@ -162,6 +190,8 @@ def _is_header(rows: list[Row], top: int, numeric: list[int]) -> bool:
             return True
     if len(words) > len(values) and not recurs:
         return True
+    if like is not None and not like.named:
+        return False
     if not recurs and (words or _could_be_numbers_as_names(first, below, values, texts)):
         raise InputError(
             f"The first row, {_shown(first)}, could be a header with numbers as names, or a row of data with "
@@ -200,10 +230,10 @@ def _best_of_stacked_headers(rows: list[Row], top: int, numeric: list[int]) -> i
 
 
 def _is_units(row: Row, numeric: list[int]) -> bool:
-    """One word alone among numbers is more likely a faulty cell, unless it is set like a unit or a rule."""
+    """In the only column of numbers a word is more likely a fault, unless it is set like a unit or a rule."""
     words = _words_in(row, numeric)
     is_set_off = any(word[0] + word[-1] in ("()", "[]", "--", ":-", "-:") for word in words)
-    return not _values_in(row, numeric) and (len(words) > 1 or is_set_off)
+    return not _values_in(row, numeric) and bool(words) and (len(numeric) > 1 or is_set_off)
 
 
 def _has_row_names(rows: list[Row], width: int) -> bool:

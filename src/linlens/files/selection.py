@@ -34,6 +34,8 @@ _IDENTIFIER = re.compile(r"(?i:(^|[\s_.-])(id|ids|uuid|guid))$|[a-z](Id|ID)$|(?i
 _DATE = r"^\s*([0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}|[0-9]{1,2}:[0-9]{2})"
 _CODE = r"^\s*0[0-9]+\s*$"  # a leading zero, as in a postcode
 _TIME_NAME = re.compile(r"\b(date|datetime|timestamp)\b")
+# Dates as numbers: 20240131, and a spreadsheet's count of days (1954 to 2119).
+_DATE_SPANS = ((1900_01_01, 2100_12_31), (20_000, 80_000))
 # Fewer rows than this may count 0, 1, 2, ... by chance.
 _SURE_COUNTER_ROWS = 10
 _ADVICE = {
@@ -159,6 +161,10 @@ def _bookkeeping(
     values = (
         numerals(position).with_point if column.dtype == pl.String else column.cast(pl.Float64)
     ).drop_nulls()
+    if len(values) and _TIME_NAME.search(plain):
+        if any(values.is_between(*span).all() for span in _DATE_SPANS):
+            return "date"
+        request.note(f"used {quoted(name)} as a number, though it is named like a date; --drop leaves it out")
     if not len(values) or not (values == values.floor()).all():
         return None
     if _is_identifier(name):
@@ -167,13 +173,7 @@ def _bookkeeping(
         values.n_unique() == len(values) or plain == "index" or name.startswith(("Unn", "__"))
     ):
         return "row index"
-    if _TIME_NAME.search(plain):
-        if values.is_between(1900_01_01, 2100_12_31).all():
-            return "date"
-        request.note(f"used {quoted(name)} as a number, though it is named like a date; --drop leaves it out")
-    elif (
-        len(values) >= _SURE_COUNTER_ROWS and values[0] in (0, 1) and (values.diff().drop_nulls() == 1).all()
-    ):
+    if len(values) >= _SURE_COUNTER_ROWS and values[0] in (0, 1) and (values.diff().drop_nulls() == 1).all():
         if not table.named:
             return "row index"
         request.note(

@@ -13,7 +13,7 @@ from linlens.errors import InputError
 from linlens.files.parsed import Field, Place, row_place
 from linlens.files.request import Names, Request, counted, listed, quoted
 
-_TOTAL = r"(?i)^\s*(?:grand )?(?:totals?|sum|average)\s*:?\s*$"
+_TOTAL = r"(?i)^\s*(?:grand )?(?:totals?|sum)\s*:?\s*$"
 
 
 @dataclass(frozen=True)

@@ -58,11 +58,9 @@ def require_writable(outputs: Sequence[PathLike], inputs: Sequence[PathLike]) ->
 def _is_part_of(target: Path, source: Path) -> bool:
     if not source.is_dir():
         return target.samefile(source)
-    # An earlier output beside the shards is no input; a file of the same kind as another may be.
-    alike = (one for one in source.rglob(f"*{target.suffix}") if not one.samefile(target))
-    return target.resolve().is_relative_to(source.resolve()) and (
-        target.suffix in (".npy", ".parquet", ".arrow", ".safetensors") or any(alike)
-    )
+    # An earlier report beside the shards is no input, but any file of data there may be one.
+    inside = (path for path in source.rglob("*") if path.suffix.lower() != ".html" and path.is_file())
+    return any(target.samefile(path) for path in inside)
 
 
 def _require_place(target: Path) -> None:

@@ -1,0 +1,69 @@
+"""Folders of shards, and features that stay on disk."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support.files import FORMS, frame, noted, refusal, sample, written
+
+import linlens
+from linlens.files import limits
+from linlens.rows.shards import Shards
+
+
+@pytest.mark.parametrize(
+    "form", ["parquet, wide", "parquet, list", "parquet shards", "safetensors shards", "npy shards"]
+)
+def test_large_features_stay_on_disk(form, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "STREAM_ABOVE_BYTES", 100)
+    X, y = sample()
+    path, options = FORMS[form](tmp_path, X, y)
+    data = linlens.read(path, **options)
+    assert isinstance(data.X, Shards)
+    np.testing.assert_array_equal(np.asarray(data.X), X)
+    np.testing.assert_array_equal(data.y, y)
+
+
+def test_streamed_parquet_is_matched_by_name(tmp_path, monkeypatch):
+    X, y = sample()
+    first = linlens.read(FORMS["csv"](tmp_path, X, y)[0], label="y")
+    frame(X, y).iloc[:, ::-1].assign(note="text").to_parquet(tmp_path / "turned.parquet")
+    monkeypatch.setattr(limits, "STREAM_ABOVE_BYTES", 100)
+    np.testing.assert_array_equal(linlens.read(tmp_path / "turned.parquet", like=first).X[:], X)
+
+
+def test_partitions_become_a_column(tmp_path):
+    table = pa.table({"a": [1.5, 2.5, 3.5], "y": ["big cat", "dog", "big cat"]})
+    pq.write_to_dataset(table, tmp_path, partition_cols=["y"])
+    written(tmp_path, "", "_SUCCESS")
+    data = linlens.read(tmp_path, label="y")
+    assert (data.X[:, 0].tolist(), data.y.tolist()) == ([1.5, 3.5, 2.5], ["big cat", "big cat", "dog"])
+
+
+def test_a_fault_names_its_shard(tmp_path):
+    written(tmp_path, "a,b\n1,2\n", "0.csv")
+    written(tmp_path, "b,a\n3,4\n5,\n", "1.csv")
+    assert "Line 3 of 1.csv, column 'a'" in refusal(tmp_path)
+    assert linlens.read(tmp_path, missing="drop").X.tolist() == [[1, 2], [4, 3]]
+    written(tmp_path, "a,c\n1,2\n", "2.csv")
+    assert "2.csv and 0.csv differ in the columns" in refusal(tmp_path)
+
+
+def test_a_folder_that_is_not_one_set_is_refused(tmp_path):
+    assert "no shards" in refusal(tmp_path)
+    np.save(tmp_path / "part0.npy", np.ones((2, 3)))
+    np.save(tmp_path / "part1.npy", np.ones((2, 4)))
+    assert "differ only in their number of rows" in refusal(tmp_path)
+    for split in ("train", "test"):
+        pd.DataFrame({"a": [1.5]}).to_parquet(tmp_path / f"{split}-00000.parquet")
+    assert "training and test files" in refusal(tmp_path)
+
+
+def test_tensors_in_cells_keep_their_token_axis(tmp_path):
+    tokens = np.arange(12.0).reshape(2, 3, 2)
+    for column in (pa.FixedShapeTensorArray.from_numpy_ndarray(tokens), tokens.tolist()):
+        pq.write_table(pa.table({"h": column, "text": ["a b", "c d"]}), tmp_path / "t.parquet")
+        data = linlens.read(tmp_path / "t.parquet")
+        np.testing.assert_array_equal(data.X, tokens)
+        assert noted(data, "text column")

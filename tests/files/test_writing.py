@@ -1,0 +1,84 @@
+"""A write leaves the old file or the whole new one, and its text stays text."""
+
+import csv
+import errno
+import io
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+from support.files import written
+
+from linlens import InputError
+from linlens.files.spreadsheet import csv_pieces
+from linlens.files.writing import atomic_path, require_writable
+
+
+def test_a_full_disk_leaves_the_old_file_and_no_litter(tmp_path):
+    path = written(tmp_path, "old")
+    with pytest.raises(OSError, match="nothing was changed") as caught, atomic_path(path) as temporary:
+        temporary.write_text("ha")
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert caught.value.filename == str(path)
+    assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
+
+
+def test_a_kill_leaves_the_old_file(tmp_path):
+    path = written(tmp_path, "old")
+    script = (
+        "import os, sys; from linlens.files.writing import atomic_path\n"
+        "with atomic_path(sys.argv[1]) as temporary: temporary.write_text('ha'); os._exit(9)"
+    )
+    assert subprocess.run([sys.executable, "-c", script, path]).returncode == 9
+    assert path.read_text() == "old"
+
+
+def test_a_link_and_the_permissions_are_kept(tmp_path):
+    path, link = written(tmp_path, "old"), tmp_path / "link.csv"
+    path.chmod(0o600)
+    link.symlink_to(path)
+    with atomic_path(link) as temporary:
+        temporary.write_text("new")
+    assert (path.read_text(), link.is_symlink(), path.stat().st_mode & 0o777) == ("new", True, 0o600)
+
+
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    pipe, received = tmp_path / "pipe", []
+    os.mkfifo(pipe)
+    reader = threading.Thread(target=lambda: received.append(pipe.read_text()), daemon=True)
+    reader.start()
+    with atomic_path(pipe) as temporary:
+        temporary.write_text("new")
+    reader.join(10)
+    assert (received, pipe.is_fifo()) == (["new"], True)
+
+
+def test_no_output_overwrites_an_input_under_any_name(tmp_path):
+    source = written(tmp_path, "a\n", "shards/0.csv")
+    (tmp_path / "soft.csv").symlink_to(source)
+    (tmp_path / "hard.csv").hardlink_to(source)
+    for output in (source, tmp_path / "soft.csv", tmp_path / "hard.csv", tmp_path / "shards/../shards/0.csv"):
+        for given in (source, source.parent):
+            with pytest.raises(InputError, match="would overwrite the input"):
+                require_writable([output], [given])
+    require_writable([written(tmp_path, "", "shards/report.html")], [source.parent])
+
+
+@pytest.mark.parametrize(
+    ("names", "words"), [(["no/such.csv"], "no folder"), (["."], "is a folder"), (["a", "a"], "two outputs")]
+)
+def test_outputs_that_cannot_be_written(tmp_path, names, words):
+    with pytest.raises(InputError, match=words):
+        require_writable([tmp_path / name for name in names], [])
+
+
+def test_text_stays_text_and_negative_numbers_stay_numbers():
+    cells = ["=1+1", "+SUM(A1)", "-2+3", "@x", " =x", "\tx", "-1", "-2.5e-3", "+1", 'a,"b"\nc']
+    columns = {"=name": np.array(cells), "score": np.full(len(cells), -0.5)}
+    header, *rows = csv.reader(io.StringIO("".join(csv_pieces(columns))))
+    assert header == ["'=name", "score"]
+    assert [row[0] for row in rows] == [f"'{cell}" for cell in cells[:6]] + cells[6:]
+    assert {row[1] for row in rows} == {"-0.5"}

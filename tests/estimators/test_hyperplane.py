@@ -137,7 +137,10 @@ def test_influence_follows_the_formulas(store, planes):
 def test_influence_warns_of_a_suppressor_and_of_a_duplicate():
     signal, noise, other = np.random.default_rng(0).normal(size=(3, 2000))
     X = pd.DataFrame({"mixed": signal + noise, "noise": noise, "copy": signal + 0.1 * other})
-    suppressor, duplicate = Hyperplane([1, -1, 0]).influence(X).warnings
+    found = Hyperplane([1, -1, 0]).influence(X)
+    assert [feature.name for feature in found.top] == ["mixed", "noise", "copy"]
+    assert [feature.name for feature in found.top_patterns] == ["copy", "mixed", "noise"]
+    suppressor, duplicate = found.warnings
     assert "noise has a standardised weight" in suppressor
     assert "copy has a correlation" in duplicate
 

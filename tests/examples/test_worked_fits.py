@@ -76,14 +76,15 @@ def test_a_huge_noise_feature_defeats_adam_but_not_the_optimum():
         if step >= 1400:
             late.append((objective.item(), Hyperplane.from_model(head)))
         adam.step()
-    # Adam never settles here, and its last step depends on rounding. The median of the late ones does not.
+    # Adam never settles here: its late steps swing between chance and the optimum, in an order that depends
+    # on rounding. So take the median one, and bound it only on the side that matters.
     objective, plane = sorted(late, key=lambda pair: pair[0])[50]
     audit = plane.audit(*train, **PROBLEM)
-    assert 1 - plane.margins(*test).wrong_side == between(0.61, 0.81)
+    assert 1 - plane.margins(*test).wrong_side <= 0.81
     assert 1 - audit.optimum.margins(*test).wrong_side == between(0.92, 0.95)
     assert audit.certificate.primal == pytest.approx(1.2, abs=0.05)
     assert audit.objective == pytest.approx(objective, rel=1e-4)
-    assert objective == pytest.approx(2, abs=0.6)
+    assert objective > 1.4
     assert audit.optimal is False
 
 

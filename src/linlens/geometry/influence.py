@@ -42,35 +42,32 @@ def influence(
     patterns = np.linalg.pinv(of_scores, _RANK_CUTOFF, hermitian=True) @ with_scores
     contributions = np.abs(W) * magnitude
     labels = list(range(max(len(W), 2))) if classes is None else np.asarray(classes).tolist()
-    strongest = np.abs(standardized).argmax(axis=0)
+    labels = labels[-len(W) :]  # a single hyperplane speaks for the second class
 
-    def describe(j: int) -> FeatureInfluence:
-        k = strongest[j]
-        figures = (float(x[k, j]) for x in (W, standardized, contributions, patterns, correlations))
-        name = f"x{j}" if names is None else str(names[j])
-        return FeatureInfluence(int(j), name, labels[k if len(W) > 1 else 1], *figures)
+    def ranked(measure: np.ndarray, count: int) -> tuple[FeatureInfluence, ...]:
+        """The features with the largest `measure`, each on the hyperplane where it is largest."""
+        size, found = np.abs(measure), []
+        for j in np.argsort(-size.max(axis=0), kind="stable")[:count].tolist():
+            k = size[:, j].argmax()
+            figures = (float(x[k, j]) for x in (W, standardized, contributions, patterns, correlations))
+            name = f"x{j}" if names is None else str(names[j])
+            found.append(FeatureInfluence(j, name, labels[k], *figures))
+        return tuple(found)
 
-    importance = np.abs(standardized).max(axis=0)
-    leaders = [describe(j) for j in _largest(importance, _LEADERS)]
-    raw_leaders = [describe(j) for j in _largest(np.abs(W).max(axis=0), _LEADERS)]
-    # Were the features uncorrelated, each would correlate with the score by this much.
-    alone = _ratio(standardized, score_deviation)
-    if len(W) == 1:
-        best_correlated = [describe(j) for j in _largest(np.abs(correlations[0]), _LEADERS)]
-    else:
-        best_correlated = leaders
-    expected = {f.feature: alone[strongest[f.feature], f.feature] for f in leaders + best_correlated}
+    by_weight, by_correlation = (ranked(x, max(top, _LEADERS)) for x in (standardized, correlations))
+    spreads = dict(zip(labels, score_deviation[:, 0], strict=True))
     noise = _STANDARD_ERRORS / np.sqrt(rows.n_rows)
-    found = (
-        _scale_warning(raw_leaders, leaders),
-        _suppressor_warning(leaders, expected, noise),
-        _redundancy_warning(best_correlated, expected, noise),
+    warnings = (
+        _scale_warning(ranked(W, _LEADERS), by_weight),
+        _suppressor_warning(by_weight[:_LEADERS], spreads, noise),
+        _redundancy_warning(by_correlation[:_LEADERS], spreads, noise),
     )
     return Influence(
         rows=rows.n_rows,
         features=rows.n_features,
-        top=tuple(describe(j) for j in _largest(importance, top)),
-        warnings=tuple(warning for warning in found if warning),
+        top=by_weight[:top],
+        top_patterns=by_correlation[:top],
+        warnings=tuple(warning for warning in warnings if warning),
         weights=W,
         standardized_weights=standardized,
         contributions=contributions,
@@ -105,11 +102,14 @@ def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     return np.divide(numerator, denominator, out=np.zeros(numerator.shape), where=denominator > 0)
 
 
-def _largest(values: np.ndarray, count: int) -> list[int]:
-    return np.argsort(-values, kind="stable")[:count].tolist()
+def _implied_correlation(feature: FeatureInfluence, spreads: dict[Any, float]) -> float:
+    """Its correlation with the score, were the features uncorrelated. `spreads` holds each `std(s)`."""
+    return feature.standardized_weight / spreads[feature.label] if spreads[feature.label] > 0 else 0.0
 
 
-def _scale_warning(raw_leaders: list[FeatureInfluence], leaders: list[FeatureInfluence]) -> str | None:
+def _scale_warning(
+    raw_leaders: Sequence[FeatureInfluence], leaders: Sequence[FeatureInfluence]
+) -> str | None:
     for place, raw in enumerate(raw_leaders):
         for rival in leaders[: place + 1]:
             overtakes = abs(rival.standardized_weight) > _OVERTAKEN * abs(raw.standardized_weight)
@@ -124,10 +124,10 @@ def _scale_warning(raw_leaders: list[FeatureInfluence], leaders: list[FeatureInf
 
 
 def _suppressor_warning(
-    leaders: list[FeatureInfluence], expected: dict[int, float], noise: float
+    leaders: Sequence[FeatureInfluence], spreads: dict[Any, float], noise: float
 ) -> str | None:
     for feature in leaders:
-        alone = expected[feature.feature]
+        alone = _implied_correlation(feature, spreads)
         shortfall = abs(alone) - np.sign(alone) * feature.correlation
         # Three quarters of the correlation that its weight implies is missing.
         if alone != 0 and shortfall > max(0.75 * abs(alone), noise):
@@ -141,10 +141,10 @@ def _suppressor_warning(
 
 
 def _redundancy_warning(
-    best_correlated: list[FeatureInfluence], expected: dict[int, float], noise: float
+    best_correlated: Sequence[FeatureInfluence], spreads: dict[Any, float], noise: float
 ) -> str | None:
     for feature in best_correlated:
-        strength, alone = abs(feature.correlation), abs(expected[feature.feature])
+        strength, alone = abs(feature.correlation), abs(_implied_correlation(feature, spreads))
         # It follows the score closely, and its weight explains under a quarter of that.
         if strength > 0.5 and strength - alone > max(0.75 * strength, noise):
             return (

@@ -30,13 +30,14 @@ class Influence(Result):
 
     `standardized_weights` are `w_j * std(x_j)` and `contributions` are `mean |x_j * w_j|`. `patterns` are
     the activation patterns `Cov(X) W Cov(s)^-1`, in the units of X, and `correlations` are their unit-free
-    counterpart, `corr(x_j, s)`. `top` lists the largest standardised weights, and `warnings` says where a
-    ranking by weight would mislead.
+    counterpart, `corr(x_j, s)`. `top` lists the largest standardised weights and `top_patterns` the largest
+    correlations. `warnings` says where a ranking by weight would mislead.
     """
 
     rows: int
     features: int
     top: tuple[FeatureInfluence, ...]
+    top_patterns: tuple[FeatureInfluence, ...]
     warnings: tuple[str, ...]
     weights: np.ndarray = field(metadata=NOT_IN_JSON)
     standardized_weights: np.ndarray = field(metadata=NOT_IN_JSON)

@@ -101,10 +101,11 @@ def formats(X, y, scratch):
     for suffix, dtype, write in kinds:
         stored = np.array(X, dtype)
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            for number, part in enumerate(np.array_split(stored, SHARDS)):
-                write(part, Path(folder) / f"{number}.{suffix}")
+            paths = [Path(folder) / f"{number}.{suffix}" for number in range(SHARDS)]
+            for part, path in zip(np.array_split(stored, SHARDS), paths, strict=True):
+                write(part, path)
             in_memory = fit_seconds("logistic", stored, y, 2)
-            seconds = min(fit_seconds("logistic", open_shards(folder), y) for _ in range(2))
+            seconds = min(fit_seconds("logistic", open_shards(paths), y) for _ in range(2))
         lines.append([f"{suffix}, {stored.dtype}", duration(seconds), f"{seconds / in_memory:.2f}x"])
     return markdown([f"{SHARDS} shards, {len(y):,} rows", "logistic fit", "against memory"], lines)
 

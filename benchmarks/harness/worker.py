@@ -88,7 +88,7 @@ class Worker:
 
 
 def _idle_seconds(wall, cpu, main_thread, crowded):
-    """Bounds on what a span would take on an idle machine, from the CPU time of the process and one thread."""
+    """Bounds on a span's length on an idle machine, from the CPU time of the process and of one thread."""
     if not crowded and cpu > _SERVED * wall:
         return wall, wall
     return min(wall, max(main_thread, cpu / THREADS)), min(wall, cpu)

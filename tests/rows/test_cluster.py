@@ -1,3 +1,4 @@
+import json
 import os
 import socket
 
@@ -5,9 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from support.storages import dask_array, features, memory_map, write_npy
+from support.storages import client_of, dask_array, features, labels, memory_map, write_npy
 
 from linlens import InputError
+from linlens.cli import main
 from linlens.rows import Gather, Keep, as_rows, on_cluster
 
 dask = pytest.importorskip("dask")
@@ -18,7 +20,7 @@ X = features(400, 8)
 
 @pytest.fixture
 def client(cluster):
-    with cluster.get_client() as client:
+    with client_of(cluster) as client:
         yield client
 
 
@@ -45,10 +47,24 @@ def test_the_traffic_of_a_pass_does_not_grow_with_the_rows(client):
     assert traffic(400)[::2] == (1, 0)
 
 
+def test_a_function_may_change_what_it_keeps(client):
+    def halves(values, keep):
+        return tuple(Keep(values / 2) if kept else values.sum() / 2 for kept in keep)
+
+    rows = as_rows(dask_array(X))
+    values = rows.attach(np.full(400, 2.0))
+    for keep in [(False,), (True,), (True,), (True, False), (False,), (False,)]:
+        results = rows.each(halves, values, keep)
+        totals = [rows.collect(r).sum() if kept else r for r, kept in zip(results, keep, strict=True)]
+        assert totals == [400] * len(keep)
+
+
 def test_large_arguments(client):
     rows, W = as_rows(dask_array(X)), np.ones((8, 20_000))
     (total,) = rows.scan(lambda block, W: (block.times(W).sum(),), W)
     assert total == 20_000 * X.sum(dtype=np.float64)
+    view = as_rows(da.arange(100_000, chunks=30_000)[:, None]).select(np.arange(1, 100_000, 2))
+    assert column_sums(view) == 50_000**2
 
 
 @pytest.mark.parametrize("with_cluster", [True, False])
@@ -93,6 +109,20 @@ def test_kept_values_survive_the_loss_of_every_worker(cluster, client, tmp_path)
         w[:] = 0  # what is recomputed must not see this
         client.restart_workers(list(client.nthreads()))
         assert_allclose(rows.collect(scores), X[::2].sum(1) * np.arange(200.0) + 1)
+
+
+def test_the_command_fits_a_folder_on_the_cluster(cluster, tmp_path, capsys):
+    for number, rows in enumerate(np.split(np.arange(400), 2)):
+        np.save(tmp_path / f"X_{number}.npy", X[rows])
+        np.save(tmp_path / f"y_{number}.npy", labels(X, 2)[rows])
+
+    def primal(*options):
+        assert main(["fit", str(tmp_path), "--json", *options]) == 0
+        return json.loads(capsys.readouterr().out)["certificate"]["primal"]
+
+    tasks_before = cluster.scheduler.n_tasks
+    assert primal("--scheduler", cluster.scheduler_address) == pytest.approx(primal(), rel=1e-6)
+    assert cluster.scheduler.n_tasks > tasks_before + 10
 
 
 def test_a_cluster_takes_no_device(client):

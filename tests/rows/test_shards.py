@@ -11,14 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from safetensors.numpy import save_file
-from support.storages import features, write_npy, write_parquet, write_safetensors
+from support.storages import features, shards_in, write_npy, write_parquet, write_safetensors
 from threadpoolctl import threadpool_limits
 
 from linlens import InputError
 from linlens.rows import as_rows
 from linlens.rows.affine import moments
 from linlens.rows.halves import widen
-from linlens.rows.shards import open_shards, shard_paths
+from linlens.rows.shards import open_shards
 
 X = features(200, 5)
 
@@ -62,7 +62,7 @@ def test_a_pass_over_a_large_file_holds_a_few_blocks(tmp_path):
     large = np.lib.format.open_memmap(tmp_path / "X.npy", "w+", np.float16, (100_000, 512))
     large[7] = 100_000 / 1024
     expected = float(large[7, 0]) / 50_000
-    rows = as_rows(open_shards(tmp_path)).select(np.arange(1, 100_000, 2))
+    rows = as_rows(shards_in(tmp_path)).select(np.arange(1, 100_000, 2))
     widen(large[:1])  # loading Numba is not the pass's memory
     tracemalloc.start()
     with threadpool_limits(1):
@@ -74,27 +74,21 @@ def test_a_pass_over_a_large_file_holds_a_few_blocks(tmp_path):
     assert (rows.dtype, rows.in_memory) == ("float16", False)
 
 
-def test_natural_order_and_ignored_files(tmp_path):
-    for name in ("part-10.npy", "part-2.npy", "_SUCCESS", "._part-2.npy", "README.md"):
-        (tmp_path / name).touch()
-    assert [path.name for path in shard_paths(tmp_path)] == ["part-2.npy", "part-10.npy"]
-
-
 def test_mixed_types_layouts_and_formats(tmp_path):
     np.save(tmp_path / "0.npy", np.asfortranarray(X[:50]).astype(">f4"))
     np.save(tmp_path / "1.npy", X[50:90].astype(np.float16))
     save_file({"hidden": X[90:].astype(ml_dtypes.bfloat16)}, tmp_path / "2.safetensors")
-    assert_array_equal(open_shards(tmp_path)[:], X, strict=True)
+    assert_array_equal(shards_in(tmp_path)[:], X, strict=True)
 
 
 def test_more_shards_than_file_descriptors(tmp_path):
     resource = pytest.importorskip("resource")
     for row in range(600):
-        np.save(tmp_path / f"{row}.npy", np.full((1, 2), row))
+        np.save(tmp_path / f"{row:03}.npy", np.full((1, 2), row))
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (400, limits[1]))
     try:
-        assert_array_equal(open_shards(tmp_path)[:, 0], np.arange(600))
+        assert_array_equal(shards_in(tmp_path)[:, 0], np.arange(600))
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
@@ -107,7 +101,7 @@ def test_token_axes_are_kept_for_pooling(tmp_path):
 
 
 def test_bfloat16_case(cases):
-    assert open_shards(cases / "bf16.safetensors")[:].tolist() == [[1.5, -2.25], [2.0**100, 0.15625]]
+    assert open_shards([cases / "bf16.safetensors"])[:].tolist() == [[1.5, -2.25], [2.0**100, 0.15625]]
 
 
 def test_parquet_columns_stand_side_by_side(tmp_path):
@@ -115,18 +109,18 @@ def test_parquet_columns_stand_side_by_side(tmp_path):
         {"a": [1, None], "v": [[2.0, 3.0], [4.0, None]], "flag": [True, False], "text": ["x", "y"]}
     )
     pq.write_table(table, tmp_path / "t.parquet")
-    found = open_shards(tmp_path, key=["flag", "v", "a"])[:]
+    found = shards_in(tmp_path, key=["flag", "v", "a"])[:]
     assert_array_equal(found, [[1, 2, 3, 1], [0, 4, np.nan, np.nan]])
     with pytest.raises(InputError, match=r"'text' .* has type string"):
-        open_shards(tmp_path, key="text")
+        shards_in(tmp_path, key="text")
     with pytest.raises(InputError, match="no column 'w'"):
-        open_shards(tmp_path, key="w")
+        shards_in(tmp_path, key="w")
 
 
 @pytest.mark.parametrize(("name", "message"), [("null_row", r"Row 1 .* is null"), ("ragged", "has length")])
 def test_parquet_rows_that_are_not_vectors(cases, name, message):
     with pytest.raises(InputError, match=message):
-        open_shards(cases / f"{name}.parquet")[:]
+        open_shards([cases / f"{name}.parquet"])[:]
 
 
 def test_no_room_to_decode(tmp_path, monkeypatch):
@@ -142,21 +136,19 @@ def test_a_truncated_shard_is_named(tmp_path, write, kept_bytes):
     path = write(X, tmp_path, np.float32).paths[-1]
     path.write_bytes(path.read_bytes()[:kept_bytes])
     with pytest.raises(InputError, match=f"{path.name} cannot be read"):
-        open_shards(tmp_path)
+        shards_in(tmp_path)
 
 
 def test_folders_that_are_not_one_matrix(tmp_path):
-    with pytest.raises(InputError, match="holds no shards"):
-        open_shards(tmp_path)
     np.save(tmp_path / "a.npy", X[:0])
     with pytest.raises(InputError, match="holds no rows"):
-        open_shards(tmp_path)
+        shards_in(tmp_path)
     np.save(tmp_path / "a.npy", X)
     np.save(tmp_path / "b.npy", X[:, :3])
     with pytest.raises(
         InputError, match=r"b.npy holds float32 \[200, 3\], but .*a.npy holds float32 \[200, 5\]"
     ):
-        open_shards(tmp_path)
+        shards_in(tmp_path)
     save_file({"first": X, "second": X}, tmp_path / "c.safetensors")
     with pytest.raises(InputError, match="no tensor 'X'"):
-        open_shards(tmp_path / "c.safetensors")
+        open_shards([tmp_path / "c.safetensors"])

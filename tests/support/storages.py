@@ -31,10 +31,14 @@ def uneven_parts(X):
     return np.split(X, [1, len(X) // 3, len(X) // 3, 3 * len(X) // 4])
 
 
+def shards_in(folder, **options):
+    return open_shards(sorted(folder.iterdir()), **options)
+
+
 def write_npy(X, folder, dtype):
-    for number, part in enumerate(uneven_parts(X), start=8):
+    for number, part in enumerate(uneven_parts(X)):
         np.save(folder / f"part-{number}.npy", part.astype(dtype))
-    return open_shards(folder)
+    return shards_in(folder)
 
 
 def write_safetensors(X, folder, dtype):
@@ -42,7 +46,7 @@ def write_safetensors(X, folder, dtype):
 
     for number, part in enumerate(uneven_parts(X)):
         save_file({"X": part.astype(dtype), "y": np.zeros(len(part))}, folder / f"{number}.safetensors")
-    return open_shards(folder)
+    return shards_in(folder)
 
 
 def write_parquet(X, folder, dtype):
@@ -52,7 +56,7 @@ def write_parquet(X, folder, dtype):
     for number, part in enumerate(uneven_parts(X)):
         vectors = pa.FixedSizeListArray.from_arrays(pa.array(part.astype(dtype).ravel()), X.shape[1])
         pq.write_table(pa.table({"embedding": vectors}), folder / f"{number}.parquet", row_group_size=64)
-    return open_shards(folder)
+    return shards_in(folder)
 
 
 def memory_map(X, folder, dtype):
@@ -79,14 +83,19 @@ def streamed(source, device):
 
     class SmallBlocks(TensorRows):
         def _block_values(self):
-            return 1500
+            return len(source) * self.n_features // 2 - 1
 
     return SmallBlocks(source, usable_device(device))
 
 
+def client_of(cluster):
+    return pytest.importorskip("distributed").Client(cluster)
+
+
 def dask_array(X):
     array = pytest.importorskip("dask.array")
-    return array.from_array(X, chunks=(tuple(map(len, uneven_parts(X))), -(-X.shape[1] // 2)))
+    third = len(X) // 3
+    return array.from_array(X, chunks=((third, 0, len(X) - third), -(-X.shape[1] // 2)))
 
 
 LOCAL_KINDS = {
@@ -114,7 +123,7 @@ def stored(kind, X, folder, request):
         return
     cluster = request.getfixturevalue("cluster")
     if kind == "cluster array":
-        with cluster.get_client():
+        with client_of(cluster):
             yield dask_array(X)
         return
     with on_cluster(write_parquet(X, folder, np.float32), cluster.scheduler_address) as rows:

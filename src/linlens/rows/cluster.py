@@ -1,7 +1,7 @@
 """Rows held by the workers of a Dask cluster. Imported on first use, with Dask.
 
 A round is one task for each block, which runs the same local scan as a single machine does. What it keeps
-per row stays on its worker; the rest is added up in a tree, and only the root comes back. Everything on a
+per row stays on its worker; the rest is added up in a tree, and only its top comes back. Everything on a
 worker is the result of a task, never scattered or changed in place, so Dask can recompute what is lost.
 """
 
@@ -11,6 +11,7 @@ import copy
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any, Self
 
@@ -26,10 +27,9 @@ from linlens.rows.base import Meter, PerRow, RowFunction, Rows, Transform
 from linlens.rows.halves import local_rows
 from linlens.rows.local import stack
 
-# How many results one task adds up.
-_FAN_IN = 16
-# A larger order passes between the workers, instead of through the scheduler once for every block.
-_LARGEST_INLINE_ORDER = 1 << 20
+# How many results one task adds up, and how many come back at most.
+_FAN_IN = 8
+_LARGEST_INLINE_BYTES = 1 << 17
 
 
 @dataclass
@@ -61,8 +61,9 @@ class ClusterRows(Rows):
         self._stored_bounds = np.cumsum([0, *(outline.n_rows for outline in outlines if outline.n_rows)])
         self._blocks, self._bounds = self._stored, self._stored_bounds
         self._index: np.ndarray | None = None
-        self._picks: Sequence[Future | None] = [None] * len(self._blocks)
+        self._picks: list[Any] = [None] * len(self._blocks)
         self._transforms: tuple[tasks.TransformStep, ...] = ()
+        self._kept: dict[Any, set[bool]] = {}
         self.n_rows, self.n_features = int(self._bounds[-1]), outlines[0].n_features
         self.dtype, self.is_sparse, self.in_memory = outlines[0].dtype, outlines[0].is_sparse, False
         self.values_per_row = sum(outline.values for outline in outlines) / max(self.n_rows, 1)
@@ -95,7 +96,7 @@ class ClusterRows(Rows):
         # An empty selection keeps one block, so that a scan still has a result.
         touched = np.flatnonzero(np.diff(cuts)).tolist() or [0]
         picks = [index[cuts[i] : cuts[i + 1]] - self._stored_bounds[i] for i in touched]
-        view._blocks, view._picks = [self._stored[i] for i in touched], upload(self._client, picks)
+        view._blocks, view._picks = [self._stored[i] for i in touched], self._beside(picks, index.nbytes)
         view._bounds, view.n_rows = np.cumsum([0, *map(len, picks)]), len(index)
         self.meter.per_row_bytes += index.nbytes
         return view
@@ -118,24 +119,38 @@ class ClusterRows(Rows):
         per_row = [item.held.futures for item in arguments if isinstance(item, PerRow)]
         slots = [tasks.Slot(item.held.position) if isinstance(item, PerRow) else item for item in arguments]
         # Pickled now: a task that is recomputed later must see the arguments as they are today.
-        order: Any = cloudpickle.dumps(tasks.Order(function, slots, self._transforms))
+        order = cloudpickle.dumps(tasks.Order(function, slots, self._transforms))
         self.meter.bytes_sent += len(order)
-        if len(order) > _LARGEST_INLINE_ORDER:
-            (order,) = upload(self._client, [order])
-        results = self._map(task, [order] * len(self._blocks), *columns, *per_row)
-        totals = self._total(self._map(tasks.summary, results))
+        columns = [self._beside([order], len(order)) * len(self._blocks), *columns, *per_row]
+        # Scheduling a task costs more than most of ours take, so a function is expected to keep what it kept
+        # the last time, which spares the second task of each block. If it does not, the long way follows.
+        code = getattr(function, "__code__", None)
+        expected = self._kept.get(code)
+        if expected == {False}:
+            totals = self._total(self._map(partial(tasks.summarised, task), *columns))
+            if _kept(totals) == expected:
+                return totals
+        results = self._map(task, *columns)
+        totals = self._total(self._map(tasks.summary, results[:1])) if expected == {True} else ()
+        if _kept(totals) != {True}:
+            totals = self._total(self._map(tasks.summary, results))
+        self._kept[code] = _kept(totals)
         return tuple(
             PerRow(_Held(results, position)) if isinstance(total, tasks.Kept) else total
             for position, total in enumerate(totals)
         )
 
     def _total(self, summaries: list[Future]) -> tuple[Any, ...]:
-        while len(summaries) > 1:
+        while len(summaries) > _FAN_IN:
             groups = [summaries[start : start + _FAN_IN] for start in range(0, len(summaries), _FAN_IN)]
-            summaries = self._map(tasks.add_summaries, groups)
-        (total,) = self._gather(summaries)
-        self.meter.bytes_received += len(total)
-        return cloudpickle.loads(total)
+            summaries = self._map(tasks.merged, groups)
+        received = self._gather(summaries)
+        self.meter.bytes_received += sum(map(len, received))
+        return tasks.added(received)
+
+    def _beside(self, values: list[Any], size: int) -> list[Any]:
+        """Small values ride in each task. Large ones pass through the scheduler once."""
+        return values if size <= _LARGEST_INLINE_BYTES else upload(self._client, values)
 
     def _map(self, task: Callable[..., Any], *columns: Any, **shared: Any) -> list[Future]:
         return self._client.map(task, *columns, pure=False, **shared)
@@ -149,6 +164,10 @@ class ClusterRows(Rows):
                 f"Workers keep dying on one block, most likely for lack of memory ({error}). "
                 "Give them more memory or use smaller blocks."
             ) from error
+
+
+def _kept(totals: tuple[Any, ...]) -> set[bool]:
+    return {isinstance(total, tasks.Kept) for total in totals}
 
 
 def upload(client: Client, values: list[Any]) -> list[Future]:

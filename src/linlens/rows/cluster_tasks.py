@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,7 +90,15 @@ def summary(results: tuple[Any, ...]) -> bytes:
     return cloudpickle.dumps(tuple(Kept() if isinstance(result, Keep) else result for result in results))
 
 
-def add_summaries(summaries: list[bytes]) -> bytes:
+def summarised(task: Callable[..., tuple[Any, ...]], *arguments: Any) -> bytes:
+    return summary(task(*arguments))
+
+
+def added(summaries: list[bytes]) -> tuple[Any, ...]:
     """Gathered entries are lists by now, so adding them joins them in row order."""
     columns = zip(*map(cloudpickle.loads, summaries), strict=True)
-    return cloudpickle.dumps(tuple(sum(column[1:], column[0]) for column in columns))
+    return tuple(sum(column[1:], column[0]) for column in columns)
+
+
+def merged(summaries: list[bytes]) -> bytes:
+    return cloudpickle.dumps(added(summaries))

@@ -7,7 +7,7 @@ import pkgutil
 from typing import Any
 
 import numpy as np
-from distributed import Client, default_client, futures_of
+from distributed import Client, futures_of
 
 from linlens._version import __version__
 from linlens.errors import InputError
@@ -35,7 +35,7 @@ def connect(address: str) -> Client:
 
 def current_client() -> Client | None:
     try:
-        return default_client()
+        return Client.current()
     except ValueError:
         return None
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
@@ -17,7 +16,7 @@ from linlens.errors import InputError
 from linlens.rows.mapped_files import MappedPiece, npy_piece, safetensors_piece
 from linlens.rows.spill import Spill
 
-SHARD_SUFFIXES = (".npy", ".safetensors", ".parquet", ".pq")
+_SUFFIXES = (".npy", ".safetensors", ".parquet", ".pq")
 # Each map holds a file descriptor, and a process may have as few as 256.
 _OPEN_MAPS = 128
 
@@ -152,33 +151,16 @@ class Shards:
         return spill.rows[start:stop]
 
 
-def shard_paths(folder: PathLike) -> list[Path]:
-    """A folder's shards in natural order, so that part-2 comes before part-10."""
-    found = [
-        path
-        for path in Path(folder).iterdir()
-        if path.suffix.lower() in SHARD_SUFFIXES and not path.name.startswith((".", "_")) and path.is_file()
-    ]
-    if not found:
-        raise InputError(
-            f"{folder} holds no shards; expected files that end in {', '.join(SHARD_SUFFIXES)}. "
-            "Name the folder that holds them directly."
-        )
-    return sorted(found, key=_natural_order)
-
-
-def open_shards(where: PathLike | Sequence[PathLike], *, key: str | Sequence[str] | None = None) -> Shards:
-    """A file, a folder or a list of files. `key` names a safetensors tensor, or Parquet's feature columns."""
-    if isinstance(where, str | os.PathLike):
-        where = shard_paths(where) if Path(where).is_dir() else [where]
-    pieces = [piece for path in where for piece in _pieces_of(Path(path).absolute(), key)]
+def open_shards(paths: Sequence[PathLike], *, key: str | Sequence[str] | None = None) -> Shards:
+    """These files, in this order. `key` names a safetensors tensor, or Parquet's feature columns."""
+    pieces = [piece for path in paths for piece in _pieces_of(Path(path).absolute(), key)]
     if scalars := [
         piece.name for piece in pieces if isinstance(piece, MappedPiece) and not piece.stored_shape
     ]:
         raise InputError(f"{scalars[0]} holds a single number; expected rows. Keep it apart from the shards.")
     pieces = [piece for piece in pieces if piece.shape[0]]
     if not pieces:
-        raise InputError(f"{', '.join(map(str, where[:3]))} holds no rows; expected some. Write it again.")
+        raise InputError(f"{', '.join(map(str, paths[:3]))} holds no rows; expected some. Write it again.")
     first = pieces[0]
     for piece in pieces:
         if piece.shape[1:] != first.shape[1:] or _is_numeric(piece.dtype) != _is_numeric(first.dtype):
@@ -192,10 +174,8 @@ def open_shards(where: PathLike | Sequence[PathLike], *, key: str | Sequence[str
 
 def _pieces_of(path: Path, key: Any) -> Sequence[Piece]:
     suffix = path.suffix.lower()
-    if suffix not in SHARD_SUFFIXES:
-        raise InputError(
-            f"{path} cannot be streamed; expected {', '.join(SHARD_SUFFIXES)}. Convert it first."
-        )
+    if suffix not in _SUFFIXES:
+        raise InputError(f"{path} cannot be streamed; expected {', '.join(_SUFFIXES)}. Convert it first.")
     if suffix == ".npy":
         return [npy_piece(path)]
     if suffix == ".safetensors":
@@ -203,11 +183,6 @@ def _pieces_of(path: Path, key: Any) -> Sequence[Piece]:
     from linlens.rows.parquet_files import parquet_pieces
 
     return parquet_pieces(path, key)
-
-
-def _natural_order(path: Path) -> tuple[list[Any], str]:
-    words = re.split(r"([0-9]+)", path.name)
-    return [int(word) if position % 2 else word for position, word in enumerate(words)], path.name
 
 
 def _is_numeric(dtype: np.dtype) -> bool:

@@ -155,7 +155,9 @@ def _moved(values: np.ndarray, device: torch.device) -> torch.Tensor:
     name = dtype_name(values)
     if name in ("uint16", "uint32", "uint64"):  # torch stores these, but hardly computes with them
         name = "float64" if name == "uint64" else "int64"
-    staged = torch.empty(values.shape, dtype=getattr(torch, name), pin_memory=device.type == "cuda")
+    staged = torch.empty(
+        values.shape, dtype=getattr(torch, name), device="cpu", pin_memory=device.type == "cuda"
+    )
     if name == "bfloat16":
         staged.view(torch.int16).numpy()[...] = values.view(np.int16)
     else:

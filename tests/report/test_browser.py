@@ -3,7 +3,6 @@
 import shutil
 
 import pytest
-
 from support import reports
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]

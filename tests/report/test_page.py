@@ -5,10 +5,10 @@ from dataclasses import replace
 import matplotlib
 import numpy as np
 import pytest
-
-import linlens
 from support import reports
 from support.reports import COLUMNS, MATHS, SCRIPT, Parsed
+
+import linlens
 
 
 @pytest.mark.parametrize("kind", reports.KINDS)
@@ -51,11 +51,21 @@ def test_an_inspection_accounts_for_every_check():
     assert "its text" in told._repr_html_()
 
 
+def test_a_sweep_of_a_deep_model_fits_its_screen_and_its_page():
+    result = reports.sweep()
+    cells = [replace(cell, layer=layer) for layer in range(81) for cell in result.cells if cell.layer == 0]
+    layers = [replace(result.layers[0], layer=layer) for layer in range(81)]
+    deep = replace(result, cells=tuple(cells), layers=tuple(layers))
+    assert len(str(deep).splitlines()) <= 23
+    assert re.search(r"80\*?: ", str(deep))
+    assert len(deep._repr_html_().encode()) < 2_000_000
+
+
 def test_a_sweep_shows_every_cell_and_every_layer():
     result, page = reports.sweep(), Parsed(reports.page(reports.sweep))
     assert page.plots[:3] == ["layers", "layer_map", "controls"]
     for cell in result.cells:
-        assert cell.accuracy is None or f"{cell.accuracy:.3f}" in page.text
+        assert f"{cell.accuracy:.3f}" in page.text
         assert all(finding.code in page.text for finding in cell.findings)
     assert all(f"Layer {layer.layer}" in page.text for layer in result.layers)
 

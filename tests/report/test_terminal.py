@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support import reports
 
 import linlens
 from linlens.cli import main
 from linlens.records.certificate import Certificate
 from linlens.records.finding import Finding
-from support import reports
 
 
 def assert_one_screen(text):

@@ -10,7 +10,7 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 
-from linlens.torch.watching import watch  # noqa: E402
+from linlens.torch import AttentionPool, LinearSVMHead, Pool, svm_objective, watch  # noqa: E402
 
 AXES = "batch token feature"
 
@@ -75,6 +75,29 @@ def test_named_labels_are_checked_without_any_loss(x, y, head):
     with watch(x, AXES, labels=y, warn=False) as watched:
         head(x).sigmoid()  # slip
     assert blamed(watched) == "scores_outnumber_labels"
+
+
+def test_labels_that_are_named_as_one_more_input_are_still_recognised(x, y, head):
+    for labels in (None, y):
+        with watch({x: AXES, y: "batch"}, labels=labels, warn=False) as watched:
+            y * head(x[:, 0])  # slip
+        assert blamed(watched) == "loss_broadcasts"
+
+
+@pytest.mark.parametrize("how", ["mean", "max", "first", "last", "attention"])
+def test_our_own_heads_and_poolings_are_followed_without_alarm(x, y, how):
+    mask = torch.arange(128) < torch.arange(120, 128)[:, None]
+    pooling = AttentionPool(768) if how == "attention" else Pool(how)
+    head = LinearSVMHead(768)
+    with watch({x: AXES, mask: "batch token"}, labels=y) as watched:
+        svm_objective(head(pooling(x, mask)), y, head.weight)
+    ledger = watched.ledger
+    assert ledger.first is None
+    assert [entry.inputs[0].axes for entry in ledger.entries if entry.kind == "linear"][-1] == (
+        "batch",
+        "feature",
+    )
+    assert {entry.site.file for entry in ledger.entries} == {__file__}
 
 
 def test_a_column_of_labels_does_not_hide_the_surplus(x, y, head):

@@ -13,7 +13,8 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 
-from linlens.torch.watching import bookkeeper, watch  # noqa: E402
+from linlens.torch import watch  # noqa: E402
+from linlens.torch.watching import bookkeeper  # noqa: E402
 from linlens.torch.watching.axes import Factor, reshaped  # noqa: E402
 
 AXES = "batch token feature"

@@ -76,4 +76,4 @@ def _holds_records(value: Any) -> bool:
 
 
 def _is_simple(value: Any) -> bool:
-    return not (_is_record(value) or isinstance(value, list | tuple | dict) or getattr(value, "ndim", 0))
+    return not (_is_record(value) or isinstance(value, list | tuple | dict) or getattr(value, "ndim", 0) > 0)

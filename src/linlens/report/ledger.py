@@ -89,7 +89,7 @@ def _account(departure: Departure) -> str:
 def _described(departure: Departure) -> str:
     entry = departure.entry
     return (
-        f"step {entry.step}, {entry.operation} at {_place(entry.site)}. {_account(departure)} {departure.fix}"
+        f"Step {entry.step}, {entry.operation} at {_place(entry.site)}. {_account(departure)} {departure.fix}"
     )
 
 
@@ -129,7 +129,7 @@ def _table(ledger: Ledger) -> Table:
     ]
     caption = "(!) marks a departure, and (xN) an operation that ran N times alike."
     first = next((index for index, row in enumerate(rows) if "(!)" in row[0]), None)
-    return Table("", columns, "lplpplprp", rows, caption, wide=True, marked=first)
+    return Table("", columns, "lpnppnnrn", rows, caption, wide=True, marked=first)
 
 
 def _shape(tensor: TensorShape | None) -> str:

@@ -141,6 +141,11 @@ def layer_name(layer: SweptLayer) -> str:
     return f"{layer.layer}{'*' * layer.normalized}"
 
 
+def best_cells(result: SweepResult) -> list[Cell]:
+    """One for each layer."""
+    return [result.cell(layer.layer, layer.pool) for layer in result.layers]
+
+
 def cell_name(cell: Cell) -> str:
     pooling = f"{cell.pool} pooling" if isinstance(cell.pool, str) else f"position {cell.pool}"
     return f"layer {cell.layer}, {pooling}"

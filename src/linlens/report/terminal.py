@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
+
 import numpy as np
 
 from linlens.records.fit import FitResult
@@ -76,12 +79,7 @@ def inspection_summary(inspection: Inspection) -> str:
 def probe_summary(result: ProbeResult) -> str:
     protocol = result.protocol
     size = tables.data_size(result.rows, result.features, len(result.classes or ()))
-    head = [
-        *screen.wrapped(result.verdict.headline, most=3),
-        "",
-        *screen.table(tables.score_table(tables.probe_contenders(result), result.test)),
-        "",
-    ]
+    head = _scoreboard(result, tables.probe_contenders(result))
     held_out = (
         "nested cross-validation" if protocol.evaluation == "nested" else f"{protocol.test_rows:,} held out"
     )
@@ -103,40 +101,42 @@ def probe_summary(result: ProbeResult) -> str:
 
 
 def sweep_summary(result: SweepResult) -> str:
-    """The page has every cell. Here each layer shows its best one, several to a line."""
-    curve = [
-        f"{tables.layer_name(layer)}:{_NO_BREAK}{score(result.cell(layer.layer, layer.pool).accuracy)}"
-        for layer in result.layers
-        if layer.pool is not None
-    ]
     best = result.best
-    if len(curve) > _MOST_LAYERS:
-        curve = curve[:: -(-len(curve) // _MOST_LAYERS)]
     rivals = sum(cell.tied for cell in result.cells if (cell.layer, cell.pool) != (best.layer, best.pool))
     ties = f", tied with {rivals}" if rivals else ""
-    marked = " (* normalised)" * any(layer.normalized for layer in result.layers)
     pairs = [
         ("chosen", f"{tables.cell_name(best)}: {score(best.accuracy)} on validation rows{ties}"),
-        ("by layer", "  ".join(curve) + marked),
+        ("by layer", _curve(result)),
         ("data", tables.sweep_split(result)),
         ("fit", _fit(result.probe)),
         *tables.probe_extras(result.probe),
     ]
-    head = [
-        *screen.wrapped(result.verdict.headline, most=3),
-        "",
-        *screen.table(tables.score_table(tables.contenders(result.test, result.controls), result.test)),
-        "",
-    ]
-    elsewhere = [
-        finding.code for cell in result.cells for finding in cell.findings if finding.at_least("warning")
-    ]
-    if elsewhere:
-        pairs.append(("in some cells", listed(dict.fromkeys(elsewhere), 3)))
+    faults = Counter(one.code for cell in result.cells for one in cell.findings if one.at_least("warning"))
+    # The first token's fault spoils a whole sweep, however few the cells that show it.
+    ranked = sorted(faults, key=lambda code: (code != "first_token", -faults[code]))
+    if ranked:
+        pairs.append(("cells' faults", listed((f"{code} ({faults[code]})" for code in ranked), 2)))
+    head = _scoreboard(result, tables.contenders(result.test, result.controls))
     figures = screen.facts(pairs, room=screen.room_after(head, result.findings))
     return screen.with_findings(
-        [*head, *(line.replace(_NO_BREAK, " ") for line in figures)], result.findings, []
+        head + [line.replace(_NO_BREAK, " ") for line in figures], result.findings, []
     )
+
+
+def _curve(result: SweepResult) -> str:
+    """Each layer's best validation accuracy; of a deep model, every few layers back from the last."""
+    steps = [
+        f"{tables.layer_name(layer)}:{_NO_BREAK}{score(cell.accuracy)}"
+        for layer, cell in zip(result.layers, tables.best_cells(result), strict=True)
+    ]
+    stride = math.ceil(len(steps) / _MOST_LAYERS)
+    marked = f" (*{_NO_BREAK}normalised)" * any(layer.normalized for layer in result.layers)
+    return "  ".join(steps[(len(steps) - 1) % stride :: stride]) + marked
+
+
+def _scoreboard(result: ProbeResult | SweepResult, entries: list[tables.Contender]) -> list[str]:
+    table = screen.table(tables.score_table(entries, result.test))
+    return [*screen.wrapped(result.verdict.headline, most=3), "", *table, ""]
 
 
 def _fit(result: ProbeResult) -> str:

@@ -68,7 +68,7 @@ def proof(certificate: Certificate) -> str:
     if certificate.gap is None:
         return f"{certificate.status} (no lower bound exists)"
     status = certificate.status if certificate.converged else f"NOT certified ({certificate.status})"
-    return f"{status}, gap {certificate.gap:.1e}"
+    return f"{status}, gap {certificate.gap:.2g}"
 
 
 def brief(value: Any) -> str:
@@ -77,8 +77,6 @@ def brief(value: Any) -> str:
         if len(value.shape) > 1 or math.prod(value.shape) > 1000:
             return f"array of shape {list(value.shape)}"
         value = value.tolist()
-    if isinstance(value, bool):
-        return "yes" if value else "no"
     if value is None:
         return MISSING
     if isinstance(value, float | np.floating):

@@ -26,7 +26,7 @@ def document(inspection: Inspection) -> Document:
                 [
                     Findings(inspection.findings, inspection.feature_names),
                     *map(Prose, inspection.notes),
-                    _checks(inspection),
+                    other_checks(inspection),
                 ],
             ),
             Section("The model", _model(statistics.model)),
@@ -75,7 +75,7 @@ def _tiles(inspection: Inspection) -> list[Tile]:
     return tiles
 
 
-def _checks(inspection: Inspection) -> Table:
+def other_checks(inspection: Inspection) -> Table:
     """A check that could not run is never taken for one that passed."""
     rows = [[code, f"did not run: {reason}"] for code, reason in inspection.skipped.items()]
     rows += [[code, "passed"] for code in inspection.passed]

@@ -9,7 +9,7 @@ from linlens.records.probe import ProbeResult, Reproduction, Stability
 from linlens.records.scores import ClassScores, Control, Scores
 from linlens.report import tables
 from linlens.report.document import Block, Code, Document, Facts, Findings, Prose, Section, Table, Tile, Tone
-from linlens.report.documents.inspection import space_plots
+from linlens.report.documents.inspection import other_checks, space_plots
 from linlens.report.plots import decisions, scores
 from linlens.report.words import METRICS, brief, counted, interval, number, phrase, proof, score
 
@@ -31,7 +31,7 @@ def document(result: ProbeResult) -> Document:
         reasons=[verdict.evidence, verdict.limits],
         tiles=tiles(result),
         sections=[
-            Section("Findings", [Findings(result.findings, feature_names(result))]),
+            Section("Findings", [Findings(result.findings, _feature_names(result)), _uninspected(result)]),
             score_section(result, tables.probe_contenders(result), result.controls),
             *detail_sections(result),
             Section("Reproduce", reproduction(result.reproduce)),
@@ -39,7 +39,7 @@ def document(result: ProbeResult) -> Document:
     )
 
 
-def feature_names(result: ProbeResult) -> dict[int, str] | None:
+def _feature_names(result: ProbeResult) -> dict[int, str] | None:
     return result.inspection.feature_names if result.inspection else None
 
 
@@ -77,13 +77,13 @@ def score_section(
             Table(
                 "On other test sets", ["set", "rows", metric, "95% interval", "constant"], "lrrrr", transfer
             ),
-            scores.learning_curve(result.learning_curve, metric),
         ],
     )
 
 
 def detail_sections(result: ProbeResult) -> list[Section]:
     metric = METRICS[result.test.metric]
+    inspection = result.inspection
     is_nested = result.protocol.evaluation == "nested"  # The final model has then seen every row.
     return [
         Section(
@@ -92,12 +92,15 @@ def detail_sections(result: ProbeResult) -> list[Section]:
                 scores.path(result.path, metric),
                 decisions.distances(result.margins, "training row" if is_nested else "held-out row"),
                 None if isinstance(result.test, ClassScores) else decisions.predictions(result.test),
-                Facts("The solution", _solution(result)),
+                scores.learning_curve(result.learning_curve, metric),
+                _solution(result),
                 _stability(result.stability),
                 _candidates(result),
             ],
         ),
-        Section("The feature space", space_plots(result.inspection) if result.inspection else []),
+        Section(
+            "The feature space", [*space_plots(inspection), other_checks(inspection)] if inspection else []
+        ),
         Section("Classes", _classes(result.test) if isinstance(result.test, ClassScores) else []),
         Section("Feature influence", _influence(result.influence, len(result.classes or ()) > 2)),
         Section("Rows worth a look", [_notable_rows(result)]),
@@ -112,6 +115,12 @@ def reproduction(record: Reproduction) -> list[Block | None]:
         ("versions", ", ".join(f"{name} {version}" for name, version in record.versions.items())),
     ]
     return [Code(record.call), Facts("", pairs)]
+
+
+def _uninspected(result: ProbeResult) -> Prose | None:
+    return (
+        None if result.inspection else Prose("The inspector did not run, so the features were not checked.")
+    )
 
 
 def _figures(result: ProbeResult) -> list[tuple[str, str]]:
@@ -142,7 +151,7 @@ def _meaning(control: Control) -> str:
     return f"{control.description.rstrip('.')}.{memorised}"
 
 
-def _solution(result: ProbeResult) -> list[tuple[str, str]]:
+def _solution(result: ProbeResult) -> Facts:
     protocol, certificate = result.protocol, result.certificate
     pairs = [
         ("certificate", proof(certificate)),
@@ -153,7 +162,10 @@ def _solution(result: ProbeResult) -> list[tuple[str, str]]:
     ]
     optional = {"degree": protocol.degree if protocol.degree > 1 else None, "pooling": protocol.pool}
     optional["preset"] = protocol.preset
-    return pairs + [(name, str(value)) for name, value in optional.items() if value is not None]
+    pairs += [(name, str(value)) for name, value in optional.items() if value is not None]
+    is_mapped = protocol.scale != "none" or protocol.degree > 1
+    caption = "Distances and weights belong to the features as scaled or expanded, not as given."
+    return Facts("The solution", pairs, caption * is_mapped)
 
 
 def _stability(record: Stability | None) -> Facts | None:
@@ -244,7 +256,7 @@ def _influence(record: Influence | None, multiclass: bool) -> list[Block | None]
     ]
     names = ["feature", "class"] if multiclass else ["feature"]
     columns = [*names, "weight", "standardised", "mean |xw|", "pattern", "correlation"]
-    table = Table("The figures", columns, "l" * len(names) + "rrrrr", rows, wide=True, folded=True)
+    table = Table("Each feature's figures", columns, "l" * len(names) + "rrrrr", rows, wide=True, folded=True)
     return [*map(Prose, record.warnings), decisions.influence(record), decisions.patterns(record), table]
 
 

@@ -43,9 +43,7 @@ def document(result: SweepResult) -> Document:
 
 def _layers(result: SweepResult) -> Table:
     selective = any(cell.selectivity for cell in result.cells)
-    probed = [
-        (layer, result.cell(layer.layer, layer.pool)) for layer in result.layers if layer.pool is not None
-    ]
+    probed = list(zip(result.layers, tables.best_cells(result), strict=True))
     rows = [
         [
             tables.layer_name(layer),
@@ -56,7 +54,7 @@ def _layers(result: SweepResult) -> Table:
             score(cell.train_accuracy),
             *([score(cell.selectivity.value if cell.selectivity else None)] if selective else []),
             number(cell.C),
-            cell.certificate.status if cell.certificate else "",
+            cell.certificate.status,
         ]
         for layer, cell in probed
     ]

@@ -70,8 +70,8 @@ def confusion(scores: ClassScores) -> Plot | None:
     is_turned = is_named and len(labels) * min(max(len(str(label)) for label in labels) + 1, 16) > 44
 
     def draw(axes: Axes) -> None:
-        # Among many classes the errors are thinly spread, and the square root keeps them visible.
-        marks.heat(axes, 0.7 * shares if is_counted else np.sqrt(shares))
+        # Errors are thinly spread, and the square root keeps them visible. Counts need a paler ground.
+        marks.heat(axes, np.sqrt(shares) * (0.7 if is_counted else 1))
         if is_counted:
             for (row, column), count in np.ndenumerate(counts):
                 if count or len(labels) <= 3:
@@ -84,8 +84,7 @@ def confusion(scores: ClassScores) -> Plot | None:
         axes.tick_params(axis="x", labelrotation=90 * is_turned)
         axes.set(xlabel="predicted", ylabel="label")
 
-    caption = "Held-out rows, shaded by their share of each label's rows"
-    caption += "." if is_counted else " (its square root, so that rare errors show)."
+    caption = "Held-out rows, shaded by the square root of their share of each label's rows."
     if not is_named:
         caption += " Classes are numbered as in the table of each class's figures."
     height = min(max(1.5 + 0.35 * len(labels), 2.7), 3.9) + 0.5 * is_turned
@@ -102,8 +101,9 @@ def calibration(scores: ClassScores) -> Plot | None:
         )
         low = min(confidence.min(), accuracy.min())
         axes.plot([low, 1], [low, 1], "--", color=MUTED, linewidth=0.9)
-        axes.plot(confidence, accuracy, color=BLUE, linewidth=0.8)
-        axes.scatter(confidence, accuracy, 6 + 60 * rows / rows.max(), color=BLUE, linewidths=0, zorder=3)
+        axes.scatter(
+            confidence, accuracy, 8 + 80 * np.sqrt(rows / rows.max()), color=BLUE, linewidths=0, zorder=3
+        )
         axes.set(xlabel="confidence", ylabel="accuracy")
 
     caption = "Below the dashed line the probe is too sure of itself. Larger dots hold more rows."

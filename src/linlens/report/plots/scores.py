@@ -12,7 +12,7 @@ from linlens.records.sweep import SweepResult
 from linlens.report.document import Plot
 from linlens.report.plots import marks
 from linlens.report.plots.marks import BLUE, INK, MUTED, ORANGE
-from linlens.report.tables import Contender, layer_name
+from linlens.report.tables import Contender, best_cells, layer_name
 from linlens.report.words import number, score
 
 if TYPE_CHECKING:
@@ -83,18 +83,16 @@ def learning_curve(points: Sequence[LearningPoint], metric: str) -> Plot | None:
 
 
 def layers(result: SweepResult) -> Plot:
-    cells = [None if layer.pool is None else result.cell(layer.layer, layer.pool) for layer in result.layers]
+    cells = best_cells(result)
     places = np.array([layer.layer for layer in result.layers])
-    accuracies = np.array([cell and cell.accuracy for cell in cells], dtype=float)
-    bounds = np.array([(cell and cell.interval) or (None, None) for cell in cells], dtype=float)
+    accuracies = [cell.accuracy for cell in cells]
+    bounds = np.array([cell.interval for cell in cells])
 
     def draw(axes: Axes) -> None:
         axes.fill_between(places, *bounds.T, color=BLUE, alpha=0.18, linewidth=0)
         axes.vlines(places, *bounds.T, color=BLUE, linewidth=0.7, alpha=0.6)
         (curve,) = axes.plot(places, accuracies, "o-", color=BLUE)
-        (chosen,) = axes.plot(
-            [result.best.layer], np.array([result.best.accuracy]), "o", color=ORANGE, markersize=7
-        )
+        (chosen,) = axes.plot(result.best.layer, result.best.accuracy, "o", color=ORANGE, markersize=7)
         floor = axes.axhline(result.validation_majority, color=MUTED, linewidth=0.9, linestyle="--")
         step = -(-len(places) // _MOST_LAYER_TICKS)
         marks.name_ticks(axes.xaxis, [layer_name(layer) for layer in result.layers[::step]], places[::step])
@@ -109,7 +107,7 @@ def layer_map(result: SweepResult) -> Plot:
     rows = {layer.layer: row for row, layer in enumerate(result.layers)}
     accuracies = np.full((len(rows), len(result.pools)), np.nan)
     for cell in result.cells:
-        accuracies[rows[cell.layer], result.pools.index(cell.pool)] = np.array(cell.accuracy, dtype=float)
+        accuracies[rows[cell.layer], result.pools.index(cell.pool)] = cell.accuracy
 
     def draw(axes: Axes) -> None:
         from matplotlib.patches import Rectangle

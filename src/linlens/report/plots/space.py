@@ -49,9 +49,7 @@ def scales(record: Scales | None, names: dict[int, str] | None) -> Plot | None:
         marks.legend(axes, [(median, "median"), (top, f"widest: {widest}")])
         axes.set(xlabel="coordinate", ylabel="standard deviation")
 
-    caption = (
-        f"The widest coordinate, {widest}, varies {number(record.ratio)} times as much as the median one."
-    )
+    caption = f"The widest coordinate, {widest}, has {record.ratio or 1:,.2f} times the median deviation."
     if record.constant:
         caption += f" Constant: {counted(record.constant, 'coordinate')}."
     if not few and (record.deviations < floor).any():
@@ -87,7 +85,8 @@ def spectrum(record: Spectrum | None) -> Plot | None:
 
 
 def cosines(raw: Distribution | None, centred: Distribution | None) -> Plot | None:
-    series = [(one, *look) for one, *look in [(raw, "as given", BLUE), (centred, "centred", ORANGE)] if one]
+    both = [(raw, "as given", BLUE), (centred, "centred", ORANGE)]
+    series = [(one, name, colour) for one, name, colour in both if one]
     if not series:
         return None
 

@@ -108,7 +108,7 @@ class Bookkeeper:
         try:
             followed = [result_axes(call, position) for position in range(len(call.results))]
             action = action_of(call)
-            found = []
+            found: list[Objection] = []
             if sides := scores_and_labels(call):
                 self._unmet_labels = None
                 found += label_objections(call, *sides)
@@ -147,7 +147,7 @@ class Bookkeeper:
 
 def _shape(tensor: torch.Tensor) -> tuple[int, ...]:
     # Nested tensors and the parameters of lazy modules have no shape to ask for.
-    is_shapeless = tensor.is_nested or isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
+    is_shapeless = tensor.is_nested or torch.nn.parameter.is_lazy(tensor)
     return () if is_shapeless else tuple(map(int, tensor.shape))
 
 

@@ -24,7 +24,8 @@ def scores_and_labels(call: Call) -> tuple[Track, Track] | None:
     if scores is None:
         return None
     for side in call.operands:
-        if side.source == "labels" or (side.source == "other" and _slipped(call, scores, side)):
+        could_be_labels = side.source != "weights" and side.scorer is None
+        if side.source == "labels" or (could_be_labels and _slipped(call, scores, side)):
             return scores, side
     return None
 

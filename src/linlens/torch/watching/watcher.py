@@ -64,11 +64,12 @@ class Watch:
         self._exits: ExitStack | None = None
         for tensor, names in named.items():
             self.name(tensor, names)
-        if labels is not None and _tensor(labels, "labels") not in named:
-            books = self._observer.books
-            books.name(labels, label_axes(tuple(labels.shape), books.track(next(iter(named))).axes), "labels")
-        elif labels is not None and labels is not next(iter(named)):
-            self._observer.books.name(labels, named_axes(named[labels], tuple(labels.shape)), "labels")
+        books, first = self._observer.books, next(iter(named))
+        # A language model's labels are its input, and must stay that.
+        if labels is not None and _tensor(labels, "labels") is not first:
+            given = books.track(labels)
+            axes = given.axes if labels in named else label_axes(given.shape, books.track(first).axes)
+            books.name(labels, axes, "labels")
 
     @property
     def ledger(self) -> Ledger:

@@ -83,7 +83,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self._require_fitted()
         return Hyperplane.from_model(self).margins(X, y)
 
-    def adopt(self, classes: np.ndarray, solution: Solution) -> Self:
+    def adopt(self, classes: np.ndarray, solution: Solution, codes: np.ndarray | None = None) -> Self:
         """Become fitted with a solution that was found elsewhere in linlens. Not a public method."""
         self.classes_ = classes
         self.coef_, self.intercept_ = solution.coef, solution.intercept
@@ -93,6 +93,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self.n_iter_ = np.array([solution.steps]) if self._loss_name() == "logistic" else solution.steps
         for stale in ("support_", "dual_coef_"):
             vars(self).pop(stale, None)
+        if codes is not None and solution.multipliers is not None and len(classes) == 2:
+            self.support_ = np.flatnonzero(solution.multipliers[0] > 0)
+            self.dual_coef_ = solution.multipliers[:, self.support_] * (2 * codes[self.support_] - 1)
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -112,10 +115,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         require_choice("reduction", self.reduction, ("sum", "mean"))
         require_choice("fit_intercept", self.fit_intercept, (True, False))
         require_choice("warm_start", self.warm_start, (True, False))
-        if not (isinstance(self.tol, Real) and 0 < self.tol < 1):
-            raise InputError(f"tol is {self.tol!r}; expected a relative gap between 0 and 1, such as 1e-6.")
-        if not (isinstance(self.max_iter, Integral) and self.max_iter >= 1):
-            raise InputError(f"max_iter is {self.max_iter!r}; expected a whole number of steps, at least 1.")
+        require_limits(self.tol, self.max_iter)
         rows, columns = as_rows(X, device=self.device), column_names(X)
         classes, codes, weights = weighted_classes(y, sample_weight, self.class_weight, rows.n_rows)
         design = prepare(rows, bool(self.fit_intercept), columns=columns)
@@ -136,14 +136,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return Solution(self.coef_, self.intercept_, self.certificate_, multipliers=multipliers, C=C)
 
     def _keep(self, training: Training, solution: Solution) -> Self:
-        self.adopt(training.classes, solution)
+        self.adopt(training.classes, solution, training.task.labels)
         remember_columns(self, training.columns)
         self._warm = (solution.multipliers if self.warm_start else None, solution.C)
-        if solution.multipliers is not None and len(training.classes) == 2:
-            self.support_ = np.flatnonzero(solution.multipliers[0] > 0)
-            self.dual_coef_ = solution.multipliers[:, self.support_] * (
-                2 * training.task.labels[self.support_] - 1
-            )
         if not solution.certificate.converged:
             message = _shortfall(solution.certificate, self.tol, self.max_iter)
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -153,6 +148,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 def require_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
     if not isinstance(value, str | bool | np.bool_) or value not in choices:
         raise InputError(f"{name} is {value!r}; expected {' or '.join(map(repr, choices))}.")
+
+
+def require_limits(tol: Any, max_iter: Any) -> None:
+    if not (isinstance(tol, Real) and 0 < float(tol) < 1):
+        raise InputError(f"tol is {tol!r}; expected a relative gap between 0 and 1, such as 1e-6.")
+    if not (isinstance(max_iter, Integral) and max_iter >= 1):
+        raise InputError(f"max_iter is {max_iter!r}; expected a whole number of steps, at least 1.")
 
 
 def require_c(C: Any) -> None:

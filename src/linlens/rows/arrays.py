@@ -34,17 +34,21 @@ def dtype_name(x: Array) -> str:
 
 def cast(x: Array, precision: Precision) -> Array:
     """`x` in that precision; no copy when it already is."""
+    if type(x) is np.ndarray:
+        return x.astype(precision, copy=False)
     xp = namespace(x)
     return xp.asarray(x, dtype=getattr(xp, precision))
 
 
 def like(values: Array, template: Array) -> Array:
     """`values` with the type, device and dtype of `template`."""
+    if type(template) is np.ndarray:
+        return np.asarray(values, template.dtype)
     return namespace(template).asarray(values, dtype=template.dtype, device=template.device)
 
 
 def to_numpy(x: Array) -> np.ndarray:
-    if not is_tensor(x):
+    if type(x) is np.ndarray or not is_tensor(x):
         return np.asarray(x)
     x = x.detach().cpu()
     return (x.float() if dtype_name(x) == "bfloat16" else x).numpy()

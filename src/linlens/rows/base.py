@@ -67,6 +67,11 @@ class Rows(ABC):
     def shape(self) -> tuple[int, int]:
         return self.n_rows, self.n_features
 
+    @property
+    def values_per_copy(self) -> float:
+        """What a row holds once loaded. A lazy expansion multiplies with far fewer values than it has."""
+        return self.values_per_row if self.is_sparse else self.n_features
+
     def __len__(self) -> int:
         return self.n_rows
 

@@ -7,7 +7,8 @@ the exact path, whatever the block stores.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any, Protocol
 
 import numpy as np
@@ -49,16 +50,24 @@ class DenseBlock:
         self._values = values
 
     def times(self, W: Array) -> Array:
+        if W.ndim == 1 and W.dtype == self._values.dtype:
+            return self._values @ W
         parts = [part @ W if W.ndim == 1 else (W.T @ part.T) for _, part in self._parts(W)]
         joined = parts[0] if len(parts) == 1 else namespace(W).concatenate(parts, axis=-1)
         # Column-major scores make the reductions over classes run along memory.
         return joined if W.ndim == 1 else joined.T
 
     def transpose_times(self, R: Array) -> Array:
-        if R.ndim == 1:
-            return sum(R[span] @ part for span, part in self._parts(R))
-        total: Array = sum(R[span].T @ part for span, part in self._parts(R))
-        return total.T
+        if R.ndim == 2:
+            return reduce(add, (R[span].T @ part for span, part in self._parts(R))).T
+        if isinstance(R, np.ndarray) and self._values.size > _CONVERTED_VALUES:
+            # An SVM's multipliers are mostly zero, and rows that do not count need not be read.
+            counted = np.flatnonzero(R)
+            if len(counted) < len(R) // 4:
+                return R[counted] @ cast(self._values[counted], precision_of(R))
+        if R.dtype == self._values.dtype:
+            return R @ self._values
+        return reduce(add, (R[span] @ part for span, part in self._parts(R)))
 
     def gram(self, weights: Array, center: Array) -> Array:
         scaled = self._centred(center, precision_of(weights))

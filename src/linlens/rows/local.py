@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import math
 import mmap
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Protocol, Self
@@ -20,6 +22,8 @@ from linlens.rows.threads import parallel_map, stop_if_abandoned, thread_count
 _BLOCK_VALUES = 1 << 21
 # Below this much work, waking a second thread costs more than it saves.
 _PARALLEL_VALUES = 1 << 19
+_PARALLEL_SCORES = 1 << 18
+_FEWEST_PARALLEL_ROWS = 1024
 # An indexed read costs about as much as this many streamed ones.
 _SPARSE_COST = 4
 
@@ -58,23 +62,31 @@ class LocalRows(Rows):
         return to_numpy(values.held)
 
     def scan(self, function: RowFunction, *arguments: Any) -> tuple[Any, ...]:
-        spans = self._spans
-
-        def visit(position: int) -> tuple[Any, ...]:
-            stop_if_abandoned()
-            span = spans[position]
-            cut = [item.held[span] if isinstance(item, PerRow) else item for item in arguments]
-            return function(self._block(position), *cut)
-
         self.meter.rows_read += self.n_rows
-        # Each thread sums a fixed run of blocks, so the result does not depend on their timing.
-        shares = min(self._threads(), len(spans))
-        runs = [range(len(spans) * i // shares, len(spans) * (i + 1) // shares) for i in range(shares)]
-        return _finish(merge(parallel_map(lambda run: combine(map(visit, run)), runs)))
+        spans = self._spans
+        if len(spans) == 1:
+            return _alone(function(self._block(0), *_whole(arguments)))
+        return self._over(len(spans), lambda i: function(self._block(i), *_cut(arguments, spans[i])))
 
     def each(self, function: RowFunction, *arguments: Any) -> tuple[Any, ...]:
-        whole = [item.held if isinstance(item, PerRow) else item for item in arguments]
-        return _finish(combine([function(*whole)]))
+        if self.n_rows < _FEWEST_PARALLEL_ROWS:
+            return _alone(function(*_whole(arguments)))
+        size = max((math.prod(item.held.shape) for item in arguments if isinstance(item, PerRow)), default=0)
+        if size < _PARALLEL_SCORES or self._threads() == 1:
+            return _alone(function(*_whole(arguments)))
+        spans = self._split(self._threads() * -(-size // (_PARALLEL_SCORES * self._threads())))
+        return self._over(len(spans), lambda i: function(*_cut(arguments, spans[i])))
+
+    def _over(self, count: int, visit: Callable[[int], tuple[Any, ...]]) -> tuple[Any, ...]:
+        def results(run: range) -> Iterator[tuple[Any, ...]]:
+            for position in run:
+                stop_if_abandoned()
+                yield visit(position)
+
+        # Each thread sums a fixed run of blocks, so the result does not depend on their timing.
+        shares = min(self._threads(), count)
+        runs = [range(count * i // shares, count * (i + 1) // shares) for i in range(shares)]
+        return _finish(merge(parallel_map(lambda run: combine(results(run)), runs)))
 
     def select(self, indices: np.ndarray) -> Self:
         view = self._view()
@@ -111,6 +123,8 @@ class LocalRows(Rows):
         return _BLOCK_VALUES
 
     def _read(self, span: slice) -> Any:
+        if self.is_sparse and self._index is None and span.indices(self.n_rows) == (0, self.n_rows, 1):
+            return self._source  # SciPy would copy it
         return self._source[span if self._index is None else self._index[span]]
 
     def _view(self) -> Self:
@@ -122,10 +136,15 @@ class LocalRows(Rows):
     @cached_property
     def _spans(self) -> list[slice]:
         work = int(self.n_rows * self.values_per_row * (_SPARSE_COST if self.is_sparse else 1))
-        count = max(-(-work // self._block_values()), 1)
+        if self.is_sparse:  # each block costs a dense vector of results
+            work = max(work - _SPARSE_COST**2 * self.n_features, 0)
+        count = max(-(-work // max(self._block_values(), 8 * self.n_features * self.is_sparse)), 1)
         if work >= _PARALLEL_VALUES:
             threads = min(self._threads(), 2 * work // _PARALLEL_VALUES)
             count = -(-count // threads) * threads
+        return self._split(count)
+
+    def _split(self, count: int) -> list[slice]:
         count = min(count, max(self.n_rows, 1))
         return [slice(*ends) for ends in pairwise(self.n_rows * i // count for i in range(count + 1))]
 
@@ -155,6 +174,12 @@ def stack(parts: list[Any]) -> Any:
     return namespace(parts[0]).concatenate(parts)
 
 
+def resident_matrix(rows: Rows) -> Any:
+    """The NumPy array or CSR matrix that these rows are, if they are exactly one in memory; else None."""
+    plain = type(rows) is LocalRows and rows.in_memory and not rows._transforms and rows._index is None
+    return rows._source if plain and isinstance(rows, LocalRows) else None
+
+
 def matrix_of(rows: Rows) -> Any:
     """All of `rows` as one array, tensor or CSR matrix. For rows that came from `load`, it is no copy."""
     if isinstance(rows, LocalRows) and rows.in_memory and not rows._transforms:
@@ -164,6 +189,24 @@ def matrix_of(rows: Rows) -> Any:
 
 def _matrix(block: Block) -> tuple[Gather]:
     return (Gather(block.matrix()),)
+
+
+def _whole(arguments: tuple[Any, ...]) -> list[Any]:
+    return [item.held if type(item) is PerRow else item for item in arguments]
+
+
+def _cut(arguments: tuple[Any, ...], span: slice) -> list[Any]:
+    return [item.held[span] if type(item) is PerRow else item for item in arguments]
+
+
+def _alone(result: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`_finish(combine([result]))`, which small problems call too often to pay for."""
+    return tuple(
+        [
+            PerRow(item.values) if type(item) is Keep else [item.value] if type(item) is Gather else item
+            for item in result
+        ]
+    )
 
 
 def _finish(totals: list[Any]) -> tuple[Any, ...]:

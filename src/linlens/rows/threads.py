@@ -75,7 +75,7 @@ def thread_count() -> int:
     if _abandoned.get() is not None:
         return 1
     allowed = _limit.allowed if _limit.users else [library.get_num_threads() for library in _libraries()]
-    return max(min(allowed, default=os.cpu_count() or 1), 1)
+    return max(min(allowed), 1) if allowed else (os.cpu_count() or 1)
 
 
 def stop_if_abandoned() -> None:

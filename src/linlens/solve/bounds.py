@@ -18,7 +18,7 @@ import numpy as np
 
 from linlens.records.certificate import Certificate
 from linlens.rows import Block, Gather, Keep, PerRow
-from linlens.rows.arrays import Array, cast, like, namespace, to_numpy
+from linlens.rows.arrays import Array, cast, namespace, to_numpy
 from linlens.solve.design import Design, pull_of, scores_of
 from linlens.solve.losses import Logistic, Softmax, own_class
 from linlens.solve.objective import weight_dot
@@ -58,27 +58,35 @@ def certificate_of(primal: float, dual: float, tol: float, exhausted: bool) -> C
 
 def binary_bounds(
     design: Design, loss: BinaryLoss, theta: Array, slopes: PerRow, sign: PerRow, cost: PerRow
-) -> Bounds:
+) -> list[Bounds]:
+    """One for each row of theta, which are independent problems, in one pass."""
     rows = design.rows
     coef, intercept = design.weights_of(theta)
     theta = design.theta_of(coef, intercept)
-    shrink = (1.0, 1.0)
+    shrink = np.ones((2, len(coef)))
     if design.fit_intercept:
-        negative, positive = (float(total) for total in rows.each(_class_totals, slopes, sign))
-        smaller = min(negative, positive)
-        shrink = (smaller / max(negative, _TINY), smaller / max(positive, _TINY))
-    total, linear, square, pull, least, kept = rows.scan(
-        _binary_pass, loss, theta, shrink, slopes, sign, cost
-    )
-    primal = float(total + 0.5 * weight_dot(theta, theta))
-    linear, square = float(linear), float(square + 0.5 * weight_dot(pull, pull))
-    if loss == "logistic":
-        return Bounds(coef, intercept, primal, _at_least_zero(linear - square))
-    # The dual is a parabola along the multipliers. Its top helps a fit that was cut short.
-    reach = linear / (2 * square) if square > 0 else 1.0
-    reach = min(reach, 1.0) if loss == "hinge" else reach
-    dual = _at_least_zero(reach * linear - reach**2 * square)
-    return Bounds(coef, intercept, primal, dual, reach * rows.collect(kept), min(least))
+        totals = np.array([to_numpy(side).reshape(-1) for side in rows.each(_class_totals, slopes, sign)])
+        shrink = totals.min(0) / np.maximum(totals, _TINY)
+    *sums, pull, least, kept = rows.scan(_binary_pass, loss, theta, rows.place(shrink), slopes, sign, cost)
+    total, linear, square = (to_numpy(part).reshape(-1) for part in sums)
+    primal, square = total + 0.5 * (coef**2).sum(1), square + 0.5 * to_numpy((pull[:, :-1] ** 2).sum(1))
+    reach, multipliers = np.ones(len(coef)), [None] * len(coef)
+    if loss != "logistic":
+        # The dual is a parabola along the multipliers. Its top helps a fit that was cut short.
+        reach = np.where(square > 0, linear / (2 * square), 1).clip(0, 1 if loss == "hinge" else None)
+        multipliers = list(rows.collect(kept).reshape(rows.n_rows, -1).T * reach[:, None])
+    dual, least = reach * linear - reach**2 * square, np.min(least, axis=0).reshape(-1)
+    return [
+        Bounds(
+            coef[k : k + 1],
+            intercept[k : k + 1],
+            float(primal[k]),
+            _at_least_zero(float(dual[k])),
+            multipliers[k],
+            float(least[k]),
+        )
+        for k in range(len(coef))
+    ]
 
 
 def softmax_bounds(design: Design, theta: Array, slopes: PerRow, labels: PerRow, cost: PerRow) -> Bounds:
@@ -99,40 +107,30 @@ def _at_least_zero(dual: float) -> float:
 
 
 def _class_totals(slopes: Array, sign: Array) -> tuple[Array, Array]:
-    return slopes @ like(sign < 0, slopes), -(slopes @ like(sign > 0, slopes))
+    multipliers = abs(cast(slopes, "float64"))
+    return (multipliers * (sign < 0)).sum(0), (multipliers * (sign > 0)).sum(0)
 
 
 def _binary_pass(
-    block: Block,
-    loss: BinaryLoss,
-    theta: Array,
-    shrink: tuple[float, float],
-    slopes: Array,
-    sign: Array,
-    cost: Array,
+    block: Block, loss: BinaryLoss, theta: Array, shrink: Array, slopes: Array, sign: Array, cost: Array
 ) -> tuple[Any, ...]:
     xp, scores = namespace(slopes), scores_of(block, theta)
-    multipliers = abs(slopes) * like(shrink, slopes)[(sign > 0) * 1]
+    margins, multipliers = sign * scores, abs(slopes) * xp.where(sign > 0, shrink[1], shrink[0])
     if loss in ("logistic", "hinge"):
         multipliers = xp.minimum(multipliers, cost)
-    shares, shortfall = multipliers / cost.clip(_TINY, None), (1 - sign * scores).clip(0, None)
-    linear, square = multipliers.sum(), 0.0
+    linear = multipliers.sum(0)
+    total = square = xp.zeros_like(linear)
     if loss == "logistic":
-        total = Logistic().evaluate(scores, sign, cost)[0]
-        linear = -(cost @ (_x_log_x(shares) + _rest_log_rest(shares)))
+        shares = multipliers / cost.clip(_TINY, None)
+        total = Logistic().by_row(scores, sign, cost)[0].sum(0)
+        linear = -(cost * (_x_log_x(shares) + _rest_log_rest(shares))).sum(0)
+    elif loss == "hinge":
+        total = (cost * (1 - margins).clip(0, None)).sum(0)
     elif loss == "squared_hinge":
-        total, square = cost @ shortfall**2, multipliers @ shares / 4
-    else:
-        total = cost @ shortfall if loss == "hinge" else 0.0
-    least = float(xp.where(cost > 0, sign * scores, math.inf).min())
-    return (
-        total,
-        linear,
-        square,
-        pull_of(block, sign * multipliers, "float64"),
-        Gather(least),
-        Keep(multipliers),
-    )
+        total = (cost * (1 - margins).clip(0, None) ** 2).sum(0)
+        square = (multipliers * (multipliers / (4 * cost).clip(_TINY, None))).sum(0)
+    least = Gather(to_numpy(xp.amin(xp.where(cost > 0, margins, math.inf), 0)))
+    return total, linear, square, pull_of(block, sign * multipliers, "float64"), least, Keep(multipliers)
 
 
 def _other_classes(slopes: Array, labels: Array, cost: Array) -> Array:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from linlens.rows import Rows
 from linlens.solve.factors import MOST_COPIED_VALUES, WIDEST_GRAM
 
-_CALL = 1e-4  # the interpreter's share of a step or a factor
+_CALL = 2e-4  # the interpreter's share of a step or a factor
 _READ = 2e-10  # one stored value, streamed from memory
 _SPARSE_READ = 1e-9
-_COPY = 1e-9  # one value gathered, centred and scaled
-_FLOP = 8e-12  # in a matrix product
-_SCORE = 8e-9  # the loss at one score
+_COPY = 2e-9  # one value gathered, centred and scaled
+_FLOP = 1e-11  # in a matrix product
+_SCORE = 6e-9  # the loss at one score
 
 # Fewer rows than this many a feature describe the curvature too roughly to be worth factoring.
 _ROWS_PER_FEATURE = 3
@@ -27,7 +27,7 @@ def step_seconds(rows: Rows, outputs: int, model_values: int = 0) -> float:
         2 * values * outputs * _SPARSE_READ if rows.is_sparse else values * (_READ + 4 * outputs * _FLOP)
     )
     vectors = 20 * (rows.n_features * outputs) * _READ + model_values * _READ
-    return 2 * _CALL + products + rows.n_rows * outputs * _SCORE + vectors
+    return _CALL + products + rows.n_rows * outputs * _SCORE + vectors
 
 
 def factor_seconds(rows: Rows, size: int) -> float:
@@ -58,7 +58,7 @@ def sample_size(rows: Rows, curved: int, count: int, seconds: float) -> int | No
     size = min(curved, max(_ROWS_PER_FEATURE * rows.n_features, _FEWEST_ROWS))
     if min(size, rows.n_features) > WIDEST_GRAM:
         return None
-    if size < rows.n_features and count * size * rows.values_per_row > 2 * MOST_COPIED_VALUES:
+    if size < rows.n_features and count * size * rows.values_per_copy > 2 * MOST_COPIED_VALUES:
         return None
     if count * factor_seconds(rows, size) > max(_AFFORDABLE_STEPS * step_seconds(rows, count), seconds):
         return None

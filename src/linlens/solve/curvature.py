@@ -21,9 +21,9 @@ from linlens.solve.losses import Loss
 from linlens.solve.objective import Objective, Point
 
 # A row whose curvature times squared length is below this changes the penalty's 1 too little to matter.
-_NEGLIGIBLE = 0.5
+_NEGLIGIBLE = 0.2
 # Below this much work a class, threads only queue for the interpreter.
-_PARALLEL_VALUES = 1 << 18
+_PARALLEL_VALUES = 1 << 16
 
 
 class Curvature(Protocol):
@@ -42,6 +42,10 @@ class Curvature(Protocol):
     @property
     def precision(self) -> Precision: ...
 
+    @property
+    def complete(self) -> bool:
+        """Whether it was the Hessian itself where it was built."""
+
     def solve(self, gradient: Array) -> Array:
         """Approximately the inverse Hessian times `gradient`."""
 
@@ -54,15 +58,11 @@ class PerOutput:
     centers: Array
     totals: Array
     fit_intercept: bool
+    coupled: bool
+    values: int
     seconds: float
-
-    @property
-    def values(self) -> int:
-        return sum(factor.values for factor in self.factors)
-
-    @property
-    def precision(self) -> Precision:
-        return max(factor.precision for factor in self.factors)
+    precision: Precision
+    complete: bool
 
     def solve(self, gradient: Array) -> Array:
         reduced = reduced_gradient(gradient, self.centers)
@@ -72,7 +72,7 @@ class PerOutput:
         if self.fit_intercept:
             result[:, -1] = gradient[:, -1] / self.totals - (self.centers * result[:, :-1]).sum(1)
         # Adding one vector to every class changes no probability, and the optimum has none added.
-        return result - result.mean(0) if len(result) > 1 else result
+        return result - result.mean(0) if self.coupled else result
 
 
 def reduced_gradient(gradient: Array, centers: Array) -> Array:
@@ -107,9 +107,9 @@ def build(
         def factor_of(sample: tuple[np.ndarray, np.ndarray]) -> Factor:
             if not sample[1].sum() > 0:
                 return flat_factor(objective, 0.0)
-            return sample_factor(objective, *sample, precision)
+            return sample_factor(objective, *sample, precision, reused=count > 1)
 
-        parallel = size * rows.values_per_row >= _PARALLEL_VALUES // 4
+        parallel = count > 1 and size * rows.values_per_copy >= _PARALLEL_VALUES
         factors = parallel_map(factor_of, samples) if parallel else [factor_of(sample) for sample in samples]
         cost = sum(costs.factor_seconds(rows, len(picks)) for picks, _ in samples)
     if shared:
@@ -119,7 +119,19 @@ def build(
     # An intercept with no curvature takes that of a row which would just double the penalty's.
     fallback = 1 / max(design.spread, 1e-100)
     intercept_curvature = like([factor.total or fallback for factor in factors], centers)
-    return PerOutput(factors, centers, intercept_curvature, design.fit_intercept, cost)
+    values, precision = sum(factor.values for factor in factors), max(factor.precision for factor in factors)
+    complete = outputs == 1 and size == curved[0]
+    return PerOutput(
+        factors,
+        centers,
+        intercept_curvature,
+        design.fit_intercept,
+        objective.coupled,
+        values,
+        cost,
+        precision,
+        complete,
+    )
 
 
 def _draw(
@@ -138,7 +150,7 @@ def _draw(
         for _ in range(2):  # rows that are certain to be drawn leave room for more of the others
             (expected,) = rows.each(_expected_count, curvature, rows.place(rates))
             rates = rates * np.minimum(size / np.maximum(to_numpy(expected).reshape(-1), 1), 8)
-        rates = np.where(curved > size, np.minimum(rates, np.maximum(steepest, 16 * rates / size)), np.inf)
+        rates = np.where(curved > size, np.minimum(rates, np.maximum(steepest, rates / 4)), np.inf)
     (parts,) = rows.each(_drawn, curvature, positions, rates.tolist())
     return [
         (np.concatenate([part[k][0] for part in parts]), np.concatenate([part[k][1] for part in parts]))

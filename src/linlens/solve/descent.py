@@ -7,26 +7,32 @@ be quicker than going on without.
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from linlens.rows import PerRow
-from linlens.rows.arrays import Array, Precision
+from linlens.rows.arrays import Precision
 from linlens.rows.threads import stop_if_abandoned
 from linlens.solve import costs
 from linlens.solve.curvature import Curvature, build, curvature_at, reduced_gradient
+from linlens.solve.history import History
 from linlens.solve.joint_curvature import joint_curvature, joint_seconds
-from linlens.solve.line_search import score_difference, search_line
+from linlens.solve.line_search import full_step_if_good, search_line
 from linlens.solve.losses import Ramp
 from linlens.solve.objective import Objective, Point, dot
 
-_HISTORY = 12
-# A full step stands if the derivative along it ends between these multiples of where it began.
-_ACCEPTED_SLOPES = (-0.4, 0.6)
+# A model may take as long to build as this many steps, or this share of the time spent so far.
+_FIRST_BUDGET_STEPS = 2
+_BUDGET_SHARE = 0.25
+# Early on the classes' curvatures change too fast to be worth a factor each.
+_SHARED_STEPS = 5
 # A step with a fresh model usually shrinks the squared gradient by about this factor.
-_FRESH_RATE = 0.2
+_FRESH_RATE = 0.3
+_CARRIED_PAIRS = 2
+# A step shorter than this was stopped by rows that the model did not know.
+_BLOCKED_LENGTH = 0.8
 # Steps without a better value or gradient, after which rounding is taken to be in control.
 _PATIENCE = 12
 _VALUE_NOISE = 1e-15
@@ -39,39 +45,33 @@ class Iterate:
     point: Point
     model: Curvature
     decrement: float  # twice the predicted distance to the minimum, before the step that led here
-    length: float
-
-    @property
-    def residual(self) -> float:
-        """Half the squared gradient: its share of the duality gap."""
-        reduced = reduced_gradient(self.point.gradient, self.model.centers)
-        return 0.5 * float(dot(reduced, reduced))
+    residual: float  # half the squared gradient: its share of the duality gap
 
 
-@dataclass(frozen=True)
-class _Pair:
-    move: Array
-    turn: Array  # the gradient's change
-    solved_turn: Array  # the model's solve of that, so that a step needs only one solve
-    product: Array
+def residual_at(point: Point, model: Curvature) -> float:
+    reduced = reduced_gradient(point.gradient, model.centers)
+    imbalance = point.gradient[:, -1] @ point.gradient[:, -1]
+    return float(0.5 * dot(reduced, reduced) + imbalance / max(abs(point.value), 1e-300))
 
 
 def model_at(
     objective: Objective,
     point: Point,
     spent: float = 0.0,
-    precision: Precision | None = None,
+    *,
+    precise: bool = False,
     curvature: PerRow | None = None,
+    shared: bool = False,
 ) -> Curvature:
     """A model worth building after `spent` seconds of steps."""
     outputs = len(point.theta)
-    seconds = max(2 * costs.step_seconds(objective.rows, outputs), spent / 4)
-    if outputs > 1 and joint_seconds(objective.rows, outputs) <= 4 * seconds:
+    seconds = max(_FIRST_BUDGET_STEPS * costs.step_seconds(objective.rows, outputs), spent * _BUDGET_SHARE)
+    if objective.coupled and joint_seconds(objective.rows, outputs) <= 4 * seconds:
         return joint_curvature(objective, point)
     if curvature is None:
         curvature = curvature_at(objective, point)
-    at_origin = outputs > 1 and not bool(point.theta[:, :-1].any())
-    return build(objective, curvature, outputs, seconds, precision or objective.design.precision, at_origin)
+    precision: Precision = "float64" if precise else objective.design.precision
+    return build(objective, curvature, outputs, seconds, precision, shared or not objective.coupled)
 
 
 def descend(
@@ -82,92 +82,70 @@ def descend(
     `goal` is the residual that the caller is after, as a share of the value. It only times the rebuilds.
     A `stale` model is not used, but tells which precision its successor needs.
     """
-    kinked = isinstance(objective.loss, Ramp)
-    history: deque[_Pair] = deque(maxlen=_HISTORY)
+    kinked, history, stall = isinstance(objective.loss, Ramp), History(), _Stall()
+    cold = objective.coupled and not bool(point.theta[:, :-1].any())
     residuals: list[float] = []
-    spent, idle, best_value, best_residual = 0.0, 0, math.inf, math.inf
-    fresh, length = False, 0.0 if model is None else 1.0
+    spent, fresh, unscaled = 0.0, False, model is None
     solved = None if model is None or stale else model.solve(point.gradient)
-    for count in range(1 << 62):
+    for count in itertools.count():
         stop_if_abandoned()
         if model is None or solved is None:
             precise = count >= _FLOAT32_STEPS or (model is not None and model.precision == "float64")
-            model = model_at(objective, point, spent, "float64" if precise else None)
+            model = model_at(objective, point, spent, precise=precise, shared=cold and count < _SHARED_STEPS)
             solved, fresh, residuals = model.solve(point.gradient), True, residuals[-1:]
-            history.clear()
+            history.rebase(model, 0 if model.complete else _CARRIED_PAIRS)
             spent += model.seconds
-        direction = _direction(point.gradient, solved, history)
+        direction = history.direction(point.gradient, solved)
         decrement = -float(dot(point.gradient, direction))
         if not 0 < decrement < math.inf:
-            if fresh:
+            if fresh and not history:
                 return
-            solved = None
+            solved, history = None, History()
             continue
-        moved, length = _advance(objective, point, direction, decrement, kinked, 0.7 < length < 1.5)
+        if kinked or unscaled:
+            moved, length = search_line(objective, point, direction, objective.score_change(direction))
+        else:
+            moved, length = full_step_if_good(objective, point, direction, decrement)
         objective.work.steps += 1
-        iterate = Iterate(moved, model, decrement, length)
-        yield iterate
+        residuals.append(residual_at(moved, model))
+        yield Iterate(moved, model, decrement, residuals[-1])
 
-        residuals.append(iterate.residual)
-        better = (
-            moved.value < best_value - _VALUE_NOISE * abs(moved.value) or residuals[-1] < best_residual / 2
-        )
-        idle = 0 if better else idle + 1
-        if idle >= _PATIENCE:
+        if stall.after(moved.value, residuals[-1]):
             return
-        if better:
-            best_value, best_residual = min(best_value, moved.value), min(best_residual, residuals[-1])
         step_cost = costs.step_seconds(objective.rows, len(point.theta), model.values)
         spent += step_cost
-        price = model.seconds / step_cost
-        if _worth_rebuilding(residuals, goal * abs(moved.value), price, kinked and length < 0.8):
-            solved = None
-        else:
-            before, solved = solved, model.solve(moved.gradient)
+        blocked, before = kinked and length < _BLOCKED_LENGTH, solved
+        rebuild = _worth_rebuilding(model, step_cost, residuals, goal * abs(moved.value), blocked)
+        solved = None if rebuild else model.solve(moved.gradient)
+        if not (rebuild and model.complete):
             move, turn = moved.theta - point.theta, moved.gradient - point.gradient
-            product = dot(move, turn)
-            if product > 0:
-                history.append(_Pair(move, turn, solved - before, product))
-        point, fresh = moved, False
+            history.add(move, turn, None if solved is None else solved - before)
+        point, fresh, unscaled = moved, False, False
 
 
-def _direction(gradient: Array, solved: Array, history: deque[_Pair]) -> Array:
-    """The two-loop recursion, with the model as its first guess."""
-    shares = []
-    for pair in reversed(history):
-        shares.append(dot(pair.move, gradient) / pair.product)
-        gradient = gradient - shares[-1] * pair.turn
-        solved = solved - shares[-1] * pair.solved_turn
-    if history:
-        solved = solved * (history[-1].product / dot(history[-1].turn, history[-1].solved_turn))
-    for pair, share in zip(history, reversed(shares), strict=True):
-        solved += (share - dot(pair.turn, solved) / pair.product) * pair.move
-    return -solved
+class _Stall:
+    def __init__(self) -> None:
+        self._value, self._residual, self._idle = math.inf, math.inf, 0
+
+    def after(self, value: float, residual: float) -> bool:
+        self._idle += 1
+        if value < self._value - _VALUE_NOISE * abs(value) or residual < self._residual / 2:
+            self._value, self._residual, self._idle = (
+                min(self._value, value),
+                min(self._residual, residual),
+                0,
+            )
+        return self._idle >= _PATIENCE
 
 
-def _advance(
-    objective: Objective, point: Point, direction: Array, decrement: float, kinked: bool, hopeful: bool
-) -> tuple[Point, float]:
-    """A full step takes one pass and a searched one takes two, so try the full one when it may stand."""
-    if kinked or not hopeful:
-        change = objective.score_change(direction)
-        return search_line(objective, point, direction, change, 0.01 if kinked else 0.1)
-    moved = objective.step(point, direction)
-    slope = -float(dot(moved.gradient, direction)) / decrement
-    if _ACCEPTED_SLOPES[0] <= slope <= _ACCEPTED_SLOPES[1] and (
-        slope >= 0 or moved.value <= point.value * (1 + 1e-6)
-    ):
-        return moved, 1.0
-    (change,) = objective.rows.each(score_difference, moved.scores, point.scores)
-    return search_line(objective, point, direction, change, 0.1)
-
-
-def _worth_rebuilding(residuals: list[float], goal: float, price: float, blocked: bool) -> bool:
-    """`price` is in steps. `blocked` says that rows which the model does not know cut the last step short."""
-    steps = len(residuals)
-    if price <= 1.5 or (blocked and price <= 40 * steps):
+def _worth_rebuilding(
+    model: Curvature, step_cost: float, residuals: list[float], goal: float, blocked: bool
+) -> bool:
+    """`residuals` are those since the model was built."""
+    steps, price = len(residuals), model.seconds / step_cost
+    if model.complete and (price <= 1.5 or (blocked and price <= 40 * steps)):
         return True
-    if steps < max(3, price / 2):
+    if steps < max(4, 2 * price):
         return False
     window = min(steps - 1, 4)
     rate = (residuals[-1] / max(residuals[-1 - window], 1e-300)) ** (1 / window)

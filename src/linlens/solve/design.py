@@ -9,16 +9,22 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from linlens.rows import Block, PerRow, Rows, require_finite
-from linlens.rows.affine import moments, shifted
+from linlens.rows.affine import Moments, moments, shifted
 from linlens.rows.arrays import Array, Precision, cast, like, namespace, to_numpy
+from linlens.rows.local import LocalRows, matrix_of
+from linlens.rows.mapped import in_small_blocks
 from linlens.rows.threads import own_threads
+from linlens.solve.problem import DEFAULT_TOL
 
-# Up to this many values, a problem is solved to rounding level: it costs a step or two.
+# A small problem is solved to rounding level unless `tol` was loosened, and a tiny one even then.
 _SMALL_VALUES = 1 << 15
+_TINY_VALUES = 1 << 11
 # Up to this many, float64 is as quick as float32 and one float64 copy is no burden.
 _LIGHT_VALUES = 1 << 17
 _SURVEYED_ROWS = 64
@@ -36,9 +42,10 @@ class Design:
     spread: float  # roughly, the squared length of a centred row
     shift: np.ndarray | None = None
 
-    @property
-    def is_small(self) -> bool:
-        return self.rows.n_rows * self.rows.n_features <= _SMALL_VALUES
+    def is_polished(self, tol: float) -> bool:
+        return self.rows.n_rows * self.rows.n_features <= (
+            _SMALL_VALUES if tol <= DEFAULT_TOL else _TINY_VALUES
+        )
 
     @cached_property
     def positions(self) -> PerRow:
@@ -64,7 +71,9 @@ class Design:
             return intercept.copy()
         high = direction * coef * self.shift
         low = _product_error(direction * coef, self.shift, high)
-        return np.array([math.fsum([b, *h, *e]) for b, h, e in zip(intercept, high, low, strict=True)])
+        return np.array(
+            [math.fsum([b, *h, *e]) for b, h, e in zip(intercept, high.tolist(), low.tolist(), strict=True)]
+        )
 
 
 def prepare(rows: Rows, fit_intercept: bool = True, *, columns: Sequence[str] | None = None) -> Design:
@@ -73,22 +82,22 @@ def prepare(rows: Rows, fit_intercept: bool = True, *, columns: Sequence[str] | 
         (total,) = rows.scan(_row_sums, rows.place(np.ones(rows.n_features, _stored_precision(rows))))
         overflows = not math.isfinite(float(total))
         if overflows:
-            require_finite(rows, columns=columns)
-        picks = np.unique(np.linspace(0, rows.n_rows - 1, _SURVEYED_ROWS).astype(np.int64))
-        survey = moments(rows.select(picks))
+            require_finite(in_small_blocks(rows), columns=columns)
+        picks = np.arange(0, rows.n_rows, -(-rows.n_rows // _SURVEYED_ROWS))
+        survey = _survey(matrix_of(rows.select(picks)))
     size = np.hypot(survey.mean, survey.deviation)
-    spread = float(np.sum((survey.deviation if fit_intercept else size) ** 2))
+    spread = float(np.sum((survey.deviation if fit_intercept else size) ** 2)) or 1.0
     light = rows.n_rows * rows.n_features <= _LIGHT_VALUES
     in_range = not overflows and _FLOAT32_RANGE[0] < size.max() < _FLOAT32_RANGE[1]
     precision = _stored_precision(rows) if in_range and not light else "float64"
     if rows.is_sparse:
         return Design(rows, fit_intercept, precision, spread)
-    typical = np.maximum(survey.deviation, np.median(survey.deviation))
+    typical = np.maximum(survey.deviation, np.sort(survey.deviation)[rows.n_features // 2])
     offset = bool(np.any(np.abs(survey.mean) > _TOLERATED_OFFSET[precision] * typical))
     if not fit_intercept:
         return Design(rows, False, "float64" if offset else precision, spread)
     if offset or (light and rows.in_memory):
-        centred = shifted(rows, survey.mean)
+        centred = shifted(in_small_blocks(rows), survey.mean)
         return Design(
             centred.load() if light and rows.in_memory else centred, True, precision, spread, survey.mean
         )
@@ -116,6 +125,18 @@ def pull_of(block: Block, slopes: Array, precision: Precision) -> Array:
 def _stored_precision(rows: Rows) -> Precision:
     narrow = rows.dtype in ("float32", "float16", "bfloat16", "bool", "int8", "uint8", "int16", "uint16")
     return "float32" if narrow and not rows.is_sparse else "float64"
+
+
+def _survey(sample: Any) -> Moments:
+    """Of a sparse sample, only the columns that it uses."""
+    if sparse.issparse(sample):
+        columns, indices = np.unique(sample.indices, return_inverse=True)
+        shape = (sample.shape[0], max(len(columns), 1))
+        return moments(LocalRows(sparse.csr_array((sample.data, indices, sample.indptr), shape)))
+    values = to_numpy(sample).astype(np.float64)
+    mean = values.mean(0)
+    values -= mean
+    return Moments(mean, np.sqrt(np.einsum("ij,ij->j", values, values) / len(values)))
 
 
 def _row_sums(block: Block, ones: Array) -> tuple[Array]:

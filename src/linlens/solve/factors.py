@@ -37,15 +37,15 @@ class Factor:
 
 
 def sample_factor(
-    objective: Objective, picks: np.ndarray, curvature: np.ndarray, precision: Precision
+    objective: Objective, picks: np.ndarray, curvature: np.ndarray, precision: Precision, *, reused: bool
 ) -> Factor:
-    """The factor of the rows `picks`, with these curvatures."""
+    """The factor of the rows `picks`, with these curvatures. Woodbury is quicker to build than to reuse."""
     rows, width, total = objective.rows.select(picks), objective.rows.n_features, float(curvature.sum())
-    if len(picks) < width and objective.penalty:
+    if len(picks) < (width // 2 if reused and width <= WIDEST_GRAM // 4 else width) and objective.penalty:
         woodbury = _through_rows(objective, rows, curvature, precision)
         if woodbury is not None:
             return woodbury
-    if len(picks) * rows.values_per_row <= MOST_COPIED_VALUES and len(picks) < objective.rows.n_rows:
+    if len(picks) * rows.values_per_copy <= MOST_COPIED_VALUES and len(picks) < objective.rows.n_rows:
         rows = rows.load()
     elif len(picks) == objective.rows.n_rows:
         rows = objective.rows
@@ -53,8 +53,8 @@ def sample_factor(
         weights = rows.attach(cast(curvature, attempt))
         center = _center(objective, rows, weights, total)
         (gram,) = rows.scan(_gram, weights, center)
-        objective.work.gram_flops += len(picks) * rows.values_per_row**2 + width**3 / 3
-        cholesky = factor(gram, objective.penalty)
+        objective.work.gram_flops += len(picks) * rows.values_per_copy**2 + width**3 / 3
+        cholesky = factor(gram, objective.penalty, penalised=objective.penalty > 0)
         if cholesky is not None:
             return Factor(center, total, cholesky.solve, width * width, attempt)
     raise AssertionError("a float64 factor always exists")
@@ -83,10 +83,10 @@ def _through_rows(
         trace = scaled.trace()
         if not trace <= _WOODBURY_TRACE[attempt] and (attempt == "float32" or width <= WIDEST_GRAM // 4):
             continue
-        objective.work.gram_flops += count**2 * rows.values_per_row + count**3 / 3
+        objective.work.gram_flops += count**2 * rows.values_per_copy + count**3 / 3
         cholesky = factor(scaled.kernel(), 1.0)
         if cholesky is not None:
-            values = int(count * (2 * rows.values_per_row + count))
+            values = int(count * (2 * rows.values_per_copy + count))
             return Factor(
                 scaled.center, float(curvature.sum()), partial(_woodbury, scaled, cholesky), values, attempt
             )

@@ -13,14 +13,16 @@ import numpy as np
 
 from linlens.errors import NotSeparableError
 from linlens.records.progress import report_progress
-from linlens.rows import Gather
+from linlens.rows import Gather, PerRow
 from linlens.rows.affine import moments, weighted_sum
 from linlens.rows.arrays import Array, namespace, to_numpy
 from linlens.solve.bounds import Bounds, binary_bounds
 from linlens.solve.design import Design
-from linlens.solve.lagrangian import Margins, Round, rounds, smoothed
+from linlens.solve.lagrangian import Margins, State, first_round
 from linlens.solve.problem import Request
 from linlens.solve.svm import first_sigma
+from linlens.solve.ties import basic_multipliers
+from linlens.solve.working_set import all_rounds
 
 # The class means count as one point when no feature tells them apart by this share of its deviation.
 _COINCIDENT = 1e-11
@@ -39,10 +41,9 @@ def solve_hard_margin(design: Design, sign: np.ndarray, weights: np.ndarray, req
     scale = columns.deviation if design.fit_intercept else np.hypot(columns.mean, columns.deviation)
     allowed = _COINCIDENT * scale + 1e-14 * np.abs(columns.mean)
     sigma = first_sigma(design, cost) / 10
-    objective = smoothed(problem, rows.attach(np.zeros(len(sign))), sigma)
-    point = objective.at(design.zeros(1))
+    first = first_round(problem, design.zeros(1), rows.attach(np.zeros(len(sign))), sigma, goal / 10)
     best, best_gap, idle, finished = None, math.inf, 0, 0
-    for state in rounds(problem, objective, point, sigma, goal / 10, None):
+    for state in all_rounds(problem, first, goal / 10):
         report_progress("Fitting", request.work.steps)
         least = min(rows.each(_least_margin, state.point.scores, problem.sign, problem.cost)[0])
         gap = state.gap + 2 * abs(1 - least) if least > 0 else math.inf
@@ -55,14 +56,17 @@ def solve_hard_margin(design: Design, sign: np.ndarray, weights: np.ndarray, req
         if gap <= goal or request.exhausted or idle >= _PATIENCE or finished >= _MOST_ROUNDS:
             break
     assert best is not None
-    return _canonical(problem, best)
+    slopes = best.point.slopes
+    if request.polish:
+        slopes = basic_multipliers(design, slopes, sign, np.where(cost > 0, np.inf, 0))
+    return _canonical(problem, best.point.theta, slopes)
 
 
-def _canonical(problem: Margins, state: Round) -> Bounds:
+def _canonical(problem: Margins, theta: Array, slopes: PerRow) -> Bounds:
     """Scale the weights until the nearest row has margin 1. Only feasible weights bound the optimum."""
-    theta, guard = state.point.theta, 2.0**-52
+    guard = 2.0**-52
     for attempt in range(12):
-        bounds = binary_bounds(problem.design, "hard", theta, state.point.slopes, problem.sign, problem.cost)
+        (bounds,) = binary_bounds(problem.design, "hard", theta, slopes, problem.sign, problem.cost)
         if bounds.least_margin <= 0:
             break
         if bounds.least_margin >= 1 and (attempt or bounds.least_margin < 1 + 1e-14):
@@ -71,7 +75,7 @@ def _canonical(problem: Margins, state: Round) -> Bounds:
     return replace(bounds, primal=math.inf)
 
 
-def _refuse_if_witnessed(design: Design, state: Round, sign: np.ndarray, allowed: np.ndarray) -> None:
+def _refuse_if_witnessed(design: Design, state: State, sign: np.ndarray, allowed: np.ndarray) -> None:
     rows = design.rows
     (mass,) = rows.each(_mass, state.point.slopes)
     if not np.all(np.abs(to_numpy(state.point.pull)[0, :-1]) <= 1e3 * allowed * float(mass)):

@@ -23,6 +23,7 @@ class Joint:
     values: int
     seconds: float
     precision: Precision = "float64"
+    complete: bool = True
 
     def solve(self, gradient: Array) -> Array:
         centred = gradient * 1
@@ -52,7 +53,7 @@ def joint_curvature(objective: Objective, point: Point) -> Joint:
     level = hessian.diagonal().reshape(outputs, width).mean(0) / outputs
     hessian += xp.tile(xp.diag(level), (outputs, outputs))
     objective.work.gram_flops += len(hessian) ** 2 * (rows.n_rows + len(hessian) / 3)
-    cholesky = factor(hessian, ridge.ravel())
+    cholesky = factor(hessian, ridge.ravel(), penalised=objective.penalty > 0)
     assert cholesky is not None  # float64 always factors
     return Joint(cholesky, xp.stack([center] * outputs), len(hessian) ** 2, joint_seconds(rows, outputs))
 

@@ -14,8 +14,8 @@ from typing import Any
 from linlens.rows import Keep, PerRow
 from linlens.rows.arrays import Array, namespace
 from linlens.solve.bounds import BinaryLoss
-from linlens.solve.curvature import Curvature, curvature_at
-from linlens.solve.descent import Iterate, descend, model_at
+from linlens.solve.curvature import Curvature
+from linlens.solve.descent import Iterate, descend, model_at, residual_at
 from linlens.solve.design import Design
 from linlens.solve.line_search import search_line
 from linlens.solve.losses import Ramp
@@ -23,10 +23,12 @@ from linlens.solve.objective import Objective, Point, dot, weight_dot
 from linlens.solve.problem import Work
 
 _TINY = 1e-300
+_SUM_NOISE = 1e-14
 # A round ends when its last decrement is this share of how far it has moved the multipliers.
 _INNER_ACCURACY = 0.3
 # How sigma grows after a round of at most so many steps: slowly while the support is still changing.
 _GROWTH = ((1, 10.0), (2, 4.0), (6, 2.5), (math.inf, 2.0))
+_SAMPLED_GROWTH = 3.0  # while the model is a sample, a short round says little
 # Beyond this, one rounding error in a score would move a share across much of its range.
 _STEEPEST_HINGE = 1e9
 
@@ -45,17 +47,16 @@ class Margins:
 
 
 @dataclass(frozen=True)
-class Round:
+class State:
     """Where the method stands, and its estimate of the duality gap in two parts."""
 
-    objective: Objective
-    point: Point
-    model: Curvature | None
-    sigma: float
+    point: Point  # its slopes are the multipliers, times -sign
+    model: Curvature
+    sigma: float  # for the round that follows
     primal: float
     slack: float  # from multipliers that disagree with the margins
     residual: float  # from weights that disagree with the multipliers
-    finished: bool  # the last step of its round
+    finished: bool = False  # the last step of its round
 
     @property
     def gap(self) -> float:
@@ -72,65 +73,75 @@ def smoothed(problem: Margins, multipliers: PerRow, sigma: float) -> Objective:
     return Objective(problem.design, ramp, (problem.sign, problem.cost, anchor), problem.work, problem.linear)
 
 
-def rounds(
-    problem: Margins, objective: Objective, point: Point, sigma: float, goal: float, model: Curvature | None
-) -> Iterator[Round]:
-    """Yield after every step, for as long as the caller wants more. `goal` is the gap it is after."""
-    while True:
-        state, steps = None, 0
-        for steps, iterate in enumerate(descend(objective, point, goal, model, stale=True), 1):
-            state = _assess(problem, objective, iterate, sigma, goal)
-            yield state
-            if state.finished:
-                break
-        if state is None or not state.finished:
-            if model is None or state is not None:
-                model = model_at(objective, point) if state is None else state.model
-            assert model is not None
-            problem.work.steps += state is None
-            last = Iterate(point if state is None else state.point, model, 0.0, 0.0)
-            state = replace(_assess(problem, objective, last, sigma, goal), finished=True)
-            yield state
-        sigma *= next(growth for most, growth in _GROWTH if steps <= most)
-        if problem.loss == "hinge":
-            sigma = min(sigma, _STEEPEST_HINGE)
-        objective, point, model = next_round(problem, objective, state.point, sigma, state.model)
+def first_round(
+    problem: Margins, theta: Array, multipliers: PerRow, sigma: float, goal: float
+) -> Iterator[State]:
+    """Yield after each step; the last state is `finished`. `goal` is the gap that the caller is after."""
+    objective = smoothed(problem, multipliers, sigma)
+    return _round(problem, objective, objective.at(theta), sigma, goal, None)
 
 
-def next_round(
-    problem: Margins, objective: Objective, point: Point, sigma: float, model: Curvature | None
-) -> tuple[Objective, Point, Curvature | None]:
-    """Adopt the multipliers, and take the step that would be exact if the same rows stayed free.
+def next_round(problem: Margins, state: State, goal: float) -> Iterator[State]:
+    """Adopt the multipliers, and begin with the step that would be exact if the same rows stayed free.
 
     A steeper ramp throws most free rows off it, only for Newton's method to bring them back a few at a
     time. Predicting with the old set halves the steps.
     """
-    rows, following = objective.rows, smoothed(problem, point.slopes, sigma)
-    before = curvature_at(objective, point)
-    point = following.with_scores(point, point.theta, point.scores)
-    curvature, unclipped = rows.each(
-        _as_if_free, following.loss, before, point.scores, point.slopes, *following.data
+    objective, model = smoothed(problem, state.point.slopes, state.sigma), state.model
+    point = objective.with_scores(state.point, state.point.theta, state.point.scores)
+    curvature, unclipped = objective.rows.each(
+        _as_if_free, objective.loss, state.point.slopes, point.scores, point.slopes, *objective.data
     )
-    gradient = point.gradient + following.pull_between(point.slopes, unclipped)
-    model = model_at(following, point, precision=model and model.precision, curvature=curvature)
+    gradient = point.gradient + objective.pull_between(point.slopes, unclipped)
+    model = model_at(objective, point, precise=model.precision == "float64", curvature=curvature)
     direction = -model.solve(gradient)
     if float(dot(direction, point.gradient)) < 0:
-        point, _ = search_line(following, point, direction, following.score_change(direction), 0.01)
-    return following, point, model
+        point, _ = search_line(objective, point, direction, objective.score_change(direction))
+    return _round(problem, objective, point, state.sigma, goal, model)
 
 
-def _assess(problem: Margins, objective: Objective, iterate: Iterate, sigma: float, goal: float) -> Round:
-    point, residual = iterate.point, iterate.residual
-    parts = objective.rows.each(
-        _gap_terms, problem.loss, objective.loss, point.scores, point.slopes, *objective.data
+def assess(problem: Margins, point: Point, model: Curvature, sigma: float) -> State:
+    terms = problem.design.rows.each(
+        _gap_terms, problem.loss, point.scores, point.slopes, problem.sign, problem.cost
     )
-    total, slack, moved = (float(part) for part in parts)
-    primal = total + problem.constant + 0.5 * float(weight_dot(point.theta, point.theta))
+    primal = float(terms[0] + 0.5 * weight_dot(point.theta, point.theta)) + problem.constant
     if problem.linear is not None:
         primal += float(dot(problem.linear, point.theta))
-    settled = iterate.decrement <= _INNER_ACCURACY * moved or residual <= 0.01 * slack
-    finished = settled and slack > 0.7 * goal * primal
-    return Round(objective, point, iterate.model, sigma, primal, slack, residual, finished)
+    residual = residual_at(point, model)
+    if problem.loss == "hinge":  # here, evening out the classes' multipliers costs the bound in first order
+        residual += max(abs(float(point.gradient[0, -1])) - _SUM_NOISE * primal, 0.0)
+    return State(point, model, sigma, primal, float(terms[1]), residual)
+
+
+def _round(
+    problem: Margins, objective: Objective, point: Point, sigma: float, goal: float, model: Curvature | None
+) -> Iterator[State]:
+    state, steps = None, 0
+    for iterate in descend(objective, point, goal, model, stale=model is not None and model.complete):
+        state, steps = assess(problem, iterate.point, iterate.model, sigma), steps + 1
+        if state.slack > 0.7 * goal * state.primal and _is_settled(problem, objective, iterate, state):
+            break
+        yield state
+    if state is None:
+        problem.work.steps += 1
+        state = assess(problem, point, model or model_at(objective, point), sigma)
+    sigma *= (
+        next(growth for most, growth in _GROWTH if steps <= most) if state.model.complete else _SAMPLED_GROWTH
+    )
+    yield replace(
+        state, sigma=min(sigma, _STEEPEST_HINGE) if problem.loss == "hinge" else sigma, finished=True
+    )
+
+
+def _is_settled(problem: Margins, objective: Objective, iterate: Iterate, state: State) -> bool:
+    if state.residual <= 0.01 * state.slack:
+        return True
+    moved = state.slack
+    if problem.loss != "squared_hinge":
+        moved = float(
+            objective.rows.each(_moved, objective.loss, iterate.point.slopes, *objective.data[1:])[0]
+        )
+    return iterate.decrement <= _INNER_ACCURACY * moved
 
 
 def _anchor(multipliers: Array, cost: Array, kept: float, rate: float) -> tuple[Keep]:
@@ -140,21 +151,25 @@ def _anchor(multipliers: Array, cost: Array, kept: float, rate: float) -> tuple[
 def _as_if_free(
     ramp: Ramp, before: Array, scores: Array, slopes: Array, sign: Array, cost: Array, anchor: Array
 ) -> tuple[Keep, Keep]:
-    free = before > 0
+    free = (before != 0) if ramp.cap is None else (before != 0) & (abs(before) < cost)
     unclipped = -sign * cost * ramp.unclipped(scores, sign, anchor)
     return Keep(ramp.rate * cost * free), Keep(namespace(scores).where(free, unclipped, slopes))
 
 
-def _gap_terms(
-    loss: BinaryLoss, ramp: Ramp, scores: Array, slopes: Array, sign: Array, cost: Array, anchor: Array
-) -> tuple[Any, ...]:
-    """The true loss, its Fenchel gap with the multipliers, and how far this round has moved them."""
-    shortfall, multipliers, safe_cost = 1 - sign * scores, abs(slopes), cost.clip(_TINY, None)
-    shares, violation = multipliers / safe_cost, shortfall.clip(0, None)
-    if loss == "squared_hinge":
-        slack = cost @ (violation - shares / 2) ** 2 + multipliers @ (violation - shortfall)
-        return cost @ violation**2, slack, slack
-    moved = cost @ (shares - (anchor - ramp.rate)) ** 2 / ramp.rate
+def _moved(ramp: Ramp, slopes: Array, cost: Array, anchor: Array) -> tuple[Array]:
+    """How far this round has taken the multipliers, in units of the objective."""
+    return (cost @ (abs(slopes) / cost.clip(_TINY, None) - anchor + ramp.rate) ** 2 / ramp.rate,)
+
+
+def _gap_terms(loss: BinaryLoss, scores: Array, slopes: Array, sign: Array, cost: Array) -> tuple[Any, Any]:
+    """The true loss, and its Fenchel gap with the multipliers."""
+    shortfall, multipliers = 1 - sign * scores, abs(slopes)
     if loss == "hard":
-        return 0.0, multipliers @ abs(shortfall), moved
-    return cost @ violation, (cost - multipliers) @ violation + multipliers @ (violation - shortfall), moved
+        return 0.0, multipliers @ abs(shortfall)
+    violation = shortfall.clip(0, None)
+    needless = multipliers @ (violation - shortfall)
+    if loss == "hinge":
+        return cost @ violation, (cost - multipliers) @ violation + needless
+    return cost @ violation**2, cost @ (
+        violation - multipliers / (2 * cost).clip(_TINY, None)
+    ) ** 2 + needless

@@ -28,8 +28,11 @@ class Cholesky:
         return like(trsv(lower, trsv(lower, narrow, lower=1), lower=1, trans=1, overwrite_x=1), vector)
 
 
-def factor(gram: Array, ridge: Any) -> Cholesky | None:
-    """Factor `gram + diag(ridge)`, overwriting `gram`. None says that float32 was not enough."""
+def factor(gram: Array, ridge: Any, *, penalised: bool = True) -> Cholesky | None:
+    """Factor `gram + diag(ridge)`, overwriting `gram`. None says that float32 was not enough.
+
+    With no penalty, repeated features make it singular, and a firmer jitter keeps noise out of their weights.
+    """
     diagonal = gram.diagonal() + ridge
     if gram.itemsize == 4:
         lower = _cholesky(gram, diagonal, overwrite=True)
@@ -38,7 +41,7 @@ def factor(gram: Array, ridge: Any) -> Cholesky | None:
         return Cholesky(lower)
     # A feature that never varies, with no penalty, has nothing to solve for.
     diagonal = namespace(gram).where(diagonal > 0, diagonal, 1.0)
-    for jitter in _JITTERS:
+    for jitter in _JITTERS if penalised else _JITTERS[2:]:
         lower = _cholesky(gram, diagonal * (1 + jitter), overwrite=False)
         if lower is not None:
             return Cholesky(lower)

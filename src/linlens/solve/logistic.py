@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from linlens.records.progress import report_progress
+from linlens.rows.arrays import Array, to_numpy
 from linlens.solve.bounds import Bounds, binary_bounds, softmax_bounds
 from linlens.solve.curvature import Curvature
 from linlens.solve.descent import descend
@@ -16,10 +18,12 @@ from linlens.solve.losses import Logistic, Softmax
 from linlens.solve.objective import Objective, Point
 from linlens.solve.problem import Request, Task, Work
 
+Outcome = tuple[list[Bounds], Curvature | None]
+
 # A proof costs several steps, so it is tried only once the estimated gap has this much room.
 _HEADROOM = 0.7
-# Newton's method squares its error, so the step after a decrement this small ends at rounding level.
-_POLISHED_DECREMENT = 1e-14
+# The decrement is a squared error, so the step that follows this one leaves ten digits or more.
+_POLISHED_DECREMENT = 1e-19
 _MOST_STALLS = 3
 
 
@@ -30,7 +34,7 @@ def logistic_objective(design: Design, task: Task, C: float, work: Work) -> Obje
     return Objective(design, Softmax(), (design.rows.attach(task.labels.astype(np.int64)), cost), work)
 
 
-def prior_theta(design: Design, task: Task) -> np.ndarray:
+def prior_theta(design: Design, task: Task) -> Array:
     """The optimum without features."""
     theta = np.zeros((1 if task.n_classes == 2 else task.n_classes, design.rows.n_features + 1))
     if design.fit_intercept:
@@ -39,11 +43,25 @@ def prior_theta(design: Design, task: Task) -> np.ndarray:
     return design.rows.place(theta)
 
 
-def solve_logistic(design: Design, task: Task, C: float, request: Request) -> tuple[Bounds, Curvature | None]:
-    objective = logistic_objective(design, task, C, request.work)
+def solve_logistic(design: Design, task: Task, C: float, request: Request) -> Outcome:
     theta = request.theta if request.theta is not None else prior_theta(design, task)
-    point = objective.at(theta - theta.mean(0) if len(theta) > 1 else theta)
-    model, goal, stalls = request.curvature, _HEADROOM * request.tol, 0
+    theta = theta - theta.mean(0) if len(theta) > 1 else theta
+    return _minimise(logistic_objective(design, task, C, request.work), theta, request)
+
+
+def solve_together(design: Design, tasks: Sequence[Task], Cs: Sequence[float], request: Request) -> Outcome:
+    """Two-class problems that differ only in their weights, as the columns of one matrix product."""
+    rows = design.rows
+    cost = np.stack([C * task.weights for task, C in zip(tasks, Cs, strict=True)]).T
+    data = (rows.attach(2.0 * tasks[0].labels[:, None] - 1), rows.attach(cost))
+    theta = request.theta
+    if theta is None:
+        theta = rows.place(np.concatenate([to_numpy(prior_theta(design, task)) for task in tasks]))
+    return _minimise(Objective(design, Logistic(), data, request.work), theta, request)
+
+
+def _minimise(objective: Objective, theta: Array, request: Request) -> Outcome:
+    point, model, goal, stalls = objective.at(theta), request.curvature, _HEADROOM * request.tol, 0
     while True:
         reached, estimate = False, math.inf
         for iterate in descend(objective, point, goal, model):
@@ -54,19 +72,20 @@ def solve_logistic(design: Design, task: Task, C: float, request: Request) -> tu
             if reached or request.exhausted:
                 break
         bounds = _bounds(objective, point)
-        stalls += not reached or estimate < 1e-3 * bounds.gap
-        if bounds.gap <= request.tol or request.exhausted or stalls >= _MOST_STALLS:
+        gap = max(each.gap for each in bounds)
+        stalls += not reached or estimate < 1e-3 * gap
+        if gap <= request.tol or request.exhausted or stalls >= _MOST_STALLS:
             return bounds, model
         # The estimate was too hopeful, or the stored scores have drifted from the weights.
-        goal = min(goal, estimate) * max(_HEADROOM * request.tol / bounds.gap, 0.01)
+        goal = min(goal, estimate) * max(_HEADROOM * request.tol / gap, 0.01)
         if stalls >= 2:
-            objective = replace(objective, design=design.exact())
-        if stalls or bounds.gap > 4 * request.tol:
+            objective = replace(objective, design=objective.design.exact())
+        if stalls or gap > 4 * request.tol:
             point = objective.at(point.theta, exact=True)
 
 
-def _bounds(objective: Objective, point: Point) -> Bounds:
+def _bounds(objective: Objective, point: Point) -> list[Bounds]:
     objective.count_products(2, point.theta)
-    if len(point.theta) == 1:
-        return binary_bounds(objective.design, "logistic", point.theta, point.slopes, *objective.data)
-    return softmax_bounds(objective.design, point.theta, point.slopes, *objective.data)
+    if objective.coupled:
+        return [softmax_bounds(objective.design, point.theta, point.slopes, *objective.data)]
+    return binary_bounds(objective.design, "logistic", point.theta, point.slopes, *objective.data)

@@ -25,27 +25,28 @@ class Loss(Protocol):
 
 @dataclass(frozen=True)
 class Logistic:
-    """`log(1 + exp(-sign * score))`. Data: sign, cost."""
+    """`log(1 + exp(-sign * score))`. Data: sign, cost. Several columns are independent problems."""
 
     def evaluate(self, scores: Array, *data: Any) -> tuple[Array, Array]:
-        sign, cost = data
-        xp, margins = namespace(scores), sign * scores
-        tail = xp.exp(-abs(margins))
-        total = cost @ (xp.log1p(tail) - margins.clip(None, 0))
-        return total, -sign * cost * xp.where(margins > 0, tail, 1.0) / (1 + tail)
+        losses, slopes = self.by_row(scores, *data)
+        return losses.sum(), slopes
+
+    def by_row(self, scores: Array, sign: Array, cost: Array) -> tuple[Array, Array]:
+        xp, margins, tail = namespace(scores), sign * scores, _exp_in_place(-abs(scores))
+        losses = cost * (xp.log1p(tail) - margins.clip(None, 0))
+        return losses, -sign * cost * xp.maximum(tail, like(margins <= 0, tail)) / (1 + tail)
 
     def curvature(self, scores: Array, *data: Any) -> Array:
-        tail = namespace(scores).exp(-abs(scores))
+        tail = _exp_in_place(-abs(scores))
         return data[1] * tail / (1 + tail) ** 2
 
     def along(self, scores: Array, change: Array, *data: Any) -> tuple[Array, Array]:
         sign, cost = data
-        xp = namespace(scores)
-        tail = xp.exp(-abs(scores))
+        xp, tail = namespace(scores), _exp_in_place(-abs(scores))
         larger = 1 / (1 + tail)
         weighted = cost * change * larger
-        first = -(sign * weighted) @ xp.where(sign * scores > 0, tail, 1.0)
-        return first, weighted @ (change * tail * larger)
+        first = -(sign * weighted * xp.maximum(tail, like(sign * scores <= 0, tail))).sum()
+        return first, (weighted * change * tail * larger).sum()
 
 
 @dataclass(frozen=True)
@@ -135,5 +136,5 @@ def own_class(labels: Array) -> tuple[Array, Array]:
 def _exp_in_place(shifted: Array) -> Array:
     # Subnormal results would slow every later product many times over, and count for nothing.
     xp = namespace(shifted)
-    xp.clip(shifted, -40 if shifted.itemsize == 4 else -300, None, out=shifted)
+    xp.maximum(shifted, like(-40 if shifted.itemsize == 4 else -300, shifted), out=shifted)
     return xp.exp(shifted, out=shifted)

@@ -14,7 +14,7 @@ from typing import Any
 from linlens.rows import Block, Keep, PerRow, Rows
 from linlens.rows.arrays import Array, Precision, cast, like, precision_of
 from linlens.solve.design import Design, pull_of, scores_of
-from linlens.solve.losses import Loss
+from linlens.solve.losses import Loss, Softmax
 from linlens.solve.problem import Work
 
 
@@ -41,11 +41,22 @@ class Objective:
     def rows(self) -> Rows:
         return self.design.rows
 
+    @property
+    def coupled(self) -> bool:
+        """Whether the outputs are classes of one problem, rather than problems of their own."""
+        return isinstance(self.loss, Softmax)
+
     def at(self, theta: Array, *, exact: bool = False) -> Point:
         """Evaluate afresh, in one pass."""
         precision: Precision = "float64" if exact else self.design.precision
         self.count_products(2, theta)
         return self.point(theta, *self.rows.scan(_evaluate, self.loss, cast(theta, precision), *self.data))
+
+    def refreshed(self, point: Point) -> Point:
+        """The same weights and slopes, with the scores and the pull recomputed in float64."""
+        self.count_products(2, point.theta)
+        scores, pull = self.rows.scan(_refresh, point.theta, point.slopes)
+        return self.point(point.theta, 0.0, pull, scores, point.slopes)
 
     def step(self, point: Point, direction: Array) -> Point:
         """The point at `theta + direction`, in one pass."""
@@ -99,10 +110,14 @@ def moved_scores(scores: Array, change: Array, length: float) -> tuple[Keep]:
 
 def _evaluate(block: Block, loss: Loss, theta: Array, *data: Any) -> tuple[Any, ...]:
     scores = scores_of(block, theta)
-    if scores.ndim == 1:  # one score a row is cheap to keep in float64
+    if not isinstance(loss, Softmax):  # only the many scores of a softmax are worth keeping narrow
         scores = cast(scores, "float64")
     total, slopes = loss.evaluate(scores, *data)
     return total, pull_of(block, slopes, precision_of(theta)), Keep(scores), Keep(slopes)
+
+
+def _refresh(block: Block, theta: Array, slopes: Array) -> tuple[Keep, Array]:
+    return Keep(scores_of(block, theta)), pull_of(block, slopes, "float64")
 
 
 def _step(

@@ -7,9 +7,8 @@ the folds share one preconditioner.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,10 @@ import numpy as np
 from linlens.records.progress import listening, report_progress
 from linlens.rows import Block
 from linlens.rows.affine import moments
-from linlens.rows.arrays import Array, cast, like
+from linlens.rows.arrays import Array, cast, like, namespace
 from linlens.rows.threads import own_threads
 from linlens.solve.design import Design, scores_of
-from linlens.solve.fit import solve
+from linlens.solve.fit import solve, solve_folds
 from linlens.solve.losses import Logistic, Softmax, own_class
 from linlens.solve.problem import DEFAULT_MAX_ITER, LossName, Solution, Task
 
@@ -97,15 +96,20 @@ def select_c(
     tol: float = SELECTION_TOL,
     max_iter: int = DEFAULT_MAX_ITER,
     keep_weights: bool = False,
+    patience: int | None = None,
 ) -> Path:
-    """A count makes a grid that grows while its best C is at an edge. With `mean`, C multiplies a mean loss."""
+    """A count makes a grid that grows while its best C is at an edge.
+
+    With `mean`, C multiplies a mean loss. With `patience`, the walk ends once that many values in a row
+    are past the best and have each raised the held-out loss.
+    """
     with own_threads():
-        walk = _Walk(design, task, folds, mean, keep_weights, partial(solve, tol=tol, max_iter=max_iter))
+        walk = _Walk(design, task, folds, mean, keep_weights, (tol, max_iter))
         if not isinstance(Cs, int | np.integer):
-            walk.visit_all(np.unique(np.asarray(Cs, dtype=np.float64)))
+            walk.visit_all(np.unique(np.asarray(Cs, dtype=np.float64)), patience)
         else:
             grid = scaled_grid(design, task, int(Cs)) * (task.weights.sum() if mean else 1)
-            walk.visit_all(grid)
+            walk.visit_all(grid, patience)
             if len(grid) > 1:
                 walk.extend(min(grid[1] / grid[0], 10.0))
     report_progress(_STAGE, 1, 1)
@@ -120,22 +124,30 @@ class _Walk:
         folds: Sequence[Fold],
         mean: bool,
         keep_weights: bool,
-        fit: Callable[..., Solution],
+        limits: tuple[float, int],
     ) -> None:
-        self._design, self._mean, self._keep_weights, self._fit = design, mean, keep_weights, fit
+        self._design, self._mean, self._keep_weights, self._limits = design, mean, keep_weights, limits
         self._labels = design.rows.attach(task.labels.astype(np.int64))
         counts = [[np.bincount(part, minlength=len(task.labels)) for part in fold] for fold in folds]
         self._tasks = [replace(task, weights=task.weights * train) for train, _ in counts]
-        self._held_out = [task.weights * validation for _, validation in counts]
+        sides = (np.stack([task.weights * fold[side] for fold in counts]).T for side in (1, 0))
+        self._shares = [design.rows.attach(weights / weights.sum(0)) for weights in sides]
         self._stops: list[_Stop] = []
         self._best: tuple[_Stop, list[Solution]] | None = None
-        self._latest: list[Solution] = []
         self._planned = 0
 
-    def visit_all(self, Cs: np.ndarray) -> None:
-        self._planned = len(Cs)
+    def visit_all(self, Cs: np.ndarray, patience: int | None) -> None:
+        self._planned, solutions, before = len(Cs), [], []
         for C in Cs.tolist():
-            self._visit(C, self._latest)
+            solutions, before = self._visit(C, _extrapolated(solutions, before)), solutions
+            if patience and self._is_past_the_best(patience):
+                return
+
+    def _is_past_the_best(self, patience: int) -> bool:
+        assert self._best is not None
+        recent = self._stops[-patience - 1 :]
+        losses = [stop.scores[:, 1].mean() for stop in recent]
+        return len(recent) > patience and recent[1].C > self._best[0].C and bool(np.all(np.diff(losses) > 0))
 
     def extend(self, ratio: float) -> None:
         for _ in range(_MOST_EXTENSIONS):
@@ -161,48 +173,81 @@ class _Walk:
             np.array(Cs), accuracy, loss, train_accuracy, Cs.index(best.C), solutions, unconverged, weights
         )
 
-    def _visit(self, C: float, earlier: list[Solution]) -> None:
-        solutions: list[Solution] = []
-        for fold, task in enumerate(self._tasks):
-            report_progress(
-                _STAGE, len(self._stops) * len(self._tasks) + fold, self._planned * len(self._tasks)
-            )
-            own_C = C / task.weights.sum() if self._mean else C
-            start = earlier[fold] if earlier else None
-            if start is not None and solutions and task.loss == "logistic":
-                start = _following(start, earlier[fold - 1], solutions[-1], own_C)
-                solutions[-1] = replace(solutions[-1], curvature=None)
+    def _visit(self, C: float, starts: list[Solution]) -> list[Solution]:
+        report_progress(_STAGE, len(self._stops), self._planned)
+        Cs = [C / task.weights.sum() if self._mean else C for task in self._tasks]
+        if self._tasks[0].loss == "logistic" and self._tasks[0].n_classes == 2 and len(Cs) > 1:
             with listening(None):
-                solutions.append(self._fit(self._design, task, own_C, start=start))
-        solutions = [replace(solution, curvature=None) for solution in solutions]
-        scores = np.array([self._score(fold, solution) for fold, solution in enumerate(solutions)])
+                solutions = solve_folds(self._design, self._tasks, Cs, starts, *self._limits)
+        else:
+            solutions = self._one_by_one(Cs, starts)
         weights = [np.column_stack([each.coef, each.intercept]) for each in solutions if self._keep_weights]
-        stop = _Stop(C, scores, sum(not each.certificate.converged for each in solutions), weights)
+        stop = _Stop(
+            C, self._scores(solutions), sum(not each.certificate.converged for each in solutions), weights
+        )
         self._stops.append(stop)
-        self._latest = solutions
         if self._best is None or stop.beats(self._best[0]):
             self._best = stop, solutions
+        return solutions
 
-    def _score(self, fold: int, solution: Solution) -> list[float]:
-        design, task, held_out = self._design, self._tasks[fold], self._held_out[fold]
-        theta = cast(design.theta_of(solution.coef, solution.intercept), design.precision)
-        shares = (design.rows.attach(weights / weights.sum()) for weights in (held_out, task.weights))
-        return [
-            float(value) for value in design.rows.scan(_fold_scores, task.loss, theta, self._labels, *shares)
-        ]
+    def _one_by_one(self, Cs: list[float], starts: list[Solution]) -> list[Solution]:
+        solutions: list[Solution] = []
+        (tol, max_iter), curvature = self._limits, None
+        for fold, (task, C) in enumerate(zip(self._tasks, Cs, strict=True)):
+            report_progress(_STAGE, len(self._stops) + fold / len(Cs), self._planned)
+            start = starts[fold] if starts else None
+            if solutions and task.loss == "logistic":
+                start = _following(start, starts[:fold], solutions) if start else solutions[-1]
+                start = replace(start, C=C, curvature=curvature)
+            with listening(None):
+                solution = solve(self._design, task, C, tol=tol, max_iter=max_iter, start=start, polish=False)
+            solutions.append(replace(solution, curvature=None))
+            curvature = solution.curvature
+        return solutions
+
+    def _scores(self, solutions: list[Solution]) -> np.ndarray:
+        design = self._design
+        thetas = [cast(design.theta_of(each.coef, each.intercept), design.precision) for each in solutions]
+        (scores,) = design.rows.scan(_all_scores, self._tasks[0].loss, thetas, self._labels, *self._shares)
+        return scores
 
 
-def _following(own: Solution, neighbour_before: Solution, neighbour: Solution, C: float) -> Solution:
-    """A fold's next solution lies about where its neighbour's went, and has the same curvature."""
-    coef = own.coef + neighbour.coef - neighbour_before.coef
-    intercept = own.intercept + neighbour.intercept - neighbour_before.intercept
-    return replace(own, coef=coef, intercept=intercept, C=C, curvature=neighbour.curvature)
+def _extrapolated(latest: list[Solution], before: list[Solution]) -> list[Solution]:
+    """Logistic weights change smoothly with log C."""
+    if not before or latest[0].multipliers is not None:
+        return latest
+    return [
+        replace(new, coef=2 * new.coef - old.coef, intercept=2 * new.intercept - old.intercept)
+        for new, old in zip(latest, before, strict=True)
+    ]
+
+
+def _following(start: Solution, starts: list[Solution], solutions: list[Solution]) -> Solution:
+    """A fold's solution is off its start about as the other folds' were off theirs."""
+    pairs = list(zip(starts, solutions, strict=True))
+    coef = np.mean([after.coef - before.coef for before, after in pairs], axis=0)
+    intercept = np.mean([after.intercept - before.intercept for before, after in pairs], axis=0)
+    return replace(start, coef=start.coef + coef, intercept=start.intercept + intercept)
+
+
+def _all_scores(
+    block: Block, loss: LossName, thetas: list[Array], labels: Array, held_out: Array, train: Array
+) -> tuple[np.ndarray]:
+    scores, outputs = (
+        scores_of(block, namespace(labels).concatenate(thetas)).reshape(len(labels), -1),
+        len(thetas[0]),
+    )
+    columns = [
+        scores[:, k] if outputs == 1 else scores[:, k * outputs : (k + 1) * outputs]
+        for k in range(len(thetas))
+    ]
+    folds = [_fold_scores(loss, part, labels, held_out[:, k], train[:, k]) for k, part in enumerate(columns)]
+    return (np.array([[float(value) for value in fold] for fold in folds]),)
 
 
 def _fold_scores(
-    block: Block, loss: LossName, theta: Array, labels: Array, held_out: Array, train: Array
+    loss: LossName, scores: Array, labels: Array, held_out: Array, train: Array
 ) -> tuple[Any, ...]:
-    scores = scores_of(block, theta)
     if scores.ndim == 1:
         sign, scores = like(2 * labels - 1, held_out), like(scores, held_out)
         right, margins = (scores > 0) == (labels > 0), (sign * scores)[:, None]

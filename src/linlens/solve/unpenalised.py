@@ -85,7 +85,7 @@ def _newton_step(objective: Objective, point: Point) -> tuple[Array, bool]:
     search = model.solve(remainder)
     size = first = float(dot(remainder, search))
     for _ in range(_MOST_CONJUGATE_STEPS):
-        if size <= max(1e-16 * first, 1e-26 * point.value):
+        if size <= max(1e-16 * first, 1e-19 * point.value):
             return step, True
         (bent,) = objective.rows.scan(_hessian_times, search, point.scores, *objective.data)
         if not objective.design.fit_intercept:

@@ -1,0 +1,161 @@
+"""Dual coordinate ascent, compiled. Imported on first use, since Numba is slow to load.
+
+Rows are centred on a mean `mu` without being touched: with `raw = sum y alpha x` and `s = sum y alpha`,
+the weights are `raw - s mu`. The intercept's constraint `s = 0` is kept by a multiplier and a penalty.
+"""
+
+from __future__ import annotations
+
+import numba
+import numpy as np
+
+# The places of a run's numbers in its `state` array.
+INTERCEPT, IMBALANCE, ALONG_MEAN, DUAL, SLACK, FULL_SLACK, CUTOFF, ACTIVE, VISITS, SWEEPS, SEED = range(11)
+STATE_SIZE = 11
+LOSSES = ("hinge", "squared_hinge", "logistic")
+HINGE, SQUARED_HINGE, LOGISTIC = range(3)
+
+_compiled = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+
+
+@_compiled
+def _dot(values: np.ndarray, indices: np.ndarray | None, start: int, end: int, w: np.ndarray) -> float:
+    total, row = 0.0, values[start:end]
+    if indices is None:
+        for j in range(len(row)):
+            total += row[j] * w[j]
+    else:
+        columns = indices[start:end]
+        for j in range(len(row)):
+            total += row[j] * w[np.uint64(columns[j])]
+    return total
+
+
+@_compiled
+def _add(
+    values: np.ndarray, indices: np.ndarray | None, start: int, end: int, w: np.ndarray, step: float
+) -> None:
+    row = values[start:end]
+    if indices is None:
+        for j in range(len(row)):
+            w[j] += step * row[j]
+    else:
+        columns = indices[start:end]
+        for j in range(len(row)):
+            w[np.uint64(columns[j])] += step * row[j]
+
+
+@_compiled
+def row_terms(
+    values: np.ndarray, indices: np.ndarray | None, starts: np.ndarray, mean: np.ndarray
+) -> np.ndarray:
+    """For each row, `x . mu` and `||x - mu||^2`."""
+    terms, square = np.empty((len(starts) - 1, 2)), np.sum(mean * mean)
+    for i in range(len(terms)):
+        row, length = values[starts[i] : starts[i + 1]], 0.0
+        for j in range(len(row)):
+            length += np.float64(row[j]) * row[j]
+        terms[i, 0] = _dot(values, indices, starts[i], starts[i + 1], mean)
+        terms[i, 1] = max(length - 2 * terms[i, 0] + square, 0.0)
+    return terms
+
+
+@_compiled
+def _margin_step(
+    alpha: float, cost: float, margin: float, bend: float, squared: bool
+) -> tuple[float, float, float, float]:
+    """The best multiplier, the row's share of the gap before the move, the dual's gain and its slope."""
+    ridge, cap = (0.5 / cost, np.inf) if squared else (0.0, cost)
+    over, rise = max(1 - margin, 0.0), 1 - margin - ridge * alpha
+    gap = alpha * max(margin - 1, 0.0) + (
+        cost * (over - ridge * alpha) ** 2 if squared else (cost - alpha) * over
+    )
+    moved = min(max(alpha + rise / (bend + ridge), 0.0), cap)
+    return moved, gap, (moved - alpha) * (rise - 0.5 * (bend + ridge) * (moved - alpha)), rise
+
+
+@_compiled
+def _logistic_step(alpha: float, cost: float, margin: float, bend: float) -> tuple[float, float, float]:
+    """Solve `u + margin + bend * (cost * sigmoid(u) - alpha) = 0` for the multiplier's logit u."""
+    share = min(max(alpha / cost, 1e-300), 1 - 1e-16)
+    log_share, log_rest = np.log(share), np.log1p(-share)
+    entropy = -share * log_share - (1 - share) * log_rest
+    gap = cost * (np.log1p(np.exp(-abs(margin))) - min(margin, 0.0) + share * margin - entropy)
+    low, high = -margin - bend * (cost - alpha), -margin + bend * alpha
+    u, p = log_share - log_rest, share
+    for _ in range(50):
+        excess = u + margin + bend * (cost * p - alpha)
+        if abs(excess) < 0.05 * abs(log_share - log_rest + margin) or abs(excess) < 1e-9:
+            break
+        low, high = (low, min(high, u)) if excess > 0 else (max(low, u), high)
+        u -= excess / (1 + bend * cost * p * (1 - p))
+        u = u if low <= u <= high else (low + high) / 2
+        p = 1 / (1 + np.exp(-u))
+    step, gained_entropy = cost * p - alpha, -p * u - np.log1p(-min(p, 1 - 1e-16)) - entropy
+    return cost * p, gap, cost * gained_entropy - step * (margin + 0.5 * bend * step)
+
+
+@_compiled
+def sweep(
+    values: np.ndarray,
+    indices: np.ndarray | None,
+    starts: np.ndarray,
+    terms: np.ndarray,
+    mean_square: float,
+    stiffness: float,
+    sign: np.ndarray,
+    cost: np.ndarray,
+    loss: int,
+    goal: float,
+    most_visits: float,
+    most_sweeps: int,
+    order: np.ndarray,
+    alpha: np.ndarray,
+    raw: np.ndarray,
+    state: np.ndarray,
+) -> bool:
+    """Sweep in random order, setting settled rows aside. True once a sweep of all rows is within `goal`."""
+    b, s, along_mean, dual = state[INTERCEPT], state[IMBALANCE], state[ALONG_MEAN], state[DUAL]
+    seed, done = np.uint64(state[SEED]), False
+    while not done and state[VISITS] < most_visits and state[SWEEPS] < most_sweeps:
+        count, kept, slack, worst = int(state[ACTIVE]), 0, 0.0, 0.0
+        for place in range(count - 1):
+            seed = (seed * np.uint64(1664525) + np.uint64(1013904223)) & np.uint64(0xFFFFFFFF)
+            other = place + np.int64((seed * np.uint64(count - place)) >> np.uint64(32))
+            order[place], order[other] = order[other], order[place]
+        for place in range(count):
+            i = order[place]
+            score = _dot(values, indices, starts[i], starts[i + 1], raw)
+            score += s * (mean_square - terms[i, 0] + stiffness) - along_mean + b
+            margin, bend = sign[i] * score, max(terms[i, 1] + stiffness, 1e-300)
+            if loss == LOGISTIC:
+                moved, gap, gain = _logistic_step(alpha[i], cost[i], margin, bend)
+            else:
+                moved, gap, gain, rise = _margin_step(alpha[i], cost[i], margin, bend, loss == SQUARED_HINGE)
+                if moved != alpha[i]:
+                    worst = max(worst, abs(rise))
+                elif abs(rise) > state[CUTOFF]:
+                    continue
+            order[place], order[kept] = order[kept], i
+            kept, slack, dual, step = kept + 1, slack + gap, dual + gain, moved - alpha[i]
+            if step != 0:
+                _add(values, indices, starts[i], starts[i + 1], raw, sign[i] * step)
+                alpha[i] = moved
+                s += sign[i] * step
+                along_mean += sign[i] * step * terms[i, 0]
+        b += stiffness * s
+        state[VISITS] += count
+        state[SWEEPS] += 1
+        state[SLACK], state[CUTOFF], state[ACTIVE] = slack, min(worst, 0.25), kept
+        if count == len(order):
+            state[FULL_SLACK], done = slack, slack <= goal * dual
+        elif slack <= max(0.7 * goal * dual, 0.003 * state[FULL_SLACK]):
+            state[ACTIVE] = len(order)
+    state[INTERCEPT], state[IMBALANCE], state[ALONG_MEAN], state[DUAL], state[SEED] = (
+        b,
+        s,
+        along_mean,
+        dual,
+        seed,
+    )
+    return done

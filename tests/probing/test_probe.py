@@ -111,6 +111,22 @@ def test_nested_intervals_cover_chance_on_noise():
     assert np.mean(covered) >= 0.92
 
 
+def test_a_few_groups_with_one_label_each_are_no_evidence_however_many_rows_they_have():
+    groups = np.repeat(np.arange(8), 50)
+    X = groups[:, None] % 2 + 0.4 * np.random.default_rng(0).normal(size=(400, 1))
+    result = probe(X, groups % 2, groups=groups, C=1, **QUICK)
+    assert result.test.accuracy > 0.85
+    assert result.verdict.code == "no_evidence"
+    assert "so few independent rows" in result.verdict.evidence
+    assert "few_groups" in codes(result)
+
+
+def test_where_accuracy_is_flat_in_c_the_probabilities_stay_calibrated():
+    for seed in range(3):
+        result = probe(*planted(3000, 10, n_classes=3, seed=seed), **QUICK)
+        assert result.test.calibration_error < 0.08
+
+
 def test_a_rare_label_that_is_ranked_but_never_predicted_is_weak():
     rng = np.random.default_rng(0)
     y = rng.random(4000) < 0.06

@@ -45,7 +45,7 @@ class Ridge(RegressorMixin, BaseEstimator):
         require_choice("fit_intercept", self.fit_intercept, (True, False))
         for name, kind, limit in (("C", Real, math.inf), ("tol", Real, 1), ("max_iter", Integral, math.inf)):
             value: Any = getattr(self, name)
-            if not (isinstance(value, kind) and 0 < value < limit):
+            if not (isinstance(value, kind) and 0 < float(value) < limit):
                 raise InputError(f"{name} is {value!r}; expected a number above 0 and below {limit}.")
         rows = as_rows(X, device=self.device)
         target = numeric_target(label_array(y, rows.n_rows), "y")

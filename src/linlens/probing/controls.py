@@ -10,7 +10,7 @@ from linlens.probing import metrics
 from linlens.probing.experiments import Experiment, Trial
 from linlens.probing.intervals import Sampling, Statistic
 from linlens.probing.learners import CONTROL_TOL, Plane
-from linlens.probing.targets import Target
+from linlens.probing.targets import Target, group_labels
 from linlens.probing.training import Fit
 from linlens.records.probe import Permutation
 from linlens.records.progress import listening, report_progress
@@ -133,9 +133,9 @@ def permuted(values: np.ndarray, groups: np.ndarray | None, rng: np.random.Gener
     """Labels that belong to whole groups are permuted between groups, and others within their group."""
     if groups is None:
         return rng.permutation(values)
-    _, first, member_of = np.unique(groups, return_index=True, return_inverse=True)
-    if np.array_equal(values, values[first][member_of]):
-        return rng.permutation(values[first])[member_of]
+    if whole := group_labels(values, groups):
+        labels, member_of = whole
+        return rng.permutation(labels)[member_of]
     result = np.empty_like(values)
     result[np.argsort(groups, kind="stable")] = values[np.lexsort((rng.random(len(values)), groups))]
     return result

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from linlens.geometry.scores import scores_of
 from linlens.probing.metrics import winners
+from linlens.probing.settings import Settings
 from linlens.probing.splits import Split
 from linlens.records.probe import Curve
 from linlens.rows import Rows
-from linlens.solve import Task, prepare, select_c, solve
+from linlens.solve import Path, Task, prepare, select_c, solve
+from linlens.solve.problem import LossName
 from linlens.solve.ridge import RidgeProblem
 
 # A control's score moves by far less than its interval once the objective is this near its optimum.
 CONTROL_TOL = 1e-3
 _GRID_SIZE = 10
+# The largest values of C cost the most, so the path ends once this many in a row have only got worse.
+_PATIENCE = 2
+# A log loss this much lower is worth leaving the most accurate C for one that is as good within the noise.
+_CLEARLY_LOWER_LOSS = 0.95
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +63,7 @@ class Choice:
 
 class Classifier:
     def __init__(self, rows: Rows, loss: str) -> None:
-        self.rows, self._loss, self._design = rows, loss, prepare(rows, fit_intercept=True)
+        self.rows, self._loss, self._design = rows, cast(LossName, loss), prepare(rows, fit_intercept=True)
 
     def fit(
         self, values: np.ndarray, C: float, tol: float, *, among: np.ndarray | None = None, start: Any = None
@@ -69,10 +75,18 @@ class Classifier:
         solution = solve(self._design, task, C, tol=tol, start=start, polish=tol < CONTROL_TOL)
         return Plane(solution.coef, solution.intercept, codes), solution
 
-    def choose(self, values: np.ndarray, folds: list[Split], Cs: tuple[float, ...] | None) -> Choice:
+    def choose(self, values: np.ndarray, folds: list[Split], settings: Settings) -> Choice:
         task = self._task(values, None)[1]
-        path = select_c(self._design, task, folds=folds, Cs=_GRID_SIZE if Cs is None else np.array(Cs))
-        curve = _curve(path.Cs, path.train_accuracy, path.accuracy, path.best)
+        if settings.Cs is None:
+            path = select_c(self._design, task, folds, _GRID_SIZE, patience=_PATIENCE)
+        else:
+            path = select_c(self._design, task, folds, settings.Cs)
+        best = path.best
+        if self._loss == "logistic" and settings.preset is None:
+            best = _best_calibrated(path, sum(len(held) for _, held in folds))
+        curve = _curve(path.Cs, path.train_accuracy, path.accuracy, best)
+        if best != path.best:
+            path = select_c(self._design, task, folds, path.Cs[[best]])
         return Choice(curve, [solution.coef for solution in path.solutions], path.start())
 
     def _task(self, values: np.ndarray, among: np.ndarray | None) -> tuple[np.ndarray, Task]:
@@ -94,8 +108,8 @@ class Regressor:
             solution = RidgeProblem(self.rows.select(among)).solve(values[among], C, tol=tol)
         return Plane(solution.coef, solution.intercept, None), solution
 
-    def choose(self, values: np.ndarray, folds: list[Split], Cs: tuple[float, ...] | None) -> Choice:
-        grid = self._problem.grid() if Cs is None else np.array(Cs)
+    def choose(self, values: np.ndarray, folds: list[Split], settings: Settings) -> Choice:
+        grid = self._problem.grid() if settings.Cs is None else np.array(settings.Cs)
         # One variance serves all folds, since a small fold's own is too noisy to divide by.
         variance = values.var() or 1.0
         coefs, trained, validated = [], [], []
@@ -114,6 +128,18 @@ Learner = Classifier | Regressor
 
 def learner_for(rows: Rows, loss: str) -> Learner:
     return Regressor(rows) if loss == "squared" else Classifier(rows, loss)
+
+
+def _best_calibrated(path: Path, validated: int) -> int:
+    """The lowest log loss within one standard error of the best accuracy.
+
+    Where accuracy is flat in C, its peak is luck, and may fall on a C so small that every probability is 1/K.
+    """
+    accuracy, loss = path.accuracy.mean(axis=0), path.loss.mean(axis=0)
+    peak = min(accuracy[path.best], 1.0)
+    as_good = accuracy >= peak - np.sqrt(peak * (1 - peak) / validated)
+    rival = int(np.where(as_good, loss, np.inf).argmin())
+    return rival if as_good[rival] and loss[rival] < _CLEARLY_LOWER_LOSS * loss[path.best] else path.best
 
 
 def _curve(Cs: np.ndarray, train: np.ndarray, validation: np.ndarray, best: int) -> Curve:

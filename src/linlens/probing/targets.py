@@ -108,6 +108,12 @@ def group_codes(groups: Any, n_rows: int, name: str = "groups") -> np.ndarray | 
     return None if groups is None else _encode(per_row(groups, n_rows, name), name)[1]
 
 
+def group_labels(values: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Each group's label and each row's place among them, or None if a group has several labels."""
+    _, first, member_of = np.unique(groups, return_index=True, return_inverse=True)
+    return (values[first], member_of) if np.array_equal(values, values[first][member_of]) else None
+
+
 def per_row(values: Any, n_rows: int, name: str) -> np.ndarray:
     vector = _vector(values, name)
     if len(vector) != n_rows:

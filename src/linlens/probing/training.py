@@ -66,13 +66,11 @@ def train(sample: Sample, settings: Settings) -> Fit:
         return Fit(sample, feature_map, learner, settings.Cs[0], plane, solution, None, (), "C was fixed")
 
     folds = _folds(choosing, settings)
-    tried = []
+    tried: list[_Tried] = []
     # The widest goes first, so that a degree too large to fit is refused before any work is done.
     for scale, degree in reversed(options):
         feature_map, learner = _prepare(choosing, scale, degree, settings)
-        tried.insert(
-            0, _Tried(scale, degree, feature_map, learner.choose(choosing.values, folds, settings.Cs))
-        )
+        tried.insert(0, _Tried(scale, degree, feature_map, learner.choose(choosing.values, folds, settings)))
     best = _simplest_of_the_best(tried, sum(len(held) for _, held in folds), settings)
     if choosing is not sample or best is not tried[0]:
         feature_map, learner = _prepare(sample, best.scale, best.degree, settings)

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+import numpy as np
+
 from linlens.probing import metrics
 from linlens.probing.experiments import Experiment
+from linlens.probing.targets import group_labels
 from linlens.records.probe import Overlap, Verdict
 from linlens.records.scores import Control, Estimate, Interval, Scores
 
@@ -34,7 +39,7 @@ def verdict_of(experiment: Experiment, test: Scores, constant: Control, overlap:
         headline = (
             f"There is no evidence that the {subject} is linearly accessible in {where} under this set-up."
         )
-        if constant.advantage.interval[0] > 0:
+        if test.interval[0] > constant.score:
             evidence += " With so few independent rows, chance could still explain that."
         return Verdict("no_evidence", headline, evidence, _NOT_ABSENT)
     if constant.advantage.interval[0] <= 0 or (numeric and test.interval[0] <= 0):
@@ -62,13 +67,18 @@ def conclusion_of(difference: Estimate) -> str:
 
 def _beats_chance(experiment: Experiment) -> bool:
     """By the order of the scores, which neither unequal classes nor a shifted test set can fake."""
-    values = experiment.target.values
+    values, sampling = experiment.target.values, experiment.sampling
     if experiment.target.classes is None:
         statistic, chance = metrics.correlation(values, experiment.predicted), 0.0
     else:
         ranking = metrics.rankings(experiment.scores, experiment.settings.loss == "logistic")
+        if sampling.groups is not None and (whole := group_labels(values, sampling.groups)):
+            # A label of a whole group is one observation, however many rows repeat it.
+            values, member_of = whole
+            totals = np.column_stack([np.bincount(member_of, column) for column in ranking.T])
+            ranking, sampling = totals / np.bincount(member_of)[:, None], replace(sampling, groups=None)
         statistic, chance = metrics.auroc(values, ranking)[0], 0.5
-    return statistic is not None and experiment.sampling.interval(statistic, _FALSE_ALARMS)[0] > chance
+    return statistic is not None and sampling.interval(statistic, _FALSE_ALARMS)[0] > chance
 
 
 def _span(interval: Interval) -> str:

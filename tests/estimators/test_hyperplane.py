@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from linlens import Hyperplane, InputError, PolynomialBasis
-from linlens.geometry.weights import weights_of
+from linlens.geometry.weights import unwrapped, weights_of
 
 IRIS, SPECIES = load_iris(return_X_y=True)
 NAMES = np.array(["setosa", "versicolor", "virginica"])[SPECIES]
@@ -149,6 +149,14 @@ def test_influence_warns_of_a_suppressor_and_of_a_duplicate():
 def test_influence_is_quiet_on_independent_features_of_one_scale(rows):
     rng = np.random.default_rng(rows)
     assert Hyperplane(rng.normal(size=30)).influence(rng.normal(size=(rows, 30))).warnings == ()
+
+
+def test_a_hyperplane_is_itself_a_model():
+    W, b, classes = weights_of(Hyperplane([1, 2], 3, classes=["no", "yes"]))
+    assert (W.tolist(), b.tolist(), classes.tolist()) == ([[1, 2]], [3], ["no", "yes"])
+    pipeline = make_pipeline(StandardScaler(), svm.LinearSVC()).fit(IRIS, NAMES)
+    linear, preprocessing = unwrapped(Hyperplane.from_model(pipeline))
+    np.testing.assert_allclose(linear.scores(preprocessing(IRIS)), pipeline.decision_function(IRIS))
 
 
 def test_columns_in_another_order_are_refused():

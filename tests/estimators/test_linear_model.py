@@ -60,6 +60,7 @@ def test_a_lazy_fit_reaches_the_optimum_of_the_stored_expansion(estimator, monke
     np.testing.assert_allclose(found.patterns, right.patterns)
 
 
+@pytest.mark.filterwarnings("ignore:Feature 0 is far from zero")
 @pytest.mark.parametrize("stored_values", [0, 10**6])
 @pytest.mark.parametrize("scale", ["none", "standard"])
 def test_years_in_single_precision(scale, stored_values, monkeypatch):
@@ -68,6 +69,19 @@ def test_years_in_single_precision(scale, stored_values, monkeypatch):
     y = abs(years[:, 0] - 2003) < 10
     model = LinearModel(LogisticRegression(C=100), scale=scale, degree=3).fit(years, y)
     assert (model.certificate_.status, model.score(years, y)) == ("certified", 1)
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression(), LinearSVM()])
+def test_raw_powers_of_years_and_prices_get_advice_that_works(estimator):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"year": rng.integers(1980, 2025, 200), "price": rng.lognormal(12, 0.4, 200)})
+    y = abs(table["year"] - 2003) < 10
+    with pytest.warns(RuntimeWarning, match="'year' is far from zero.*'standard'"):
+        assert LinearModel(estimator, degree=2).fit(table, y).score(table, y) < 0.7
+    for degree in (2, 4):
+        model = LinearModel(estimator, scale="standard", degree=degree).fit(table, y)
+        assert model.certificate_.status == "certified"
+        assert model.score(table, y) > 0.95
 
 
 def test_pooling_with_a_mask():

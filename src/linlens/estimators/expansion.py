@@ -1,17 +1,28 @@
-"""Which polynomial expansions are refused, before anything is allocated."""
+"""Which polynomial expansions are refused before anything is allocated, and which get a warning."""
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Sequence
 from decimal import Decimal
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from linlens.errors import InputError
+from linlens.geometry.scores import require_finite_result
+from linlens.rows import Rows
+from linlens.rows.affine import moments
 from linlens.rows.memory import in_gigabytes, memory_limit
 from linlens.rows.monomials import Monomials
 
 # Far beyond any use; it keeps the binomial coefficients quick to compute.
 LARGEST_DEGREE = 100
+# This many deviations from zero, x and x^2 correlate above 0.9999, and a bend needs weights that cancel.
+_FAR_FROM_ZERO = 50.0
+# A duality gap sums columns times slopes. Beyond this size, the rounding of those sums can exceed `tol`.
+_LARGEST_POWER = 1e12
 
 
 def checked_degree(degree: Any) -> int:
@@ -31,3 +42,22 @@ def require_room(monomials: Monomials, size: int, purpose: str, advice: str, *, 
         f"Degree {monomials.degree} on {monomials.variables:,} features gives {columns} columns. {purpose} "
         f"would take {in_gigabytes(size)}, and there is {in_gigabytes(limit)} of memory. {advice}"
     )
+
+
+def warn_of_raw_powers(rows: Rows, degree: int, names: Sequence[str] | None) -> None:
+    """Unscaled powers of years or prices make a valid problem, but seldom the one that was meant."""
+    with np.errstate(all="ignore"):
+        found = moments(rows)
+    require_finite_result(rows, found.mean)
+    offset, size = np.abs(found.mean), np.hypot(found.mean, found.deviation)
+    varies = found.deviation > offset * np.finfo(np.float32).eps
+    far = (varies & (offset > _FAR_FROM_ZERO * found.deviation)) | (size > _LARGEST_POWER ** (1 / degree))
+    if far.any():
+        j = int(far.argmax())
+        warnings.warn(
+            f"Feature {j if names is None else repr(names[j])} is far from zero (mean {found.mean[j]:.4g}, "
+            f"deviation {found.deviation[j]:.3g}), so its raw powers are huge or nearly collinear. The fit "
+            "may miss a curve, or fail to be certified. Use the scale 'standard', which centres it first.",
+            RuntimeWarning,
+            stacklevel=3,
+        )

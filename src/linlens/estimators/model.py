@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from linlens.errors import InputError
 from linlens.estimators.columns import input_names, remember_columns, require_same_columns
+from linlens.estimators.expansion import warn_of_raw_powers
 from linlens.estimators.feature_map import FeatureMap, pooled_rows
 from linlens.estimators.targets import row_weights
 from linlens.records.margins import Margins
@@ -57,6 +58,8 @@ class LinearModel(MetaEstimatorMixin, BaseEstimator):
         feature_map = FeatureMap.fit(
             rows, scale=self.scale, degree=self.degree, pool=self.pool, weights=weights
         )
+        if self.degree > 1 and self.scale == "none":
+            warn_of_raw_powers(rows, self.degree, column_names(X))
         estimator = self._estimator_to_fit()
         estimator.fit(feature_map.training_view(rows), y, sample_weight=sample_weight, **fit_params)
         return self._adopt(estimator, feature_map, column_names(X))
@@ -65,7 +68,7 @@ class LinearModel(MetaEstimatorMixin, BaseEstimator):
     def from_fitted(
         cls, estimator: Any, feature_map: FeatureMap, feature_names: Sequence[str] | None = None
     ) -> Self:
-        """From an estimator that was fitted on `feature_map.view(X)`."""
+        """From an estimator that was fitted on `feature_map.view(X)`. Not a public method."""
         model = cls(
             clone(estimator), scale=feature_map.scale, degree=feature_map.degree, pool=feature_map.pool
         )

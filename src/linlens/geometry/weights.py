@@ -38,8 +38,9 @@ class Preprocessing:
 def weights_of(model: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """`W` [k, d] and `b` [k] in float64, and the classes where the model knows them.
 
-    `model` has `coef_` (ours, scikit-learn's) or `weight` (an `nn.Linear`), or is a pair `(w, b)`. One
-    that transforms its input first is refused, since its weights do not act on X: see `unwrapped`.
+    `model` has `coef_` (ours, scikit-learn's), `weight` (an `nn.Linear`) or `w` and `b` (a `Hyperplane`),
+    or is a pair `(w, b)`. One that transforms its input first is refused, since its weights do not act on
+    X: see `unwrapped`.
     """
     model, preprocessing = unwrapped(model)
     if preprocessing is not None:
@@ -49,6 +50,8 @@ def weights_of(model: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         )
     if isinstance(model, tuple) and len(model) == 2:
         return *checked_weights(*model), None
+    if hasattr(model, "w") and hasattr(model, "b"):
+        return *checked_weights(model.w, model.b), getattr(model, "classes", None)
     if is_tensor(getattr(model, "weight", None)) and model.weight.ndim == 2 and hasattr(model, "bias"):
         return *checked_weights(model.weight, 0.0 if model.bias is None else model.bias), None
     if not hasattr(model, "coef_"):
@@ -69,7 +72,7 @@ def weights_of(model: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
 
 def unwrapped(model: Any) -> tuple[Any, Preprocessing | None]:
     """The linear part of a `LinearModel`, a pipeline or a search, and what turns X into its input."""
-    steps = []
+    steps: list[Any] = []
     while True:
         if hasattr(model, "best_estimator_"):
             model = model.best_estimator_
@@ -77,6 +80,12 @@ def unwrapped(model: Any) -> tuple[Any, Preprocessing | None]:
             if not model.feature_map_.is_identity:
                 steps.append(copy.copy(model))  # so that fitting it again changes nothing here
             model = model.estimator_
+        elif isinstance(
+            getattr(model, "_preprocessing", None), Preprocessing
+        ):  # a Hyperplane of such a model
+            steps.extend(model._preprocessing.steps)
+            model = copy.copy(model)
+            model._preprocessing = None
         elif hasattr(model, "steps") and hasattr(model, "named_steps"):
             if len(model.steps) > 1:
                 steps.append(model[:-1])

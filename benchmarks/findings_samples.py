@@ -17,6 +17,7 @@ MODELS = {
 HEALTHY = ("MiniLM", "e5-small-v2", "DistilBERT")
 # Token activations are kept for this many sentences, padded to the longest as a user's batch would be.
 PADDED_BATCH = 32
+BATCH = 25
 
 
 def sentences(data: Path, count: int) -> tuple[list[str], np.ndarray]:
@@ -60,7 +61,7 @@ def _run(model_name: str, prefix: str, layers: tuple[int, ...], texts: list[str]
         arrays |= {
             f"{how}{layer}": np.empty((len(texts), model.config.hidden_size), "f4") for layer in layers
         }
-    for rows in np.array_split(np.argsort([len(text) for text in texts]), 16):
+    for rows in np.array_split(np.argsort([len(text) for text in texts]), -(-len(texts) // BATCH)):
         states, mask = forward(rows)
         for layer, tokens in states.items():
             arrays[f"mean{layer}"][rows] = (tokens * mask[..., None]).sum(1) / mask.sum(1, keepdims=True)

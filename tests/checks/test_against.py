@@ -103,3 +103,11 @@ def test_different_rows_are_never_merged(kind):
     X = gaussian(30_000, 64)
     X = {"signs": np.sign(X), "offset": X + 1e7, "one wide column": X * np.r_[1e9, np.ones(63)]}[kind]
     assert len(np.unique(duplicate_groups(as_rows(X))[0])) == len(X)
+
+
+def test_repeats_are_ordinary_only_among_few_possible_rows():
+    X = gaussian(400, 2)
+    assert faults(inspect(X[:201], against=X[200:])) == ["overlap"]
+    for coarse in (X.round(1), gaussian(400, 8) > 0):
+        inspection = inspect(coarse[:200], np.arange(200) % 2, against=coarse[200:])
+        assert (faults(inspection), inspection.finding("overlap").severity) == ([], "info")

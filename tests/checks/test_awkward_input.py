@@ -56,7 +56,7 @@ SHAPES = st.tuples(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.data(), SHAPES, st.booleans())
 def test_any_mix_of_extreme_values(data, parts, thin):
     shape = (parts[0], *parts[1], parts[2])

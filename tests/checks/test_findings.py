@@ -102,7 +102,7 @@ def test_half_precision_does_not_overflow(cases):
     inspection = inspect(np.load(cases / "norms_f16.npy"))
     norms = inspection.statistics.norms
     assert (norms.minimum, norms.median, norms.maximum) == (0, 500, 80_000)
-    assert "zero_rows" in faults(inspection)
+    assert faults(inspection) == ["zero_rows"]
     assert inspection.finding("zero_rows").rows == (1,)
 
 

@@ -22,6 +22,10 @@ _QUARTILE_ERROR = 1.2
 _NORM_RATIO = 1.25
 # Norms this close to each other were normalised; half precision alone spreads them by 0.4%.
 _FIXED_NORM = 0.01
+_OTHER_NORM = 0.03
+# That is, if the rows spread this many times as far as their norms do, or the norms are this near to 1.
+_WIDE_CLOUD = 10.0
+_UNIT_NORM = 1e-5
 _SCALE_RATIO = 1.5
 _COORDINATE_SCALE_RATIO = 3.0
 # In standard deviations. Banking77's train and test sets, which differ in class balance, are 0.04 apart.
@@ -120,7 +124,7 @@ def drift(change: Change, names: Names) -> Outcome:
 def _has_fixed_norm(space: Space) -> bool:
     low, high = np.quantile(space.norms, [0.01, 0.99])
     # Under a large offset the norms agree without any normalisation, because nothing varies much.
-    wide = np.sqrt(space.moments.variance.sum()) > 10 * (high - low) or abs(high - 1) < 1e-5
+    wide = np.sqrt(space.moments.variance.sum()) > _WIDE_CLOUD * (high - low) or abs(high - 1) < _UNIT_NORM
     return bool(
         len(space.norms) >= _FEWEST_ROWS and high < (1 + _FIXED_NORM) * low and wide and space.width > 1
     )
@@ -130,14 +134,14 @@ def _normalisation(change: Change) -> Finding | None:
     sides = {"The other rows": (change.theirs, change.ours), "These rows": (change.ours, change.theirs)}
     for who, (fixed, free) in sides.items():
         length, other = float(np.median(fixed.norms)), float(np.median(free.norms))
-        if _has_fixed_norm(fixed) and np.median(np.abs(free.norms / length - 1)) > 3 * _FIXED_NORM:
+        if _has_fixed_norm(fixed) and np.median(np.abs(free.norms / length - 1)) > _OTHER_NORM:
             return _found(
                 change,
                 "norm",
                 f"{who} all have norm {figure(length)}, but the median on the other side is {figure(other)}: "
                 "the two were not normalised alike.",
                 "Apply the same normalisation to both.",
-                3 * _FIXED_NORM,
+                _OTHER_NORM,
                 remedies=_after_normalising(change),
             )
     return None

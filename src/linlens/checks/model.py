@@ -16,7 +16,7 @@ from linlens.geometry.margins import margins
 from linlens.geometry.scores import distances_of, scores_of
 from linlens.geometry.vectors import lengths
 from linlens.geometry.weights import unwrapped, weights_of
-from linlens.records.finding import Finding, Remedy, figure
+from linlens.records.finding import MOST_LISTED, Finding, Remedy, figure
 from linlens.records.inspection import ModelStatistics
 from linlens.rows import as_rows
 
@@ -24,6 +24,7 @@ from linlens.rows import as_rows
 _MOST_VALUES = 1 << 23
 _FEWEST_ROWS = 10
 _ONE_SIDED = 0.995
+_ONE_CLASS = 0.99
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def score_model(
         if preprocess is not None:
             rows = as_rows(preprocess(_as_given(X, vectors, chosen) if foreign else rows))
     scores = scores_of(rows, W, b)
-    if classes is None and hasattr(linear, "predict") and hasattr(linear, "coef_") and hasattr(linear, "fit"):
+    if classes is None and hasattr(linear, "fit"):
         return Scoring(None, Skipped("the model is a regressor"), _statistics(scores, W, b, None))
     codes = None
     if vectors.labels is not None:
@@ -109,7 +110,7 @@ def renamed_columns(names: Names, expected: Names, who: str) -> Finding | None:
         f"{who} has other columns at {naming('coordinate', different, names)}: the first is "
         f"{str(expected[different[0]])!r} there.",
         fix="Select the same columns, in the same order.",
-        evidence={"expected": [expected[i] for i in different[:_FEWEST_ROWS]], "threshold": 0},
+        evidence={"expected": [expected[i] for i in different[:MOST_LISTED]], "threshold": 0},
         features=different,
     )
 
@@ -122,7 +123,7 @@ def one_sided_scores(scores: np.ndarray, W: np.ndarray, classes: Any, codes: np.
     side, share = int(counts.argmax()), float(counts.max() / len(scores))
     # Where nearly all rows do belong to that class, the model is at fault only if it misses all the others.
     deserved = 0.0 if codes is None else float(np.mean(codes == side))
-    if share < _ONE_SIDED or deserved == 1 or (deserved >= _ONE_SIDED - 0.005 and share < 1):
+    if share < _ONE_SIDED or deserved == 1 or (deserved >= _ONE_CLASS and share < 1):
         return None
     centred = _predicted(scores - scores.mean(axis=0))
     remedies = [

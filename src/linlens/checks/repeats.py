@@ -8,6 +8,7 @@ from scipy import sparse
 from linlens.checks.outcomes import Outcome, Skipped, counted, found, naming, percent
 from linlens.checks.summary import Summary
 from linlens.records.finding import MOST_LISTED, Remedy
+from linlens.rows.reductions import filled
 
 # Real data sets repeat a few rows (SST-2: 0.1%). From these shares on, a score is noticeably changed.
 _MANY_COPIES = 0.01
@@ -15,7 +16,9 @@ _MANY_CONFLICTS = 0.001
 # Data is coarse, and repeats by chance, when its typical column has few values and it is not wide.
 _COARSE_VALUES = 0.125
 _COARSE_WIDTH = 256
+# With fewer coordinates than this, rounding to a few decimals is enough.
 _FEWEST_COORDINATES = 4
+_ROUNDED_DECIMALS = 3
 _COARSE = " Rows with so few possible values repeat by chance."
 
 
@@ -102,11 +105,11 @@ def overlap(summary: Summary, other: Summary, ours: np.ndarray, theirs: np.ndarr
 
 def _is_coarse(summary: Summary) -> bool:
     sample = summary.sample.matrix
+    if summary.width == 1 or summary.width > _COARSE_WIDTH or sample.shape[0] < 2:
+        return summary.width == 1
+    values = np.sort(filled(sample), axis=0)
     if summary.width < _FEWEST_COORDINATES:
-        return True
-    if summary.width > _COARSE_WIDTH or sample.shape[0] < 2:
-        return False
-    values = np.sort(sample.toarray() if sparse.issparse(sample) else sample, axis=0)
+        return np.allclose(values.round(_ROUNDED_DECIMALS), values, rtol=np.finfo(np.float32).eps, atol=0)
     distinct = 1 + np.count_nonzero(np.diff(values, axis=0), axis=0)
     # Two rows always have at most two values, which says nothing.
     few = distinct <= max(_COARSE_VALUES * len(values), min(2, len(values) - 1))

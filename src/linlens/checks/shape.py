@@ -14,16 +14,19 @@ from linlens.records.finding import Remedy, figure
 
 # With fewer coordinates, a high cosine or one strong component is ordinary: iris has 0.96 and 92%.
 _FEWEST_COORDINATES = 16
+# With fewer rows, deviations differ and directions agree by chance.
+_FEWEST_ROWS = 4
 # The top three coordinates' share of a row's squared length: at most 0.64 when healthy, 0.97 in GPT-2.
 _ROGUE_COUNT = 3
 _ROGUE_ENERGY = 0.8
 _ROGUE_COSINE = 0.5
+# The second and third are named if they have this share of the first's energy.
+_ROGUE_COMPANION = 0.01
 # The widest deviation over the median one: at most 6.4 when healthy, over 100 in GPT-2.
 _SCALE_RATIO = 20.0
 # A common word has a large deviation only because it is seldom zero, so the ranges must differ too.
 _RANGE_RATIO = 10.0
 _NARROW_RATIO = 100.0
-_FEWEST_FOR_SCALES = 4
 # The mean cosine. DistilBERT's first token has 0.92, and more on a narrow topic.
 _HIGH_COSINE = 0.95
 _COLLAPSED_COSINE = 0.99
@@ -52,7 +55,7 @@ def rogue_features(space: Space, names: Names) -> Outcome:
         return None
     # The mean cosine is the sum, over the coordinates, of the mean unit vector's squares.
     parts = unit.sum(axis=0) ** 2
-    top = top[energy[top] > energy[top[0]] / 100]
+    top = top[energy[top] > _ROGUE_COMPANION * energy[top[0]]]
     share = float(parts[top].sum() / parts.sum())
     others = ~np.isin(np.arange(space.width), top)
     return found(
@@ -80,8 +83,8 @@ def rogue_features(space: Space, names: Names) -> Outcome:
 
 def scale_imbalance(space: Space, informative: np.ndarray | None, names: Names) -> Outcome:
     """`informative` marks the coordinates that are known to bear on the label."""
-    if space.moments.count < _FEWEST_FOR_SCALES or space.varies.sum() < 2:
-        return Skipped(f"it needs {_FEWEST_FOR_SCALES} rows and two coordinates that vary")
+    if space.moments.count < _FEWEST_ROWS or space.varies.sum() < 2:
+        return Skipped(f"it needs {_FEWEST_ROWS} rows and two coordinates that vary")
     ratios = space.deviation / space.median_deviation
     ranges = space.extent / lower_median(space.extent[space.varies])
     wide = largest_first(ratios, space.varies & (ratios > _SCALE_RATIO) & (ranges > _RANGE_RATIO))
@@ -131,9 +134,9 @@ def direction_collapse(space: Space) -> Outcome:
             fix="Check that the inputs reach the model, and that the position that you pool depends on them.",
             evidence={"mean_cosine": 1.0, "threshold": _COLLAPSED_COSINE},
         )
-    if not len(space.cosines):
-        return Skipped("there are no two different rows")
     cosine, narrow = mean_of(space.cosines), space.width < _FEWEST_COORDINATES
+    if not len(space.cosines) or (narrow and space.sample.shape[0] < _FEWEST_ROWS):
+        return Skipped("there are too few different rows")
     collapsed = _COLLAPSED_COSINE_WHEN_NARROW if narrow else _COLLAPSED_COSINE
     threshold = collapsed if narrow or cosine > collapsed else _HIGH_COSINE
     if cosine <= threshold:

@@ -88,7 +88,7 @@ def run_workload(workload, args, results, deadline):
     stored = results.section("calibration", workload)
     calibration = Calibration(entrants(job), stored, args.cap, RIVALS.get(workload.suite, ()))
     contenders = calibration.contenders()
-    calibration.run(job, judge, deadline - TIMING_RESERVE, results.save)
+    calibration.run(job, judge, deadline - TIMING_RESERVE * (not args.calibrate), results.save)
     timing = results.section("timing", workload)
     if args.retime or "seconds" not in timing or calibration.contenders() != contenders:
         timing.clear()
@@ -106,8 +106,8 @@ def main():
     outcomes = []
     for position, workload in enumerate(workloads):
         print(f"[{position + 1}/{len(workloads)}] {workload.name}", file=sys.stderr)
-        # Peers may run to the cap on the costly workloads, which therefore share the time that is left.
-        sharers = sum(other.costly for other in workloads[position:]) if workload.costly else 1
+        # Peers may run to the cap on the costly workloads, which share all that the others leave.
+        sharers = sum(other.costly for other in workloads[position:]) if workload.costly else 4
         deadline = time.monotonic() + (end - time.monotonic()) / sharers
         outcomes.append(run_workload(workload, args, results, deadline))
     print(f"{describe(*PACKAGES)}; {THREADS} threads.\n")

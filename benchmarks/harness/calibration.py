@@ -74,7 +74,7 @@ class Search:
             return math.inf
         return max((trial.least for trial in self.trials if trial.rung <= self._first_open()), default=0.0)
 
-    def next_rung(self, limit):
+    def next_rung(self, limit, start=_FIRST_RUNG):
         """None when no untried setting could arrive within `limit` seconds."""
         first = self._first_open()
         if self.failure or first > _LAST_RUNG or self.at_least >= limit:
@@ -85,7 +85,7 @@ class Search:
         if too_slow:
             return (first + min(too_slow)) // 2
         if self.last_miss is None:
-            return first
+            return start
         # At best the error falls with the square of the tolerance: a decade a rung.
         decades = int(math.log10(min(self.last_miss.error, 1) / ACCURACY))
         return min(self.last_miss.rung + max(decades, 2 ** self._stalls()), _LAST_RUNG)
@@ -150,11 +150,16 @@ class Calibration:
                 save()
             visited.add(waiting[0])
 
+    def _start_of(self, entrant):
+        """Where the same solver last missed in another layout."""
+        kin = [s for e, s in self.searches.items() if (e.peer, e.solver) == (entrant.peer, entrant.solver)]
+        return next((s.last_miss.rung for s in kin if s.last_miss and not s.hopeless), _FIRST_RUNG)
+
     def _search(self, entrant, job, judge, deadline):
         """Yields after each trial."""
-        search = self.searches[entrant]
+        search, start = self.searches[entrant], self._start_of(entrant)
         with Worker(entrant, job) as worker:
-            while (rung := search.next_rung(self.limit(entrant))) is not None:
+            while (rung := search.next_rung(self.limit(entrant), start)) is not None:
                 remaining = deadline - time.monotonic()
                 if remaining <= search.at_least:
                     return

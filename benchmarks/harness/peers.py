@@ -25,20 +25,22 @@ class Entrant:
     """A solver with an input layout. The first entrant of a `peer` is its main one."""
 
     peer: str
-    variant: str
+    solver: str
+    layout: str  # the input's type, or the use of threads
     adapter: Callable
     penalises_intercept: bool = False
 
     @property
     def name(self):
-        return f"{self.peer} ({self.variant})" if self.variant else self.peer
+        variant = ", ".join(filter(None, (self.solver, self.layout)))
+        return f"{self.peer} ({variant})" if variant else self.peer
 
 
 def entrants(job):
-    """Every peer that fits the job's objective, those that are usually fastest first."""
+    """Every peer that fits the job's objective: the main entrants first, led by the usual winners."""
     dtypes = ["float64"] if job.X.dtype == np.float64 else ["float32", "float64"]
-    found = _logistic_entrants(job, dtypes) if job.loss == "logistic" else _svm_entrants(job, dtypes)
-    return list(found)
+    found = list(_logistic_entrants(job, dtypes) if job.loss == "logistic" else _svm_entrants(job, dtypes))
+    return sorted(found, key=lambda entrant: [e for e in found if e.peer == entrant.peer].index(entrant))
 
 
 def _logistic_entrants(job, dtypes):
@@ -46,43 +48,43 @@ def _logistic_entrants(job, dtypes):
     second_order = job.X.shape[1] * (1 if binary else job.n_classes) <= _LARGEST_HESSIAN
     for solver in ["newton-cg", *["newton-cholesky"] * second_order, "lbfgs"]:
         for dtype in dtypes:
-            yield Entrant(f"scikit-learn {solver}", dtype, partial(_sklearn_logistic, solver, dtype, 1))
+            yield Entrant(f"scikit-learn {solver}", "", dtype, partial(_sklearn_logistic, solver, dtype, 1))
             if job.is_path:
                 adapter = partial(_sklearn_logistic, solver, dtype, THREADS)
-                yield Entrant(f"scikit-learn {solver}", f"{dtype}, folds in parallel", adapter)
+                yield Entrant(f"scikit-learn {solver}", "", f"{dtype}, folds in parallel", adapter)
     yield from _cyanure_entrants(dtypes)
     if not binary:  # the others would fit one-vs-rest, another objective
         return
-    yield Entrant("LIBLINEAR", "primal", partial(_liblinear, f"-s 0 -R -m {THREADS}"))
-    yield Entrant("LIBLINEAR", "primal, one thread", partial(_liblinear, "-s 0 -R"))
-    yield Entrant("LIBLINEAR", "dual", partial(_liblinear, "-s 7"), True)
+    yield Entrant("LIBLINEAR", "primal", "", partial(_liblinear, f"-s 0 -R -m {THREADS}"))
+    yield Entrant("LIBLINEAR", "primal", "one thread", partial(_liblinear, "-s 0 -R"))
+    yield Entrant("LIBLINEAR", "dual", "", partial(_liblinear, "-s 7"), True)
     for solver in [*["irls-ls"] * second_order, "lbfgs"]:
         for dtype in dtypes:
-            yield Entrant("glum", f"{solver}, {dtype}", partial(_glum, solver, dtype))
-    yield Entrant("Snap ML", "dual", partial(_snapml, THREADS, dual=True), True)
-    yield Entrant("Snap ML", "dual, one thread", partial(_snapml, 1, dual=True), True)
-    yield Entrant("Snap ML", "primal", partial(_snapml, THREADS, dual=False), True)
+            yield Entrant("glum", solver, dtype, partial(_glum, solver, dtype))
+    yield Entrant("Snap ML", "dual", "", partial(_snapml, THREADS, dual=True), True)
+    yield Entrant("Snap ML", "dual", "one thread", partial(_snapml, 1, dual=True), True)
+    yield Entrant("Snap ML", "primal", "", partial(_snapml, THREADS, dual=False), True)
 
 
 def _svm_entrants(job, dtypes):
     squared = job.loss == "squared_hinge"
     dual = "-s 1" if squared else "-s 3"
-    yield Entrant("ReHLine", "", _rehline, True)
-    yield Entrant("LIBLINEAR", "dual", partial(_liblinear, f"{dual} -m {THREADS}"), True)
-    yield Entrant("LIBLINEAR", "dual, one thread", partial(_liblinear, dual), True)
-    yield Entrant("scikit-learn LinearSVC", "dual", partial(_linear_svc, True), True)
-    yield Entrant("Snap ML", "dual", partial(_snapml, THREADS), True)
-    yield Entrant("Snap ML", "dual, one thread", partial(_snapml, 1), True)
+    yield Entrant("ReHLine", "", "", _rehline, True)
+    yield Entrant("LIBLINEAR", "dual", "", partial(_liblinear, f"{dual} -m {THREADS}"), True)
+    yield Entrant("LIBLINEAR", "dual", "one thread", partial(_liblinear, dual), True)
+    yield Entrant("scikit-learn LinearSVC", "dual", "", partial(_linear_svc, True), True)
+    yield Entrant("Snap ML", "dual", "", partial(_snapml, THREADS), True)
+    yield Entrant("Snap ML", "dual", "one thread", partial(_snapml, 1), True)
     if squared:
-        yield Entrant("LIBLINEAR", "primal", partial(_liblinear, f"-s 2 -R -m {THREADS}"))
-        yield Entrant("scikit-learn LinearSVC", "primal", partial(_linear_svc, False), True)
+        yield Entrant("LIBLINEAR", "primal", "", partial(_liblinear, f"-s 2 -R -m {THREADS}"))
+        yield Entrant("scikit-learn LinearSVC", "primal", "", partial(_linear_svc, False), True)
         yield from _cyanure_entrants(dtypes)
 
 
 def _cyanure_entrants(dtypes):
     for solver in ("qning-miso", "catalyst-miso", "qning-ista"):
         for dtype in dtypes:
-            yield Entrant("Cyanure", f"{solver}, {dtype}", partial(_cyanure, solver, dtype))
+            yield Entrant("Cyanure", solver, dtype, partial(_cyanure, solver, dtype))
 
 
 def linlens_estimator(loss, C, **options):
@@ -111,7 +113,7 @@ def _linlens(job):
     return fit
 
 
-LINLENS = Entrant("linlens", "", _linlens)
+LINLENS = Entrant("linlens", "", "", _linlens)
 
 
 def _weights(model):

@@ -22,12 +22,13 @@ class Outcome:
     def fastest(self, entrants):
         """The name and seconds of the fastest of these, and whether the seconds are only a lower bound."""
         calibration = self.calibration
-        options = [(self.median(e.name), False, e.name) for e in entrants if e.name in self.timing["seconds"]]
-        undecided = calibration.unsettled() if options else calibration.fielded()
-        for entrant in (e for e in undecided if e in entrants and e.name not in self.timing["seconds"]):
-            options.append((min(calibration.searches[entrant].at_least, calibration.cap), True, None))
-        seconds, is_bound, name = min(options, key=lambda o: o[:2], default=(calibration.cap, True, None))
-        return name or ("search unfinished" if calibration.unsettled() else "none arrived"), seconds, is_bound
+        timed = [(self.median(e.name), e.name) for e in entrants if e.name in self.timing["seconds"]]
+        unfinished = sum(entrant in entrants for entrant in calibration.unsettled())
+        caveat = f"; {unfinished} not searched to the end" if unfinished else ""
+        if timed:
+            return min(timed)[1] + caveat, min(timed)[0], False
+        bounds = [calibration.searches[e].at_least for e in calibration.fielded() if e in entrants]
+        return "none arrived" + caveat, min([calibration.cap, *bounds]), True
 
     def ratio(self):
         _, seconds, is_bound = self.fastest(self.calibration.entrants)

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-@pytest.mark.parametrize("seed", [*range(30), 32, 102, 156])
+@pytest.mark.parametrize("seed", [*range(30), 32, 102, 120, 156])
 def test_the_bounds_enclose_the_optimum(seed, loss):
     problem = awkward_problem(seed)
     # This is the objective at Clarabel's weights, so it can err only upwards.
@@ -37,7 +37,7 @@ def test_the_bounds_enclose_the_optimum(seed, loss):
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-@pytest.mark.parametrize("seed", range(1000, 1006))
+@pytest.mark.parametrize("seed", [*range(1000, 1005), 1013])
 def test_larger_problems_are_certified_and_early_bounds_hold(seed, loss):
     problem = awkward_problem(seed, most_rows=3000, most_features=120)
     options = {"C": problem.C, "fit_intercept": problem.fit_intercept}

@@ -50,11 +50,13 @@ class Reference:
         else:
             losses = cp.log_sum_exp(scores, axis=1) - cp.sum(cp.multiply(signs > 0, scores), axis=1)
         penalty = 0.5 / C * cp.sum_squares(cp.multiply(1 / scale[:, None], W))
-        # Its tolerances are partly absolute, so solve again with the objective scaled to 1, and keep the best.
+        # Its tolerances are partly absolute: solve again with the objective scaled to 1, and keep the best.
         self.optimum, size = np.inf, 1.0
         for tolerance in (1e-8, 1e-9, 1e-10):
             problem = cp.Problem(cp.Minimize((penalty + weights @ losses) / size))
             problem.solve(cp.CLARABEL, tol_gap_abs=tolerance, tol_gap_rel=tolerance, accept_unknown=True)
+            if W.value is None:
+                continue
             self.coef_ = W.value.T / scale
             self.intercept_ = b.value[0] * fit_intercept - self.coef_ @ center
             self.optimum = min(self.optimum, objective(self, X, y, loss, C, weights))

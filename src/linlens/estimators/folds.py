@@ -41,8 +41,8 @@ def checked_folds(cv: Any, task: Task, classes: np.ndarray, groups: Any) -> list
         absent = np.flatnonzero(np.bincount(task.labels[train], task.weights[train], task.n_classes) == 0)
         if len(absent):
             raise InputError(
-                f"{_describe(classes, counts, absent[0])}, and fold {number} trains on none of them; expected "
-                "every class in every fold. Add rows, merge or drop the class, or fit at a fixed C."
+                f"{_describe(classes, counts, absent[0])}, and fold {number} trains on none of them; "
+                "expected every class in every fold. Add rows, merge or drop the class, or fix C."
             )
     return folds
 

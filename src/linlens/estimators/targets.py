@@ -66,8 +66,8 @@ def encode_labels(y: Any, n_rows: int | None = None) -> tuple[np.ndarray, np.nda
     fractional = labels.dtype.kind == "f" and np.any(classes != np.round(classes))
     if fractional and len(classes) > min(_MOST_FRACTIONAL_CLASSES, len(labels) / 2):
         raise InputError(
-            f"Unknown label type: continuous. y has {len(classes):,} distinct numbers in {len(labels):,} rows; "
-            "expected classes. Bin the values, or use probe(X, y, loss='squared') for a numeric target."
+            f"Unknown label type: continuous. y has {len(classes):,} distinct numbers in {len(labels):,} "
+            "rows; expected classes. Bin the values, or use probe(X, y, loss='squared') for a number."
         )
     return classes, codes
 

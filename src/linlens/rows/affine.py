@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
-from linlens.rows.arrays import Array, Precision, cast, like, precision_of, to_numpy
+from linlens.rows.arrays import Array, Precision, cast, dtype_name, like, precision_of, to_numpy
 from linlens.rows.base import Rows
 from linlens.rows.blocks import Block, DenseBlock
 
@@ -52,9 +53,8 @@ def shifted(rows: Rows, center: np.ndarray) -> Rows:
 
 def _affine(rows: Rows, center: np.ndarray, scale: np.ndarray, subtract_first: bool) -> Rows:
     transform = partial(AffineBlock, rows.place(center), rows.place(scale), subtract_first)
-    return rows.transformed(
-        transform, rows.n_features, is_sparse=rows.is_sparse, values_per_row=rows.values_per_row
-    )
+    cost = rows.values_per_row * (3 if subtract_first else 1)  # a float64 copy must fit the cache too
+    return rows.transformed(transform, rows.n_features, is_sparse=rows.is_sparse, values_per_row=cost)
 
 
 class AffineBlock:
@@ -93,9 +93,14 @@ class AffineBlock:
 
     def _centred_block(self, precision: Precision) -> Block:
         if precision not in self._centred:
-            self._centred[precision] = DenseBlock(
-                cast(self._inner.dense("float64") - self._center, precision)
-            )
+            values, center = self._inner.matrix(), self._center
+            if sparse.issparse(values):
+                values = self._inner.dense("float64")
+            elif precision == "float32" == dtype_name(values) and bool(
+                (cast(center, precision) == center).all()
+            ):
+                center = cast(center, precision)  # the difference is rounded once either way
+            self._centred[precision] = DenseBlock(cast(values - center, precision))
         return self._centred[precision]
 
     @staticmethod

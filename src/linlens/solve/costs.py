@@ -54,7 +54,7 @@ def factors_fit(rows: Rows, outputs: int) -> bool:
 
 
 def sample_size(rows: Rows, curved: int, count: int, seconds: float) -> int | None:
-    """How many of `curved` rows each of `count` factors should draw; None if only a diagonal is affordable."""
+    """How many of `curved` rows each of `count` factors draws; None if only a diagonal is affordable."""
     size = min(curved, max(_ROWS_PER_FEATURE * rows.n_features, _FEWEST_ROWS))
     if min(size, rows.n_features) > WIDEST_GRAM:
         return None

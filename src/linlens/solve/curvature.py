@@ -116,8 +116,10 @@ def build(
         factors *= outputs
     xp = namespace(factors[0].center)
     centers = xp.stack([factor.center for factor in factors])
-    # An intercept with no curvature takes that of a row which would just double the penalty's.
-    fallback = 1 / max(design.spread, 1e-100)
+    fallback = 0.0
+    if not all(factor.total for factor in factors):
+        # An intercept with no curvature gets little, so that it moves until some row has some.
+        fallback = min(1 / design.spread, float(rows.each(_total, objective.data[1])[0]) / rows.n_rows)
     intercept_curvature = like([factor.total or fallback for factor in factors], centers)
     values, precision = sum(factor.values for factor in factors), max(factor.precision for factor in factors)
     complete = outputs == 1 and size == curved[0]
@@ -168,6 +170,10 @@ def _average(curvature: Array) -> tuple[Keep]:
 
 def _column(curvature: Array, output: int) -> tuple[Keep]:
     return (Keep(curvature[:, output]),)
+
+
+def _total(cost: Array) -> tuple[Array]:
+    return (cost.sum(),)
 
 
 def _totals(curvature: Array) -> tuple[Array, Array]:

@@ -103,7 +103,7 @@ def descend(
             solved, history = None, History()
             continue
         if kinked or unscaled:
-            moved, length = search_line(objective, point, direction, objective.score_change(direction))
+            moved, length = search_line(objective, point, direction)
         else:
             moved, length = full_step_if_good(objective, point, direction, decrement)
         objective.work.steps += 1

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from linlens.errors import InputError
 from linlens.rows import Block, PerRow, Rows, require_finite
 from linlens.rows.affine import Moments, moments, shifted
 from linlens.rows.arrays import Array, Precision, cast, like, namespace, to_numpy
@@ -32,6 +33,7 @@ _SURVEYED_ROWS = 64
 _TOLERATED_OFFSET = {"float32": 64.0, "float64": 4096.0}
 # Squares and sums of values outside this range leave float32's.
 _FLOAT32_RANGE = (1e-12, 1e12)
+_LARGEST_VALUE = 1e140
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,11 @@ def prepare(rows: Rows, fit_intercept: bool = True, *, columns: Sequence[str] | 
         picks = np.arange(0, rows.n_rows, -(-rows.n_rows // _SURVEYED_ROWS))
         survey = _survey(matrix_of(rows.select(picks)))
     size = np.hypot(survey.mean, survey.deviation)
+    if not size.max() < _LARGEST_VALUE:
+        raise InputError(
+            f"X holds values whose squares are beyond the range of float64; expected magnitudes below "
+            f"{_LARGEST_VALUE:g}. Rescale the features."
+        )
     spread = float(np.sum((survey.deviation if fit_intercept else size) ** 2)) or 1.0
     light = rows.n_rows * rows.n_features <= _LIGHT_VALUES
     in_range = not overflows and _FLOAT32_RANGE[0] < size.max() < _FLOAT32_RANGE[1]
@@ -97,10 +104,9 @@ def prepare(rows: Rows, fit_intercept: bool = True, *, columns: Sequence[str] | 
     if not fit_intercept:
         return Design(rows, False, "float64" if offset else precision, spread)
     if offset or (light and rows.in_memory):
-        centred = shifted(in_small_blocks(rows), survey.mean)
-        return Design(
-            centred.load() if light and rows.in_memory else centred, True, precision, spread, survey.mean
-        )
+        shift = survey.mean.astype(precision).astype(np.float64)
+        centred = shifted(in_small_blocks(rows), shift)
+        return Design(centred.load() if light and rows.in_memory else centred, True, precision, spread, shift)
     return Design(rows, True, precision, spread)
 
 

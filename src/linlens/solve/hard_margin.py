@@ -94,7 +94,8 @@ def _refuse_if_witnessed(design: Design, state: State, sign: np.ndarray, allowed
         )
         raise NotSeparableError(
             f"C=inf asks for a hard margin, but no hyperplane separates the classes: {meaning} (the error's "
-            f"`witness` has the weights, on {np.count_nonzero(witness):,} rows). Use a finite C, or add features.",
+            f"`witness` has the weights, on {np.count_nonzero(witness):,} rows). Use a finite C, "
+            "or add features.",
             witness,
         )
 

@@ -24,6 +24,8 @@ from linlens.solve.problem import Work
 
 _TINY = 1e-300
 _SUM_NOISE = 1e-14
+# Margins that together miss 1 by less than this are mended by stretching the weights, whatever C is.
+_STRETCHED = 1e-7
 # A round ends when its last decrement is this share of how far it has moved the multipliers.
 _INNER_ACCURACY = 0.3
 # How sigma grows after a round of at most so many steps: slowly while the support is still changing.
@@ -96,38 +98,46 @@ def next_round(problem: Margins, state: State, goal: float) -> Iterator[State]:
     model = model_at(objective, point, precise=model.precision == "float64", curvature=curvature)
     direction = -model.solve(gradient)
     if float(dot(direction, point.gradient)) < 0:
-        point, _ = search_line(objective, point, direction, objective.score_change(direction))
+        point, _ = search_line(objective, point, direction)
     return _round(problem, objective, point, state.sigma, goal, model)
 
 
 def assess(problem: Margins, point: Point, model: Curvature, sigma: float) -> State:
-    terms = problem.design.rows.each(
-        _gap_terms, problem.loss, point.scores, point.slopes, problem.sign, problem.cost
+    per_row = (point.scores, point.slopes, problem.sign, problem.cost)
+    loss, slack, needless, violation, mass = map(
+        float, problem.design.rows.each(_gap_terms, problem.loss, *per_row)
     )
-    primal = float(terms[0] + 0.5 * weight_dot(point.theta, point.theta)) + problem.constant
+    primal = loss + float(0.5 * weight_dot(point.theta, point.theta)) + problem.constant
     if problem.linear is not None:
         primal += float(dot(problem.linear, point.theta))
     residual = residual_at(point, model)
-    if problem.loss == "hinge":  # here, evening out the classes' multipliers costs the bound in first order
+    if problem.loss == "hinge":
+        # Evening out the classes' multipliers costs this bound in first order.
         residual += max(abs(float(point.gradient[0, -1])) - _SUM_NOISE * primal, 0.0)
-    return State(point, model, sigma, primal, float(terms[1]), residual)
+        if violation < _STRETCHED and problem.linear is None:
+            slack = min(slack, 4 * violation * mass)
+    return State(point, model, sigma, primal, slack + needless, residual)
 
 
 def _round(
     problem: Margins, objective: Objective, point: Point, sigma: float, goal: float, model: Curvature | None
 ) -> Iterator[State]:
-    state, steps = None, 0
+    state, steps, stalled = None, 0, True
     for iterate in descend(objective, point, goal, model, stale=model is not None and model.complete):
         state, steps = assess(problem, iterate.point, iterate.model, sigma), steps + 1
         if state.slack > 0.7 * goal * state.primal and _is_settled(problem, objective, iterate, state):
+            stalled = False
             break
         yield state
     if state is None:
         problem.work.steps += 1
         state = assess(problem, point, model or model_at(objective, point), sigma)
-    sigma *= (
-        next(growth for most, growth in _GROWTH if steps <= most) if state.model.complete else _SAMPLED_GROWTH
-    )
+    if stalled and state.residual > max(state.slack, _SUM_NOISE * state.primal) and math.isfinite(sigma):
+        sigma /= 10  # rounding errors in the multipliers grow with sigma
+    elif state.model.complete:
+        sigma *= next(growth for most, growth in _GROWTH if steps <= most)
+    else:
+        sigma *= _SAMPLED_GROWTH
     yield replace(
         state, sigma=min(sigma, _STEEPEST_HINGE) if problem.loss == "hinge" else sigma, finished=True
     )
@@ -161,15 +171,25 @@ def _moved(ramp: Ramp, slopes: Array, cost: Array, anchor: Array) -> tuple[Array
     return (cost @ (abs(slopes) / cost.clip(_TINY, None) - anchor + ramp.rate) ** 2 / ramp.rate,)
 
 
-def _gap_terms(loss: BinaryLoss, scores: Array, slopes: Array, sign: Array, cost: Array) -> tuple[Any, Any]:
-    """The true loss, and its Fenchel gap with the multipliers."""
+def _gap_terms(loss: BinaryLoss, scores: Array, slopes: Array, sign: Array, cost: Array) -> tuple[Any, ...]:
+    """The true loss; its Fenchel gap from rows short of the margin, and from rows beyond it; two sums."""
     shortfall, multipliers = 1 - sign * scores, abs(slopes)
-    if loss == "hard":
-        return 0.0, multipliers @ abs(shortfall)
     violation = shortfall.clip(0, None)
     needless = multipliers @ (violation - shortfall)
     if loss == "hinge":
-        return cost @ violation, (cost - multipliers) @ violation + needless
-    return cost @ violation**2, cost @ (
-        violation - multipliers / (2 * cost).clip(_TINY, None)
-    ) ** 2 + needless
+        return (
+            cost @ violation,
+            (cost - multipliers) @ violation,
+            needless,
+            (violation * (cost > 0)).sum(),
+            multipliers.sum(),
+        )
+    if loss == "hard":
+        return 0.0, multipliers @ violation, needless, 0.0, 0.0
+    return (
+        cost @ violation**2,
+        cost @ (violation - multipliers / (2 * cost).clip(_TINY, None)) ** 2,
+        needless,
+        0.0,
+        0.0,
+    )

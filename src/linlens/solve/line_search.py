@@ -17,20 +17,10 @@ _MEASURABLE = 1e-5
 
 
 def search_line(
-    objective: Objective,
-    point: Point,
-    direction: Array,
-    change: PerRow,
-    accuracy: float = 0.01,
-    guess: float = 1.0,
+    objective: Objective, point: Point, direction: Array, accuracy: float = 0.01
 ) -> tuple[Point, float]:
-    """Move to where the derivative has fallen to `accuracy` times its size at `point`.
-
-    Only derivatives are compared, since they stay accurate long after values stop changing.
-    """
-    length = _best_length(objective, point, direction, change, accuracy, guess)
-    (scores,) = objective.rows.each(moved_scores, point.scores, change, length)
-    return objective.with_scores(point, point.theta + length * direction, scores), length
+    """Move to where the derivative along `direction` is `accuracy` times what it was, and say how far that was."""
+    return _search(objective, point, direction, objective.score_change(direction), accuracy, 1.0, math.inf)
 
 
 def full_step_if_good(
@@ -43,31 +33,37 @@ def full_step_if_good(
     gained = point.value - moved.value > 0.1 * decrement if measurable else slope > -0.8
     if slope <= 0.9 and (slope >= 0 or gained):
         return moved, 1.0
+    if slope > 0:
+        return search_line(objective, point, direction)
+    # Only a shorter step may reuse the scores' difference: a longer one would magnify its rounding errors.
     (change,) = objective.rows.each(_difference, moved.scores, point.scores)
-    return search_line(objective, point, direction, change, 0.2, 1 / (1 - slope) if slope < 0.99 else 100)
+    return _search(objective, point, direction, change, 0.2, 1 / (1 - slope), 1.0)
 
 
-def _difference(after: Array, before: Array) -> tuple[Keep]:
-    return (Keep(after - before),)
+def _search(
+    objective: Objective,
+    point: Point,
+    direction: Array,
+    change: PerRow,
+    accuracy: float,
+    length: float,
+    high: float,
+) -> tuple[Point, float]:
+    """Newton's method on the derivative, from `length`, kept inside a bracket that ends at `high`.
 
-
-def _best_length(
-    objective: Objective, point: Point, direction: Array, change: PerRow, accuracy: float, length: float
-) -> float:
-    """Newton's method on the derivative, kept inside a bracket."""
-    start = float(dot(point.gradient, direction))
+    Derivatives stay accurate long after values stop changing. They are measured from the gradient's own,
+    since a float32 product would otherwise make the two disagree about which way is down.
+    """
+    rows, start = objective.rows, float(dot(point.gradient, direction))
     bend = objective.penalty * float(weight_dot(direction, direction))
-    lean = objective.penalty * float(weight_dot(point.theta, direction))
-    if objective.linear is not None:
-        lean += float(dot(objective.linear, direction))
-    low, low_slope, high, high_slope = 0.0, start, math.inf, math.inf
+    low, low_slope, high_slope = 0.0, start, math.inf
     for trial in range(_MOST_TRIALS):
-        first, second = objective.rows.each(
-            _along, objective.loss, length, point.scores, change, *objective.data
+        first, second = rows.each(
+            _along, objective.loss, length, point.scores, point.slopes, change, *objective.data
         )
-        slope, curvature = float(first) + lean + length * bend, float(second) + bend
+        slope, curvature = start + float(first) + length * bend, float(second) + bend
         if abs(slope) <= -accuracy * start:
-            return length
+            break
         if slope < 0:
             low, low_slope = length, slope
         else:
@@ -80,9 +76,19 @@ def _best_length(
         elif not low < length < high or trial > 8:
             secant = low + (high - low) * low_slope / (low_slope - high_slope)
             length = secant if trial < 3 and low < secant < high else (low + high) / 2 if low else high / 8
-    return low
+    else:
+        length = low
+    (scores,) = rows.each(moved_scores, point.scores, change, length)
+    return objective.with_scores(point, point.theta + length * direction, scores), length
 
 
-def _along(loss: Loss, length: float, scores: Array, change: Array, *data: Any) -> tuple[Array, Array]:
+def _difference(after: Array, before: Array) -> tuple[Keep]:
+    return (Keep(after - before),)
+
+
+def _along(
+    loss: Loss, length: float, scores: Array, slopes: Array, change: Array, *data: Any
+) -> tuple[Array, Array]:
     change = like(change, scores)
-    return loss.along(scores + length * change, change, *data)
+    first, second = loss.along(scores + length * change, change, *data)
+    return first - (slopes * change).sum(), second

@@ -67,7 +67,10 @@ def _minimise(objective: Objective, theta: Array, request: Request) -> Outcome:
         for iterate in descend(objective, point, goal, model):
             point, model, estimate = iterate.point, iterate.model, iterate.residual / iterate.point.value
             report_progress("Fitting", request.work.steps)
-            rough = request.polish and iterate.decrement > _POLISHED_DECREMENT * point.value
+            rough = (
+                request.polish
+                and min(iterate.decrement, 1e4 * iterate.residual) > _POLISHED_DECREMENT * point.value
+            )
             reached = estimate <= goal and not rough
             if reached or request.exhausted:
                 break

@@ -32,6 +32,7 @@ _GRID_SPAN = (-1.0, 5.0)
 _MOST_EXTENSIONS = 12
 # Weighted accuracies this close are the same count of rows.
 _TIE = 1e-12
+_LOSS_TIE = 1e-3
 _STAGE = "Choosing C"
 
 
@@ -71,7 +72,7 @@ class _Stop:
     def beats(self, other: _Stop) -> bool:
         """By held-out accuracy, then by held-out loss."""
         lead = self.scores.mean(0) - other.scores.mean(0)
-        return bool(lead[0] > _TIE or (lead[0] >= -_TIE and lead[1] < -1e-3 * other.scores[:, 1].mean()))
+        return bool(lead[0] > _TIE or (lead[0] >= -_TIE and lead[1] < -_LOSS_TIE * other.scores[:, 1].mean()))
 
 
 def scaled_grid(design: Design, task: Task, count: int) -> np.ndarray:
@@ -152,12 +153,17 @@ class _Walk:
     def extend(self, ratio: float) -> None:
         for _ in range(_MOST_EXTENSIONS):
             assert self._best is not None
-            best, solutions = self._best
-            Cs = [stop.C for stop in self._stops]
-            if min(Cs) < best.C < max(Cs):
+            (best, solutions), stops = self._best, sorted(self._stops, key=lambda stop: stop.C)
+            losses = [stop.scores[:, 1].mean() for stop in stops]
+            # A feature on a tiny scale shows in the held-out loss well before it changes a prediction.
+            if best is stops[-1] or losses[-1] < (1 - _LOSS_TIE) * min(losses[:-1]):
+                C = stops[-1].C * ratio
+            elif best is stops[0]:
+                C = best.C / ratio
+            else:
                 return
             self._planned += 1
-            self._visit(float(f"{best.C * ratio if max(Cs) == best.C else best.C / ratio:.3g}"), solutions)
+            self._visit(float(f"{C:.3g}"), solutions)
             if best.scores[:, 0].mean() >= 1 - _TIE:  # nothing is left to gain but confidence
                 return
 

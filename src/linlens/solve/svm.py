@@ -68,13 +68,14 @@ def _start(
 
 def _run(states: Iterator[State], goal: float, request: Request) -> State:
     """The first state within `goal`; failing that, the best one."""
-    best, idle, mark = next(states), 0, math.inf
+    best, idle, mark, last_sigma = next(states), 0, math.inf, 0.0
     while not (best.gap <= goal or request.exhausted or idle >= _PATIENCE):
         report_progress("Fitting", request.work.steps)
         state = next(states)
         best = state if state.gap < best.gap else best
         if state.finished:
-            rising = state.sigma < 1 and best.gap > 1e-9  # a gentle start makes no headway yet
+            rising = last_sigma < state.sigma < 1 and best.gap > 0.1  # a gentle start makes no headway yet
+            last_sigma = state.sigma
             slack = state.slack / state.primal + 1e-3 * state.gap
             idle, mark = (0, slack) if slack < 0.7 * mark or rising else (idle + 1, mark)
     return best

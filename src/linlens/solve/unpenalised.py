@@ -52,7 +52,7 @@ def solve_unpenalised(design: Design, task: Task, request: Request) -> Solution:
         if solved and max(-lowest, highest) <= _LAST_STEP:
             point, status = objective.step(point, direction), "stationary"
             break
-        point, _ = search_line(objective, point, direction, change, 0.5)
+        point, _ = search_line(objective, point, direction, accuracy=0.5)
         point = objective.at(point.theta)
         if _margin_range(objective, point.scores)[0] > 0:
             _refuse(everywhere=True)
@@ -73,8 +73,9 @@ def solve_unpenalised(design: Design, task: Task, request: Request) -> Solution:
 def _refuse(everywhere: bool) -> NoReturn:
     how = "separates the classes" if everywhere else "separates some rows perfectly and misplaces no others"
     raise NoFiniteOptimumError(
-        f"C=inf asks for logistic regression with no penalty, but a linear rule {how}, so the loss keeps falling "
-        "as the weights grow and has no minimum. Use a finite C, or LinearSVM(C=inf) for the widest margin."
+        f"C=inf asks for logistic regression with no penalty, but a linear rule {how}, so the loss keeps "
+        "falling as the weights grow and has no minimum. Use a finite C, or LinearSVM(C=inf) for the "
+        "widest margin."
     )
 
 

@@ -17,7 +17,7 @@ from linlens.rows import Block, Gather, Keep
 from linlens.rows.arrays import Array, like, namespace, to_numpy, true_positions
 from linlens.solve import costs
 from linlens.solve.bounds import BinaryLoss
-from linlens.solve.design import pull_of
+from linlens.solve.design import Design, pull_of
 from linlens.solve.factors import MOST_COPIED_VALUES
 from linlens.solve.lagrangian import Margins, State, assess, next_round, smoothed
 from linlens.solve.objective import moved_scores
@@ -66,7 +66,7 @@ def _nearest_rows(problem: Margins, state: State, room: int) -> list[np.ndarray]
 def _on_rows(problem: Margins, state: State, picked: list[np.ndarray], goal: float) -> State:
     rows, whole, picks = problem.design.rows, state.point, picked[0]
     near = rows.select(picks)
-    near = near.load() if len(picks) * near.values_per_copy <= MOST_COPIED_VALUES else near
+    near = near.load() if _may_copy(problem.design, len(picks)) else near
     scores, slopes, sign, cost = (near.attach(column) for column in picked[1:])
     (pull,) = near.scan(_pull, slopes)
     part = replace(
@@ -85,6 +85,14 @@ def _on_rows(problem: Margins, state: State, picked: list[np.ndarray], goal: flo
     # Rows that were left out wrongly need the gentler ramp again to find their place.
     misled = outer.slack > 3 * max(inner.slack, goal * outer.primal / 3)
     return replace(outer, sigma=state.sigma if misled else inner.sigma, finished=True)
+
+
+def _may_copy(design: Design, count: int) -> bool:
+    """A copy stays under half the data's size. That of shifted or narrow rows is wider than they are."""
+    rows = design.rows
+    widened = design.shift is not None or rows.dtype not in ("float32", "float64")
+    affordable = not widened or count <= max(0.08 * rows.n_rows, 4 * rows.n_features)
+    return affordable and count * rows.values_per_copy <= MOST_COPIED_VALUES // 2
 
 
 def _improve(part: Margins, state: State, goal: float) -> State:

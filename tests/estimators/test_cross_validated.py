@@ -1,0 +1,86 @@
+"""The choice of C, against plain fits on each fold."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+from support.oracle import LOSSES, classifier
+
+from linlens import InputError, LinearSVMCV, LogisticRegressionCV
+from linlens.estimators.folds import checked_folds
+from linlens.solve import Task
+
+
+def chooser(loss, **options):
+    return LogisticRegressionCV(**options) if loss == "logistic" else LinearSVMCV(loss=loss, **options)
+
+
+def sample(classes=2, n=300):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, 12))
+    return X, (2 * X[:, :classes] + rng.gumbel(size=(n, classes))).argmax(1)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(("classes", "reduction"), [(2, "sum"), (2, "mean"), (3, "sum")])
+def test_the_scores_are_those_of_separate_fits(loss, classes, reduction):
+    (X, y), Cs, folds = sample(classes), [0.01, 0.3, 10], StratifiedKFold(3)
+    model = chooser(loss, Cs=Cs, cv=folds, reduction=reduction).fit(X, y)
+    separate = [cross_val_score(classifier(loss, C=C, reduction=reduction), X, y, cv=folds) for C in Cs]
+    assert_allclose(model.scores_, np.transpose(separate), atol=1.01 / 100)  # one row of a fold
+    assert model.scores_.mean(0)[Cs.index(model.C_)] == pytest.approx(model.scores_.mean(0).max())
+    refit = classifier(loss, C=model.C_, reduction=reduction).fit(X, y)
+    assert_allclose(model.coef_, refit.coef_, atol=1e-8)
+    assert model.coefs_paths_.shape == (3, 3, len(model.coef_), 13)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_the_grid_follows_the_scale_of_the_data(loss):
+    X, y = sample()
+    plain, tiny = chooser(loss).fit(X, y), chooser(loss).fit(X * 1e-4 + 7, y)
+    assert_allclose(tiny.Cs_, plain.Cs_ * 1e8)
+    assert_allclose(tiny.C_, plain.C_ * 1e8)
+
+
+def test_the_grid_grows_when_the_best_c_is_at_its_edge():
+    X, _ = sample()
+    y = X[:, 0] + 0.3 * X[:, 1] + 0.2 * X[:, 2] ** 2 > 0.2
+    X[:, 0] *= 2e-4  # the signal needs a far larger C than the typical feature suggests
+    model = LogisticRegressionCV().fit(X, y)
+    assert len(model.Cs_) > 10
+    assert model.Cs_[0] < model.C_ < model.Cs_[-1]
+    assert model.score(X, y) > 0.9
+
+
+def test_the_path_takes_fewer_passes_than_separate_fits():
+    from linlens.rows import as_rows
+
+    (X, y), Cs = sample(n=20_000), np.logspace(-4, 0, 5)
+    rows = as_rows(X)
+    LogisticRegressionCV(Cs, tol=1e-4).fit(rows, y)
+    separate = 5 * sum(classifier("logistic", C=C, tol=1e-4).fit(X, y).work_.passes for C in Cs)
+    assert rows.meter.rows_read / len(X) < separate / 2
+
+
+def test_groups_never_straddle_a_fold():
+    _, y = sample()
+    groups = np.array([f"g{i % 17}" for i in range(300)])
+    folds = checked_folds(4, Task(y, 2, np.ones(300), "logistic"), np.arange(2), groups)
+    assert sorted(np.concatenate([held for _, held in folds])) == list(range(300))
+    assert all(set(groups[train]).isdisjoint(groups[held]) for train, held in folds)
+
+
+def test_a_lone_row_always_trains_and_is_named():
+    X, y = sample()
+    y[0] = 7
+    with pytest.warns(UserWarning, match="Class 7 has 1 row, so it is never held out"):
+        model = LogisticRegressionCV(3).fit(X, y)
+    assert np.isfinite(model.scores_).all()
+    with pytest.raises(InputError, match="Class 7 has 1 row, and fold 0 trains on none"):
+        LogisticRegressionCV(3, cv=[(np.arange(100, 300), np.arange(100))]).fit(X, y)
+
+
+@pytest.mark.parametrize("option", [{"Cs": 0}, {"Cs": []}, {"Cs": [1, np.inf]}, {"cv": 1}, {"cv": "five"}])
+def test_bad_options_are_named(option):
+    with pytest.raises(InputError, match=f"^{next(iter(option))}"):
+        LogisticRegressionCV(**option).fit(*sample())

@@ -26,7 +26,17 @@ def test_a_page_holds_no_script_no_address_and_no_missing_figure(kind):
 
 def test_a_probe_shows_its_parts_in_order():
     result, page = reports.two_classes(), Parsed(reports.page(reports.two_classes))
-    promised = ["controls", "path", "distances", "scales", "spectrum", "cosines", "confusion", "influence"]
+    promised = [
+        "controls",
+        "path",
+        "distances",
+        "scales",
+        "spectrum",
+        "cosines",
+        "confusion",
+        "influence",
+        "patterns",
+    ]
     assert [name for name in page.plots if name in promised] == promised
     parts = [result.verdict.headline, result.findings[0].message, "The score beside", "Rows worth a look"]
     places = [page.text.index(part) for part in [*parts, result.notable_rows[0].text, result.reproduce.call]]

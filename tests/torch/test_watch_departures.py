@@ -139,6 +139,8 @@ def test_a_loss_that_broadcasts(x, y, head, loss, name_labels):
         ("softmax_over_batch", lambda x: nn.Linear(768, 3)(x[:, 0]).softmax(0)),  # slip
         ("softmax_over_batch", lambda x: nn.Softmax()(x)),  # slip
         ("softmax_over_batch", lambda x: F.log_softmax(x.mean(1).T, dim=-1)),  # slip
+        ("softmax_over_batch", lambda x: x.view(-1, 768).softmax(0)),  # slip
+        ("softmax_over_batch", lambda x: nn.Linear(768, 1)(x[:, 0]).squeeze(-1).softmax(-1)),  # slip
         ("softmax_of_one", lambda x: nn.Linear(768, 1)(x[:, 0]).softmax(-1)),  # slip
         ("tokens_merged_with_coordinates", lambda x: x.flatten(1)),  # slip
         ("tokens_merged_with_coordinates", lambda x: x.mT.reshape(8, -1)),  # slip

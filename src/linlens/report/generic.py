@@ -14,7 +14,12 @@ from linlens.report.words import brief, counted, number, phrase
 
 _ROWS_ON_SCREEN = 5
 _ROWS_ON_PAGE = 200
-_TITLES = {"nearest": "nearest the margin", "worst": "furthest on the wrong side"}
+_TITLES = {
+    "nearest": "nearest the margin",
+    "worst": "furthest on the wrong side",
+    "top": "largest standardised weights",
+    "top_patterns": "strongest activation patterns",
+}
 
 
 def summary(record: Any) -> str:

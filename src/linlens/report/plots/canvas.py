@@ -79,7 +79,7 @@ def _for_page(tag: str) -> str:
     if tag.startswith("<svg"):
         return re.sub(r' (width|height|version|xmlns(:\w+)?)="[^"]*"', "", tag.rstrip())
     tag = re.sub(r"#[0-9a-f]{6}\b(?=[;\"])", _themed, tag) if " style=" in tag else tag
-    tag = re.sub(r"font: ([^;\"']*?)([\d.]+px) '[^;\"]*", r"font-size: \2", tag)
+    tag = re.sub(r"font: ([^;\"']*?)([\d.]+px) '[^;\"]*", r"font: \1\2 sans-serif", tag)  # older Matplotlib
     tag = re.sub(r"font-family: [^;\"]*;? ?", "", tag)
     tag = re.sub(r'^<(g|image)\b(.*?) id="[^"]*"', r"<\1\2", tag, flags=re.DOTALL)
     tag = re.sub(r' d="[^"]*"', lambda path: re.sub(r"(\.\d\d)\d+", r"\1", path[0]), tag)

@@ -137,7 +137,7 @@ def influence(record: Influence | None) -> Plot | None:
 
 
 def patterns(record: Influence | None) -> Plot | None:
-    if record is None or not getattr(record, "top_patterns", ()):
+    if record is None or not record.top_patterns:
         return None
     top = record.top_patterns[:_MOST_BARS]
     draw = _bars(record, top, [one.correlation for one in top], "correlation with the score")

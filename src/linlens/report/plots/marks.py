@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axis import Axis
 
 INK, MUTED, RULE, PAPER = "#1c2230", "#5d6779", "#e1e5ec", "#ffffff"
-BLUE, ORANGE, GREEN = "#2563c9", "#d0680b", "#0f8568"
+BLUE, ORANGE = "#2563c9", "#d0680b"
 
 # On a page each colour gives way to the style sheet's variable of this name, and so follows the theme.
 VARIABLES = {
@@ -24,7 +24,6 @@ VARIABLES = {
     PAPER: "card",
     BLUE: "blue",
     ORANGE: "orange",
-    GREEN: "green",
 }
 
 # A cell is this colour at its own opacity, which reads on a light page and on a dark one.

@@ -92,13 +92,14 @@ def _measured(call: Call, action: Action) -> Iterator[Objection]:
 
 def _softmax(call: Call, action: Action) -> Iterator[Objection]:
     acted, rest, axes = roles(action.acted), roles(action.rest), action.subject.axes
-    # Every example against every example is a contrastive loss, and a lone batch axis weights the examples.
-    is_deliberate = rest == {"example"} or not action.rest
-    if acted == {"example"} and not is_deliberate:
+    # Every row against every row is a contrastive loss.
+    if "example" in acted and acted <= set(ROWS) and rest != acted:
         yield Objection(
             "softmax_over_batch",
             f"{call.name} runs over {spoken(action.acted)}, so each example's result depends on the others.",
-            f"Take it along {_coordinate_dim(axes)}.",
+            f"Take it along {_coordinate_dim(axes)}."
+            if "coordinate" in rest
+            else "Take it over each example's own scores; a single score needs a sigmoid.",
         )
     elif not acted and having(action.acted, "coordinate"):
         yield Objection(

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import polars as pl
 import pytest
 from support.probes import planted
 
@@ -70,6 +71,16 @@ def test_a_numeric_column_needs_the_squared_loss(run):
     found = json.loads(text)
     assert (status, found["test"]["groups"], found["influence"]["top"][0]["name"]) == (0, 60, "a")
     assert load("m.safetensors").predict([[1.0, 1.0]]) == pytest.approx([3.1], abs=1e-3)
+
+
+@pytest.mark.parametrize("columns", [["noise", "sick", "ward"], ["noise", "ward"], ["noise"]])
+def test_the_label_and_groups_of_a_versus_table_never_become_features(run, columns):
+    X, y = planted(120, 3)
+    table = pl.DataFrame({"signal": X[:, 0], "noise": X[:, 2], "sick": y, "ward": np.arange(120) // 4})
+    table.drop("noise").write_csv("first.csv")
+    table.select(columns).write_csv("second.csv")
+    _, text, _ = run("probe first.csv --label sick --groups ward --versus second.csv -C 1 --json")
+    assert json.loads(text)["versus"]["features"] == 1
 
 
 @pytest.mark.parametrize(

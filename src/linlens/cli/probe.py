@@ -6,6 +6,7 @@ import argparse
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from linlens.cli import data as reading
@@ -140,7 +141,7 @@ def _ready(dataset: Dataset, args: argparse.Namespace) -> Dataset:
 
 
 def _other_representation(args: argparse.Namespace, data: Dataset, test: Dataset | None) -> dict[str, Any]:
-    other = reading.read_like(args, args.versus, None, need_labels=False)
+    other = _read_versus(args, data)
     options = {"versus": _same_rows(other, data, args.versus, args)}
     if test is not None:
         other_test = reading.read_like(args, args.versus_test, other, need_labels=False)
@@ -148,8 +149,31 @@ def _other_representation(args: argparse.Namespace, data: Dataset, test: Dataset
     return options
 
 
+def _read_versus(args: argparse.Namespace, data: Dataset) -> Dataset:
+    """The first file's label, groups and word types may be absent here, and must never become features."""
+    from linlens.files.request import plain_name
+
+    read = partial(reading.read_like, args, args.versus, None, need_labels=False)
+    label = data.choices.label
+    try:
+        other = read(label=label)
+    except InputError:
+        label, other = None, read()
+    roles = {
+        plain_name(name) for name in (data.choices.label, data.choices.groups, args.control_task) if name
+    }
+    leaked = [name for name in other.feature_names or () if plain_name(name) in roles]
+    return read(label=label, drop=leaked) if leaked else other
+
+
 def _same_rows(other: Dataset, first: Dataset, path: str, args: argparse.Namespace) -> Any:
     """The other file's features, once its labels, if it has any, show that the rows are in the same order."""
+    kept = [None if one.kept is None else one.kept.tolist() for one in (other, first)]
+    if kept[0] != kept[1]:
+        raise InputError(
+            f"--missing drop left other rows in {path} than in the first file; expected the same rows. "
+            "Use --missing mean, or drop those rows from both."
+        )
     if other.y is not None and first.y is not None and len(other.y) == len(first.y):
         for row, (theirs, ours) in enumerate(zip(other.y.tolist(), first.y.tolist(), strict=True)):
             if theirs != ours and str(theirs) != str(ours):

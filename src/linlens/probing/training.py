@@ -114,7 +114,9 @@ def _scales(rows: Rows, settings: Settings) -> tuple[str, ...]:
     # Standardising gives a deviation of 1 to every coordinate but the dead ones, which do not count.
     deviation = moments(rows).deviation
     live = deviation[np.isclose(deviation, standard_scaling(rows)[1], rtol=0.01, atol=0)]
-    uneven = len(live) and np.abs(np.log(live / np.median(live))).max() > math.log(_EVEN_SCALES)
+    # In the same units, a sparse feature that occurs once spreads sqrt(rows) times less than a common one.
+    tolerated = _EVEN_SCALES * (math.sqrt(rows.n_rows) if rows.is_sparse else 1)
+    uneven = len(live) and np.abs(np.log(live / np.median(live))).max() > math.log(tolerated)
     return ("none", "standard") if uneven else ("none",)
 
 

@@ -69,7 +69,7 @@ def test_projector_pair(data):
     folder = data / "projector_tsv"
     for found in (linlens.read(folder / "vecs.tsv", labels=folder / "meta.tsv"), linlens.read(folder)):
         np.testing.assert_array_equal(found.X, np.loadtxt(folder / "vecs.tsv"))
-        assert found.y.tolist() == (folder / "meta.tsv").read_text().split()
+        assert found.y.tolist() == found.texts == (folder / "meta.tsv").read_text().split()
 
 
 @pytest.mark.parametrize(

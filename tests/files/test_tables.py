@@ -96,6 +96,15 @@ def test_a_first_row_that_could_be_either_is_refused(tmp_path):
     assert len(linlens.read(path, label="class")) == 3
 
 
+def test_a_row_of_data_that_counts_is_no_header(tmp_path):
+    assert len(read(tmp_path, "0,1,p\n0.5,4.5,q\n1.5,2.5,p\n", label=2)) == 3
+
+
+def test_numbers_that_are_no_quantities_are_left_out(tmp_path):
+    text = "phone,address,day,a\n+49 30 1234,192.168.1.1,01.02.2024,1\n555 123 4567,10.0.0.1,13.02.2024,2\n"
+    assert read(tmp_path, text).feature_names == ["a"]
+
+
 def test_pandas_numbered_columns_are_a_header(tmp_path):
     data = read(tmp_path, pd.DataFrame(np.array(X)).to_csv())
     assert (data.X.tolist(), data.feature_names) == (X, ["0", "1"])
@@ -116,6 +125,10 @@ def test_pandas_numbered_columns_are_a_header(tmp_path):
         ("a,b,y\n" + "1,2,p\n" * 300 + "3,x,q\n", "Line 302, column 'b'"),
         ("a,y,y\n1,2,p\n", "could mean columns 1 and 2"),
         ("a,b,y\n", "no rows"),
+        ("a,y\n1,5,p\n2,25,q\n", "a decimal comma and no quotes"),
+        ("1,y\n3,n\n4,y\n", "no such column"),
+        ("y,a,b\n#red,2,1\n#blue,4,2\n#red,6\n", "Line 4 has 2 cells"),
+        ("a,b,y\nx,z,p\n1,2,p\n3,4,q\n5,6,p\n", "Line 2, column 'a', holds 'x'"),
         ("a,b,z\n1,2,3\n", "The columns are 'a', 'b', 'z'"),
         ("t,y\nhello there,p\ngood bye,q\n", "linlens embed"),
         (
@@ -255,6 +268,19 @@ def test_a_workbook_keeps_digits_text_and_row_numbers(tmp_path):
 )
 def test_faults_in_json(tmp_path, text, words):
     assert words in refusal(written(tmp_path, text, "rows.jsonl"), label="y")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("one.jsonl", '{"e": [1, 2], "f": [3, 4]}\n', [[1, 2, 3, 4]]),
+        ("columns.json", '{"e": [1, 2], "f": [3, 4]}\n', [[1, 3], [2, 4]]),
+        ("rows.txt", "[1, 2]\n[3, 4]\n", [[1, 2], [3, 4]]),
+        ("reply.json", '{"data": [{"index": 0, "embedding": [1, 2]}], "model": "m"}', [[1, 2]]),
+    ],
+)
+def test_shapes_of_json(tmp_path, name, text, expected):
+    assert linlens.read(written(tmp_path, text, name)).X.tolist() == expected
 
 
 def test_json_numbers_may_be_in_quotes(tmp_path):

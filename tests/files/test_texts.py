@@ -52,7 +52,9 @@ def test_texts_in_tables_stay_as_written(tmp_path):
     assert data.texts == ["NA", " 007\n", ""]
     assert noted(data, "'sentence' for the text")
     headerless = written(tmp_path, "pos\ta fine film\nneg\tdull\npos\tgood\n", "rows.tsv")
-    assert linlens.read(headerless, text=1, label=0).texts == ["a fine film", "dull", "good"]
+    for options in ({"text": 1, "label": 0}, {"text": "text"}):
+        data = linlens.read(headerless, **options)
+        assert (data.texts, data.y.tolist()) == (["a fine film", "dull", "good"], ["pos", "neg", "pos"])
 
 
 def test_word_vectors(tmp_path):

@@ -31,12 +31,18 @@ _SEPARATORS = ("\t", ";", "|", ",")
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 20_000
 _CELLS_AT_A_TIME = 1 << 20
-_PIECE_BYTES = 1 << 27
+_BLOCKS_PER_THREAD = 8
 _BLOCK_BYTES = 1 << 22
-_PLAIN_NUMBER = re.compile(r"\s*[-+]?(?:(?:0|[1-9][0-9]*)\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\s*")
-_LEADING_ZERO = re.compile(r"\s*0[0-9]")
-_THOUSANDS_OR_DECIMALS = re.compile(r"\s*[-+]?[1-9][0-9]{0,2}\.[0-9]{3}\s*")
-_NULLS = sorted({form for word in MISSING_WORDS for form in (word, word.upper(), word.title())} | {"NaN"})
+# Without a leading zero, which marks a code.
+_PLAIN_NUMBER = {
+    mark: re.compile(
+        rf"\s*[-+]?(?:(?:0|[1-9][0-9]*)(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?\s*"
+    )
+    for mark in ".,"
+}
+_THOUSANDS_OR_DECIMALS = re.compile(r"\s*[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*")
+_WITH_COMMA = r"^[^A-Za-z\[\]]{0,3}[0-9][0-9. ]*,[0-9]+[^A-Za-z,\[\]]{0,3}$"
+_NULLS = {form for word in MISSING_WORDS for form in (word, word.upper(), word.title())} | {"NaN"}
 
 # A vector in one cell passes the default of 128 kB at about 6,000 numbers.
 csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
@@ -54,9 +60,12 @@ class _Text:
         lines: Iterator[str] = chain.from_iterable(io.StringIO(chunk, newline="") for chunk in chunks)
         if self.separator == " ":
             lines = (line.replace("\t", " ").strip() for line in lines)
-        quoting = csv.QUOTE_MINIMAL if self.has_quoting else csv.QUOTE_NONE
         reader = csv.reader(
-            lines, delimiter=self.separator, quoting=quoting, skipinitialspace=True, strict=strict
+            lines,
+            delimiter=self.separator,
+            quoting=csv.QUOTE_MINIMAL if self.has_quoting else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=strict,
         )
         line = 1
         for row in reader:
@@ -116,8 +125,10 @@ def read_delimited(data: Bytes, suffix: str, request: Request) -> Table:
     if layout.start >= len(sample):
         raise InputError("The file has a header but no rows; expected data below it. Check the export.")
     first_line = sample[layout.start][0]
-    typed = _plain_columns([row for _, row in sample[layout.start :]], layout, separator, request)
-    columns = _read_regular(text, first_line, len(layout.names), typed)
+    if separator == "," and request.separator is None:
+        _refuse_bare_decimal_commas(sample, layout)
+    typed, mark = _plain_columns([row for _, row in sample[layout.start :]], layout, separator, request)
+    columns = _read_regular(text, first_line, len(layout.names), typed, mark)
     if columns is None:
         columns = _read_irregular(text, first_line, layout, request)
 
@@ -128,9 +139,10 @@ def read_delimited(data: Bytes, suffix: str, request: Request) -> Table:
     names = layout.used_names
     if any(column.str.strip_chars().str.len_bytes().sum() for column in columns[len(names) :]):
         names = layout.names
-    return without_filler_rows(
-        Table(names, columns[: len(names)], place, layout.named, separator, True), request
-    )
+    is_typed = any(column.dtype == pl.Float64 for column in columns)
+    decimal = "," if is_typed and mark == "," else None
+    table = Table(names, columns[: len(names)], place, layout.named, separator, decimal, untyped=True)
+    return without_filler_rows(table, request)
 
 
 def _sample(text: _Text) -> list[tuple[int, Row]]:
@@ -143,23 +155,44 @@ def _sample(text: _Text) -> list[tuple[int, Row]]:
     return sample
 
 
-def _plain_columns(rows: list[Row], layout: Layout, separator: str, request: Request) -> set[int]:
-    """The columns whose first cells are numbers that can be read in only one way."""
+def _refuse_bare_decimal_commas(sample: list[tuple[int, Row]], layout: Layout) -> None:
+    """Rows like 1,5 under a header with one name less are no row names from R, and no table under a title."""
+    above = sample[layout.start - 1][1] if layout.start else []
+    rows = [row for _, row in sample[layout.start :] if len(row) == len(layout.names)]
+    if above and len(above) == len(layout.names) - 1 and not is_remark(above):
+        for column in range(len(above)):
+            if all(row[column].lstrip("-").isdigit() and row[column + 1].isdigit() for row in rows):
+                line, row = sample[layout.start]
+                raise InputError(
+                    f"Line {line}, {quoted(','.join(row))}, has one cell more than the line above it: either "
+                    "a number has a decimal comma and no quotes, or the header lacks a name. Export the "
+                    "file with semicolons between the columns, or confirm the commas with --separator ,"
+                )
+
+
+def _plain_columns(rows: list[Row], layout: Layout, separator: str, request: Request) -> tuple[set[int], str]:
+    """The columns whose first cells are numbers that can be read in only one way, and their decimal mark."""
     rows = [row for row in rows if len(row) == len(layout.names)]
-    plain = set(layout.numeric) - spelled_columns(layout.used_names, layout.named, request)
-    dotted = []
-    for column in list(plain):
-        cells = [row[column] for row in rows if row[column] not in _NULLS]
-        if not all(map(_PLAIN_NUMBER.fullmatch, cells)) or any(map(_LEADING_ZERO.match, cells)):
-            plain.remove(column)
-        elif separator == ";":
-            dotted += [cell for cell in cells if "." in cell]
-    in_doubt = bool(dotted) and all(map(_THOUSANDS_OR_DECIMALS.fullmatch, dotted))
-    inherited = request.like is not None and request.like.decimal == ","
-    return set() if in_doubt or request.decimal == "," or inherited else plain
+    numeric = set(layout.numeric) - spelled_columns(layout.used_names, layout.named, request)
+    cells = {column: [row[column] for row in rows if row[column] not in _NULLS] for column in numeric}
+    for mark in request.decimal or ".,":
+        pattern = _PLAIN_NUMBER[mark]
+        plain = {column for column in numeric if all(map(pattern.fullmatch, cells[column]))}
+        marked = [cell for column in plain for cell in cells[column] if mark in cell]
+        is_usual = mark == "." and separator != ";" and not (request.like and request.like.decimal == ",")
+        if request.decimal or (
+            marked and (is_usual or not all(map(_THOUSANDS_OR_DECIMALS.fullmatch, marked)))
+        ):
+            return plain, mark
+        if marked:
+            return set(), "."
+    # Only whole numbers so far. Between semicolons, a later 1.234 would be in doubt.
+    return (set() if separator == ";" else plain), "."
 
 
-def _read_regular(text: _Text, first_line: int, width: int, typed: set[int]) -> list[pl.Series] | None:
+def _read_regular(
+    text: _Text, first_line: int, width: int, typed: set[int], mark: str
+) -> list[pl.Series] | None:
     data, start = text.data, text.offset_of(first_line)
     is_quoted = text.has_quoting and data.find(b'"', start) >= 0
     if (
@@ -172,25 +205,38 @@ def _read_regular(text: _Text, first_line: int, width: int, typed: set[int]) -> 
     types = {
         name: pa.float64() if column in typed else pa.large_string() for column, name in enumerate(names)
     }
+    # Each block costs something for each column, so wide tables get larger ones.
+    block = min(max(_BLOCK_BYTES, width << 15), 4 * _BLOCK_BYTES)
     options = (
-        arrow_csv.ReadOptions(column_names=names, block_size=max(_BLOCK_BYTES, width << 12)),
+        arrow_csv.ReadOptions(column_names=names, block_size=block),
         arrow_csv.ParseOptions(
             delimiter=text.separator, quote_char=is_quoted and '"', newlines_in_values=is_quoted
         ),
-        arrow_csv.ConvertOptions(column_types=types, null_values=_NULLS, check_utf8=False),
+        arrow_csv.ConvertOptions(
+            column_types=types, null_values=list(_NULLS), decimal_point=mark, check_utf8=False
+        ),
     )
     buffer = pa.py_buffer(data)
     # Only where nothing is quoted does every line end end a row.
-    spans = pieces(data, "reading", start, len(data) if is_quoted else _PIECE_BYTES)
+    piece = len(data) if is_quoted else _BLOCKS_PER_THREAD * block * pa.cpu_count()
     try:
-        table = pa.concat_tables([arrow_csv.read_csv(buffer[span], *options) for span in spans])
-    except pa.ArrowInvalid:
-        return None
+        table = pa.concat_tables(
+            [arrow_csv.read_csv(buffer[span], *options) for span in pieces(data, "reading", start, piece)]
+        )
+    except pa.ArrowInvalid as error:
+        return (
+            _read_regular(text, first_line, width, set(), mark)
+            if typed and "conversion" in str(error)
+            else None
+        )
     columns = pl.DataFrame(pl.from_arrow(table, rechunk=False)).get_columns()
     # A comma between digits anywhere puts the meaning of every point in doubt.
-    commas = r"^[^A-Za-z\[\]]{0,3}[0-9][0-9. ]*,[0-9]+[^A-Za-z,\[\]]{0,3}$"
-    if typed and any(one.dtype == pl.String and one.str.contains(commas).any() for one in columns):
-        return _read_regular(text, first_line, width, set())
+    if (
+        typed
+        and mark == "."
+        and any(one.dtype == pl.String and one.str.contains(_WITH_COMMA).any() for one in columns)
+    ):
+        return _read_regular(text, first_line, width, set(), mark)
     return columns
 
 

@@ -12,7 +12,7 @@ import polars as pl
 
 from linlens.errors import InputError
 from linlens.files.limits import require_memory
-from linlens.files.numerals import Numerals, is_missing
+from linlens.files.numerals import DECIMAL_COMMA_NOTE, Numerals, is_missing
 from linlens.files.parsed import Parsed
 from linlens.files.request import Request, counted, listed, plain_name, quoted
 from linlens.files.selection import Selection, guess_features, likely_label, match_features, note_left_out
@@ -31,6 +31,8 @@ def parse_table(table: Table, request: Request) -> Parsed:
     selection, naming = choose_features(table, parsed, taken, numerals, request)
     parsed.texts = None if naming is None else row_names(table.columns[naming])
     shown = _decimal_marks(table, selection, numerals)
+    if table.decimal and not request.decimal:
+        request.note(DECIMAL_COMMA_NOTE)
     parts: list[pl.Series | np.ndarray] = []
     columns = []
     for position, column in selection:
@@ -128,7 +130,7 @@ def _label_advice(table: Table) -> str:
 
 def _longest(table: Table, positions: list[int]) -> int:
     def length(position: int) -> float:
-        return table.columns[position].head(1000).cast(pl.String).str.len_chars().sum()
+        return float(table.columns[position].head(1000).cast(pl.String).str.len_chars().sum())
 
     return max(positions, key=length)
 
@@ -142,7 +144,8 @@ def _with_texts(table: Table, parsed: Parsed, taken: set[int], request: Request)
     others = [
         one for one, column in enumerate(table.columns) if one not in taken and column.dtype == pl.String
     ]
-    if isinstance(wanted, str):
+    # Without a header there is no name to give, so "text" asks for the column that holds it.
+    if isinstance(wanted, str) and (table.named or wanted != "text"):
         position = table.lookup.require(wanted, "--text")
     elif others:
         usual = [one for one in others if plain_name(table.names[one]) in _TEXT_NAMES]
@@ -155,6 +158,9 @@ def _with_texts(table: Table, parsed: Parsed, taken: set[int], request: Request)
         raise InputError(f"Column {quoted(table.names[position])} holds {column.dtype}; expected text.")
     if column.null_count():
         request.note(f"read {counted(column.null_count(), 'null text')} as empty")
+    if parsed.labels is None and not table.named and len(table.columns) == 2:
+        request.note(f"took column {1 - position} for the label")
+        parsed.labels = table.field(1 - position)
     parsed.texts = column.cast(pl.String).fill_null("").to_list()
     parsed.choices = replace(parsed.choices, text=table.names[position])
     return parsed
@@ -164,7 +170,7 @@ def _decimal_marks(table: Table, selection: Selection, numerals: Callable[[int],
     """The marks that some column leaves no doubt about."""
     positions = [position for position, column in selection if column.kind == "number"]
     marks = {numerals(position).mark for position in positions if table.columns[position].dtype == pl.String}
-    return {mark for mark in marks if mark is not None}
+    return {mark for mark in (*marks, table.decimal) if mark is not None}
 
 
 def _numbers(

@@ -50,7 +50,8 @@ _LIBSVM_SUFFIXES = (".svm", ".libsvm", ".svmlight")
 _LIBSVM_LINE = re.compile(
     r"\s*(?:[^\s:]+\s+)?(?:(?:qid:\S+|-?[0-9]+:(?:[-+.0-9e]+|-?nan|-?inf))(?:\s+|$))+", re.IGNORECASE
 )
-_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_JSON_START = re.compile(r'\s*(?:\{\s*(?:"|$)|\[\s*(?:[\[{]|$)|\[[-+.0-9eE]+(?:, ?[-+.0-9eE]+)+\]\s*$)')
 _CONLLU_LINE = re.compile(r"[0-9]+(?:[-.][0-9]+)?(?:\t[^\t]+){9}")
 
 
@@ -101,7 +102,7 @@ def read_table(kind: str, content: Content, request: Request) -> tuple[Table, st
     if kind == "table":
         return delimited.read_delimited(content.data, content.suffix, request), None
     if kind == "jsonl":
-        return json_rows.read_json(content.data, request), None
+        return json_rows.read_json(content.data, content.suffix, request), None
     return (columnar.read_parquet if kind == "parquet" else columnar.read_arrow)(content), None
 
 
@@ -135,9 +136,7 @@ def _text_format(data: Bytes, suffix: str, request: Request) -> str:
 
     lines = [line for line in head_lines(data) if line.strip() and not line.startswith("```")]
     content = [line for line in lines if not line.lstrip().startswith("#")]
-    if suffix in (".jsonl", ".ndjson", ".json") or (
-        lines and re.match(r'\s*(\{\s*("|$)|\[\s*([\[{]|$))', lines[0])
-    ):
+    if suffix in (".jsonl", ".ndjson", ".json") or (lines and _JSON_START.match(lines[0])):
         return "jsonl"
     if request.separator is not None or not lines:
         return "table"

@@ -25,9 +25,13 @@ _REMARK = re.compile(r"^[ \t]*(?:```|//).*", re.MULTILINE)
 _NUMBERS = {int, float, type(None)}
 
 
-def read_json(data: Bytes, request: Request) -> Table:
+def read_json(data: Bytes, suffix: str, request: Request) -> Table:
     first, second = [*islice(_lines(data), 2), None, None][:2]
-    if first is not None and second is not None and _is_whole(first[1]):
+    if (
+        first is not None
+        and (second is not None or suffix in (".jsonl", ".ndjson"))
+        and _is_record(first[1], second is None)
+    ):
         numbers: list[int] = []
 
         def records() -> Iterator[Any]:
@@ -46,12 +50,11 @@ def _lines(data: Bytes) -> Iterator[tuple[int, str]]:
     )
 
 
-def _is_whole(line: str) -> bool:
+def _is_record(line: str, is_only_line: bool) -> bool:
     try:
-        json.loads(line)
+        return isinstance(json.loads(line), dict) or not is_only_line
     except (ValueError, RecursionError):
         return False
-    return True
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

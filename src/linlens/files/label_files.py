@@ -37,8 +37,19 @@ def add_label_file(parsed: Parsed, path: Path, request: Request) -> None:
     else:
         parsed.labels = _likely_labels(others, own)
     parsed.fields |= found
+    parsed.texts = parsed.texts or _row_names(columns, parsed.n_rows)
     for note in own.notes:
         request.note(f"in {path.name}, {note}")
+
+
+def _row_names(fields: list[Field], n_rows: int) -> list[str] | None:
+    """A column of words that is different in every row, as the Embedding Projector's metadata has."""
+    for field in fields:
+        if field.untyped and len(field.values) == field.values.n_unique() == n_rows:
+            words = field.values.cast(str).fill_null("").to_list()
+            if any(character.isalpha() for character in words[0]):
+                return words
+    return None
 
 
 def _likely_labels(fields: list[Field], request: Request) -> Field:

@@ -43,7 +43,7 @@ def is_blank(row: Sequence[str]) -> bool:
 
 
 def is_remark(row: Sequence[str]) -> bool:
-    return bool(row) and row[0].lstrip().startswith(("#", "```", "//"))
+    return bool(row) and row[0].lstrip().startswith(("# ", "```", "// ", "#" if len(row) == 1 else "##"))
 
 
 def find_layout(rows: list[Row], request: Request) -> Layout:
@@ -57,7 +57,7 @@ def find_layout(rows: list[Row], request: Request) -> Layout:
     numeric = [
         column for column in range(width) if _mostly_values([row[column] for row in body[len(body) // 2 :]])
     ]
-    top = _row_with_wanted_names(rows, width, request)
+    top = _row_with_wanted_names(rows, width, numeric, request)
     named = top is not None
     if top is None:
         top = _first_full_row(rows, body, numeric)
@@ -77,7 +77,14 @@ def find_layout(rows: list[Row], request: Request) -> Layout:
         names = ["", *names]
     if len(names) > 1 and names[0].startswith("# "):
         names = [names[0][2:].strip(), *names[1:]]  # as numpy.savetxt writes a header
-    if start + 1 < len(rows) and _is_units(rows[start], numeric):
+    if len(_values_in(names, numeric)) > len(numeric) / 2 and request.header is None:
+        request.note(f"took the first row, {_shown(names)}, for a header; --no-header says that it is data")
+    texts = sorted(set(range(width)) - set(numeric))
+    if (
+        start + 1 < len(rows)
+        and _is_units(rows[start], numeric)
+        and not _recurs(rows[start], rows[start + 1 :], texts)
+    ):
         request.note(f"skipped the row below the header, {_shown(rows[start])}, which holds no numbers")
         start += 1
     return Layout(
@@ -110,7 +117,15 @@ def _words_in(row: Row, numeric: list[int]) -> list[str]:
     return [cell for cell in cells if not is_value(cell) and cell.lower() not in MISSING_WORDS]
 
 
-def _row_with_wanted_names(rows: list[Row], width: int, request: Request) -> int | None:
+def _recurs(row: Row, below: list[Row], texts: list[int]) -> bool:
+    """Whether one of the row's words comes again in its column, as a label does and a name does not."""
+    others = [other for other in below if other != row and len(other) >= len(row)]
+    return any(
+        other[column] == row[column] != "" for other in others for column in texts if column < len(row)
+    )
+
+
+def _row_with_wanted_names(rows: list[Row], width: int, numeric: list[int], request: Request) -> int | None:
     """The row that holds the names which the caller gave, or which the first file had."""
     if request.header is False:
         return None
@@ -127,7 +142,11 @@ def _row_with_wanted_names(rows: list[Row], width: int, request: Request) -> int
         for position, names in enumerate(cells)
         if len(rows[position]) >= width - 1 and wanted & names
     ]
-    return -max(scores)[2] if scores else None
+    if not scores:
+        return None
+    top = -max(scores)[2]
+    texts = sorted(set(range(width)) - set(numeric))
+    return None if _values_in(rows[top], numeric) and _recurs(rows[top], rows[top + 1 :], texts) else top
 
 
 def _is_all_values(row: Row, width: int) -> bool:
@@ -175,18 +194,19 @@ def _is_header(rows: list[Row], top: int, numeric: list[int], like: Choices | No
         return True
     below = [row for row in rows[top + 1 :] if len(row) >= len(first)]
     texts = [column for column in range(len(first)) if column not in numeric]
-    recurs = any(row[column] == first[column] != "" for row in below if row != first for column in texts)
+    recurs = _recurs(first, below, texts)
     if not numeric:
         return not recurs and max(map(len, first)) <= _LONGEST_NAME
     values, words = _values_in(first, numeric), _words_in(first, numeric)
     if not values:
-        return bool(words)
+        is_above_index = not first[0] and [row[0] for row in below[:2]] in (["0", "1"], ["1", "2"])
+        return bool(words) or (is_above_index and not recurs)
     if values == [str(number) for number in range(len(values))] and (
         len(values) > 1 or words or not first[0]
     ):
         counting = [column for column in numeric if column < len(first) and first[column] in values]
         whole = all(row[column].lstrip("+-").isdigit() for row in below[:20] for column in counting)
-        if words or len(values) >= _SURE_COUNT or not whole:
+        if not recurs and (words or len(values) >= _SURE_COUNT or not whole):
             return True
     if len(words) > len(values) and not recurs:
         return True

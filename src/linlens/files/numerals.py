@@ -17,6 +17,8 @@ MISSING_WORDS = (
     *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 )
 
+DECIMAL_COMMA_NOTE = "read ',' as the decimal mark; --decimal changes that"
+
 _CURRENCY = "[$€£¥₹]"
 _GAP = "[ '\u00a0\u2009\u202f\u2019]"
 _TYPOGRAPHIC = {chr(0xFF10 + digit): str(digit) for digit in range(10)} | {
@@ -66,9 +68,11 @@ class Numerals:
     @property
     def share(self) -> float:
         """Of the cells that hold anything, the share that are numbers."""
+        if not self.with_point.null_count() and not self.with_point.is_nan().any():
+            return 1.0
         filled = ~is_missing(self.cells)
         read = (self.with_point.is_not_null() | self.with_comma.is_not_null()) & filled
-        return read.sum() / max(filled.sum(), 1)
+        return int(read.sum()) / max(int(filled.sum()), 1)
 
     @property
     def mark(self) -> str | None:
@@ -88,7 +92,7 @@ class Numerals:
             request.note(f"column {quoted(name)}: {habit}")
         mark = request.decimal or self.mark or self._inferred_mark(name, shown, separator, request)
         if mark == "," and request.decimal is None:
-            request.note("read ',' as the decimal mark; --decimal changes that")
+            request.note(DECIMAL_COMMA_NOTE)
         elif mark == "." and self.cells.filter(self.with_point.is_not_null()).str.contains(",").any():
             request.note("read ',' as a thousands mark; --decimal changes that")
         return self.with_comma if mark == "," else self.with_point

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import polars as pl
 
 from linlens.errors import InputError
-from linlens.files.numerals import Numerals, is_missing
+from linlens.files.numerals import Numerals, is_missing, looks_numeric
 from linlens.files.request import LABEL_NAMES, Names, Request, counted, listed, plain_name, quoted
 from linlens.files.table import Table
 from linlens.files.vectors import holds_vectors
@@ -36,6 +36,7 @@ _CODE = r"^\s*0[0-9]+\s*$"  # a leading zero, as in a postcode
 _TIME_NAME = re.compile(r"\b(date|datetime|timestamp)\b")
 # Dates as numbers: 20240131, and a spreadsheet's count of days (1954 to 2119).
 _DATE_SPANS = ((1900_01_01, 2100_12_31), (20_000, 80_000))
+_SAMPLE_CELLS = 200
 # Fewer rows than this may count 0, 1, 2, ... by chance.
 _SURE_COUNTER_ROWS = 10
 _ADVICE = {
@@ -121,11 +122,17 @@ def _kind(table: Table, position: int, numerals: Callable[[int], Numerals]) -> s
         return "date"
     if column.dtype != pl.String:
         return "vector" if holds_vectors(column) else "unusable"
-    if is_missing(column.head(100)).all() and is_missing(column).all():
-        return "empty"
-    sample = column.gather_every(len(column) // 200 + 1)
-    sample = column if is_missing(sample).all() else sample
-    share = (numerals(position) if len(sample) == len(column) else Numerals.parse(sample)).share
+    sample = column.gather_every(len(column) // _SAMPLE_CELLS + 1)
+    # Parsing a whole column is wasted on text, so it is done only where the sample shows some number.
+    if any(map(looks_numeric, sample.drop_nulls())):
+        share = numerals(position).share
+    elif is_missing(sample).all():
+        sample = column.filter(~is_missing(column)).head(_SAMPLE_CELLS)
+        if not len(sample):
+            return "empty"
+        share = numerals(position).share
+    else:
+        share = 0.0
     if share < 1 and _is_identifier(table.names[position]):
         return "identifier"
     if share < 1 and 2 * sample.str.contains(_DATE).sum() > len(sample):

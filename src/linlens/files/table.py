@@ -23,6 +23,7 @@ class Table:
     place: Place = row_place
     named: bool = True
     separator: str | None = None
+    decimal: str | None = None  # set if columns that are numbers already had a decimal comma
     untyped: bool = False  # whether the format writes numbers as text
     index: tuple[str, ...] = ()  # the columns that the file itself calls its row index
 

@@ -14,13 +14,16 @@ from linlens.files.numerals import is_missing
 from linlens.files.parsed import Place
 from linlens.files.request import Request, quoted
 
-_SCALAR = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_SCALAR = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_FRACTION = r"[-+]?[0-9]*\.[0-9]+(?:[eE][-+]?[0-9]+)?"
+_GAP = "(?:[,;|] ?| +)"
 _WRAPPER = r"(?:np\.|numpy\.|torch\.)?(?:tensor|array|vector)\("
 _SCALAR_WRAPPER = r"(?:(?:np|numpy)\.(?:float|int|uint)[0-9]*|tensor)\("
+# In brackets; or without them, if there are many numbers or fractions, which a telephone number lacks.
 _VECTOR_START = re.compile(
     rf"\s*(?:(?:{_WRAPPER})?[\[{{][\[\s]*(?:{_SCALAR_WRAPPER})?(?:{_SCALAR}|nan|-?inf)\s*[\s,;\])}}]"
     rf"|\(\s*(?:{_SCALAR_WRAPPER})?{_SCALAR}\)?,"
-    rf"|{_SCALAR}(?:(?:[,;|] ?| +){_SCALAR}){{2}}|[-+]?[0-9]+\.[0-9]+(?:[,;|] ?| +)[-+]?[0-9]+\.[0-9])",
+    rf"|{_SCALAR}(?:{_GAP}{_SCALAR}){{7}}|(?:{_SCALAR}{_GAP})?{_FRACTION}{_GAP}{_SCALAR}(?:{_GAP}|$))",
     re.IGNORECASE,
 )
 _WORD = re.compile(r"\b(?!nan|inf|none|null)[^\W\d_]{2}|[0-9][-/:][0-9]", re.IGNORECASE)

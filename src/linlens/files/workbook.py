@@ -23,8 +23,9 @@ _BYTES_PER_CELL = 64
 _PRINTED_PRECISION = 1e-9
 _AS_PRINTED = r"^-?(?:0|[1-9][0-9]*)(?:\.[0-9]{0,8}[1-9])?$"
 
-# It logs each column whose type it could not guess, and we ask for no guesses.
-logging.getLogger("fastexcel").addHandler(logging.NullHandler())
+# They log types that they could not guess and styles that they could not read. We use neither.
+for _library in ("fastexcel", "calamine"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
 def read_workbook(content: Content, request: Request) -> tuple[Table, str]:

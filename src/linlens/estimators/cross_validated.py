@@ -109,7 +109,7 @@ class LinearSVMCV(MarginLoss, _CrossValidated):
 
 
 def _checked_grid(Cs: Any) -> int | np.ndarray:
-    if isinstance(Cs, Integral) and Cs >= 1:
+    if isinstance(Cs, Integral) and int(Cs) >= 1:
         return int(Cs)
     advice = f"Cs is {Cs!r}; expected how many values to try, or a list of positive, finite values."
     try:

@@ -92,7 +92,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         # scikit-learn gives an SVM a number, and logistic regression an array.
         self.n_iter_ = np.array([solution.steps]) if self._loss_name() == "logistic" else solution.steps
         for stale in ("support_", "dual_coef_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         if codes is not None and solution.multipliers is not None and len(classes) == 2:
             self.support_ = np.flatnonzero(solution.multipliers[0] > 0)
             self.dual_coef_ = solution.multipliers[:, self.support_] * (2 * codes[self.support_] - 1)
@@ -153,7 +153,7 @@ def require_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
 def require_limits(tol: Any, max_iter: Any) -> None:
     if not (isinstance(tol, Real) and 0 < float(tol) < 1):
         raise InputError(f"tol is {tol!r}; expected a relative gap between 0 and 1, such as 1e-6.")
-    if not (isinstance(max_iter, Integral) and max_iter >= 1):
+    if not (isinstance(max_iter, Integral) and int(max_iter) >= 1):
         raise InputError(f"max_iter is {max_iter!r}; expected a whole number of steps, at least 1.")
 
 

@@ -7,7 +7,6 @@ they crawl, so they get a share of Newton's predicted time, and what they cannot
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -103,7 +102,7 @@ def _matrix(design: Design, cost: np.ndarray) -> _Matrix:
     X, (n_rows, width) = resident_matrix(design.rows), design.rows.shape
     shares = (cost / cost.sum() * design.fit_intercept).astype(X.dtype)
     mean = (X.T @ shares).astype(np.float64)
-    parts: Any = (
+    parts: tuple[np.ndarray, np.ndarray | None, np.ndarray] = (
         (X.data, X.indices, X.indptr)
         if design.rows.is_sparse
         else (X.ravel(), None, np.arange(n_rows + 1) * width)

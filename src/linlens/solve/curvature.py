@@ -22,6 +22,8 @@ from linlens.solve.objective import Objective, Point
 
 # A row whose curvature times squared length is below this changes the penalty's 1 too little to matter.
 _NEGLIGIBLE = 0.2
+# With no weights yet, every row is in doubt. About this share of that curvature is left at the optimum.
+_SHARE_AT_ORIGIN = 0.25
 # Below this much work a class, threads only queue for the interpreter.
 _PARALLEL_VALUES = 1 << 16
 
@@ -81,7 +83,8 @@ def reduced_gradient(gradient: Array, centers: Array) -> Array:
 
 
 def curvature_at(objective: Objective, point: Point) -> PerRow:
-    return objective.rows.each(_curvature, objective.loss, point.scores, *objective.data)[0]
+    share = 1.0 if point.has_weights or not objective.penalty else _SHARE_AT_ORIGIN
+    return objective.rows.each(_curvature, objective.loss, share, point.scores, *objective.data)[0]
 
 
 def build(
@@ -160,8 +163,8 @@ def _draw(
     ]
 
 
-def _curvature(loss: Loss, scores: Array, *data: Any) -> tuple[Keep]:
-    return (Keep(loss.curvature(scores, *data)),)
+def _curvature(loss: Loss, share: float, scores: Array, *data: Any) -> tuple[Keep]:
+    return (Keep(share * loss.curvature(scores, *data)),)
 
 
 def _average(curvature: Array) -> tuple[Keep]:

@@ -83,7 +83,7 @@ def descend(
     A `stale` model is not used, but tells which precision its successor needs.
     """
     kinked, history, stall = isinstance(objective.loss, Ramp), History(), _Stall()
-    cold = objective.coupled and not bool(point.theta[:, :-1].any())
+    cold = objective.coupled and not point.has_weights
     residuals: list[float] = []
     spent, fresh, unscaled = 0.0, False, model is None
     solved = None if model is None or stale else model.solve(point.gradient)

@@ -33,7 +33,7 @@ class Factor:
     total: float  # the sum of D, which is the intercept's curvature
     solve: Callable[[Array], Array]
     values: int  # read by one `solve`
-    precision: Precision
+    precision: Precision  # that its successor should try first
 
 
 def sample_factor(
@@ -88,7 +88,7 @@ def _through_rows(
         if cholesky is not None:
             values = int(count * (2 * rows.values_per_copy + count))
             return Factor(
-                scaled.center, float(curvature.sum()), partial(_woodbury, scaled, cholesky), values, attempt
+                scaled.center, float(curvature.sum()), partial(_woodbury, scaled, cholesky), values, precision
             )
     return None
 

@@ -27,10 +27,10 @@ _SUM_NOISE = 1e-14
 # Margins that together miss 1 by less than this are mended by stretching the weights, whatever C is.
 _STRETCHED = 1e-7
 # A round ends when its last decrement is this share of how far it has moved the multipliers.
-_INNER_ACCURACY = 0.3
+_INNER_ACCURACY = 0.2
 # How sigma grows after a round of at most so many steps: slowly while the support is still changing.
 _GROWTH = ((1, 10.0), (2, 4.0), (6, 2.5), (math.inf, 2.0))
-_SAMPLED_GROWTH = 3.0  # while the model is a sample, a short round says little
+_SAMPLED_GROWTH = 2.2  # while the model is a sample, a short round says little
 # Beyond this, one rounding error in a score would move a share across much of its range.
 _STEEPEST_HINGE = 1e9
 

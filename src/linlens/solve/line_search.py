@@ -19,7 +19,7 @@ _MEASURABLE = 1e-5
 def search_line(
     objective: Objective, point: Point, direction: Array, accuracy: float = 0.01
 ) -> tuple[Point, float]:
-    """Move to where the derivative along `direction` is `accuracy` times what it was, and say how far that was."""
+    """Move until the derivative along `direction` is `accuracy` times what it was, and say how far."""
     return _search(objective, point, direction, objective.score_change(direction), accuracy, 1.0, math.inf)
 
 

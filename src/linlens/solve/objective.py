@@ -27,6 +27,10 @@ class Point:
     gradient: Array
     value: float
 
+    @property
+    def has_weights(self) -> bool:
+        return bool(self.theta[:, :-1].any())
+
 
 @dataclass(frozen=True)
 class Objective:

@@ -138,7 +138,9 @@ class _Walk:
         self._planned = 0
 
     def visit_all(self, Cs: np.ndarray, patience: int | None) -> None:
-        self._planned, solutions, before = len(Cs), [], []
+        self._planned = len(Cs)
+        solutions: list[Solution] = []
+        before = solutions
         for C in Cs.tolist():
             solutions, before = self._visit(C, _extrapolated(solutions, before)), solutions
             if patience and self._is_past_the_best(patience):

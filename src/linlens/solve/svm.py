@@ -21,7 +21,7 @@ _HEADROOM = 0.9
 _POLISHED_GAP = 1e-15
 # The first round gives a typical row this much curvature at most, so that a huge C is approached gently.
 _FIRST_CURVATURE = 100.0
-_SIGMAS = {"cold": 0.5, "warm": 2.0, "nearly solved": 30.0}
+_SIGMAS = {"cold": 1.0, "warm": 2.0, "nearly solved": 30.0}
 # Rounds without a smaller gap, after which rounding is taken to be in control.
 _PATIENCE = 6
 _MOST_FAILED_PROOFS = 5

@@ -12,7 +12,23 @@ from linlens._version import __version__
 from linlens.errors import InputError, LinlensError, NoFiniteOptimumError, NotSeparableError
 
 if TYPE_CHECKING:
-    pass
+    from linlens.checks.accumulator import Accumulator
+    from linlens.checks.inspector import assert_healthy, inspect
+    from linlens.estimators.basis import PolynomialBasis, RadialBasis
+    from linlens.estimators.classifiers import LinearSVM, LogisticRegression
+    from linlens.estimators.cross_validated import LinearSVMCV, LogisticRegressionCV
+    from linlens.estimators.hyperplane import Hyperplane
+    from linlens.estimators.linear import ConvergenceWarning
+    from linlens.estimators.model import LinearModel
+    from linlens.estimators.persistence import load, save
+    from linlens.estimators.ridge import Ridge
+    from linlens.extract.embedding import embed
+    from linlens.files.reading import read
+    from linlens.geometry.pooling import pool
+    from linlens.geometry.vectors import compare, normalize
+    from linlens.probing.probe import probe
+    from linlens.probing.sweep import sweep
+    from linlens.records.certificate import Certificate
 
 _HOMES = {
     "Certificate": "records.certificate",
@@ -40,7 +56,36 @@ _HOMES = {
     "embed": "extract.embedding",
 }
 
-__all__ = ["InputError", "LinlensError", "NoFiniteOptimumError", "NotSeparableError", "__version__", *_HOMES]
+__all__ = [
+    "Accumulator",
+    "Certificate",
+    "ConvergenceWarning",
+    "Hyperplane",
+    "InputError",
+    "LinearModel",
+    "LinearSVM",
+    "LinearSVMCV",
+    "LinlensError",
+    "LogisticRegression",
+    "LogisticRegressionCV",
+    "NoFiniteOptimumError",
+    "NotSeparableError",
+    "PolynomialBasis",
+    "RadialBasis",
+    "Ridge",
+    "__version__",
+    "assert_healthy",
+    "compare",
+    "embed",
+    "inspect",
+    "load",
+    "normalize",
+    "pool",
+    "probe",
+    "read",
+    "save",
+    "sweep",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -9,19 +9,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from linlens.records.progress import listening, report_progress
-from linlens.rows import Block
 from linlens.rows.affine import moments
-from linlens.rows.arrays import Array, cast, like, namespace
+from linlens.rows.arrays import cast
 from linlens.rows.threads import own_threads
-from linlens.solve.design import Design, scores_of
+from linlens.solve.design import Design
 from linlens.solve.fit import solve, solve_folds
-from linlens.solve.losses import Logistic, Softmax, own_class
-from linlens.solve.problem import DEFAULT_MAX_ITER, LossName, Solution, Task
+from linlens.solve.fold_scores import fold_scores
+from linlens.solve.problem import DEFAULT_MAX_ITER, Solution, Task
 
 Fold = tuple[np.ndarray, np.ndarray]
 
@@ -216,7 +214,7 @@ class _Walk:
     def _scores(self, solutions: list[Solution]) -> np.ndarray:
         design = self._design
         thetas = [cast(design.theta_of(each.coef, each.intercept), design.precision) for each in solutions]
-        (scores,) = design.rows.scan(_all_scores, self._tasks[0].loss, thetas, self._labels, *self._shares)
+        (scores,) = design.rows.scan(fold_scores, self._tasks[0].loss, thetas, self._labels, *self._shares)
         return scores
 
 
@@ -236,37 +234,3 @@ def _following(start: Solution, starts: list[Solution], solutions: list[Solution
     coef = np.mean([after.coef - before.coef for before, after in pairs], axis=0)
     intercept = np.mean([after.intercept - before.intercept for before, after in pairs], axis=0)
     return replace(start, coef=start.coef + coef, intercept=start.intercept + intercept)
-
-
-def _all_scores(
-    block: Block, loss: LossName, thetas: list[Array], labels: Array, held_out: Array, train: Array
-) -> tuple[np.ndarray]:
-    scores, outputs = (
-        scores_of(block, namespace(labels).concatenate(thetas)).reshape(len(labels), -1),
-        len(thetas[0]),
-    )
-    columns = [
-        scores[:, k] if outputs == 1 else scores[:, k * outputs : (k + 1) * outputs]
-        for k in range(len(thetas))
-    ]
-    folds = [_fold_scores(loss, part, labels, held_out[:, k], train[:, k]) for k, part in enumerate(columns)]
-    return (np.array([[float(value) for value in fold] for fold in folds]),)
-
-
-def _fold_scores(
-    loss: LossName, scores: Array, labels: Array, held_out: Array, train: Array
-) -> tuple[Any, ...]:
-    if scores.ndim == 1:
-        sign, scores = like(2 * labels - 1, held_out), like(scores, held_out)
-        right, margins = (scores > 0) == (labels > 0), (sign * scores)[:, None]
-    else:
-        right, margins = scores.argmax(1) == labels, -scores
-        margins[own_class(labels)] *= -1
-    if loss != "logistic":
-        shortfall = (1 - margins).clip(0, None)
-        total = held_out @ like((shortfall if loss == "hinge" else shortfall**2).sum(1), held_out)
-    elif scores.ndim == 1:
-        total = Logistic().evaluate(scores, sign, held_out)[0]
-    else:
-        total = Softmax().evaluate(scores, labels, held_out)[0]
-    return held_out @ like(right, held_out), total, train @ like(right, train)

@@ -103,6 +103,7 @@ def test_a_regressor():
     assert model.score(X, target) == pytest.approx(1)
     assert not hasattr(model, "classes_")
     assert not hasattr(model, "predict_proba")
+    assert hasattr(model, "decision_function") == hasattr(Ridge, "decision_function")
 
 
 def test_a_search_over_the_degree():

@@ -84,6 +84,7 @@ class LinearModel(MetaEstimatorMixin, BaseEstimator):
         rows = self.view(X, mask)
         return self.estimator_.predict(rows)
 
+    @_estimator_has("decision_function")
     def decision_function(self, X: Any, *, mask: Any = None) -> np.ndarray:
         rows = self.view(X, mask)
         return self.estimator_.decision_function(rows)

@@ -8,6 +8,7 @@ page cache, and its copy for the fit in memory. The files are removed afterwards
 
 import argparse
 import math
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -23,10 +24,8 @@ from harness.peers import linlens_estimator
 from safetensors.numpy import save_file
 
 import linlens
-from linlens.rows import as_rows
 from linlens.rows.shards import open_shards
 
-FEATURES = 1024
 C, GAP = 0.01, 1e-4
 LOSSES = ("logistic", "hinge")
 SHARDS = 8
@@ -48,7 +47,9 @@ def with_peak_heap(action):
     finally:
         done.set()
         watcher.join()
-    return seconds, result, f"{max(sizes) / 1e9:.2f} GB"
+    heap = f"{max(sizes) / 1e9:.2f} GB"
+    print(f"{duration(seconds)}, {heap}", file=sys.stderr)
+    return seconds, result, heap
 
 
 def fit(loss, X, y):
@@ -68,7 +69,7 @@ def large_file(path, y, with_probe):
 
     # The fits in memory come last, so that their copy is in nobody's heap.
     streamed = {loss: with_peak_heap(lambda loss=loss: fit(loss, mapped(), y)) for loss in LOSSES}
-    probed = [probe_line(as_rows(mapped()), y)] if with_probe else []
+    probed = [probe_line(mapped(), y)] if with_probe else []
     X, tenth, lines = np.load(path), slice(len(y) // 10), []
     for loss, (seconds, model, heap) in streamed.items():
         in_memory, on_a_tenth = fit_seconds(loss, X, y), fit_seconds(loss, mapped()[tenth], y[tenth], 3)
@@ -78,10 +79,9 @@ def large_file(path, y, with_probe):
     return markdown(header, lines + probed)
 
 
-def probe_line(rows, y):
-    seconds, result, heap = with_peak_heap(lambda: linlens.probe(rows, y))
-    passes = f"{rows.meter.rows_read / len(rows):.1f}"
-    return ["probe", duration(seconds), passes, heap, f"{result.certificate.gap:.1g}", "", ""]
+def probe_line(X, y):
+    seconds, result, heap = with_peak_heap(lambda: linlens.probe(X, y))
+    return ["probe", duration(seconds), f"{result.passes:.1f}", heap, f"{result.certificate.gap:.1g}", "", ""]
 
 
 def write_parquet(part, path):
@@ -116,16 +116,17 @@ def main():
     )
     parser.add_argument("scratch", type=Path)
     parser.add_argument("--gigabytes", type=float, default=8)
+    parser.add_argument("--features", type=int, default=1024)
     parser.add_argument("--no-probe", action="store_true")
     args = parser.parse_args()
-    n_rows = math.ceil(args.gigabytes * 1e9 / (4 * FEATURES))
+    n_rows = math.ceil(args.gigabytes * 1e9 / (4 * args.features))
     with tempfile.TemporaryDirectory(dir=args.scratch) as folder:
         path = Path(folder) / "X.npy"
-        y = write_features(path, n_rows, FEATURES)
+        y = write_features(path, n_rows, args.features)
         X, tenth = np.load(path, mmap_mode="r"), slice(n_rows // 10)
         for loss in LOSSES:  # imports and compilation are not timed
             fit(loss, X[:5000], y[:5000])
-        print(f"{describe('numpy')}.\n\n{n_rows:,} x {FEATURES:,} float32, {X.nbytes / 1e9:.1f} GB:\n")
+        print(f"{describe('numpy')}.\n\n{n_rows:,} x {args.features:,} float32, {X.nbytes / 1e9:.1f} GB:\n")
         print(large_file(path, y, not args.no_probe), flush=True)
         print(formats(X[tenth], y[tenth], folder))
 

@@ -52,6 +52,7 @@ class _Held:
 
 class ClusterRows(Rows):
     meter: ClusterMeter
+    is_remote = True
 
     def __init__(self, client: Client, blocks: Sequence[Future]) -> None:
         """Each future gives a matrix of consecutive rows. This waits until the workers hold them all."""

@@ -98,7 +98,10 @@ def _moved_rows(rows: Rows, device: Any) -> Rows:
         return rows
     tensors = _needing("torch", "tensors", f"device='{device}'")
     target = tensors.usable_device(device)
-    return rows if target == current else tensors.rows_on(target, RowsSource(rows))
+    if target == current:
+        return rows
+    source = RowsSource(rows)
+    return tensors.rows_on(target, source[:] if sparse.issparse(source[:1]) else source)
 
 
 def _is_dask_array(X: Any) -> bool:

@@ -11,6 +11,7 @@ import linlens
 from linlens.cli import main
 from linlens.records.certificate import Certificate
 from linlens.records.finding import Finding
+from linlens.records.probe import Candidate
 
 
 def assert_one_screen(text):
@@ -48,6 +49,17 @@ def test_a_probe_shows_score_interval_controls_c_and_certificate():
     assert f"C = {result.C:.3g}" in text
     assert "; certified, gap" in text
     assert "NOT certified (max_iter)" in str(replace(result, certificate=Certificate("max_iter", 2, 1, 0.5)))
+
+
+def test_each_degree_shows_its_training_score_beside_its_validation_score():
+    tried = [
+        Candidate("none", 1, 2, 1.0, 0.6, 0.5, False),
+        Candidate("standard", 1, 2, 1.0, 0.7, 0.65, False),
+        Candidate("standard", 2, 5, 1.0, 0.9, 0.8, True),
+    ]
+    text = str(replace(reports.many_classes(), candidates=tuple(tried)))
+    assert "1: 0.700/0.650  2: 0.900/0.800 (chosen)" in text
+    assert_one_screen(text)
 
 
 def test_a_sweep_tells_the_validation_score_from_the_test_score():

@@ -16,9 +16,12 @@ WIDTH = 80
 HEIGHT = 23  # The prompt takes the last line.
 _FEWEST_FINDING_LINES = 3
 
+# A space at which `wrapped` does not break a line.
+NO_BREAK = "\N{NO-BREAK SPACE}"
+
 
 def wrapped(text: str, *, first: str = "", rest: str | None = None, most: int | None = None) -> list[str]:
-    return textwrap.wrap(
+    lines = textwrap.wrap(
         printable(text),
         WIDTH,
         initial_indent=first,
@@ -27,6 +30,7 @@ def wrapped(text: str, *, first: str = "", rest: str | None = None, most: int | 
         placeholder=" ...",
         break_on_hyphens=False,
     )
+    return [line.replace(NO_BREAK, " ") for line in lines]
 
 
 def facts(pairs: Sequence[tuple[str, str]], *, most: int = 3, room: int | None = None) -> list[str]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
 from linlens.records.fit import FitResult
 from linlens.records.inspection import Inspection
-from linlens.records.probe import ProbeResult
+from linlens.records.probe import Candidate, ProbeResult
 from linlens.records.sweep import SweepResult
 from linlens.report import screen, tables
 from linlens.report.document import Table
@@ -17,7 +18,6 @@ from linlens.report.words import METRICS, counted, listed, number, phrase, proof
 
 _MOST_LAYERS = 13
 _MOST_WEIGHTS = 8
-_NO_BREAK = "\N{NO-BREAK SPACE}"  # keeps a layer with its figure while lines are wrapped
 
 
 def fit_summary(result: FitResult) -> str:
@@ -87,6 +87,11 @@ def probe_summary(result: ProbeResult) -> str:
         ("data", f"{size}; {held_out}{', by group' * protocol.grouped}"),
         ("fit", _fit(result)),
         ("also", ", ".join(f"{name} {value}" for _, name, value in tables.other_scores(result.test)[:3])),
+        *(
+            [("degrees", _degrees(result.candidates))]
+            if len({one.degree for one in result.candidates}) > 1
+            else []
+        ),
         *([("preset", protocol.preset)] if protocol.preset else []),
         *tables.probe_extras(result),
     ]
@@ -118,19 +123,27 @@ def sweep_summary(result: SweepResult) -> str:
         pairs.append(("cells' faults", listed((f"{code} ({faults[code]})" for code in ranked), 2)))
     head = _scoreboard(result, tables.contenders(result.test, result.controls))
     figures = screen.facts(pairs, room=screen.room_after(head, result.findings))
-    return screen.with_findings(
-        head + [line.replace(_NO_BREAK, " ") for line in figures], result.findings, []
-    )
+    return screen.with_findings(head + figures, result.findings, [])
+
+
+def _degrees(candidates: Sequence[Candidate]) -> str:
+    """Each degree under its best scaling. A training score that runs ahead of validation is overfitting."""
+    best = {one.degree: one for one in sorted(candidates, key=lambda one: (one.chosen, one.validation))}
+    steps = [
+        f"{degree}: {score(one.train)}/{score(one.validation)}{' (chosen)' * one.chosen}"
+        for degree, one in sorted(best.items())
+    ]
+    return "training/validation  " + "  ".join(step.replace(" ", screen.NO_BREAK) for step in steps)
 
 
 def _curve(result: SweepResult) -> str:
     """Each layer's best validation accuracy; of a deep model, every few layers back from the last."""
     steps = [
-        f"{tables.layer_name(layer)}:{_NO_BREAK}{score(cell.accuracy)}"
+        f"{tables.layer_name(layer)}:{screen.NO_BREAK}{score(cell.accuracy)}"
         for layer, cell in zip(result.layers, tables.best_cells(result), strict=True)
     ]
     stride = math.ceil(len(steps) / _MOST_LAYERS)
-    marked = f" (*{_NO_BREAK}normalised)" * any(layer.normalized for layer in result.layers)
+    marked = f" (*{screen.NO_BREAK}normalised)" * any(layer.normalized for layer in result.layers)
     return "  ".join(steps[(len(steps) - 1) % stride :: stride]) + marked
 
 

@@ -93,6 +93,22 @@ def test_a_padded_batch_gives_what_each_text_gives_alone(side):
     np.testing.assert_allclose(found, [alone(model, tokens, text)[1].mean(0) for text in TEXTS], atol=2e-5)
 
 
+def test_a_transformer_encoder_with_a_padding_mask(x):
+    class Encoder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.stack = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 2)
+
+        def forward(self, x, attention_mask):
+            return self.stack(x, src_key_padding_mask=~attention_mask)
+
+    net, x = Encoder().eval(), torch.cat([x, x], 2)[:2, :, :4]
+    inputs = {"x": x, "attention_mask": torch.arange(5) < torch.tensor([[2], [4]])}
+    found = capture(net, inputs, "stack.layers.0", pool="mean")["stack.layers.0"]
+    torch.testing.assert_close(found[0], net.stack.layers[0](x[:1, :2])[0].mean(0))
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
 def test_the_self_test_catches_attention_across_the_batch(x):
     layer = nn.TransformerEncoderLayer(3, 1, 8, batch_first=False)
     with pytest.raises(LinlensError, match=r"self-test failed.*axis 0"):

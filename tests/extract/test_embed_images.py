@@ -43,6 +43,13 @@ def test_a_vision_transformer_ends_in_its_normalised_output(vit, paths):
     np.testing.assert_allclose(patches, expected[:, 1:].mean(1), atol=1e-5)
 
 
+def test_an_array_of_bytes_is_read_as_images(vit, paths):
+    pixels = np.stack([Image.open(path) for path in paths])
+    np.testing.assert_array_equal(
+        linlens.embed(vit, pixels, pool="max"), linlens.embed(vit, paths, pool="max")
+    )
+
+
 def test_an_image_that_changed_under_its_name_gets_new_features(vit, paths):
     before = linlens.embed(vit, paths, pool="mean")
     paths[2].write_bytes(paths[5].read_bytes())

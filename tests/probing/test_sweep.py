@@ -18,6 +18,10 @@ from torch import nn
 
 import linlens
 from linlens.errors import InputError
+from linlens.probing.samples import Sample
+from linlens.probing.sweep_features import usual_labels
+from linlens.probing.targets import Target
+from linlens.rows import as_rows
 
 
 class Square(nn.Module):
@@ -59,6 +63,7 @@ def test_finds_the_planted_layer_and_pooling(found):
     assert "bag_of_words" not in found.controls
     assert not any(cell.tied for cell in found.cells)
     assert "accessible at layer 1 (square) with last pooling" in found.verdict.headline
+    assert "C were chosen on 96 of the training rows" in found.probe.protocol.description
     assert (found.train_rows, found.validation_rows, found.test_rows) == (384, 96, 120)
 
 
@@ -141,6 +146,7 @@ def test_words_are_grouped_and_get_selectivity_and_the_first_token_finding():
     assert result.selectivity.value == pytest.approx(
         result.test.accuracy - result.controls["control_task"].score
     )
+    assert result.controls["bag_of_words"].score == 1  # here a word has one tag
     assert all(cell.selectivity is not None for cell in result.cells)
     finding = result.cell(1, "last").findings[0]
     assert (finding.code, finding.features) == ("first_token", (7,))
@@ -150,6 +156,14 @@ def test_words_are_grouped_and_get_selectivity_and_the_first_token_finding():
     assert not {"first_token", "outlier_rows"} & {
         each.code for cell in mended.cells for each in cell.findings
     }
+
+
+def test_a_word_gets_its_usual_label_and_a_new_word_that_of_the_rare_ones():
+    def words(types, labels):
+        return Sample(as_rows(np.c_[types]), Target(np.array(labels), None), None, types=np.array(types))
+
+    train = words([0, 0, 0, 0, 0, 1, 1, 2, 3], [0, 0, 0, 0, 1, 0, 2, 2, 2])
+    assert usual_labels(train, words([0, 1, 4], [0, 0, 0])).tolist() == [0, 2, 2]
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """Features on disk: a folder per model, inputs and settings, and in it one .npy file per layer and pooling.
 
 Rows are written to their places as batches finish. `progress.json` says how many inputs of the feed's order
-each file holds, and is replaced only after those rows are on the disk. So a killed run loses its last few
-seconds, and a file is never read further than it was written. Any folder may be deleted when not in use.
+each file holds, and is replaced only after those rows are on the disk. So a killed run loses only its last
+rows, and a file is never read further than it was written. Any folder may be deleted when not in use.
 """
 
 from __future__ import annotations
@@ -54,9 +54,8 @@ class Entry:
                 self.done[name] = 0
         self._save()
 
-    def matrix(self, name: str) -> np.ndarray:
-        """Mapped copy-on-write: it takes no memory, and changing it leaves the cache as it is."""
-        return np.load(self._path(name), mmap_mode="c")
+    def path(self, name: str) -> Path:
+        return self.folder / f"{name}.npy"
 
     def require_room(self, inputs: int) -> None:
         unwritten = (
@@ -77,11 +76,11 @@ class Entry:
             for name in names:
                 if self.done[name] == 0:
                     # A new file, since an earlier result may still have the old one mapped.
-                    self._path(name).unlink(missing_ok=True)
-                    np.lib.format.open_memmap(self._path(name), "w+", DTYPE, self._shapes[name])
+                    self.path(name).unlink(missing_ok=True)
+                    np.lib.format.open_memmap(self.path(name), "w+", DTYPE, self._shapes[name])
                 # Plain writes: rows written through a map would count as this process's memory.
-                file = stack.enter_context(self._path(name).open("r+b"))
-                self._files[name] = file, np.load(self._path(name), mmap_mode="r").offset
+                file = stack.enter_context(self.path(name).open("r+b"))
+                self._files[name] = file, np.load(self.path(name), mmap_mode="r").offset
             yield
 
     def write(self, name: str, starts: np.ndarray, counts: np.ndarray, vectors: np.ndarray) -> None:
@@ -117,12 +116,9 @@ class Entry:
     def _progress(self) -> Path:
         return self.folder / "progress.json"
 
-    def _path(self, name: str) -> Path:
-        return self.folder / f"{name}.npy"
-
     def _is_whole(self, name: str) -> bool:
         try:
-            matrix = np.load(self._path(name), mmap_mode="r")
+            matrix = np.load(self.path(name), mmap_mode="r")
         except (OSError, ValueError, EOFError):
             return False
         return name in self.done and matrix.shape == self._shapes[name] and matrix.dtype == DTYPE

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -82,10 +83,18 @@ def embed_with_record(
         job = extractor.job(inputs)
         (chosen,) = job.layers([layer])
         features = job.run([Site(chosen, pool)])
-        values = features.matrices[Site(chosen, pool)].values
-        X = np.asarray(values) if job.is_kept else np.array(values)
+        path = features.matrices[Site(chosen, pool)].path
+        X = _mapped(path) if job.is_kept else np.load(path)
     findings = [first.finding(chosen) for first in features.first_tokens.values()]
     notes = (*features.record.notes, *(f"{finding.message} {finding.fix}" for finding in findings))
     number = layer if isinstance(layer, str) else chosen.number
     remarks, record = job.remarks([chosen], [pool]), replace(features.record, notes=notes)
     return Embedding(X, number, chosen.tap.name, chosen.normalized, remarks, record)
+
+
+def _mapped(path: Path) -> np.ndarray:
+    """Copy-on-write: it takes no memory, and changing it leaves the cache as it is."""
+    try:
+        return np.asarray(np.load(path, mmap_mode="c"))
+    except OSError:  # Linux refuses to promise a copy that is larger than its memory
+        return np.asarray(np.load(path, mmap_mode="r"))

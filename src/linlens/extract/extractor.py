@@ -27,16 +27,20 @@ from linlens.extract.taps import evaluating
 from linlens.records.extraction import Extraction
 from linlens.records.progress import report_progress
 
-# The most work that a kill can lose.
-SECONDS_BETWEEN_COMMITS = 10.0
+# The most work that a kill can lose. A commit waits for the disk, once for every file.
+SECONDS_BETWEEN_COMMITS = 30.0
 
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    """Input i's vectors are `values[bounds[i] : bounds[i + 1]]`."""
+    """Input i's vectors are the rows `bounds[i]` to `bounds[i + 1]` of a .npy file."""
 
-    values: np.ndarray
+    path: Path
     bounds: np.ndarray
+
+    def values(self) -> np.ndarray:
+        """Mapped anew each time, so that a sweep holds neither a descriptor nor pages for every cell."""
+        return np.load(self.path, mmap_mode="r")
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +110,7 @@ class Job:
                 entry.require_room(len(self.feed))
                 reused = min(entry.done[name] for name in shapes)
                 self._fill(entry, bounds, f"Extracting {cache.size_in_words(disk_bytes)} of features")
-                matrices = {site: Matrix(entry.matrix(_name(site)), bounds[site]) for site in sites}
+                matrices = {site: Matrix(entry.path(_name(site)), bounds[site]) for site in sites}
                 error = max(error, _check_stored(entry, matrices, witness))
             first_tokens = self._first_tokens(sites, witness)
         record = Extraction(
@@ -193,6 +197,8 @@ class Job:
         """The digest is of tokens or pixels, so it covers the tokenizer, the prefix and the length limit."""
         weight = self.reader.weight
         return {
+            # Offline, a repository's sentence-transformers files may be missing from the hub's cache.
+            **({"sentence_steps": repr(self.source.sentence)} if self.source.sentence else {}),
             "model": self.source.name,
             "revision": self.source.revision,
             "inputs": self.feed.digest(),
@@ -228,7 +234,7 @@ def _require_finite(vectors: np.ndarray, site: Site, indices: list[int]) -> None
 def _check_stored(entry: cache.Entry, matrices: dict[Site, Matrix], witness: Witness) -> float:
     """The self-test again, on what is on the disk, which also guards against a stale or damaged entry."""
     stored = {
-        site: np.concatenate([each.values[each.bounds[i] : each.bounds[i + 1]] for i in witness.indices])
+        site: np.concatenate([each.values()[each.bounds[i] : each.bounds[i + 1]] for i in witness.indices])
         for site, each in matrices.items()
     }
     explanation = (

@@ -86,7 +86,7 @@ class TensorFeed(Feed):
                 "tensor, or a dict of tensors, with an entry per input along axis 0, and a mask of [N, T]."
             )
         self.rows = np.ones(max(sizes.values()), np.int64)
-        attention = self._values.get("attention_mask")
+        attention: Any = self._values.get("attention_mask")
         # Only a model that is told of the padding can be spared it.
         self._attention = attention.bool().cpu() if _has_rows(attention) and attention.ndim == 2 else None
         self._mask = self._attention if mask is None else mask.bool().cpu()
@@ -124,7 +124,11 @@ def _right_padded(value: Any, attention: torch.Tensor) -> Any:
 
 def _tensor(value: Any) -> Any:
     # torch warns of an array that it may not write to.
-    return torch.from_numpy(np.require(value, requirements="CW")) if isinstance(value, np.ndarray) else value
+    return (
+        torch.from_numpy(np.require(value, requirements=["C", "W"]))
+        if isinstance(value, np.ndarray)
+        else value
+    )
 
 
 def _has_rows(value: Any) -> bool:

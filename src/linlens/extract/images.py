@@ -53,8 +53,13 @@ class ImageFeed(Feed):
 def _opened(image: Any, row: int) -> Image.Image:
     if isinstance(image, Image.Image):
         return _rgb(image)
+    if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] in ((), (3,), (4,)):
+        return _rgb(Image.fromarray(image))
     if not isinstance(image, str | os.PathLike):
-        raise InputError(f"Image {row} is a {type(image).__name__}; expected a path or a PIL image.")
+        raise InputError(
+            f"Image {row} is a {type(image).__name__} of shape {np.shape(image)}; expected a path, a PIL "
+            "image, or a uint8 array of [height, width] or [height, width, 3]."
+        )
     try:
         with Image.open(image) as file:
             return _rgb(file)

@@ -16,21 +16,27 @@ from linlens.extract.images import ImageFeed
 from linlens.extract.models import Source
 from linlens.extract.options import Options
 from linlens.extract.reading import Reader, is_hugging_face
+from linlens.extract.taps import first_tensor
 from linlens.extract.texts import TextFeed, TextRules, WordFeed
 
 _EXPECTED = "a list of texts, of sentences as lists of words, or of images or their paths; or tensors"
 
 
 def prepare_inputs(source: Source, inputs: Any, options: Options) -> tuple[Reader, Feed]:
-    if _is_numeric(inputs):
+    raw_pixels = getattr(inputs, "dtype", None) == np.uint8 and source.reads("pixel_values")
+    if _is_numeric(inputs) and not raw_pixels:
+        _require_no_text_options(options, "tensors")
         return Reader(source.model), TensorFeed(inputs, options.mask, skip_first=options.skip_first)
     if options.mask is not None:
         raise InputError("A mask was given with raw inputs; expected one only with tensors. Leave it out.")
     items = _items(inputs)
-    if isinstance(items[0], Image.Image | os.PathLike) or (
-        source.reads("pixel_values") and not source.reads("input_ids")
+    if (
+        raw_pixels
+        or isinstance(items[0], Image.Image | os.PathLike)
+        or (source.reads("pixel_values") and not source.reads("input_ids"))
     ):
         _require_reads(source, "pixel_values", "images")
+        _require_no_text_options(options, "images")
         feed = ImageFeed(items, source.processor(images=True), skip_first=options.skip_first)
         return Reader(source.encoder("pixel_values")), feed
     _require_reads(source, "input_ids", "texts")
@@ -59,8 +65,13 @@ def _items(inputs: Any) -> list[Any]:
     single = isinstance(inputs, str | bytes | os.PathLike | set | frozenset) or hasattr(inputs, "columns")
     if single or not isinstance(inputs, Iterable):
         raise InputError(f"The inputs are one {type(inputs).__name__}; expected {_EXPECTED}.")
-    items = inputs.tolist() if isinstance(inputs, np.ndarray) else list(inputs)
-    if not items or (isinstance(items[0], list | tuple) and not any(items)):
+    items = list(inputs)
+    if items and first_tensor(items[0]) is not None:
+        raise InputError(
+            f"The inputs are a {type(inputs).__name__} of tensors; expected one tensor or one dict of them. "
+            "Concatenate them, or use linlens.torch.capture, which takes batches."
+        )
+    if not items or (isinstance(items[0], list | tuple) and not any(map(np.size, items))):
         raise InputError(f"There are no inputs; expected {_EXPECTED}.")
     return items
 
@@ -84,6 +95,11 @@ def _require_text(text: Any, what: str) -> None:
         raise InputError(
             f"{what} is not valid Unicode ({error}). Decode it with its own encoding."
         ) from error
+
+
+def _require_no_text_options(options: Options, what: str) -> None:
+    if options.prefix is not None or options.max_length is not None:
+        raise InputError(f"A prefix or a length limit was given with {what}; expected texts. Leave it out.")
 
 
 def _require_reads(source: Source, input_name: str, what: str) -> None:

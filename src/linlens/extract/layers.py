@@ -70,7 +70,7 @@ class Trace:
 
     def _record(self, name: str, side: Side, call: int, value: Any) -> None:
         tensor = first_tensor(value)
-        if tensor is not None and not tensor.is_nested:
+        if tensor is not None:
             from_norm = side == "output" and _is_norm(self._modules[name])
             event = _Event(Tap(name, side, call), _signature(tensor), from_norm, isinstance(value, Mapping))
             self._events.append(event)

@@ -29,6 +29,7 @@ class Source:
     def __init__(self, model: Any, options: Options) -> None:
         self._options = options
         self._pinned: dict[str, Any] | None = None
+        self._processors: dict[bool, Any] = {}
         self.revision: str | None = None
         self.sentence: SentenceModel | None = None
         self.notes: list[str] = []
@@ -59,6 +60,11 @@ class Source:
         """The tokenizer, or the image processor."""
         if self._options.processor is not None:
             return self._options.processor
+        if images not in self._processors:
+            self._processors[images] = self._load_processor(images)
+        return self._processors[images]
+
+    def _load_processor(self, images: bool) -> Any:
         if self._pinned is None:
             raise InputError(
                 f"A loaded {type(self.model).__name__} cannot read raw {'images' if images else 'texts'} by "
@@ -117,12 +123,16 @@ class Source:
         """Every file must come from the commit that names the cache entry, even if the branch moves."""
         assert self._pinned is not None
         if Path(self.name).is_dir():
+            if self._options.revision is not None:
+                raise InputError(
+                    f"A revision was given with the folder {self.name}, which has none. Leave it out."
+                )
             self.revision = _folder_digest(Path(self.name))
             return
         self._pinned["revision"] = self._options.revision
         anchor = self._find("config.json") or self._find("modules.json")
         if anchor is None:
-            raise OSError("it has no config.json")
+            raise OSError("it has no config.json, or the hub cannot be reached")
         self.revision = self._pinned["revision"] = anchor.parent.name
 
     def _find(self, name: str) -> Path | None:

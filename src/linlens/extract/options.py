@@ -31,7 +31,7 @@ class Options:
     def __post_init__(self) -> None:
         for name in ("max_length", "batch_size"):
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, Integral) and value > 0):
+            if value is not None and not (isinstance(value, Integral) and int(value) > 0):
                 raise InputError(f"{name} is {value!r}; expected a whole number above 0.")
         # Given None, transformers would ask on the terminal.
         if not isinstance(self.trust_remote_code, bool):

@@ -74,7 +74,13 @@ class Reader:
             keywords = {"output_hidden_states": hidden_states, "return_dict": True} | keywords
             if "use_cache" in signature(self.model.forward).parameters:
                 keywords.setdefault("use_cache", False)
-        return self.model(*(_placed(value, weight) for value in batch.arguments), **keywords)
+        try:
+            return self.model(*(_placed(value, weight) for value in batch.arguments), **keywords)
+        except torch.cuda.OutOfMemoryError as error:
+            raise InputError(
+                f"A batch does not fit in the memory of {weight.device}. Lower the batch size or the length "
+                "limit, or run in bfloat16."
+            ) from error
 
 
 def is_hugging_face(model: Any) -> bool:

@@ -49,14 +49,20 @@ def first_tensor(value: Any) -> torch.Tensor | None:
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Evaluation mode without gradients. Each submodule gets its own mode back: some may be frozen."""
     modes = [(module, module.training) for module in model.modules()]
+    fast_path = torch.backends.mha.get_fastpath_enabled()
     try:
         model.eval()
+        # nn.TransformerEncoder's fast path hands its layers nested tensors, without the padding.
+        torch.backends.mha.set_fastpath_enabled(False)
         # Not inference_mode: a tensor that the model caches under it could never be trained with again.
         with torch.no_grad():
             yield
     finally:
+        torch.backends.mha.set_fastpath_enabled(fast_path)
+        # Parents first, and by the method, which an adapter may override to merge its weights.
         for module, training in modes:
-            module.training = training
+            if module.training != training:
+                module.train(training)
 
 
 @contextmanager

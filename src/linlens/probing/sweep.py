@@ -84,7 +84,9 @@ def sweep(
         seed=seed,
     )
     layers = [layers] if isinstance(layers, int | str) else layers
-    question = Question((inputs, y, groups), test and (*test, None)[:3], layers, pools, as_classes)
+    question = Question(
+        (inputs, y, groups), None if test is None else (*test, None)[:3], layers, pools, as_classes
+    )
     result = run_sweep(model, question, Options.among(arguments), settings)
     return replace(result, reproduce=_with_call(result.reproduce, arguments))
 

@@ -67,5 +67,5 @@ def learn_pooling(tokens: Matrix, train: Sample, rng: np.random.Generator) -> Ca
 def _padded(matrix: Matrix, inputs: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
     starts, ends = matrix.bounds[inputs, None], matrix.bounds[inputs + 1, None]
     places = starts + np.arange((ends - starts).max())
-    states = np.asarray(matrix.values)[np.minimum(places, ends - 1)]
+    states = np.asarray(matrix.values())[np.minimum(places, ends - 1)]
     return torch.from_numpy(states), torch.from_numpy(places < ends)

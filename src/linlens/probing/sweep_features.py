@@ -13,9 +13,10 @@ from linlens.extract.extractor import Features, Job
 from linlens.extract.layers import Layer
 from linlens.extract.reading import POSITIONS, Pooling, Site
 from linlens.geometry.pooling import POOLINGS, checked_pooling
+from linlens.probing.samples import Sample
 from linlens.probing.settings import Settings
 from linlens.probing.sweep_attention import learn_pooling
-from linlens.probing.sweep_plan import Labelled, Plan, Representation
+from linlens.probing.sweep_plan import Plan, Representation
 from linlens.records.extraction import Extraction
 
 ATTENTION = "attention"
@@ -62,13 +63,13 @@ class Extracted:
 
     @classmethod
     def by(cls, given: Job, test: Job | None, sites: Sequence[Site]) -> Extracted:
-        return cls(given.run(sites), test and test.run(sites))
+        return cls(given.run(sites), None if test is None else test.run(sites))
 
     @property
     def record(self) -> Extraction:
-        given, test = self.given.record, self.test and self.test.record
-        if test is None:
-            return given
+        if self.test is None:
+            return self.given.record
+        given, test = self.given.record, self.test.record
         counts = ("rows", "cut", "from_cache", "disk_bytes", "seconds")
         totals = {name: getattr(given, name) + getattr(test, name) for name in counts}
         notes = (*given.notes, *(f"Test set: {note}" for note in test.notes if note not in given.notes))
@@ -77,21 +78,31 @@ class Extracted:
     def representation(self, site: Site, plan: Plan, settings: Settings) -> Representation:
         matrices = [each.matrices[site] for each in (self.given, self.test) if each is not None]
         if site.pool != POSITIONS:
-            return Representation(*(matrix.values for matrix in matrices))
+            return Representation(*(matrix.values() for matrix in matrices))
         pooling = learn_pooling(matrices[0], plan.train, settings.generator("attention"))
         return Representation(*map(pooling, matrices))
 
 
-def bag_of_words(given: Labelled, test: Labelled | None, plan: Plan) -> Representation | None:
-    """TF-IDF of each text, or the identity of each word. Test rows add nothing to the vocabulary."""
+def bag_of_words(given: list[str], test: list[str] | None, plan: Plan) -> Representation:
+    """TF-IDF of each text. Test rows add nothing to the vocabulary."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    if given.texts is None:
-        return None
+    vectorizer = TfidfVectorizer(analyzer=_terms, sublinear_tf=True, dtype=np.float64)
+    vectorizer.fit(given[row] for row in plan.refit.numbers)
+    return Representation(*(vectorizer.transform(texts) for texts in (given, test) if texts is not None))
 
-    def terms(text: str) -> list[str]:
-        return [text] if given.words else _TERM.findall(text.lower()) or [""]
 
-    vectorizer = TfidfVectorizer(analyzer=terms, sublinear_tf=True, dtype=np.float64)
-    vectorizer.fit(given.texts[row] for row in plan.refit.numbers)
-    return Representation(*(vectorizer.transform(each.texts) for each in (given, test) if each is not None))
+def _terms(text: str) -> list[str]:
+    return _TERM.findall(text.lower()) or [""]
+
+
+def usual_labels(train: Sample, test: Sample) -> np.ndarray:
+    """Each test word's most frequent label in training, which is all that a one-hot probe could learn.
+
+    A word never seen is most like the words seen once, so their labels answer for it and break ties.
+    """
+    assert train.types is not None and test.types is not None
+    counts = np.zeros((max(train.types.max(), test.types.max()) + 1, train.values.max() + 1))
+    np.add.at(counts, (train.types, train.values), 1)
+    rare = counts[counts.sum(1) == 1].sum(0) + counts.sum(0) / (len(train) + 1)
+    return (counts[test.types] + rare / (rare.sum() + 1)).argmax(1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -14,6 +15,7 @@ from linlens.probing.samples import Sample
 from linlens.probing.settings import Settings
 from linlens.probing.splits import hold_out
 from linlens.probing.targets import Target, group_codes, make_target, matching_target, per_row
+from linlens.records.extraction import Kind
 from linlens.rows import as_rows
 
 VALIDATION_SHARE = 0.2
@@ -21,12 +23,16 @@ VALIDATION_SHARE = 0.2
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
-    """The rows that some inputs will give. `words` says that `texts` are words, and so have types."""
+    """The rows that some inputs will give. `texts` holds each one's text, word or path, if it has one."""
 
     y: np.ndarray
     groups: np.ndarray | None
     texts: list[str] | None
-    words: bool
+    kind: Kind
+
+    @property
+    def words(self) -> list[str] | None:
+        return self.texts if self.kind == "word" else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,27 +63,27 @@ class Plan:
         return replace(self.given, rows=as_rows(features.given)).take(part.numbers)
 
 
-def labelled(inputs: Any, kind: str, rows: int, y: Any, groups: Any, owner: str = "") -> Labelled:
+def labelled(inputs: Any, kind: Kind, rows: int, y: Any, groups: Any, owner: str = "") -> Labelled:
     """Words may be labelled sentence by sentence or in one list. Their groups default to the sentences."""
     if kind != "word":
         groups = None if groups is None else per_row(groups, rows, f"{owner}groups")
+        named = kind != "input" and all(isinstance(each, str | os.PathLike) for each in inputs)
         return Labelled(
-            per_row(y, rows, f"{owner}y"), groups, list(inputs) if kind == "text" else None, False
+            per_row(y, rows, f"{owner}y"), groups, list(map(str, inputs)) if named else None, kind
         )
     lengths = [len(words) for words in inputs]
     groups = np.arange(len(lengths)) if groups is None else _per_word(groups, lengths, f"{owner}groups")
     if len(groups) != rows:
         groups = np.repeat(per_row(groups, len(lengths), f"{owner}groups"), lengths)
     labels = per_row(_per_word(y, lengths, f"{owner}y"), rows, f"{owner}y")
-    return Labelled(labels, per_row(groups, rows, f"{owner}groups"), list(chain.from_iterable(inputs)), True)
+    return Labelled(labels, per_row(groups, rows, f"{owner}groups"), list(chain.from_iterable(inputs)), kind)
 
 
 def make_plan(given: Labelled, test: Labelled | None, settings: Settings, *, as_classes: bool) -> Plan:
     target = _classes(given.y, as_classes)
     data = _placeholder(target, given)
     held = None if test is None else _placeholder(matching_target(test.y, target, "The test set's y"), test)
-    if given.words:
-        data, held = with_types(data, held, given.texts, test and test.texts)
+    data, held = with_types(data, held, given.words, None if test is None else test.words)
     refit = data
     if held is None:
         # The very split that `probe` makes from this seed, so that it can be handed all the rows.
@@ -95,7 +101,7 @@ def _classes(y: np.ndarray, as_classes: bool) -> Target:
 
 
 def _per_word(values: Any, lengths: list[int], name: str) -> Any:
-    first = next(iter(values), None) if hasattr(values, "__len__") else None
+    first: Any = next(iter(values), None) if hasattr(values, "__len__") else None
     if np.ndim(first) == 0:
         return values
     given = [len(each) for each in values]

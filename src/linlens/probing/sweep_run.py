@@ -20,6 +20,7 @@ from linlens.probing.sweep_features import Extracted, checked_pools, pool_name, 
 from linlens.probing.sweep_plan import Labelled, labelled, make_plan
 from linlens.probing.sweep_search import Search, Tried, best_of
 from linlens.records.probe import ProbeResult, Verdict
+from linlens.records.progress import listening, report_progress
 from linlens.records.scores import Control
 from linlens.records.sweep import Cell, SweepResult, SweptLayer
 
@@ -30,8 +31,8 @@ _BASELINES = {"layer_0": "layer 0", "bag_of_words": "a bag of words"}
 class Question:
     """`given` and `test` are (inputs, y, groups)."""
 
-    given: tuple[Any, Any, Any]
-    test: tuple[Any, Any, Any] | None
+    given: tuple[Any, ...]
+    test: tuple[Any, ...] | None
     layers: Sequence[LayerChoice] | None
     pools: Sequence[Pooling] | None
     as_classes: bool
@@ -58,7 +59,10 @@ def run_sweep(model: Any, question: Question, options: Options, settings: Settin
         candidates = [each for layer in layers for each in tried[layer]]
         best = best_of(candidates)
         result = search.probe(best)
-        baselines = search.baselines(result, best_of(tried[first]))
+        report_progress("Baselines", 0, 1)
+        with listening(None):
+            baselines = search.baselines(result, best_of(tried[first]))
+        report_progress("Baselines", 1, 1)
     cells = tuple(search.marked(each, best) for each in candidates)
     swept_pools = tuple(dict.fromkeys(pool_name(each.site) for each in candidates))
     record = extracted.record
@@ -88,7 +92,7 @@ def run_sweep(model: Any, question: Question, options: Options, settings: Settin
     )
 
 
-def _prepared(extractor: Extractor, rows: tuple[Any, Any, Any], owner: str) -> tuple[Job, Labelled]:
+def _prepared(extractor: Extractor, rows: tuple[Any, ...], owner: str) -> tuple[Job, Labelled]:
     inputs, y, groups = rows
     inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
     job = extractor.job(inputs)

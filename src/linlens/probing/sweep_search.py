@@ -14,7 +14,7 @@ from linlens.probing.intervals import Sampling, mean_of, paired, proportion
 from linlens.probing.probe import probe
 from linlens.probing.settings import Settings
 from linlens.probing.sweep_cells import Trials, Validated, refitted_predictions
-from linlens.probing.sweep_features import Extracted, bag_of_words, pool_name
+from linlens.probing.sweep_features import Extracted, bag_of_words, pool_name, usual_labels
 from linlens.probing.sweep_plan import Labelled, Plan, Representation
 from linlens.records.dataset import Dataset
 from linlens.records.finding import MOST_LISTED, Finding
@@ -30,7 +30,6 @@ _SYMPTOMS = ("outlier_rows", "rogue_features", "scale_imbalance", "rank_collapse
 @dataclass(frozen=True, eq=False)
 class Tried:
     site: Site
-    features: Representation
     validated: Validated
     cell: Cell
 
@@ -73,19 +72,19 @@ class Search:
 
     def probe(self, best: Tried) -> ProbeResult:
         """The chosen cell at its chosen C, refitted on the training and validation rows, with controls."""
-        given, test, words = self.given, self.test, self.given.words
+        given, test, features = self.given, self.test, self._features(best.site)
         result = probe(
-            best.features.given,
+            features.given,
             given.y,
-            test=test and Dataset(best.features.test, test.y, groups=test.groups, texts=test.texts),
+            test=test and Dataset(features.test, test.y, groups=test.groups, texts=test.texts),
             test_size=None if test else self.settings.test_size,
             groups=given.groups,
             seed=self.settings.seed,
             C=best.validated.C,
             scale="standard",
             as_classes=True,
-            types=given.texts if words else None,
-            test_types=test.texts if words and test else None,
+            types=given.words,
+            test_types=None if test is None else test.words,
             texts=given.texts,
         )
         assert np.array_equal(result.predictions.rows, self.plan.test.numbers), "the test rows have moved"
@@ -98,25 +97,30 @@ class Search:
         return replace(result, protocol=protocol, findings=self._explained(best.site, result.findings))
 
     def baselines(self, result: ProbeResult, first_layer: Tried) -> dict[str, Control]:
-        description = f"The same probe on layer 0, with {first_layer.cell.pool} pooling."
-        controls = {
-            "layer_0": self._control(result, first_layer.features, first_layer.validated.C, description)
-        }
-        if (bag := bag_of_words(self.given, self.test, self.plan)) is not None:
-            what = "the word alone, one-hot" if self.given.words else "the TF-IDF of the words"
-            C = Trials(self.plan, bag).best().C
-            controls["bag_of_words"] = self._control(result, bag, C, f"No model: the same probe on {what}.")
-        return controls
-
-    def _control(self, result: ProbeResult, features: Representation, C: float, description: str) -> Control:
-        test, ours = self.plan.test, result.predictions
-        correct = refitted_predictions(self.plan, features, C, self.settings) == test.values
-        return as_control(
-            description, mean_of(correct), mean_of(ours.predicted == ours.labels), Sampling(test.groups)
+        plan, features = self.plan, self._features(first_layer.site)
+        predicted = refitted_predictions(plan, features, first_layer.validated.C, self.settings)
+        found = {"layer_0": (f"The same probe on layer 0, with {first_layer.cell.pool} pooling.", predicted)}
+        if self.given.kind == "word":
+            predicted = usual_labels(plan.refit, plan.test)
+            found["bag_of_words"] = "No model: each word's most frequent label in training.", predicted
+        elif self.given.kind == "text" and self.given.texts is not None:
+            bag = bag_of_words(self.given.texts, None if self.test is None else self.test.texts, plan)
+            predicted = refitted_predictions(plan, bag, Trials(plan, bag).best().C, self.settings)
+            found["bag_of_words"] = "No model: the same probe on the TF-IDF of the words.", predicted
+        ours, sampling = (
+            mean_of(result.predictions.predicted == result.predictions.labels),
+            Sampling(plan.test.groups),
         )
+        return {
+            name: as_control(description, mean_of(predicted == plan.test.values), ours, sampling)
+            for name, (description, predicted) in found.items()
+        }
+
+    def _features(self, site: Site) -> Representation:
+        return self.extracted.representation(site, self.plan, self.settings)
 
     def _try(self, site: Site) -> tuple[Tried, Trials]:
-        features = self.extracted.representation(site, self.plan, self.settings)
+        features = self._features(site)
         findings = inspect(features.given, self.given.y, seed=self.settings.seed).findings
         trials = Trials(self.plan, features)
         validated = trials.best()
@@ -132,7 +136,7 @@ class Search:
             certificate=validated.certificate,
             findings=self._explained(site, findings),
         )
-        return Tried(site, features, validated, cell), trials
+        return Tried(site, validated, cell), trials
 
     def _explained(self, site: Site, findings: Sequence[Finding]) -> tuple[Finding, ...]:
         """Put a massive first token in the place of its symptoms: the inspector cannot see the cause."""
@@ -142,11 +146,8 @@ class Search:
         symptoms = [
             found for found in findings if found.code in _SYMPTOMS and first.feature in found.features
         ]
-        rows = (
-            first.rows_of(self.extracted.given.matrices[site].values)
-            if self.given.words
-            else np.empty(0, int)
-        )
+        vectors = self.extracted.given.matrices[site].values()
+        rows = first.rows_of(vectors) if self.given.words else np.empty(0, int)
         cause = replace(
             first.finding(site.layer),
             rows=tuple(rows[:MOST_LISTED].tolist()),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from linlens.errors import InputError
 from linlens.estimators.columns import remember_columns, require_same_columns
-from linlens.estimators.linear import ConvergenceWarning, require_choice
+from linlens.estimators.linear import ConvergenceWarning, require_choice, require_limits
 from linlens.estimators.targets import label_array, row_weights
 from linlens.geometry.scores import scores_of
 from linlens.rows import as_rows, column_names
@@ -43,10 +43,9 @@ class Ridge(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         require_choice("fit_intercept", self.fit_intercept, (True, False))
-        for name, kind, limit in (("C", Real, math.inf), ("tol", Real, 1), ("max_iter", Integral, math.inf)):
-            value: Any = getattr(self, name)
-            if not (isinstance(value, kind) and 0 < float(value) < limit):
-                raise InputError(f"{name} is {value!r}; expected a number above 0 and below {limit}.")
+        require_limits(self.tol, self.max_iter)
+        if not (isinstance(self.C, Real) and 0 < float(self.C) < math.inf):
+            raise InputError(f"C is {self.C!r}; expected a finite number above 0. Try C=1.")
         rows = as_rows(X, device=self.device)
         target = numeric_target(label_array(y, rows.n_rows), "y")
         problem = RidgeProblem(

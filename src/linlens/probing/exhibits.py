@@ -37,12 +37,9 @@ def fitted_model(experiment: Experiment, names: Sequence[str] | None) -> LinearM
             estimator = LogisticRegression(fit.C, tol=settings.tol)
         else:
             estimator = LinearSVM(fit.C, loss=settings.loss, tol=settings.tol)
-        estimator.adopt(fit.sample.target.classes, fit.solution)
-        alpha = fit.solution.multipliers
-        if alpha is not None and len(alpha) == 1:
-            support = np.flatnonzero(alpha[0] > 0)
-            estimator.support_ = fit.sample.numbers[support]
-            estimator.dual_coef_ = alpha[:, support] * (2 * fit.sample.values[support] - 1)
+        estimator.adopt(fit.sample.target.classes, fit.solution, fit.sample.values)
+        if hasattr(estimator, "support_"):
+            estimator.support_ = fit.sample.numbers[estimator.support_]
     return LinearModel.from_fitted(estimator, fit.feature_map, names)
 
 

@@ -4,10 +4,9 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
-from scipy import sparse
 
 from harness.objective import objective
-from harness.peers import linlens_estimator
+from harness.peers import linlens_estimator, with_constant
 
 ACCURACY = 1e-4
 _REFERENCE_GAP = 1e-7
@@ -44,9 +43,7 @@ class Judge:
 def _lower_bounds(job, free_intercept):
     bounds = []
     for X, y in job.training_sets():
-        if not free_intercept:
-            ones = np.ones((X.shape[0], 1), X.dtype)
-            X = sparse.hstack([X, ones], format="csr") if sparse.issparse(X) else np.hstack([X, ones])
+        X = X if free_intercept else with_constant(X)
         model = linlens_estimator(
             job.loss, 1, fit_intercept=free_intercept, tol=_REFERENCE_GAP, warm_start=True
         )

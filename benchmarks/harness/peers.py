@@ -116,6 +116,12 @@ def _linlens(job):
 LINLENS = Entrant("linlens", "", "", _linlens)
 
 
+def with_constant(X):
+    """A column of ones, whose weight is a penalised intercept."""
+    ones = np.ones((X.shape[0], 1), X.dtype)
+    return sparse.hstack([X, ones], format="csr") if sparse.issparse(X) else np.hstack([X, ones])
+
+
 def _weights(model):
     return np.atleast_2d(model.coef_), np.ravel(model.intercept_)
 
@@ -194,17 +200,20 @@ def _snapml(n_jobs, job, **options):
     from snapml import LogisticRegression, SupportVectorMachine
 
     kind = LogisticRegression if job.loss == "logistic" else partial(SupportVectorMachine, loss=job.loss)
-    options |= {"fit_intercept": True, "max_iter": _ENDLESS, "n_jobs": n_jobs}
+    # Its primal solver reports an intercept of zero, whatever it fitted, so the constant column is ours.
+    options |= {"fit_intercept": False, "max_iter": _ENDLESS, "n_jobs": n_jobs}
 
     def convert(X, y):
-        X = X.astype(np.float32)
+        X = with_constant(X).astype(np.float32)
         if not options.get("dual", True):  # the primal solver walks over columns
             X = X.tocsc() if sparse.issparse(X) else np.asfortranarray(X)
         return X, y.astype(np.float32)
 
-    return _one_by_one(
-        job, convert, lambda X, y, C, tol: _weights(kind(regularizer=1 / C, tol=tol, **options).fit(X, y))
-    )
+    def solve(X, y, C, tol):
+        weights = np.atleast_2d(kind(regularizer=1 / C, tol=tol, **options).fit(X, y).coef_)
+        return weights[:, :-1], weights[:, -1]
+
+    return _one_by_one(job, convert, solve)
 
 
 def _cyanure(solver, dtype, job):

@@ -78,7 +78,8 @@ class Job:
     def miniature(self):
         """The same kind of job, small enough to warm a library up on."""
         rows = np.concatenate([np.flatnonzero(self.y == code)[:20] for code in range(min(self.n_classes, 3))])
-        return Job(self.X[rows][:, :10], self.y[rows], self.loss, self.Cs)
+        X = self.X[rows] if sparse.issparse(self.X) else self.X[rows, :10]  # ten sparse columns may be empty
+        return Job(X, self.y[rows], self.loss, self.Cs)
 
 
 def load_job(workload, features: Path, data: Path | None):

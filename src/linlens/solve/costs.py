@@ -53,12 +53,19 @@ def factors_fit(rows: Rows, outputs: int) -> bool:
     return outputs * each <= max(_FACTOR_VALUES, rows.n_rows * rows.values_per_row * rows.in_memory)
 
 
+def _copy_limit(rows: Rows) -> int:
+    """Rows of a lazy expansion are dear to build, and the point of it is to hold few."""
+    return (
+        MOST_COPIED_VALUES // 4 if rows.values_per_copy > 4 * rows.values_per_row else 2 * MOST_COPIED_VALUES
+    )
+
+
 def sample_size(rows: Rows, curved: int, count: int, seconds: float) -> int | None:
     """How many of `curved` rows each of `count` factors draws; None if only a diagonal is affordable."""
     size = min(curved, max(_ROWS_PER_FEATURE * rows.n_features, _FEWEST_ROWS))
     if min(size, rows.n_features) > WIDEST_GRAM:
         return None
-    if size < rows.n_features and count * size * rows.values_per_copy > 2 * MOST_COPIED_VALUES:
+    if size < rows.n_features and count * size * rows.values_per_copy > _copy_limit(rows):
         return None
     if count * factor_seconds(rows, size) > max(_AFFORDABLE_STEPS * step_seconds(rows, count), seconds):
         return None

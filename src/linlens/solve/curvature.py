@@ -48,6 +48,9 @@ class Curvature(Protocol):
     def complete(self) -> bool:
         """Whether it was the Hessian itself where it was built."""
 
+    @property
+    def diagonal(self) -> bool: ...
+
     def solve(self, gradient: Array) -> Array:
         """Approximately the inverse Hessian times `gradient`."""
 
@@ -65,6 +68,7 @@ class PerOutput:
     seconds: float
     precision: Precision
     complete: bool
+    diagonal: bool
 
     def solve(self, gradient: Array) -> Array:
         reduced = reduced_gradient(gradient, self.centers)
@@ -100,7 +104,10 @@ def build(
     size = costs.sample_size(rows, int(curved.max()), count, seconds)
     if size is None:
         columns = [curvature] if count == 1 else [rows.each(_column, curvature, k)[0] for k in range(count)]
-        factors = [diagonal_factor(objective, *pair) for pair in zip(columns, totals.tolist(), strict=True)]
+        factors = [
+            diagonal_factor(objective, *each)
+            for each in zip(columns, totals.tolist(), curved.tolist(), strict=True)
+        ]
         cost = count * costs.diagonal_seconds(rows)
     else:
         # Where all curved rows fit the sample, take them all: that is Newton's method.
@@ -136,6 +143,7 @@ def build(
         cost,
         precision,
         complete,
+        size is None,
     )
 
 

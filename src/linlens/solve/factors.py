@@ -23,6 +23,7 @@ from linlens.solve.objective import Objective
 WIDEST_GRAM = 8192
 # A sample of up to this many values is copied, and a larger one is read in place.
 MOST_COPIED_VALUES = 1 << 26
+_MOST_COPIED_PER_FEATURE = 4
 # Woodbury's formula subtracts, and so loses as many digits as the trace has.
 _WOODBURY_TRACE = {"float32": 3e6, "float64": 1e13}
 
@@ -45,10 +46,13 @@ def sample_factor(
         woodbury = _through_rows(objective, rows, curvature, precision)
         if woodbury is not None:
             return woodbury
-    if len(picks) * rows.values_per_copy <= MOST_COPIED_VALUES and len(picks) < objective.rows.n_rows:
-        rows = rows.load()
-    elif len(picks) == objective.rows.n_rows:
+    if len(picks) == objective.rows.n_rows:
         rows = objective.rows
+    elif (
+        len(picks) <= _MOST_COPIED_PER_FEATURE * width
+        and len(picks) * rows.values_per_copy <= MOST_COPIED_VALUES
+    ):
+        rows = rows.load()
     for attempt in (precision, "float64"):
         weights = rows.attach(cast(curvature, attempt))
         center = _center(objective, rows, weights, total)
@@ -60,10 +64,14 @@ def sample_factor(
     raise AssertionError("a float64 factor always exists")
 
 
-def diagonal_factor(objective: Objective, curvature: PerRow, total: float) -> Factor:
+def diagonal_factor(objective: Objective, curvature: PerRow, total: float, curved: int) -> Factor:
     center = _center(objective, objective.rows, curvature, total)
     (squares,) = objective.rows.scan(weighted_squares, curvature, center)
     diagonal = cast(squares, "float64") + objective.penalty
+    if curved < len(diagonal) and objective.penalty:
+        # With fewer rows than features most eigenvalues are exactly 1, and rescaling would scatter them.
+        # Only a column that outweighs a whole typical row is worth damping.
+        diagonal = (diagonal / (1 + float(squares.sum()) / max(curved, 1))).clip(1, None)
     diagonal[diagonal <= 0] = 1
     return Factor(center, total, partial(_divide, diagonal), len(diagonal), objective.design.precision)
 

@@ -24,6 +24,7 @@ class Joint:
     seconds: float
     precision: Precision = "float64"
     complete: bool = True
+    diagonal: bool = False
 
     def solve(self, gradient: Array) -> Array:
         centred = gradient * 1

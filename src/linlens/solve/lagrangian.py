@@ -15,7 +15,7 @@ from linlens.rows import Keep, PerRow
 from linlens.rows.arrays import Array, namespace
 from linlens.solve.bounds import BinaryLoss
 from linlens.solve.curvature import Curvature
-from linlens.solve.descent import Iterate, descend, model_at, residual_at
+from linlens.solve.descent import descend, model_at, residual_at
 from linlens.solve.design import Design
 from linlens.solve.line_search import search_line
 from linlens.solve.losses import Ramp
@@ -31,6 +31,8 @@ _INNER_ACCURACY = 0.2
 # How sigma grows after a round of at most so many steps: slowly while the support is still changing.
 _GROWTH = ((1, 10.0), (2, 4.0), (6, 2.5), (math.inf, 2.0))
 _SAMPLED_GROWTH = 2.2  # while the model is a sample, a short round says little
+# Without a factor a steeper ramp means more steps, so sigma stays while the moves shrink this fast.
+_GOOD_ROUND = 0.3
 # Beyond this, one rounding error in a score would move a share across much of its range.
 _STEEPEST_HINGE = 1e9
 
@@ -58,6 +60,7 @@ class State:
     primal: float
     slack: float  # from multipliers that disagree with the margins
     residual: float  # from weights that disagree with the multipliers
+    moved: float = math.inf  # how far this round has taken the multipliers
     finished: bool = False  # the last step of its round
 
     @property
@@ -80,7 +83,7 @@ def first_round(
 ) -> Iterator[State]:
     """Yield after each step; the last state is `finished`. `goal` is the gap that the caller is after."""
     objective = smoothed(problem, multipliers, sigma)
-    return _round(problem, objective, objective.at(theta), sigma, goal, None)
+    return _round(problem, objective, objective.at(theta), sigma, goal, None, None)
 
 
 def next_round(problem: Margins, state: State, goal: float) -> Iterator[State]:
@@ -91,6 +94,8 @@ def next_round(problem: Margins, state: State, goal: float) -> Iterator[State]:
     """
     objective, model = smoothed(problem, state.point.slopes, state.sigma), state.model
     point = objective.with_scores(state.point, state.point.theta, state.point.scores)
+    if model.diagonal:  # too rough to predict with
+        return _round(problem, objective, point, state.sigma, goal, state, model)
     curvature, unclipped = objective.rows.each(
         _as_if_free, objective.loss, state.point.slopes, point.scores, point.slopes, *objective.data
     )
@@ -99,7 +104,7 @@ def next_round(problem: Margins, state: State, goal: float) -> Iterator[State]:
     direction = -model.solve(gradient)
     if float(dot(direction, point.gradient)) < 0:
         point, _ = search_line(objective, point, direction)
-    return _round(problem, objective, point, state.sigma, goal, model)
+    return _round(problem, objective, point, state.sigma, goal, state, model)
 
 
 def assess(problem: Margins, point: Point, model: Curvature, sigma: float) -> State:
@@ -120,38 +125,52 @@ def assess(problem: Margins, point: Point, model: Curvature, sigma: float) -> St
 
 
 def _round(
-    problem: Margins, objective: Objective, point: Point, sigma: float, goal: float, model: Curvature | None
+    problem: Margins,
+    objective: Objective,
+    point: Point,
+    sigma: float,
+    goal: float,
+    last: State | None,
+    model: Curvature | None,
 ) -> Iterator[State]:
     state, steps, stalled = None, 0, True
     for iterate in descend(objective, point, goal, model, stale=model is not None and model.complete):
         state, steps = assess(problem, iterate.point, iterate.model, sigma), steps + 1
-        if state.slack > 0.7 * goal * state.primal and _is_settled(problem, objective, iterate, state):
-            stalled = False
-            break
+        if state.slack > 0.7 * goal * state.primal:
+            (moved,) = objective.rows.each(_moved, objective.loss, iterate.point.slopes, *objective.data[1:])
+            state = replace(state, moved=state.slack if problem.loss == "squared_hinge" else float(moved))
+            if _is_settled(state, iterate.decrement):
+                stalled = False
+                break
         yield state
     if state is None:
         problem.work.steps += 1
         state = assess(problem, point, model or model_at(objective, point), sigma)
-    if stalled and state.residual > max(state.slack, _SUM_NOISE * state.primal) and math.isfinite(sigma):
-        sigma /= 10  # rounding errors in the multipliers grow with sigma
-    elif state.model.complete:
-        sigma *= next(growth for most, growth in _GROWTH if steps <= most)
-    else:
-        sigma *= _SAMPLED_GROWTH
+    if math.isfinite(sigma):
+        sigma *= _growth(state, last, steps, stalled)
     yield replace(
         state, sigma=min(sigma, _STEEPEST_HINGE) if problem.loss == "hinge" else sigma, finished=True
     )
 
 
-def _is_settled(problem: Margins, objective: Objective, iterate: Iterate, state: State) -> bool:
-    if state.residual <= 0.01 * state.slack:
-        return True
-    moved = state.slack
-    if problem.loss != "squared_hinge":
-        moved = float(
-            objective.rows.each(_moved, objective.loss, iterate.point.slopes, *objective.data[1:])[0]
-        )
-    return iterate.decrement <= _INNER_ACCURACY * moved
+def _is_settled(state: State, decrement: float) -> bool:
+    if state.model.diagonal:  # its decrement is no guide, but the residual bounds the true one
+        return state.residual <= _INNER_ACCURACY * state.moved
+    return decrement <= _INNER_ACCURACY * state.moved or state.residual <= 0.01 * state.slack
+
+
+def _growth(state: State, last: State | None, steps: int, stalled: bool) -> float:
+    if (
+        stalled
+        and max(state.slack, _SUM_NOISE * state.primal) < state.residual
+        and state.slack < 1e-6 * state.primal
+    ):
+        return 0.1  # rounding errors in the multipliers grow with sigma
+    if state.model.complete:
+        return next(growth for most, growth in _GROWTH if steps <= most)
+    if state.model.diagonal and (last is None or state.moved < _GOOD_ROUND * last.moved):
+        return 1.0
+    return _SAMPLED_GROWTH
 
 
 def _anchor(multipliers: Array, cost: Array, kept: float, rate: float) -> tuple[Keep]:
@@ -167,7 +186,7 @@ def _as_if_free(
 
 
 def _moved(ramp: Ramp, slopes: Array, cost: Array, anchor: Array) -> tuple[Array]:
-    """How far this round has taken the multipliers, in units of the objective."""
+    """In units of the objective."""
     return (cost @ (abs(slopes) / cost.clip(_TINY, None) - anchor + ramp.rate) ** 2 / ramp.rate,)
 
 

@@ -31,6 +31,7 @@ _MOST_EXTENSIONS = 12
 # Weighted accuracies this close are the same count of rows.
 _TIE = 1e-12
 _LOSS_TIE = 1e-3
+_STILL_FALLING = 3e-4
 _STAGE = "Choosing C"
 
 
@@ -156,7 +157,7 @@ class _Walk:
             (best, solutions), stops = self._best, sorted(self._stops, key=lambda stop: stop.C)
             losses = [stop.scores[:, 1].mean() for stop in stops]
             # A feature on a tiny scale shows in the held-out loss well before it changes a prediction.
-            if best is stops[-1] or losses[-1] < (1 - _LOSS_TIE) * min(losses[:-1]):
+            if best is stops[-1] or losses[-1] < (1 - _STILL_FALLING) * losses[-2]:
                 C = stops[-1].C * ratio
             elif best is stops[0]:
                 C = best.C / ratio

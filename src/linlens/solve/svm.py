@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from linlens.records.progress import report_progress
+from linlens.solve import costs
 from linlens.solve.bounds import BinaryLoss, Bounds, binary_bounds
 from linlens.solve.design import Design
 from linlens.solve.interior import interior_start
@@ -20,15 +21,18 @@ from linlens.solve.working_set import all_rounds
 _HEADROOM = 0.9
 _POLISHED_GAP = 1e-15
 # The first round gives a typical row this much curvature at most, so that a huge C is approached gently.
-_FIRST_CURVATURE = 100.0
+# Without a factor, that curvature is also the condition number.
+_FIRST_CURVATURE = {True: 100.0, False: 10.0}
 _SIGMAS = {"cold": 1.0, "warm": 2.0, "nearly solved": 30.0}
 # Rounds without a smaller gap, after which rounding is taken to be in control.
 _PATIENCE = 6
 _MOST_FAILED_PROOFS = 5
+_USEFUL_GAP = 0.01
 
 
 def first_sigma(design: Design, cost: np.ndarray) -> float:
-    return _FIRST_CURVATURE / max(float(cost[cost > 0].mean()) * design.spread, 1e-100)
+    factored = costs.sample_size(design.rows, np.count_nonzero(cost), 1, 0.0) is not None
+    return _FIRST_CURVATURE[factored] / max(float(cost[cost > 0].mean()) * design.spread, 1e-100)
 
 
 def solve_svm(
@@ -42,7 +46,7 @@ def solve_svm(
         state = _run(all_rounds(problem, states, goal), goal, request)
         attempts.append(_prove(problem, state, request, sign, cost))
         if attempts[-1].gap <= request.tol or request.exhausted or len(attempts) >= _MOST_FAILED_PROOFS:
-            return min(attempts, key=lambda bounds: bounds.gap)
+            return min(attempts, key=lambda bounds: (bounds.gap > request.tol, _merit(bounds)))
         # The estimate was too hopeful, or the stored scores have drifted from the weights.
         goal *= 0.3
         if len(attempts) >= 2:
@@ -72,13 +76,19 @@ def _run(states: Iterator[State], goal: float, request: Request) -> State:
     while not (best.gap <= goal or request.exhausted or idle >= _PATIENCE):
         report_progress("Fitting", request.work.steps)
         state = next(states)
-        best = state if state.gap < best.gap else best
+        best = state if state.gap <= goal else min(best, state, key=_merit)
         if state.finished:
-            rising = last_sigma < state.sigma < 1 and best.gap > 0.1  # a gentle start makes no headway yet
-            last_sigma = state.sigma
-            slack = state.slack / state.primal + 1e-3 * state.gap
-            idle, mark = (0, slack) if slack < 0.7 * mark or rising else (idle + 1, mark)
+            slack = state.slack / state.primal
+            # At a huge C the slack is all there is until the very end, while sigma climbs or the moves shrink.
+            rising = slack > 0.1 and last_sigma <= state.sigma < 1
+            progress, last_sigma = slack + min(1e-3 * state.gap, 1e-7), state.sigma
+            idle, mark = (0, progress) if progress < 0.7 * mark or rising else (idle + 1, mark)
     return best
+
+
+def _merit(result: State | Bounds) -> tuple[float, float]:
+    """The smaller gap; but among gaps that prove little, the better objective."""
+    return min(result.gap, _USEFUL_GAP), result.primal
 
 
 def _prove(problem: Margins, state: State, request: Request, sign: np.ndarray, cost: np.ndarray) -> Bounds:

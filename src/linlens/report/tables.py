@@ -155,4 +155,4 @@ def sweep_split(result: SweepResult) -> str:
     rows = (
         f"{result.train_rows:,} training, {result.validation_rows:,} validation and {result.test_rows:,} test"
     )
-    return f"{rows} {result.extraction.kind}s{', split by group' * result.grouped}"
+    return f"{rows} {result.extraction.kind}s{', by group' * result.grouped}"

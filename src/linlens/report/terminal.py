@@ -114,13 +114,16 @@ def sweep_summary(result: SweepResult) -> str:
         ("by layer", _curve(result)),
         ("data", tables.sweep_split(result)),
         ("fit", _fit(result.probe)),
-        *tables.probe_extras(result.probe),
+        *(pair for pair in tables.probe_extras(result.probe) if pair[0] == "selectivity"),
     ]
     faults = Counter(one.code for cell in result.cells for one in cell.findings if one.at_least("warning"))
     # The first token's fault spoils a whole sweep, however few the cells that show it.
-    ranked = sorted(faults, key=lambda code: (code != "first_token", -faults[code]))
+    ranked = sorted(
+        faults.keys() - {one.code for one in result.findings},
+        key=lambda code: (code != "first_token", -faults[code], code),
+    )
     if ranked:
-        pairs.append(("cells' faults", listed((f"{code} ({faults[code]})" for code in ranked), 2)))
+        pairs.append(("other cells", listed((f"{code} ({faults[code]})" for code in ranked), 2)))
     head = _scoreboard(result, tables.contenders(result.test, result.controls))
     figures = screen.facts(pairs, room=screen.room_after(head, result.findings))
     return screen.with_findings(head + figures, result.findings, [])

@@ -93,13 +93,18 @@ def layers(result: SweepResult) -> Plot:
         axes.vlines(places, *bounds.T, color=BLUE, linewidth=0.7, alpha=0.6)
         (curve,) = axes.plot(places, accuracies, "o-", color=BLUE)
         (chosen,) = axes.plot(result.best.layer, result.best.accuracy, "o", color=ORANGE, markersize=7)
-        floor = axes.axhline(result.validation_majority, color=MUTED, linewidth=0.9, linestyle="--")
+        entries = [(curve, "best pooling"), (chosen, "chosen")]
+        # A floor far below would flatten the curve, so it is then left to the caption.
+        if bounds.min() - result.validation_majority < np.ptp(bounds):
+            floor = axes.axhline(result.validation_majority, color=MUTED, linewidth=0.9, linestyle="--")
+            entries.append((floor, "majority class"))
         step = -(-len(places) // _MOST_LAYER_TICKS)
         marks.name_ticks(axes.xaxis, [layer_name(layer) for layer in result.layers[::step]], places[::step])
-        marks.legend(axes, [(curve, "best pooling"), (chosen, "chosen"), (floor, "majority class")])
+        marks.legend(axes, entries)
         axes.set(xlabel="layer", ylabel="validation accuracy")
 
     caption = "Each layer under its best pooling, with 95% intervals on the validation rows."
+    caption += f" The majority class scores {score(result.validation_majority)}."
     return Plot("layers", "The curve over layers", caption + _normalised_note(result), draw, 3.0)
 
 
@@ -112,9 +117,10 @@ def layer_map(result: SweepResult) -> Plot:
     def draw(axes: Axes) -> None:
         from matplotlib.patches import Rectangle
 
-        # Shades run from the constant answer, so that a map of noise stays pale. Squaring spreads the top.
-        gain = np.clip(accuracies - result.validation_majority, 0, None)
-        marks.heat(axes, 0.7 * (gain / max(np.nanmax(gain), 0.1)) ** 2)
+        # The shades span two intervals at least, so that a map of noise stays pale. Squaring spreads the top.
+        gain = np.clip(accuracies - max(np.nanmin(accuracies), result.validation_majority), 0, None)
+        low, high = result.best.interval
+        marks.heat(axes, 0.05 + 0.65 * (gain / max(np.nanmax(gain), 2 * (high - low))) ** 2)
         for cell in result.cells:
             at = result.pools.index(cell.pool), rows[cell.layer]
             is_best = (cell.layer, cell.pool) == (result.best.layer, result.best.pool)

@@ -83,8 +83,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self._require_fitted()
         return Hyperplane.from_model(self).margins(X, y)
 
-    def adopt(self, classes: np.ndarray, solution: Solution, codes: np.ndarray | None = None) -> Self:
-        """Become fitted with a solution that was found elsewhere in linlens. Not a public method."""
+    def _adopt(self, classes: np.ndarray, solution: Solution, codes: np.ndarray | None = None) -> Self:
+        """Become fitted with a solution that was found elsewhere in linlens."""
         self.classes_ = classes
         self.coef_, self.intercept_ = solution.coef, solution.intercept
         self.n_features_in_ = solution.coef.shape[1]
@@ -136,7 +136,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return Solution(self.coef_, self.intercept_, self.certificate_, multipliers=multipliers, C=C)
 
     def _keep(self, training: Training, solution: Solution) -> Self:
-        self.adopt(training.classes, solution, training.task.labels)
+        self._adopt(training.classes, solution, training.task.labels)
         remember_columns(self, training.columns)
         self._warm = (solution.multipliers if self.warm_start else None, solution.C)
         if not solution.certificate.converged:

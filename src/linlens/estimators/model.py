@@ -65,7 +65,7 @@ class LinearModel(MetaEstimatorMixin, BaseEstimator):
         return self._adopt(estimator, feature_map, column_names(X))
 
     @classmethod
-    def from_fitted(
+    def _from_fitted(
         cls, estimator: Any, feature_map: FeatureMap, feature_names: Sequence[str] | None = None
     ) -> Self:
         """From an estimator that was fitted on `feature_map.view(X)`. Not a public method."""

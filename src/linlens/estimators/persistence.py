@@ -87,7 +87,7 @@ def _with_pooling(model: Any, pool: str | int | None) -> Any:
     if pool is None or isinstance(model, Pipeline):
         return model
     if not isinstance(model, LinearModel):
-        return LinearModel.from_fitted(model, FeatureMap(model.n_features_in_, pool=pool))
+        return LinearModel._from_fitted(model, FeatureMap(model.n_features_in_, pool=pool))
     pooling = copy.copy(model)
     pooling.feature_map_ = replace(model.feature_map_, pool=pool)
     return pooling

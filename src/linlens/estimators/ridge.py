@@ -51,7 +51,7 @@ class Ridge(RegressorMixin, BaseEstimator):
         problem = RidgeProblem(
             rows, row_weights(sample_weight, rows.n_rows), fit_intercept=self.fit_intercept
         )
-        self.adopt(problem.solve(target, float(self.C), tol=self.tol, max_iter=self.max_iter))
+        self._adopt(problem.solve(target, float(self.C), tol=self.tol, max_iter=self.max_iter))
         remember_columns(self, column_names(X))
         if not self.certificate_.converged:
             warnings.warn(
@@ -73,7 +73,7 @@ class Ridge(RegressorMixin, BaseEstimator):
             )
         return scores_of(rows, self.coef_[None], np.array([self.intercept_]))[:, 0]
 
-    def adopt(self, solution: RidgeSolution) -> Self:
+    def _adopt(self, solution: RidgeSolution) -> Self:
         """Become fitted with a solution that was found elsewhere in linlens. Not a public method."""
         self.coef_, self.intercept_ = solution.coef[0], float(solution.intercept[0])
         self.certificate_, self.n_iter_, self.n_features_in_ = (

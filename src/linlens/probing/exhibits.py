@@ -31,16 +31,16 @@ def fitted_model(experiment: Experiment, names: Sequence[str] | None) -> LinearM
     estimator: Any
     if settings.loss == "squared":
         estimator = Ridge(fit.C, tol=settings.tol)
-        estimator.adopt(fit.solution)
+        estimator._adopt(fit.solution)
     else:
         if settings.loss == "logistic":
             estimator = LogisticRegression(fit.C, tol=settings.tol)
         else:
             estimator = LinearSVM(fit.C, loss=settings.loss, tol=settings.tol)
-        estimator.adopt(fit.sample.target.classes, fit.solution, fit.sample.values)
+        estimator._adopt(fit.sample.target.classes, fit.solution, fit.sample.values)
         if hasattr(estimator, "support_"):
             estimator.support_ = fit.sample.numbers[estimator.support_]
-    return LinearModel.from_fitted(estimator, fit.feature_map, names)
+    return LinearModel._from_fitted(estimator, fit.feature_map, names)
 
 
 def shown_trial(experiment: Experiment) -> Trial:

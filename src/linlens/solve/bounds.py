@@ -26,6 +26,8 @@ from linlens.solve.objective import weight_dot
 BinaryLoss = Literal["logistic", "hinge", "squared_hinge", "hard"]
 
 _TINY = 1e-300
+# The lower bound is lowered by 64 units in the last place, for the rounding in its own sums.
+_ROUNDING = 2.0**-46
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,17 @@ class Bounds:
 def relative_gap(primal: float, dual: float) -> float:
     if not math.isfinite(primal):
         return math.inf
-    return max(primal - dual, 0.0) / primal if primal > 0 else 0.0
+    return (primal - _safe(primal, dual)) / primal if primal > 0 else 0.0
+
+
+def _safe(primal: float, dual: float) -> float:
+    return min(dual, primal) * (1 - _ROUNDING)
 
 
 def certificate_of(primal: float, dual: float, tol: float, exhausted: bool) -> Certificate:
     gap = relative_gap(primal, dual)
     unfinished: Literal["max_iter", "stalled"] = "max_iter" if exhausted else "stalled"
-    return Certificate("certified" if gap <= tol else unfinished, primal, min(dual, primal), gap)
+    return Certificate("certified" if gap <= tol else unfinished, primal, _safe(primal, dual), gap)
 
 
 def binary_bounds(

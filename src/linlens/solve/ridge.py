@@ -18,11 +18,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from linlens.records.certificate import Certificate, Status
+from linlens.records.certificate import Certificate
 from linlens.rows import Block, Gather, Keep, Rows, require_finite
 from linlens.rows.affine import LARGEST_FOLDED_OFFSET, moments, shifted, standardized
 from linlens.rows.arrays import Array, to_numpy
 from linlens.rows.threads import own_threads
+from linlens.solve.bounds import certificate_of
 from linlens.solve.shifted_systems import ShiftedSystems
 
 MAX_ITER = 5000
@@ -92,14 +93,10 @@ class RidgeProblem:
         offset, z = self._centre(y)
         measure = self._measure_dual if self._wide else self._measure_primal
         unknown, steps = np.zeros((min(self._rows.shape), 1)), 0
-        status: Status = "certified"
         with own_threads():
             best = measure(z, C, unknown)
             # The first round is always taken: with a Gram matrix it reaches rounding level, whatever `tol`.
-            while best.slack > (tol * best.primal if steps else 0):
-                if steps >= max_iter:
-                    status = "max_iter"
-                    break
+            while steps < max_iter and best.slack > (tol * best.primal if steps else 0):
                 reduction = min(math.sqrt(tol * best.primal / best.slack) / 4, 0.1)
                 change, taken = self._systems.solve(
                     best.residual, np.array([2 * C]), reduction, max_iter - steps
@@ -108,14 +105,10 @@ class RidgeProblem:
                 earlier, best = best, measure(z, C, unknown)
                 if steps < max_iter and not best.slack < earlier.slack / 2:
                     best = earlier if earlier.slack <= best.slack else best
-                    status = "certified" if best.slack <= tol * best.primal else "stalled"
                     break
-        dual = max(best.primal - best.slack, 0.0)
-        gap = (best.primal - dual) / best.primal if best.primal else 0.0
+        certificate = certificate_of(best.primal, max(best.primal - best.slack, 0.0), tol, steps >= max_iter)
         coef = best.w.T
-        return RidgeSolution(
-            coef, offset - coef @ self._mean, Certificate(status, best.primal, dual, gap), steps
-        )
+        return RidgeSolution(coef, offset - coef @ self._mean, certificate, steps)
 
     def _measure_primal(self, z: np.ndarray, C: float, w: np.ndarray) -> _Point:
         """At u = 2C (z - Zw), where only the first term of the gap is left."""

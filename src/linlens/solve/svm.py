@@ -79,7 +79,7 @@ def _run(states: Iterator[State], goal: float, request: Request) -> State:
         best = state if state.gap <= goal else min(best, state, key=_merit)
         if state.finished:
             slack = state.slack / state.primal
-            # At a huge C the slack is all there is until the very end, while sigma climbs or the moves shrink.
+            # At a huge C the slack stays near 1 for as long as sigma climbs or the moves shrink.
             rising = slack > 0.1 and last_sigma <= state.sigma < 1
             progress, last_sigma = slack + min(1e-3 * state.gap, 1e-7), state.sigma
             idle, mark = (0, progress) if progress < 0.7 * mark or rising else (idle + 1, mark)

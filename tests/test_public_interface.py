@@ -1,0 +1,90 @@
+"""The public names, signatures, result fields and flags are pinned in `public_interface.txt`.
+
+A released line may only gain options. After adding to the interface, run this file as a script.
+"""
+
+import argparse
+import dataclasses
+import inspect
+import pkgutil
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import linlens
+import linlens.records
+import linlens.torch
+from linlens.records.result import Result
+
+PINNED = Path(__file__).with_name("public_interface.txt")
+COMMANDS = ("demo", "probe", "fit", "predict", "inspect", "embed", "sweep")
+
+
+def signature(function):
+    parameters = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
+    return str(inspect.Signature([p for p in parameters if p.name != "self"]))
+
+
+def members(name, kind):
+    """Those that linlens defines, not those inherited from scikit-learn or torch."""
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("linlens")]
+    for member in sorted({key for base in ours for key in vars(base) if not key.startswith("_")}):
+        value = getattr(kind, member, None)
+        if isinstance(value, property):
+            yield f"{name}.{member}"
+        elif inspect.isroutine(value) and not member.startswith("set_"):
+            yield f"{name}.{member}{signature(value)}"
+
+
+def python_names():
+    for module in (linlens, linlens.torch):
+        for name in sorted(module.__all__):
+            value, path = getattr(module, name), f"{module.__name__}.{name}"
+            if inspect.isclass(value) and issubclass(value, Exception):
+                yield f"{path}: {', '.join(base.__name__ for base in value.__bases__)}"
+            else:
+                yield path + (signature(value) if callable(value) else "")
+                yield from members(path, value) if inspect.isclass(value) else ()
+
+
+def result_fields():
+    """They are also the JSON keys."""
+    for found in pkgutil.iter_modules(linlens.records.__path__):
+        module = import_module(f"linlens.records.{found.name}")
+        for name, kind in inspect.getmembers(module, inspect.isclass):
+            if kind.__module__ == module.__name__ and dataclasses.is_dataclass(kind):
+                names = [field.name for field in dataclasses.fields(kind)]
+                names += kind.json_properties if issubclass(kind, Result) else ()
+                yield f"record {name}: {' '.join(names)}"
+
+
+def flags():
+    for command in COMMANDS:
+        parser = argparse.ArgumentParser(add_help=False)
+        import_module(f"linlens.cli.{command}").add_arguments(parser)
+        for action in parser._actions:
+            default = "" if action.default in (None, False, (), []) else f" = {action.default}"
+            yield f"linlens {command} {' '.join(action.option_strings) or action.dest.upper()}{default}"
+
+
+def current():
+    return [*python_names(), *result_fields(), *flags()]
+
+
+def test_the_interface_is_the_pinned_one():
+    assert current() == PINNED.read_text(encoding="utf-8").splitlines()
+
+
+def test_the_api_page_lists_every_public_name():
+    page = (PINNED.parent.parent / "docs" / "api.md").read_text(encoding="utf-8")
+    assert [name for name in (*linlens.__all__, *linlens.torch.__all__) if f"`{name}" not in page] == []
+
+
+def test_importing_linlens_loads_nothing_heavy():
+    script = "import sys, linlens.cli; print(*{'numpy', 'sklearn', 'torch', 'numba'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+if __name__ == "__main__":
+    PINNED.write_text("\n".join(current()) + "\n", encoding="utf-8")

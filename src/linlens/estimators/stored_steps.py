@@ -90,7 +90,7 @@ def rebuild(node: Mapping[str, Any], tensors: Tensors) -> Any:
     estimator = _built(node["estimator"], _PREDICTORS, tensors)
     if feature_map.width != estimator.n_features_in_:
         raise ValueError("the weights do not fit the expanded features")
-    return LinearModel.from_fitted(estimator, feature_map, _decode(node["feature_names"], tensors))
+    return LinearModel._from_fitted(estimator, feature_map, _decode(node["feature_names"], tensors))
 
 
 def _step(step: Any, kinds: Mapping[str, _Kind], prefix: str, tensors: Tensors) -> dict[str, Any]:

@@ -31,7 +31,13 @@ def read_parquet(content: Content) -> Table:
     with refusing_damage("Parquet"):
         file = _parquet_file(pa.BufferReader(content.data))
         limits.require_memory(sum(_column_sizes(file).values()), "This table", _ONLY_PLAIN_COLUMNS_STREAM)
-        return _table(file.read())
+        try:
+            return _table(file.read())
+        except pa.ArrowInvalid as error:
+            # Older PyArrow cannot read a null in a column of fixed-size lists.
+            if "Expected all lists to be of size" not in str(error):
+                raise
+            return _table(pl.read_parquet(content.data[:]).to_arrow())
 
 
 def read_arrow(content: Content) -> Table:

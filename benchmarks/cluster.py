@@ -4,7 +4,7 @@
 
 Each gets a Dask array that the workers already hold: float32 for linlens, and float64 for dask-ml, which
 would otherwise convert it on every pass. dask-ml runs with and without its internal standardising, which
-speeds it up but changes the penalty.
+speeds it up but changes the penalty. Either way it penalises the intercept, and is shown on our objective.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from linlens.rows import as_rows
 
 C, GAP = 0.01, 1e-4
 # One iteration of ADMM is a whole fit of each block.
-ITERATIONS = {"lbfgs": 100, "admm": 5}
+ITERATIONS = {"lbfgs": 100, "admm": 20}
 
 
 def local_cluster(workers):

@@ -61,6 +61,7 @@ class Rows(ABC):
     is_sparse: bool
     values_per_row: float  # the multiplications that one row costs in `times`
     in_memory: bool  # whether the stored rows already sit in this process's memory, or its device's
+    is_remote = False  # whether rows that this process wants to hold must cross a network
     meter: Meter
 
     @property

@@ -15,6 +15,8 @@ _SCORE = 6e-9  # the loss at one score
 # Fewer rows than this many a feature describe the curvature too roughly to be worth factoring.
 _ROWS_PER_FEATURE = 3
 _FEWEST_ROWS = 512
+# What a cluster sends back must not grow with its rows, so there a sample grows only this many times.
+_MOST_REMOTE_SAMPLES = 5
 # A factor is built at once if it costs no more than this many steps, and otherwise once it has been earned.
 _AFFORDABLE_STEPS = 120
 # The factors of all classes together may always hold this many values: 512 MB in float32.
@@ -69,6 +71,7 @@ def sample_size(rows: Rows, curved: int, count: int, seconds: float) -> int | No
         return None
     if count * factor_seconds(rows, size) > max(_AFFORDABLE_STEPS * step_seconds(rows, count), seconds):
         return None
-    while size < curved and count * factor_seconds(rows, min(2 * size, curved)) <= seconds:
-        size = min(2 * size, curved)
+    most = min(curved, _MOST_REMOTE_SAMPLES * size) if rows.is_remote else curved
+    while size < most and count * factor_seconds(rows, min(2 * size, most)) <= seconds:
+        size = min(2 * size, most)
     return curved if curved <= 1.3 * size else size

@@ -26,6 +26,7 @@ from linlens.solve.objective import moved_scores
 _LARGEST_SLACK = 0.05
 _CHEAPEST_STEP_SECONDS = 1e-3
 _ROWS_PER_FREE_ROW = 3
+_MOST_REMOTE_ROWS_PER_FEATURE = 64
 # The other rows are checked each time that the set's own gap has shrunk by this factor.
 _PROGRESS = 0.03
 _MOST_STEPS = 60
@@ -57,7 +58,10 @@ def _nearest_rows(problem: Margins, state: State, room: int) -> list[np.ndarray]
     counts = to_numpy(rows.each(_counts, problem.loss, rows.place(_DEPTHS), *per_row)[0])
     wanted = room * max(counts[0], min(rows.n_features // 2, 256), 64)
     depth = min(int(np.searchsorted(counts, wanted)), len(_DEPTHS) - 1)
-    if not 0 < counts[depth] <= 0.4 * rows.n_rows:
+    most = min(
+        0.4 * rows.n_rows, _MOST_REMOTE_ROWS_PER_FEATURE * rows.n_features if rows.is_remote else math.inf
+    )
+    if not 0 < counts[depth] <= most:
         return None
     (parts,) = rows.each(_within, problem.loss, float(_DEPTHS[depth]), problem.design.positions, *per_row)
     return [np.concatenate(column) for column in zip(*parts, strict=True)]

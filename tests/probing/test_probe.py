@@ -134,6 +134,14 @@ def test_a_rare_label_that_is_ranked_but_never_predicted_is_weak():
     assert result.verdict.code == "weak"
 
 
+def test_rare_classes_do_not_hide_a_clear_result():
+    rng = np.random.default_rng(0)
+    y = np.r_[np.arange(1000) % 2, np.repeat(np.arange(2, 8), 5)]
+    result = probe(rng.normal(size=(1030, 3)) + (y == 1)[:, None], y, C=1, **QUICK)
+    assert result.test.intervals["auroc"][0] < 0.5
+    assert result.verdict.code == "accessible"
+
+
 def test_groups_keep_a_memorised_label_from_looking_accessible():
     rng = np.random.default_rng(0)
     groups = np.repeat(np.arange(60), 5)

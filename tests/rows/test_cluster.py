@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from support.storages import client_of, dask_array, features, labels, memory_map, write_npy
 
-from linlens import InputError
+from linlens import InputError, LinearSVM, LogisticRegression
 from linlens.cli import main
 from linlens.rows import Gather, Keep, as_rows, on_cluster
 
@@ -45,6 +45,15 @@ def test_the_traffic_of_a_pass_does_not_grow_with_the_rows(client):
 
     assert traffic(400) == traffic(400_000)
     assert traffic(400)[::2] == (1, 0)
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression, LinearSVM])
+def test_a_fit_does_not_bring_the_rows_home(client, estimator):
+    tall = features(100_000, 8)
+    rows = as_rows(da.from_array(tall, chunks=(50_000, 8)))
+    model = estimator(C=0.01, tol=1e-3).fit(rows, tall[:, 0] + tall[::-1, 0] > 2 * tall[:, 0].mean())
+    assert model.certificate_.status == "certified"
+    assert rows.meter.bytes_received < tall.nbytes / 2
 
 
 def test_a_function_may_change_what_it_keeps(client):

@@ -87,6 +87,21 @@ def auroc(labels: np.ndarray, ranking: np.ndarray) -> tuple[Statistic | None, di
     return Statistic(float(np.mean(list(areas.values()))), influence / len(areas), most_rows), areas
 
 
+def agreement(labels: np.ndarray, predicted: np.ndarray) -> Statistic:
+    """The accuracy less that of the same predictions in random order, with its influences under chance."""
+    width = max(labels.max(), predicted.max()) + 1
+    label_share, predicted_share = (
+        np.bincount(side, minlength=width) / len(side) for side in (labels, predicted)
+    )
+    excess = (
+        (labels == predicted)
+        - predicted_share[labels]
+        - label_share[predicted]
+        + label_share @ predicted_share
+    )
+    return Statistic(float(excess.mean()), excess / len(excess))
+
+
 def calibration(confidence: np.ndarray, correct: np.ndarray) -> tuple[float, tuple[CalibrationBin, ...]]:
     """The expected calibration error of the top class over bins of equal width, and the occupied bins."""
     position = np.minimum((confidence * _CALIBRATION_BINS).astype(np.intp), _CALIBRATION_BINS - 1)

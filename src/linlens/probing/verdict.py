@@ -66,7 +66,7 @@ def conclusion_of(difference: Estimate) -> str:
 
 
 def _beats_chance(experiment: Experiment) -> bool:
-    """By the order of the scores, which neither unequal classes nor a shifted test set can fake."""
+    """By the scores' order or the predictions' agreement, which unequal classes cannot fake."""
     values, sampling = experiment.target.values, experiment.sampling
     if experiment.target.classes is None:
         statistic, chance = metrics.correlation(values, experiment.predicted), 0.0
@@ -77,6 +77,10 @@ def _beats_chance(experiment: Experiment) -> bool:
             values, member_of = whole
             totals = np.column_stack([np.bincount(member_of, column) for column in ranking.T])
             ranking, sampling = totals / np.bincount(member_of)[:, None], replace(sampling, groups=None)
+        elif (
+            sampling.interval(metrics.agreement(values, experiment.predicted), _FALSE_ALARMS / 10)[0] > 1e-12
+        ):
+            return True  # a class with one or two rows can drown the mean area in noise
         statistic, chance = metrics.auroc(values, ranking)[0], 0.5
     return statistic is not None and sampling.interval(statistic, _FALSE_ALARMS)[0] > chance
 

@@ -96,12 +96,15 @@ def build(
 ) -> PerOutput:
     """The best model that about `seconds` buy. With `shared`, all outputs get their average factor."""
     rows, design = objective.rows, objective.design
-    shared = outputs > 1 and (shared or not costs.factors_fit(rows, outputs))
+    crowded = outputs > 1 and not costs.factors_fit(rows, outputs)
+    # Sparse columns are nearly uncorrelated, so a diagonal for each class says more than one shared factor.
+    diagonal = crowded and rows.is_sparse
+    shared = outputs > 1 and (shared or (crowded and not diagonal))
     if shared:
         (curvature,) = rows.each(_average, curvature)
     count = 1 if shared else outputs
     totals, curved = (to_numpy(part).reshape(-1) for part in rows.each(_totals, curvature))
-    size = costs.sample_size(rows, int(curved.max()), count, seconds)
+    size = None if diagonal else costs.sample_size(rows, int(curved.max()), count, seconds)
     if size is None:
         columns = [curvature] if count == 1 else [rows.each(_column, curvature, k)[0] for k in range(count)]
         factors = [

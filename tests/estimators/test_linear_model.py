@@ -145,7 +145,7 @@ def test_dead_coordinates_stay_dead_and_small_units_do_not():
 
 
 def test_sparse_rows_stay_sparse():
-    rows = sparse.random_array((200, 50), density=0.05, format="csr", rng=0)
+    rows = sparse.csr_array(np.random.default_rng(0).poisson(0.05, (200, 50)).astype(float))
     scaled = standardised(rows)
     assert scaled.nnz == rows.nnz
     assert scaled.toarray().std(axis=0) == pytest.approx(1)

@@ -89,7 +89,8 @@ def test_a_grid_is_pooled_per_channel():
 def test_a_padded_batch_gives_what_each_text_gives_alone(side):
     model, tokens = text_model("gpt2"), tokenizer(encoder=False, padding_side=side)
     tokens.pad_token = tokens.eos_token
-    found = capture(model, tokens(TEXTS, padding=True, return_tensors="pt"), "h.0", pool="mean")["h.0"]
+    batch = tokens(TEXTS, padding=True, return_tensors="pt", return_token_type_ids=False)
+    found = capture(model, batch, "h.0", pool="mean")["h.0"]
     np.testing.assert_allclose(found, [alone(model, tokens, text)[1].mean(0) for text in TEXTS], atol=2e-5)
 
 

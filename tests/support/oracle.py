@@ -3,7 +3,6 @@
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
-from scipy.special import logsumexp
 
 from linlens import LinearSVM, LogisticRegression
 
@@ -24,7 +23,7 @@ def objective(model, X, y, loss, C, weights=None):
     elif scores.shape[1] == 1:
         losses = np.logaddexp(0, -signs * scores)[:, 0]
     else:
-        losses = logsumexp(scores - scores[signs > 0][:, None], axis=1)
+        losses = np.logaddexp.reduce(scores - scores[signs > 0][:, None], axis=1)
     return 0.5 * (model.coef_**2).sum() + C * (losses.sum() if weights is None else losses @ weights)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -86,6 +87,12 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
         with pq.ParquetFile(path, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False) as file:
             yield file
     except (OSError, pa.ArrowException) as error:
+        # Older PyArrow cannot read a null among fixed-size lists, and counts its place in the batch from 1.
+        if null := re.search(r"lists to be of size=\d+ but index (\d+) had size=0", str(error)):
+            raise InputError(
+                f"Row {int(null[1]) - 1} of a batch of {path} is null; expected a vector. Drop that row or "
+                "embed it again. A newer PyArrow names the row exactly."
+            ) from error
         raise unreadable(path, error) from error
 
 

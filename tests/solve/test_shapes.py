@@ -101,6 +101,13 @@ def test_a_working_set_saves_passes_and_changes_no_answer(monkeypatch):
     assert narrowed.work_.passes < 0.8 * whole.work_.passes
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_max_iter_holds_inside_a_working_set():
+    X, y = activations(30_000, 100)
+    limits = range(5, classifier("hinge").fit(X, y).n_iter_, 2)
+    assert [classifier("hinge", max_iter=limit).fit(X, y).n_iter_ for limit in limits] == list(limits)
+
+
 @pytest.mark.parametrize("loss", LOSSES)
 def test_no_gram_matrix_is_built_where_none_fits(monkeypatch, loss):
     rng = np.random.default_rng(0)

@@ -36,7 +36,7 @@ _MOST_ROUNDS = 200
 def solve_hard_margin(design: Design, sign: np.ndarray, weights: np.ndarray, request: Request) -> Bounds:
     design, cost = design.exact(), (weights > 0).astype(np.float64)
     rows, goal = design.rows, min(0.5 * request.tol, _EXACT_GAP)
-    problem = Margins(design, "hard", rows.attach(sign), rows.attach(cost), request.work)
+    problem = Margins(design, "hard", rows.attach(sign), rows.attach(cost), request.work, request.max_steps)
     columns = moments(rows, cost)
     scale = columns.deviation if design.fit_intercept else np.hypot(columns.mean, columns.deviation)
     allowed = _COINCIDENT * scale + 1e-14 * np.abs(columns.mean)

@@ -46,6 +46,7 @@ class Margins:
     sign: PerRow
     cost: PerRow
     work: Work
+    max_steps: int
     linear: Array | None = None
     constant: float = 0.0
 

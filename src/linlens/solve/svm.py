@@ -39,7 +39,7 @@ def solve_svm(
     design: Design, loss: BinaryLoss, sign: np.ndarray, cost: np.ndarray, request: Request
 ) -> Bounds:
     rows = design.rows
-    problem = Margins(design, loss, rows.attach(sign), rows.attach(cost), request.work)
+    problem = Margins(design, loss, rows.attach(sign), rows.attach(cost), request.work, request.max_steps)
     goal = min(_HEADROOM * request.tol, _POLISHED_GAP if request.polish else 1.0)
     states, attempts = _start(problem, sign, cost, goal, request), []
     while True:

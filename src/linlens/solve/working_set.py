@@ -100,7 +100,7 @@ def _may_copy(design: Design, count: int) -> bool:
 
 
 def _improve(part: Margins, state: State, goal: float) -> State:
-    enough, last_step = _PROGRESS * state.slack, part.work.steps + _MOST_STEPS
+    enough, last_step = _PROGRESS * state.slack, min(part.work.steps + _MOST_STEPS, part.max_steps)
     while True:
         for state in next_round(part, state, goal):  # noqa: B020
             if state.gap <= 0.9 * goal or part.work.steps >= last_step:

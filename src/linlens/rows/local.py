@@ -48,7 +48,8 @@ class LocalRows(Rows):
         self.n_rows, self.n_features = source.shape
         self.dtype = dtype_name(source)
         self.is_sparse = sparse.issparse(source)
-        self.values_per_row = self._source.nnz / max(self.n_rows, 1) if self.is_sparse else self.n_features
+        stored = getattr(source, "nnz", 0)
+        self.values_per_row = stored / max(self.n_rows, 1) if self.is_sparse else self.n_features
         self.in_memory = self.is_sparse or (isinstance(source, np.ndarray) and not _is_mapped(source))
         self.meter = meter or Meter()
 

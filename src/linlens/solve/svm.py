@@ -31,7 +31,7 @@ _USEFUL_GAP = 0.01
 
 
 def first_sigma(design: Design, cost: np.ndarray) -> float:
-    factored = costs.sample_size(design.rows, np.count_nonzero(cost), 1, 0.0) is not None
+    factored = costs.sample_size(design.rows, int(np.count_nonzero(cost)), 1, 0.0) is not None
     return _FIRST_CURVATURE[factored] / max(float(cost[cost > 0].mean()) * design.spread, 1e-100)
 
 

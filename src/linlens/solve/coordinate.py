@@ -29,6 +29,7 @@ _STIFFNESS = 0.1
 # A call returns after reading this many values, so that Ctrl-C is heard.
 _VALUES_PER_CALL = 2e8
 _MOST_PROOFS = 3
+_FINEST_FLOAT32_GAP = 1e-7
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,10 @@ class _Run:
         self._kernel, self._matrix, self._request = coordinate_kernel, matrix, request
         self._problem = (sign, cost, coordinate_kernel.LOSSES.index(loss))
         self._order = np.flatnonzero(cost > 0)
-        self._raw, self._state = np.zeros(len(matrix.mean)), np.zeros(coordinate_kernel.STATE_SIZE)
+        # The hinge feels a score's rounding error in first order, and the smooth losses only in second.
+        narrow = loss != "hinge" and request.tol >= _FINEST_FLOAT32_GAP
+        self._raw = np.zeros(len(matrix.mean), matrix.values.dtype if narrow else np.float64)
+        self._state = np.zeros(coordinate_kernel.STATE_SIZE)
         self._state[[coordinate_kernel.ACTIVE, coordinate_kernel.CUTOFF]] = len(self._order), np.inf
         self._reached = np.inf
         self.sign, self.alpha = sign, np.zeros(len(sign))

@@ -20,7 +20,7 @@ _compiled = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"},
 
 @_compiled
 def _dot(values: np.ndarray, indices: np.ndarray | None, start: int, end: int, w: np.ndarray) -> float:
-    total, row = 0.0, values[start:end]
+    total, row = w.dtype.type(0), values[start:end]
     if indices is None:
         for j in range(len(row)):
             total += row[j] * w[j]
@@ -35,14 +35,14 @@ def _dot(values: np.ndarray, indices: np.ndarray | None, start: int, end: int, w
 def _add(
     values: np.ndarray, indices: np.ndarray | None, start: int, end: int, w: np.ndarray, step: float
 ) -> None:
-    row = values[start:end]
+    row, scale = values[start:end], w.dtype.type(step)
     if indices is None:
         for j in range(len(row)):
-            w[j] += step * row[j]
+            w[j] += scale * row[j]
     else:
         columns = indices[start:end]
         for j in range(len(row)):
-            w[np.uint64(columns[j])] += step * row[j]
+            w[np.uint64(columns[j])] += scale * row[j]
 
 
 @_compiled

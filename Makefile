@@ -7,8 +7,9 @@ DEMO := .venv-demo/bin
 demo: .venv-demo/ready
 	$(DEMO)/linlens demo
 
+# Idle OpenMP threads would otherwise spin, and take the cores from the other workers.
 test: lint
-	$(TEST)/pytest -n auto --maxprocesses 4 --dist loadfile
+	OMP_WAIT_POLICY=PASSIVE $(TEST)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/ready
 	$(TEST)/ruff check .

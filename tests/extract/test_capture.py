@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import linlens
 from linlens.errors import InputError, LinlensError
 from linlens.extract.capture import capture
+from linlens.extract.taps import evaluating
 
 
 class Net(nn.Module):
@@ -92,6 +93,17 @@ def test_a_padded_batch_gives_what_each_text_gives_alone(side):
     batch = tokens(TEXTS, padding=True, return_tensors="pt", return_token_type_ids=False)
     found = capture(model, batch, "h.0", pool="mean")["h.0"]
     np.testing.assert_allclose(found, [alone(model, tokens, text)[1].mean(0) for text in TEXTS], atol=2e-5)
+
+
+def test_overlapping_runs_leave_torchs_fast_path_on():
+    first, second = evaluating(nn.ReLU()), evaluating(nn.ReLU())
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert not torch.backends.mha.get_fastpath_enabled()
+    second.__exit__(None, None, None)
+    torch.set_grad_enabled(True)  # unlike real threads, these two shared that switch
+    assert torch.backends.mha.get_fastpath_enabled()
 
 
 def test_a_transformer_encoder_with_a_padding_mask(x):

@@ -1,10 +1,12 @@
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from linlens.rows import threads
 from linlens.rows.threads import own_threads, parallel_map, stop_if_abandoned, thread_count
 
 
@@ -17,7 +19,8 @@ def two_threads():
 
 
 def blas_threads():
-    return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+    """Of the libraries that can use several."""
+    return {max(library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas")}
 
 
 def test_two_items_run_together_and_return_in_order():
@@ -35,6 +38,12 @@ def test_two_items_run_together_and_return_in_order():
 def test_the_users_limit_holds():
     with threadpool_limits(1):
         assert set(parallel_map(lambda _: threading.get_ident(), range(8))) == {threading.get_ident()}
+
+
+def test_a_single_threaded_blas_of_another_package_does_not_hold_us_back(monkeypatch):
+    serial = SimpleNamespace(get_num_threads=lambda: 1)
+    monkeypatch.setattr(threads, "_libraries", lambda found=threads._libraries: [*found(), serial])
+    assert thread_count() == 2
 
 
 def test_the_blas_limit_nests():

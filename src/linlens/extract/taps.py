@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -45,20 +46,42 @@ def first_tensor(value: Any) -> torch.Tensor | None:
     return next((tensor for part in parts if (tensor := first_tensor(part)) is not None), None)
 
 
+class _SlowAttention:
+    """nn.TransformerEncoder's fast path hands its layers nested tensors, without the padding.
+
+    The switch is global, so the first of several threads turns it off and the last one restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._was_fast = threading.Lock(), 0, True
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._was_fast = torch.backends.mha.get_fastpath_enabled()
+                torch.backends.mha.set_fastpath_enabled(False)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                torch.backends.mha.set_fastpath_enabled(self._was_fast)
+
+
+_slow_attention = _SlowAttention()
+
+
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Evaluation mode without gradients. Each submodule gets its own mode back: some may be frozen."""
     modes = [(module, module.training) for module in model.modules()]
-    fast_path = torch.backends.mha.get_fastpath_enabled()
     try:
         model.eval()
-        # nn.TransformerEncoder's fast path hands its layers nested tensors, without the padding.
-        torch.backends.mha.set_fastpath_enabled(False)
         # Not inference_mode: a tensor that the model caches under it could never be trained with again.
-        with torch.no_grad():
+        with _slow_attention, torch.no_grad():
             yield
     finally:
-        torch.backends.mha.set_fastpath_enabled(fast_path)
         # Parents first, and by the method, which an adapter may override to merge its weights.
         for module, training in modes:
             if module.training != training:

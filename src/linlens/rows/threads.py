@@ -75,7 +75,8 @@ def thread_count() -> int:
     if _abandoned.get() is not None:
         return 1
     allowed = _limit.allowed if _limit.users else [library.get_num_threads() for library in _libraries()]
-    return max(min(allowed), 1) if allowed else (os.cpu_count() or 1)
+    # The most, since some packages bundle a BLAS that was built for one thread.
+    return max(*allowed, 1) if allowed else (os.cpu_count() or 1)
 
 
 def stop_if_abandoned() -> None:

@@ -17,7 +17,7 @@ from scipy import sparse
 from linlens.rows.arrays import Array, Precision, cast, is_tensor, like, namespace, precision_of
 
 # Stored values are converted this many at a time, so that the copy stays in cache.
-_CONVERTED_VALUES = 1 << 17
+_CONVERTED_VALUES = 1 << 18
 _CONVERTED_VALUES_ON_DEVICE = 1 << 26
 
 
@@ -138,6 +138,14 @@ class SparseBlock:
 
     def matrix(self) -> sparse.csr_array:
         return self._values
+
+
+def both_products(block: Block, w: Array, r: Array) -> tuple[Array, Array]:
+    """`X @ w` and `X.T @ r` for vectors. Stored values that need converting are converted only once."""
+    if not isinstance(block, DenseBlock):
+        return block.times(w), block.transpose_times(r)
+    scores, pulls = zip(*((part @ w, r[span] @ part) for span, part in block._parts(w)), strict=True)
+    return namespace(w).concatenate(scores), reduce(add, pulls)
 
 
 def block_of(matrix: Any) -> Block:

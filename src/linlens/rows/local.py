@@ -121,7 +121,9 @@ class LocalRows(Rows):
         return thread_count()
 
     def _block_values(self) -> int:
-        return _BLOCK_VALUES
+        # A matrix that stays in cache whole gains nothing from small blocks, and pays for each.
+        cached = resident_matrix(self) is not None and self.n_rows * self.n_features <= 4 * _BLOCK_VALUES
+        return 2 * _BLOCK_VALUES if cached and self.dtype == "float32" else _BLOCK_VALUES
 
     def _read(self, span: slice) -> Any:
         if self.is_sparse and self._index is None and span.indices(self.n_rows) == (0, self.n_rows, 1):

@@ -19,6 +19,7 @@ import numpy as np
 from linlens.records.certificate import Certificate
 from linlens.rows import Block, Gather, Keep, PerRow
 from linlens.rows.arrays import Array, cast, namespace, to_numpy
+from linlens.rows.blocks import both_products
 from linlens.solve.design import Design, pull_of, scores_of
 from linlens.solve.losses import Logistic, Softmax, own_class
 from linlens.solve.objective import weight_dot
@@ -75,7 +76,7 @@ def binary_bounds(
         shrink = totals.min(0) / np.maximum(totals, _TINY)
     *sums, pull, least, kept = rows.scan(_binary_pass, loss, theta, rows.place(shrink), slopes, sign, cost)
     total, linear, square = (to_numpy(part).reshape(-1) for part in sums)
-    primal, square = total + 0.5 * (coef**2).sum(1), square + 0.5 * to_numpy((pull[:, :-1] ** 2).sum(1))
+    primal, square = total + 0.5 * (coef**2).sum(1), square + 0.5 * to_numpy((pull**2).sum(1))
     reach, multipliers = np.ones(len(coef)), [None] * len(coef)
     if loss != "logistic":
         # The dual is a parabola along the multipliers. Its top helps a fit that was cut short.
@@ -120,11 +121,16 @@ def _class_totals(slopes: Array, sign: Array) -> tuple[Array, Array]:
 def _binary_pass(
     block: Block, loss: BinaryLoss, theta: Array, shrink: Array, slopes: Array, sign: Array, cost: Array
 ) -> tuple[Any, ...]:
-    xp, scores = namespace(slopes), scores_of(block, theta)
-    margins, multipliers = sign * scores, abs(slopes) * xp.where(sign > 0, shrink[1], shrink[0])
+    xp = namespace(slopes)
+    multipliers = abs(slopes) * xp.where(sign > 0, shrink[1], shrink[0])
     if loss in ("logistic", "hinge"):
         multipliers = xp.minimum(multipliers, cost)
-    linear = multipliers.sum(0)
+    if slopes.ndim == 1:
+        scores, pull = both_products(block, theta[0, :-1], sign * multipliers)
+        scores, pull = scores + theta[0, -1], pull[None]
+    else:
+        scores, pull = scores_of(block, theta), block.transpose_times(sign * multipliers).T
+    margins, linear = sign * scores, multipliers.sum(0)
     total = square = xp.zeros_like(linear)
     if loss == "logistic":
         shares = multipliers / cost.clip(_TINY, None)
@@ -136,7 +142,7 @@ def _binary_pass(
         total = (cost * (1 - margins).clip(0, None) ** 2).sum(0)
         square = (multipliers * (multipliers / (4 * cost).clip(_TINY, None))).sum(0)
     least = Gather(to_numpy(xp.amin(xp.where(cost > 0, margins, math.inf), 0)))
-    return total, linear, square, pull_of(block, sign * multipliers, "float64"), least, Keep(multipliers)
+    return total, linear, square, pull, least, Keep(multipliers)
 
 
 def _other_classes(slopes: Array, labels: Array, cost: Array) -> Array:

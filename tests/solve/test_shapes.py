@@ -1,6 +1,7 @@
 """Each route through the solvers reaches the same optimum, within its memory."""
 
 import _thread
+import signal
 import threading
 import tracemalloc
 
@@ -145,6 +146,15 @@ def test_the_same_call_gives_the_same_bits():
     assert_array_equal(*(classifier("logistic").fit(X, y).coef_ for _ in range(2)))
 
 
+@pytest.fixture
+def terminal_signals():
+    """A background job starts with Ctrl-C ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("terminal_signals")
 @pytest.mark.parametrize(("loss", "classes"), [("logistic", 2), ("hinge", 2), ("hinge", 4)])
 def test_ctrl_c_stops_a_fit_and_gives_the_threads_back(loss, classes):
     X, y = activations(20_000, 100, classes)

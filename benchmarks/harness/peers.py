@@ -245,6 +245,7 @@ def _glum(solver, dtype, job):
             return [
                 _weights(GeneralizedLinearRegressor(alpha=alphas[0], gradient_tol=tol, **options).fit(X, y))
             ]
+        alphas = np.array(alphas, dtype)  # its compiled code wants them in the type of the data
         model = GeneralizedLinearRegressor(alpha=alphas, alpha_search=True, gradient_tol=tol, **options)
         model.fit(X, y)
         return [(w[None], b[None]) for w, b in zip(model.coef_path_, model.intercept_path_, strict=True)]

@@ -12,13 +12,14 @@ from linlens._version import __version__
 from linlens.errors import InputError, LinlensError, NoFiniteOptimumError, NotSeparableError
 
 if TYPE_CHECKING:
+    from sklearn.exceptions import ConvergenceWarning
+
     from linlens.checks.accumulator import Accumulator
     from linlens.checks.inspector import assert_healthy, inspect
     from linlens.estimators.basis import PolynomialBasis, RadialBasis
     from linlens.estimators.classifiers import LinearSVM, LogisticRegression
     from linlens.estimators.cross_validated import LinearSVMCV, LogisticRegressionCV
     from linlens.estimators.hyperplane import Hyperplane
-    from linlens.estimators.linear import ConvergenceWarning
     from linlens.estimators.model import LinearModel
     from linlens.estimators.persistence import load, save
     from linlens.estimators.ridge import Ridge
@@ -31,29 +32,29 @@ if TYPE_CHECKING:
     from linlens.records.certificate import Certificate
 
 _HOMES = {
-    "Certificate": "records.certificate",
-    "ConvergenceWarning": "estimators.linear",
-    "LinearSVM": "estimators.classifiers",
-    "LogisticRegression": "estimators.classifiers",
-    "LinearSVMCV": "estimators.cross_validated",
-    "LogisticRegressionCV": "estimators.cross_validated",
-    "Ridge": "estimators.ridge",
-    "PolynomialBasis": "estimators.basis",
-    "RadialBasis": "estimators.basis",
-    "LinearModel": "estimators.model",
-    "Hyperplane": "estimators.hyperplane",
-    "save": "estimators.persistence",
-    "load": "estimators.persistence",
-    "compare": "geometry.vectors",
-    "normalize": "geometry.vectors",
-    "pool": "geometry.pooling",
-    "inspect": "checks.inspector",
-    "Accumulator": "checks.accumulator",
-    "assert_healthy": "checks.inspector",
-    "read": "files.reading",
-    "probe": "probing.probe",
-    "sweep": "probing.sweep",
-    "embed": "extract.embedding",
+    "Certificate": ".records.certificate",
+    "ConvergenceWarning": "sklearn.exceptions",
+    "LinearSVM": ".estimators.classifiers",
+    "LogisticRegression": ".estimators.classifiers",
+    "LinearSVMCV": ".estimators.cross_validated",
+    "LogisticRegressionCV": ".estimators.cross_validated",
+    "Ridge": ".estimators.ridge",
+    "PolynomialBasis": ".estimators.basis",
+    "RadialBasis": ".estimators.basis",
+    "LinearModel": ".estimators.model",
+    "Hyperplane": ".estimators.hyperplane",
+    "save": ".estimators.persistence",
+    "load": ".estimators.persistence",
+    "compare": ".geometry.vectors",
+    "normalize": ".geometry.vectors",
+    "pool": ".geometry.pooling",
+    "inspect": ".checks.inspector",
+    "Accumulator": ".checks.accumulator",
+    "assert_healthy": ".checks.inspector",
+    "read": ".files.reading",
+    "probe": ".probing.probe",
+    "sweep": ".probing.sweep",
+    "embed": ".extract.embedding",
 }
 
 __all__ = [
@@ -91,7 +92,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'linlens' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"linlens.{_HOMES[name]}"), name)
+    value = globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
     return value
 
 

@@ -74,7 +74,7 @@ def test_an_impossible_size_is_refused_with_the_figures():
     X = np.ones((1000, 768))
     basis = PolynomialBasis(4).fit(X)
     assert basis.n_output_features_ == 14_685_120_064
-    with pytest.raises(InputError, match=r"14,685,120,064 columns.*1,000 rows would take 117,481.0 GB"):
+    with pytest.raises(InputError, match=r"14,685,120,064 columns.*1,000 rows would take 117 TB"):
         basis.transform(X)
     for too_wide in (X, sparse.csr_array(X)):
         with pytest.raises(InputError, match=r"e\+\d+ columns"):

@@ -119,7 +119,7 @@ def test_wrong_stored_values_fail_the_self_test_and_are_discarded(bert, cache):
 
 def test_a_lack_of_disk_is_refused_before_anything_is_written(bert, cache, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100_000))
-    with pytest.raises(InputError, match=r"need 0\.2 MB .* has 0\.1 MB free"):
+    with pytest.raises(InputError, match=r"need 192 kB .* has 100 kB free"):
         embedded(bert, ["good"] * 3000)
     assert not list(cache.glob("*/*.npy"))
 

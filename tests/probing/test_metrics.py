@@ -3,6 +3,7 @@ import pytest
 from scipy import special, stats
 from sklearn import metrics as reference
 
+from linlens.geometry.scores import predicted_codes
 from linlens.probing import metrics
 from linlens.probing.intervals import Sampling, mean_of, paired, proportion
 
@@ -89,7 +90,7 @@ def test_intervals_cover_the_truth_by_simulation(n_groups, size, shared, n_class
         labels, scores, groups = draw(rng, n_groups, size, n_classes, shared)
         sampling = Sampling(groups if size > 1 else None)
         found = metrics.class_scores(labels, scores, range(n_classes), sampling, probabilistic=True)
-        return found, labels == metrics.winners(scores)
+        return found, labels == predicted_codes(scores)
 
     truth, _ = measure(150_000, 1)
     samples = [measure(n_groups, size) for _ in range(400)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from linlens.checks.outcomes import Outcome, Skipped
-from linlens.records.finding import SEVERITIES, Finding
+from linlens.records.finding import Finding, worst_first
 
 # Every check, causes before their symptoms. Findings of equal severity are reported in this order.
 CODES = (
@@ -84,7 +84,7 @@ class Outcomes:
             if isinstance(outcome, Finding)
         ]
         return (
-            tuple(sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity))),
+            worst_first(findings),
             tuple(code for code, outcome in left.items() if outcome is None),
             {code: outcome.reason for code, outcome in left.items() if isinstance(outcome, Skipped)},
         )

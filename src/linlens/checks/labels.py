@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from linlens.checks.outcomes import Names, Outcome, Skipped, counted, found, largest_first, naming, percent
+from linlens.checks.outcomes import Names, Outcome, Skipped, found, largest_first, naming, percent
 from linlens.checks.space import Space
 from linlens.checks.summary import Summary
 from linlens.records.finding import MOST_LISTED, Remedy
 from linlens.records.inspection import Classes
+from linlens.records.text import counted
 
 # A column leaks when sorting by it removes this share of the label changes between neighbours, or when this
 # share of its variance lies between the classes.

@@ -10,10 +10,10 @@ import numpy as np
 from linlens.checks.distributions import distribution
 from linlens.checks.layout import Layout, Vectors
 from linlens.checks.outcomes import Names, Outcome, Skipped, found, naming, percent
-from linlens.checks.summary import fetch
+from linlens.checks.sampling import fetch
 from linlens.geometry.labels import codes_of
 from linlens.geometry.margins import margins
-from linlens.geometry.scores import distances_of, scores_of
+from linlens.geometry.scores import distances_of, predicted_codes, scores_of
 from linlens.geometry.vectors import lengths
 from linlens.geometry.weights import unwrapped, weights_of
 from linlens.records.finding import MOST_LISTED, Finding, Remedy, figure
@@ -118,14 +118,14 @@ def renamed_columns(names: Names, expected: Names, who: str) -> Finding | None:
 def one_sided_scores(scores: np.ndarray, W: np.ndarray, classes: Any, codes: np.ndarray | None) -> Outcome:
     if len(scores) < _FEWEST_ROWS:
         return Skipped(f"there are fewer than {_FEWEST_ROWS} rows")
-    predicted = _predicted(scores)
+    predicted = predicted_codes(scores)
     counts = np.bincount(predicted)
     side, share = int(counts.argmax()), float(counts.max() / len(scores))
     # Where nearly all rows do belong to that class, the model is at fault only if it misses all the others.
     deserved = 0.0 if codes is None else float(np.mean(codes == side))
     if share < _ONE_SIDED or deserved == 1 or (deserved >= _ONE_CLASS and share < 1):
         return None
-    centred = _predicted(scores - scores.mean(axis=0))
+    centred = predicted_codes(scores - scores.mean(axis=0))
     remedies = [
         Remedy(
             "centre the scores",
@@ -164,10 +164,6 @@ def _as_given(X: Any, vectors: Vectors, chosen: np.ndarray) -> Any:
     return fetch(vectors.rows, chosen)
 
 
-def _predicted(scores: np.ndarray) -> np.ndarray:
-    return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)
-
-
 def _own(values: np.ndarray, scores: np.ndarray | None = None) -> np.ndarray:
     """Each row's value for the class with the highest score."""
     return values[np.arange(len(values)), (values if scores is None else scores).argmax(axis=1)]
@@ -181,7 +177,7 @@ def _statistics(
     if codes is not None:
         placed = margins(scores, codes, W)
         regions = {
-            "accuracy": float(np.mean(_predicted(scores) == codes)),
+            "accuracy": float(np.mean(predicted_codes(scores) == codes)),
             "wrong_side": placed.wrong_side,
             "inside_margin": placed.inside,
             "beyond_margin": placed.beyond,

@@ -53,10 +53,6 @@ def measured(remedies: Sequence[Remedy]) -> tuple[Remedy, ...]:
     return tuple(remedy for remedy in remedies if np.isfinite([remedy.before, remedy.after]).all())
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def naming(noun: str, indices: Any, names: Names = None) -> str:
     """Such as "row 3", "coordinates 4 and 7" or "rows 1, 2, 3, 5, 8 and 40 more"."""
     words = [f"{i}" if names is None else f"{i} ({names[i]!r})" for i in indices[:_MOST_NAMED]]

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linlens.checks.outcomes import Names, Outcome, Skipped, counted, for_width, found, largest_first, naming
+from linlens.checks.outcomes import Names, Outcome, Skipped, for_width, found, largest_first, naming
 from linlens.checks.summary import Summary
 from linlens.records.finding import figure
+from linlens.records.text import counted
 
 _FEWEST_ROWS = 5
 # In 400 MiniLM rows, one row takes half of the variance at 18 times the median norm.

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linlens.checks.outcomes import Outcome, Skipped, counted, found, percent
+from linlens.checks.outcomes import Outcome, Skipped, found, percent
 from linlens.checks.summary import Summary
+from linlens.records.text import counted
 
 # Of a repeated vector's occurrences, this share must be at the ends.
 _AT_THE_ENDS = 0.9

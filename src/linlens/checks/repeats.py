@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from linlens.checks.outcomes import Outcome, Skipped, counted, found, naming, percent
+from linlens.checks.outcomes import Outcome, Skipped, found, naming, percent
 from linlens.checks.summary import Summary
 from linlens.records.finding import MOST_LISTED, Remedy
+from linlens.records.text import counted
 from linlens.rows.reductions import filled
 
 # Real data sets repeat a few rows (SST-2: 0.1%). From these shares on, a score is noticeably changed.

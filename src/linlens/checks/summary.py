@@ -1,8 +1,4 @@
-"""All that the checks know of the data, gathered in one pass. Two summaries add up to that of both.
-
-Rows are sampled by a seeded hash of their values, the lowest first. So the sample does not depend on the
-order of the rows, the batches or the storage, and a repeated row is drawn at most once.
-"""
+"""All that the checks know of the data, gathered in one pass. Two summaries add up to that of both."""
 
 from __future__ import annotations
 
@@ -11,20 +7,19 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from linlens.checks.duplicates import Identity, identity_of, row_norms
 from linlens.checks.layout import Layout, Vectors
 from linlens.checks.moments import Moments, moments_of, precision
+from linlens.checks.sampling import Sample, draw
 from linlens.checks.wrong_axis import normalized_axes
 from linlens.errors import InputError
-from linlens.rows import Block, Gather, Rows
+from linlens.rows import Block, Gather
 from linlens.rows.arrays import Array, to_numpy
 from linlens.rows.mapped import float64_matrix, in_small_blocks
 from linlens.rows.reductions import (
     column_counts,
     group_sums,
-    host_matrix,
     mixed,
     rows_where,
     squared_norms,
@@ -57,26 +52,6 @@ class Ledger:
 
     def __len__(self) -> int:
         return len(self.norms)
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """The distinct rows with the lowest keys, in that order. `index` places them in the ledger."""
-
-    matrix: Any
-    index: np.ndarray
-    keys: np.ndarray
-    capacity: int
-
-    def joined(self, other: Sample, offset: int) -> Sample:
-        keys = np.concatenate([self.keys, other.keys])
-        chosen = _lowest(keys, self.capacity)
-        if (chosen < len(self.keys)).all():
-            return self
-        index = np.concatenate([self.index, other.index + offset])
-        return Sample(
-            _stacked([self.matrix, other.matrix])[chosen], index[chosen], keys[chosen], self.capacity
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,8 +147,8 @@ def summarize(vectors: Vectors, seed: int, *, covariance: bool = True) -> Summar
         dtype=rows.dtype,
         moments=moments,
         bad_values=bad_values,
-        sample=_draw(rows, usable, mixed(digests[usable] ^ mixed(np.array([seed]))), capacity),
-        longest=_draw(rows, usable, -norms[usable], _LONGEST_ROWS),
+        sample=draw(rows, usable, mixed(digests[usable] ^ mixed(np.array([seed]))), capacity),
+        longest=draw(rows, usable, -norms[usable], _LONGEST_ROWS),
         ledgers=(ledger,),
         normalized_axes=normalized_axes(vectors, moments),
         classes=None if labels is None else labels.classes,
@@ -222,41 +197,6 @@ def _sequence_steps(parts: list[tuple[np.ndarray, np.ndarray]], items: Any) -> n
     steps[np.isnan(steps)] = np.inf
     steps[np.diff(items, prepend=-1) != 0] = np.nan
     return steps
-
-
-def _lowest(keys: np.ndarray, count: int) -> np.ndarray:
-    """Where each of the `count` lowest distinct keys first occurs."""
-    near = np.arange(len(keys))
-    if len(keys) > 2 * count:
-        near = np.flatnonzero(keys <= np.partition(keys, 2 * count)[2 * count])
-    first = near[np.unique(keys[near], return_index=True)[1]]
-    if len(first) < count and len(near) < len(keys):
-        first = np.unique(keys, return_index=True)[1]
-    return first[:count]
-
-
-def _draw(rows: Rows, candidates: np.ndarray, keys: np.ndarray, capacity: int) -> Sample:
-    chosen = _lowest(keys, capacity)
-    index = candidates[chosen]
-    if not len(index):
-        return Sample(np.empty((0, rows.n_features)), index, keys[chosen], capacity)
-    return Sample(fetch(rows, np.sort(index))[np.argsort(np.argsort(index))], index, keys[chosen], capacity)
-
-
-def fetch(rows: Rows, index: np.ndarray) -> Any:
-    """These rows, in ascending order, as a float64 array or CSR matrix in this process."""
-    (parts,) = rows.select(index).scan(_fetch_block)
-    return _stacked(parts)
-
-
-def _fetch_block(block: Block) -> tuple[Gather]:
-    return (Gather(host_matrix(float64_matrix(block))),)
-
-
-def _stacked(parts: list[Any]) -> Any:
-    if any(sparse.issparse(part) for part in parts):
-        return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
-    return np.concatenate(parts)
 
 
 def _joined(ledgers: tuple[Ledger, ...]) -> Ledger:

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from linlens.checks.outcomes import Names, Outcome, Skipped, counted, found, largest_first, naming, percent
+from linlens.checks.outcomes import Names, Outcome, Skipped, found, largest_first, naming, percent
 from linlens.checks.space import Space
 from linlens.checks.summary import LARGEST_NORM, Summary
 from linlens.records.finding import Finding, Remedy, figure
+from linlens.records.text import counted
 
 # Squared, this is 1e-8: the epsilon of common normalisation layers and optimisers takes over from here.
 _COLLAPSED_NORM = 1e-4

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -68,7 +69,7 @@ def _run(arguments: list[str]) -> int:
     if args.command is None:
         parser.print_help(sys.stderr)
         return BAD_INPUT
-    args.argv = arguments
+    args.call = shlex.join(["linlens", *arguments])
     with output.reporting(progress=not args.quiet), ExitStack() as args.resources:
         return int(args.run(args))
 

@@ -65,10 +65,7 @@ def run(args: argparse.Namespace) -> int:
     weights = data.extras[args.weights] if args.weights else None
     model = _model(args).fit(X, data.y, sample_weight=weights)
     result = _result(model, X, data, weights, args)
-    if args.json:
-        output.print_json(result.to_dict())
-    else:
-        output.print_result(result)
+    output.show(result, as_json=args.json)
     if args.output:
         from linlens.estimators.persistence import save
 
@@ -78,17 +75,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _model(args: argparse.Namespace) -> Any:
-    from linlens.estimators.classifiers import LinearSVM, LogisticRegression
+    from linlens.estimators.classifiers import classifier_for
     from linlens.estimators.model import LinearModel
 
     options = {name: getattr(args, name) for name in ("reduction", "class_weight", "tol", "max_iter")}
     options = {name: value for name, value in options.items() if value is not None}
     options["fit_intercept"] = not args.no_intercept
-    estimator: Any
-    if args.loss == "logistic":
-        estimator = LogisticRegression(args.C, **options)
-    else:
-        estimator = LinearSVM(args.C, loss=args.loss.replace("-", "_"), **options)
+    estimator = classifier_for(args.loss.replace("-", "_"), args.C, **options)
     if args.scale == "none" and args.degree == 1:
         return estimator
     return LinearModel(estimator, scale=args.scale, degree=args.degree)

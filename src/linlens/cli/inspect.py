@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -43,12 +42,8 @@ def run(args: argparse.Namespace) -> int:
 
     ignored = checked_codes(code.strip() for codes in args.ignore for code in codes.split(","))
     inspection = _inspection(args)
-    if args.json:
-        output.print_json(inspection.to_dict())
-    else:
-        output.print_result(inspection)
-    if args.html:
-        output.note(f"wrote the report to {inspection.to_html(args.html)}")
+    output.show(inspection, as_json=args.json)
+    output.write_report(inspection, args.html)
     return 1 if args.fail_on and failing(inspection, args.fail_on, ignored) else 0
 
 
@@ -84,8 +79,7 @@ def _inspection(args: argparse.Namespace) -> Inspection:
     notes = inspection.notes
     if data.kept is not None:
         notes += ("Rows are numbered after those with a missing value were dropped.",)
-    call = shlex.join(["linlens", *args.argv])
-    return replace(inspection, notes=notes, call=call, row_texts=_row_texts(inspection, data))
+    return replace(inspection, notes=notes, call=args.call, row_texts=_row_texts(inspection, data))
 
 
 def _read_matching(read: Callable[[Any], Dataset], choices: Any, path: str) -> Dataset:

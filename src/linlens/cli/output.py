@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import io
 import json
+import os
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from linlens.records.text import printable
+
+if TYPE_CHECKING:
+    from linlens.records.result import Result
 
 
 def note(message: str) -> None:
@@ -23,6 +27,18 @@ def warning(message: str) -> None:
 
 def error(message: str) -> None:
     _say("error", message)
+
+
+def show(result: Result, *, as_json: bool) -> None:
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print_result(result)
+
+
+def write_report(result: Result, path: str | os.PathLike[str] | None) -> None:
+    if path:
+        note(f"wrote the report to {result.to_html(path)}")
 
 
 def print_result(text: object) -> None:

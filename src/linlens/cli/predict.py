@@ -83,10 +83,10 @@ def _features(model: Any, data: Dataset, args: argparse.Namespace) -> Any:
 
 def _results(model: Any, X: Any) -> dict[str, np.ndarray]:
     """From one pass over the data."""
-    from scipy.special import expit, softmax
+    import numpy as np
 
     from linlens.estimators.classifiers import LogLoss
-    from linlens.geometry.scores import distances_of
+    from linlens.geometry.scores import distances_of, log_probabilities, predicted_codes
     from linlens.geometry.weights import unwrapped
 
     predictor = unwrapped(model)[0]
@@ -95,14 +95,13 @@ def _results(model: Any, X: Any) -> dict[str, np.ndarray]:
         if not hasattr(model, "classes_"):
             return {"predictions": model.predict(X)}
         scores = model.decision_function(X)
-    is_binary = scores.ndim == 1
     results = {
-        "predictions": model.classes_[(scores > 0).astype(int) if is_binary else scores.argmax(axis=1)],
+        "predictions": model.classes_[predicted_codes(scores)],
         "scores": scores,
         "distances": distances_of(scores, predictor.coef_),
     }
     if isinstance(predictor, LogLoss):
-        results["confidences"] = expit(abs(scores)) if is_binary else softmax(scores, axis=1).max(axis=1)
+        results["confidences"] = np.exp(log_probabilities(scores).max(axis=1))
     return results
 
 

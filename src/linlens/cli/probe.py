@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -120,19 +119,14 @@ def run(args: argparse.Namespace) -> int:
 
 def deliver(result: ProbeResult, args: argparse.Namespace, data: Dataset, *, html: Any, model: Any) -> int:
     """Print the result first, so that a file that cannot be written does not lose it."""
-    command = shlex.join(["linlens", *args.argv])
-    result = replace(result, reproduce=replace(result.reproduce, call=command))
-    if args.json:
-        output.print_json(result.to_dict())
-    else:
-        output.print_result(result)
+    result = replace(result, reproduce=replace(result.reproduce, call=args.call))
+    output.show(result, as_json=args.json)
     if model:
         from linlens.estimators.persistence import save
 
         save(result.model, model, dataset=data)
         output.note(f"wrote the model to {model}")
-    if html:
-        output.note(f"wrote the report to {result.to_html(html)}")
+    output.write_report(result, html)
     return 0 if result.certificate.converged else 1
 
 

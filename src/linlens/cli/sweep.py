@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from dataclasses import asdict, replace
 
 from linlens.cli import output
@@ -55,15 +54,11 @@ def run(args: argparse.Namespace) -> int:
         as_classes=args.as_classes,
         **options,
     )
-    result = replace(result, reproduce=replace(result.reproduce, call=shlex.join(["linlens", *args.argv])))
+    result = replace(result, reproduce=replace(result.reproduce, call=args.call))
     for note in result.extraction.notes:
         output.warning(note)
-    if args.json:
-        output.print_json(result.to_dict())
-    else:
-        output.print_result(result)
-    if args.html:
-        output.note(f"wrote the report to {result.to_html(args.html)}")
+    output.show(result, as_json=args.json)
+    output.write_report(result, args.html)
     return 0 if result.probe.certificate.converged else 1
 
 

@@ -10,14 +10,14 @@ import warnings
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax
+from sklearn.exceptions import ConvergenceWarning
 
 from linlens.errors import InputError
-from linlens.estimators.classifiers import LinearSVM, LogisticRegression
-from linlens.estimators.linear import ConvergenceWarning, require_c, require_choice
+from linlens.estimators.classifiers import classifier_for
+from linlens.estimators.options import require_c, require_choice
 from linlens.estimators.targets import weighted_classes
-from linlens.geometry.margins import hinge_losses, predicted_codes
-from linlens.geometry.scores import scores_of
+from linlens.geometry.margins import hinge_losses
+from linlens.geometry.scores import log_probabilities, predicted_codes, scores_of
 from linlens.records.audit import Audit
 from linlens.records.certificate import Certificate
 from linlens.rows import Rows
@@ -57,8 +57,8 @@ def audit(
     # With a score for each of two classes, the best two mirror each other. One-vs-rest is then the
     # one-score problem twice over, and softmax is half of that problem at twice the C.
     share = 1.0 if len(W) != 2 else 0.5 if loss == "logistic" else 2.0
-    reference = LogisticRegression(C / share) if loss == "logistic" else LinearSVM(C, loss=loss)
-    reference.set_params(reduction=reduction, fit_intercept=fit_intercept, tol=tol)
+    strength = C / share if loss == "logistic" else C
+    reference = classifier_for(loss, strength, reduction=reduction, fit_intercept=fit_intercept, tol=tol)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the record says how far the proof reaches
         found = reference.fit(rows, codes, weights).certificate_
@@ -88,11 +88,9 @@ def audit(
 
 def _losses(scores: np.ndarray, codes: np.ndarray, loss: str) -> np.ndarray:
     planes = scores.shape[1]
-    if loss == "logistic" and planes > 1:
-        return -log_softmax(scores, axis=1)[np.arange(len(codes)), codes]
-    functional = np.where(codes[:, None] == (np.arange(planes) if planes > 1 else 1), scores, -scores)
     if loss == "logistic":
-        return np.logaddexp(0, -functional[:, 0])
+        return -log_probabilities(scores)[np.arange(len(codes)), codes]
+    functional = np.where(codes[:, None] == (np.arange(planes) if planes > 1 else 1), scores, -scores)
     return (hinge_losses(functional) ** (2 if loss == "squared_hinge" else 1)).sum(axis=1)
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any, Self, cast
 
 import numpy as np
-from scipy.special import log_softmax
 
-from linlens.estimators.linear import LinearClassifier, require_c, require_choice
+from linlens.estimators.linear import LinearClassifier
+from linlens.estimators.options import require_c, require_choice
+from linlens.geometry.scores import log_probabilities
 from linlens.solve import solve
 from linlens.solve.problem import DEFAULT_MAX_ITER, DEFAULT_TOL, LossName
 
@@ -26,10 +27,7 @@ class LogLoss(LinearClassifier):
         return np.exp(self.predict_log_proba(X))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        scores = self.decision_function(X)
-        if scores.ndim == 1:
-            return -np.logaddexp(0, np.column_stack([scores, -scores]))
-        return log_softmax(scores, axis=1)
+        return log_probabilities(self.decision_function(X))
 
     def _loss_name(self) -> LossName:
         return "logistic"
@@ -107,3 +105,7 @@ class LinearSVM(MarginLoss, _AtOneC):
             device=device,
         )
         self.loss = loss
+
+
+def classifier_for(loss: str, C: float, **options: Any) -> LogisticRegression | LinearSVM:
+    return LogisticRegression(C, **options) if loss == "logistic" else LinearSVM(C, loss=loss, **options)

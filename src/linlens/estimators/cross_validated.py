@@ -7,11 +7,12 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from linlens.errors import InputError
 from linlens.estimators.classifiers import LogLoss, MarginLoss
 from linlens.estimators.folds import checked_folds
-from linlens.estimators.linear import ConvergenceWarning, LinearClassifier
+from linlens.estimators.linear import LinearClassifier
 from linlens.solve import select_c, solve
 from linlens.solve.problem import DEFAULT_MAX_ITER, DEFAULT_TOL
 

@@ -12,9 +12,10 @@ import numpy as np
 
 from linlens.errors import InputError
 from linlens.geometry.scores import require_finite_result
+from linlens.records.text import size_in_words
 from linlens.rows import Rows
 from linlens.rows.affine import moments
-from linlens.rows.memory import in_gigabytes, memory_limit
+from linlens.rows.memory import memory_limit
 from linlens.rows.monomials import Monomials
 
 # Far beyond any use; it keeps the binomial coefficients quick to compute.
@@ -40,7 +41,7 @@ def require_room(monomials: Monomials, size: int, purpose: str, advice: str, *, 
     columns = f"{width:,}" if width < 10**18 else f"{Decimal(width):.2e}"
     raise InputError(
         f"Degree {monomials.degree} on {monomials.variables:,} features gives {columns} columns. {purpose} "
-        f"would take {in_gigabytes(size)}, and there is {in_gigabytes(limit)} of memory. {advice}"
+        f"would take {size_in_words(size)}, and there is {size_in_words(limit)} of memory. {advice}"
     )
 
 

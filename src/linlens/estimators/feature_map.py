@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from linlens.errors import InputError
+from linlens.estimators.columns import require_same_width
 from linlens.estimators.expansion import checked_degree, require_room
 from linlens.geometry.operands import naming_rows, places
 from linlens.geometry.pooling import checked_pooling, pool
@@ -79,11 +80,7 @@ class FeatureMap:
     def view(self, X: Any, mask: Any = None, *, device: Any = None) -> Rows:
         """The mapped rows. A 2-D X, or `Rows`, is taken as already pooled."""
         rows = pooled_rows(X, self.pool, mask, device=device)
-        if rows.n_features != self.n_features:
-            raise InputError(
-                f"X has {rows.n_features} features, but LinearModel is expecting {self.n_features} features "
-                "as input. Check that X comes from the same layer and columns as in training."
-            )
+        require_same_width(rows, self.n_features, "LinearModel")
         if self.degree > 1:
             require_finite(rows)  # while a bad value still has one place, and one that the user knows
         rows = self._scaled(rows)

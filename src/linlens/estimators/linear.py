@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import warnings
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -13,17 +12,19 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from linlens.errors import InputError
-from linlens.estimators.columns import remember_columns, require_same_columns
+from linlens.estimators.columns import (
+    remember_columns,
+    rows_like_training,
+)
 from linlens.estimators.hyperplane import Hyperplane
+from linlens.estimators.options import require_choice, require_limits
 from linlens.estimators.targets import label_array, row_weights, weighted_classes
-from linlens.geometry.scores import scores_of
+from linlens.geometry.scores import predicted_codes, scores_of
 from linlens.records.certificate import Certificate
 from linlens.records.margins import Margins
 from linlens.rows import as_rows, column_names
 from linlens.solve import Design, Solution, Task, prepare
 from linlens.solve.problem import LossName
-
-__all__ = ["ConvergenceWarning", "LinearClassifier", "Training"]
 
 
 @dataclass(frozen=True)
@@ -48,19 +49,12 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Any) -> np.ndarray:
         """The scores `w . x + b`: shape (n,) for two classes, else (n, classes)."""
         self._require_fitted()
-        rows = as_rows(X, device=self.device)
-        require_same_columns(X, getattr(self, "feature_names_in_", None))
-        if rows.n_features != self.n_features_in_:
-            raise InputError(
-                f"X has {rows.n_features} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input. Use the same columns, layer and pooling as in fit."
-            )
-        scores = scores_of(rows, self.coef_, self.intercept_)
+        scores = scores_of(rows_like_training(self, X), self.coef_, self.intercept_)
         return scores[:, 0] if len(self.coef_) == 1 else scores
 
     def predict(self, X: Any) -> np.ndarray:
         scores = self.decision_function(X)
-        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
+        return self.classes_[predicted_codes(scores)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted rightly."""
@@ -143,23 +137,6 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             message = _shortfall(solution.certificate, self.tol, self.max_iter)
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
-
-
-def require_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
-    if not isinstance(value, str | bool | np.bool_) or value not in choices:
-        raise InputError(f"{name} is {value!r}; expected {' or '.join(map(repr, choices))}.")
-
-
-def require_limits(tol: Any, max_iter: Any) -> None:
-    if not (isinstance(tol, Real) and 0 < float(tol) < 1):
-        raise InputError(f"tol is {tol!r}; expected a relative gap between 0 and 1, such as 1e-6.")
-    if not (isinstance(max_iter, Integral) and int(max_iter) >= 1):
-        raise InputError(f"max_iter is {max_iter!r}; expected a whole number of steps, at least 1.")
-
-
-def require_c(C: Any) -> None:
-    if not (isinstance(C, Real) and float(C) > 0):
-        raise InputError(f"C is {C!r}; expected a positive number, or inf for no penalty. Try C=1.")
 
 
 def _shortfall(certificate: Certificate, tol: float, max_iter: int) -> str:

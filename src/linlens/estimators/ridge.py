@@ -9,11 +9,15 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from linlens.errors import InputError
-from linlens.estimators.columns import remember_columns, require_same_columns
-from linlens.estimators.linear import ConvergenceWarning, require_choice, require_limits
+from linlens.estimators.columns import (
+    remember_columns,
+    rows_like_training,
+)
+from linlens.estimators.options import require_choice, require_limits
 from linlens.estimators.targets import label_array, row_weights
 from linlens.geometry.scores import scores_of
 from linlens.rows import as_rows, column_names
@@ -64,13 +68,7 @@ class Ridge(RegressorMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        require_same_columns(X, getattr(self, "feature_names_in_", None))
-        rows = as_rows(X, device=self.device)
-        if rows.n_features != self.n_features_in_:
-            raise InputError(
-                f"X has {rows.n_features} features, but Ridge is expecting {self.n_features_in_} features as "
-                "input. Use the columns that it was fitted on."
-            )
+        rows = rows_like_training(self, X)
         return scores_of(rows, self.coef_[None], np.array([self.intercept_]))[:, 0]
 
     def _adopt(self, solution: RidgeSolution) -> Self:

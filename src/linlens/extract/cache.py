@@ -22,6 +22,7 @@ from filelock import FileLock, Timeout
 
 from linlens.errors import InputError
 from linlens.records.progress import report_progress
+from linlens.records.text import size_in_words
 
 # Raise it whenever the same key would come to mean other numbers.
 FORMAT = 1
@@ -33,10 +34,6 @@ def default_folder() -> Path:
     if chosen := os.environ.get("LINLENS_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "linlens"
-
-
-def size_in_words(count: int) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
 
 
 class Entry:

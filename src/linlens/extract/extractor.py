@@ -15,7 +15,7 @@ import numpy as np
 
 from linlens.errors import InputError
 from linlens.extract import cache
-from linlens.extract.feeds import Feed, listed
+from linlens.extract.feeds import Feed
 from linlens.extract.first_token import FirstToken, massive_first_tokens
 from linlens.extract.inputs import prepare_inputs
 from linlens.extract.layers import Layer, LayerChoice
@@ -26,6 +26,7 @@ from linlens.extract.self_test import SelfTestError, Witness, self_test
 from linlens.extract.taps import evaluating
 from linlens.records.extraction import Extraction
 from linlens.records.progress import report_progress
+from linlens.records.text import first_few, size_in_words
 
 # The most work that a kill can lose. A commit waits for the disk, once for every file.
 SECONDS_BETWEEN_COMMITS = 30.0
@@ -109,7 +110,7 @@ class Job:
             with cache.opened(self._root(), self._key(), shapes) as entry:
                 entry.require_room(len(self.feed))
                 reused = min(entry.done[name] for name in shapes)
-                self._fill(entry, bounds, f"Extracting {cache.size_in_words(disk_bytes)} of features")
+                self._fill(entry, bounds, f"Extracting {size_in_words(disk_bytes)} of features")
                 matrices = {site: Matrix(entry.path(_name(site)), bounds[site]) for site in sites}
                 error = max(error, _check_stored(entry, matrices, witness))
             first_tokens = self._first_tokens(sites, witness)
@@ -226,8 +227,9 @@ def _name(site: Site) -> str:
 def _require_finite(vectors: np.ndarray, site: Site, indices: list[int]) -> None:
     if not np.isfinite(vectors).all():
         raise InputError(
-            f"Layer {site.layer.tap.name!r} gives NaN or infinity in the batch of inputs {listed(indices)}; "
-            "expected finite activations. Check those inputs; if the model runs in float16, use float32."
+            f"Layer {site.layer.tap.name!r} gives NaN or infinity in the batch of inputs "
+            f"{first_few(indices)}; expected finite activations. Check those inputs; if the model runs in "
+            "float16, use float32."
         )
 
 

@@ -133,8 +133,3 @@ def _tensor(value: Any) -> Any:
 
 def _has_rows(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.ndim > 0
-
-
-def listed(rows: Sequence[int], most: int = 5) -> str:
-    """Row numbers for a message."""
-    return ", ".join(map(str, rows[:most])) + (", ..." if len(rows) > most else "")

@@ -18,8 +18,9 @@ import numpy as np
 import torch
 
 from linlens.errors import InputError
-from linlens.extract.feeds import Batch, Feed, listed
+from linlens.extract.feeds import Batch, Feed
 from linlens.records.progress import report_progress
+from linlens.records.text import first_few
 
 # Tokens are counted and hashed a chunk at a time and made again for each batch, so they never pile up.
 CHUNK = 512
@@ -119,12 +120,13 @@ class TextFeed(_TokenFeed):
         notes = self.notes = []
         if cut:
             notes.append(
-                f"{len(cut):,} of {len(texts):,} texts were cut to {rules.limit} tokens (rows {listed(cut)})."
+                f"{len(cut):,} of {len(texts):,} texts were cut to {rules.limit} tokens "
+                f"(rows {first_few(cut)})."
             )
         if empty:
             notes.append(
-                f"{len(empty):,} of {len(texts):,} texts are empty (rows {listed(empty)}), so their vectors "
-                "say nothing about them."
+                f"{len(empty):,} of {len(texts):,} texts are empty (rows {first_few(empty)}), so their "
+                "vectors say nothing about them."
             )
 
     def pools_first_token(self, pool: str | int) -> bool:

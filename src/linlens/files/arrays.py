@@ -15,6 +15,7 @@ from linlens.files.limits import require_memory
 from linlens.files.parsed import Field, Parsed
 from linlens.files.request import LABEL_NAMES, Names, Request, listed, plain_name, quoted
 from linlens.records.dataset import Choices, Column
+from linlens.records.text import first_few
 
 _MASK_NAMES = ("mask", "attention mask")
 _TEXT_NAMES = ("text", "texts", "word", "words", "path", "paths", "id", "ids")
@@ -81,8 +82,7 @@ def feature_key(arrays: Arrays, request: Request) -> str:
 
 
 def described(arrays: Arrays) -> str:
-    shown = [f"{quoted(name)} {list(stored.shape)}" for name, stored in list(arrays.items())[:12]]
-    return ", ".join(shown) + (f" and {len(arrays) - 12:,} more" if len(arrays) > 12 else "")
+    return first_few(list(arrays), 12, lambda name: f"{quoted(name)} {list(arrays[name].shape)}")
 
 
 def _features(stored: Stored, key: str, request: Request) -> Any:

@@ -13,8 +13,9 @@ from linlens.files.gaps import feature_means, settle_gaps
 from linlens.files.labels import Labels, labels_of
 from linlens.files.limits import require_memory
 from linlens.files.parsed import Field, Parsed
-from linlens.files.request import Request, counted, listed, quoted
+from linlens.files.request import Request, listed, quoted
 from linlens.records.dataset import Choices, Dataset
+from linlens.records.text import counted
 
 
 def assemble(parsed: Parsed, request: Request, *, need_labels: bool) -> Dataset:

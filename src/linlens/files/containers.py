@@ -1,13 +1,12 @@
-"""Named arrays out of .npy, .npz, safetensors and torch files. Nothing is ever unpickled freely."""
+"""Named arrays out of .npy, .npz and safetensors files. Nothing is unpickled."""
 
 from __future__ import annotations
 
 import json
 import math
-import pickle
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any
@@ -16,24 +15,16 @@ import ml_dtypes
 import numpy as np
 from scipy import sparse
 
-from linlens.errors import InputError, MissingExtraError
+from linlens.errors import InputError
 from linlens.files import limits
 from linlens.files.content import Content, refusing_damage
 from linlens.files.request import Request, quoted
+from linlens.rows.mapped_files import SAFETENSORS_TYPES
 
 # The key of the metadata that marks a safetensors file as one of our models.
 MODEL_KEY = "linlens.model"
 
-_SAFETENSORS_TYPES = {
-    **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
-    **{f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)},
-    "BOOL": "?",
-    "BF16": ml_dtypes.bfloat16,
-    "F8_E4M3": ml_dtypes.float8_e4m3fn,
-    "F8_E5M2": ml_dtypes.float8_e5m2,
-}
 _ZIP_HEADER_BYTES = 30
-_DEEPEST_NESTING = 8
 
 
 @dataclass(frozen=True)
@@ -89,10 +80,10 @@ def safetensors_arrays(content: Content, request: Request) -> Arrays:
     if MODEL_KEY in metadata:
         raise InputError("This is a saved model; expected data. The order is: linlens predict MODEL DATA.")
     for name, entry in header.items():
-        if entry["dtype"] not in _SAFETENSORS_TYPES:
+        if entry["dtype"] not in SAFETENSORS_TYPES:
             request.note(f"left out {quoted(name)}, whose type {entry['dtype']} is not supported")
             continue
-        shape, dtype = tuple(entry["shape"]), np.dtype(_SAFETENSORS_TYPES[entry["dtype"]])
+        shape, dtype = tuple(entry["shape"]), np.dtype(SAFETENSORS_TYPES[entry["dtype"]])
         load = partial(_mapped, content, start + entry["data_offsets"][0], shape, dtype)
         arrays[name] = Stored(shape, dtype, load)
         if f"{name}.values" in metadata:
@@ -104,30 +95,6 @@ def _decoded(load_codes: Callable[[], np.ndarray], values: str) -> np.ndarray:
     """safetensors has no text, so `linlens embed` stores codes, and their values in the metadata."""
     with refusing_damage("safetensors"):
         return np.array(json.loads(values))[load_codes()]
-
-
-def torch_arrays(content: Content, request: Request) -> Arrays:
-    try:
-        import torch
-    except ImportError as error:
-        raise MissingExtraError.naming("torch", "Reading a file that torch saved") from error
-    is_zip = content.data[:2] == b"PK"
-    with refusing_damage("torch"), content.stream() as stream, warnings.catch_warnings(action="ignore"):
-        if is_zip:
-            limits.require_unpacked_size(zipfile.ZipFile(stream))
-            stream.seek(0)
-        is_large = is_zip and content.path is not None and len(content.data) > limits.STREAM_ABOVE_BYTES
-        try:
-            with torch.sparse.check_sparse_tensor_invariants():
-                source = str(content.path) if is_large else stream
-                saved = torch.load(source, map_location="cpu", weights_only=True, mmap=is_large)
-        except pickle.UnpicklingError as error:
-            raise InputError(
-                "The file holds Python objects other than tensors, or is damaged. Loading those could run "
-                "code, so they are refused. Save tensors only: torch.save({'X': features, 'y': labels}, "
-                "path)."
-            ) from error
-        return {name or "X": Stored.of(array) for name, array in _leaves(saved, "", torch, 0)}
 
 
 def _npy_header(stream: IO[bytes], size: int, request: Request) -> tuple[tuple[int, ...], Any, np.dtype]:
@@ -192,44 +159,3 @@ def _scipy_matrix(content: Content, arrays: Arrays) -> Any:
         if hasattr(matrix, "check_format"):
             matrix.check_format(full_check=True)
         return sparse.csr_array(matrix)
-
-
-def _leaves(saved: Any, name: str, torch: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    """Tensors and lists of plain values, under names like "train.X"."""
-    if isinstance(saved, torch.Tensor):
-        yield name, _from_tensor(saved, torch)
-        return
-    if isinstance(saved, list | tuple) and saved:
-        if all(isinstance(item, str) for item in saved) or all(
-            isinstance(item, int | float) for item in saved
-        ):
-            yield name, np.array(saved)
-            return
-        are_rows = all(isinstance(item, torch.Tensor) and item.shape == saved[0].shape for item in saved)
-        if are_rows and (saved[0].ndim <= 1 or (saved[0].ndim == 2 and len(saved[0]) == 1)):
-            limits.require_memory(
-                len(saved) * saved[0].numel() * saved[0].element_size(), "This list of tensors"
-            )
-            yield name, _from_tensor(torch.cat(saved) if saved[0].ndim == 2 else torch.stack(saved), torch)
-            return
-        saved = dict(enumerate(saved))
-    if isinstance(saved, Mapping) and depth < _DEEPEST_NESTING:
-        for key, item in saved.items():
-            yield from _leaves(item, f"{name}.{key}" if name else str(key), torch, depth + 1)
-
-
-def _from_tensor(tensor: Any, torch: Any) -> Any:
-    tensor = tensor.detach()
-    if tensor.layout != torch.strided:
-        entries = tensor.to_sparse_coo().coalesce()
-        if max(entries.shape) > limits.MAX_FEATURES:
-            raise InputError(f"A tensor declares shape {list(entries.shape)}, which is beyond the limit.")
-        return sparse.csr_array((entries.values().double().numpy(), entries.indices().numpy()), entries.shape)
-    if tensor.numel() * tensor.element_size() > tensor.untyped_storage().nbytes():
-        limits.require_memory(
-            tensor.numel() * tensor.element_size(), f"A tensor of shape {list(tensor.shape)}"
-        )
-    if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-    is_float8 = tensor.is_floating_point() and tensor.element_size() == 1
-    return (tensor.float() if is_float8 else tensor.dequantize() if tensor.is_quantized else tensor).numpy()

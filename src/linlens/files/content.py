@@ -1,9 +1,8 @@
-"""From a path or standard input to bytes: mapped, unpacked and, for text, turned into UTF-8."""
+"""From a path or standard input to bytes, mapped or unpacked, and from bytes to lines."""
 
 from __future__ import annotations
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
@@ -15,8 +14,6 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-import numpy as np
-
 from linlens.errors import InputError
 from linlens.files import limits
 from linlens.files.request import Request, listed
@@ -24,14 +21,8 @@ from linlens.records.progress import report_progress
 
 Bytes = bytes | mmap.mmap
 
-_CHUNK = 1 << 24
-_HEAD = 1 << 16
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+CHUNK_BYTES = 1 << 24
+HEAD_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -86,35 +77,7 @@ def open_content(source: Path | IO[bytes], request: Request) -> Content:
     return content
 
 
-def as_utf8(data: Bytes, request: Request) -> Bytes:
-    """Valid UTF-8 without a byte-order mark. A file that is so already is not copied."""
-    encoding = request.encoding or _wide_encoding(data[:_HEAD])
-    if encoding is None and _is_binary(data[:_HEAD]):
-        raise InputError(
-            "The file holds binary data of an unknown kind; expected text, .npy, .npz, safetensors, .pt, "
-            "Parquet, Arrow or .xlsx. Export it in one of those."
-        )
-    limits.require_memory(len(data), "This text file")
-    if encoding is None and not _is_utf8(data):
-        encoding = request.like.encoding if request.like else None
-        if encoding is None:
-            request.note("not valid UTF-8, so it was read as Windows-1252; --encoding names another")
-            data = str(data, "utf-8", "linlens-cp1252").encode()
-    if encoding is not None:
-        data = _recoded(data, encoding)
-    start = 0
-    while data[start : start + 3] == codecs.BOM_UTF8:
-        start += 3
-    end = len(data) - (data[-1:] == b"\x1a")  # the end-of-file mark of DOS
-    if end - start < len(data):
-        data = data[start:end]
-    head = data[:_HEAD]
-    if head.count(b"\r") > 2 * head.count(b"\n"):
-        data = data[:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return data
-
-
-def pieces(data: Bytes, stage: str, start: int = 0, size: int = _CHUNK) -> Iterator[slice]:
+def pieces(data: Bytes, stage: str, start: int = 0, size: int = CHUNK_BYTES) -> Iterator[slice]:
     """Spans of whole lines, of about `size` bytes each, with progress."""
     while start < len(data):
         end = data.find(b"\n", start + size) + 1 or len(data)
@@ -133,59 +96,9 @@ def head_lines(data: Bytes, most: int = 200) -> list[str]:
     end = 0
     for count in range(most):
         end = data.find(b"\n", end) + 1 or len(data)
-        if end == len(data) or (count >= 20 and end > 4 * _HEAD):
+        if end == len(data) or (count >= 20 and end > 4 * HEAD_BYTES):
             break
     return split_lines(data[:end])
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if head.startswith(mark):
-            return encoding
-    # Digits and separators in UTF-16 have a zero in every other byte.
-    for zeros, others, encoding in ((head[1::2], head[::2], "le"), (head[::2], head[1::2], "be")):
-        if zeros.count(0) > len(zeros) // 2 and others.count(0) <= len(others) // 100:
-            return f"utf-16-{encoding}"
-    return None
-
-
-def _is_binary(head: bytes) -> bool:
-    """A stray zero or escape in scraped text does not count."""
-    controls = len(head) - len(head.translate(None, bytes(range(9))))
-    return controls > 1 + len(head) // 200
-
-
-def _is_utf8(data: Bytes) -> bool:
-    if np.frombuffer(data, np.uint8).max() < 128:
-        return True
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    try:
-        for start in range(0, len(data), _CHUNK):
-            decoder.decode(data[start : start + _CHUNK], final=start + _CHUNK >= len(data))
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _recoded(data: Bytes, encoding: str) -> bytes:
-    try:
-        return str(data, encoding).encode()
-    except LookupError:
-        raise InputError(f"--encoding {encoding} is unknown; expected a name like utf-8 or cp1252.") from None
-    except UnicodeError as error:
-        raise InputError(
-            f"The file is not valid {encoding} ({error}). Name another with --encoding."
-        ) from None
-
-
-def _as_cp1252(error: UnicodeError) -> tuple[str, int]:
-    """Only the bytes that are not UTF-8, since files that were joined hold both encodings."""
-    assert isinstance(error, UnicodeDecodeError)
-    byte = error.object[error.start : error.start + 1]
-    return byte.decode("cp1252", "ignore") or byte.decode("latin-1"), error.start + 1
-
-
-codecs.register_error("linlens-cp1252", _as_cp1252)
 
 
 def _open_zstandard(packed: IO[bytes]) -> Any:
@@ -229,7 +142,7 @@ def _only_member(content: Content, request: Request) -> Content:
 def _read_all(stream: IO[bytes], share_read: Callable[[], float] = lambda: 1.0) -> bytes:
     """Compressed streams declare no size, so it is projected from the share that has been unpacked."""
     whole = io.BytesIO()
-    while chunk := stream.read(_CHUNK):
+    while chunk := stream.read(CHUNK_BYTES):
         whole.write(chunk)
         share = share_read()
         if whole.tell() > limits.STREAM_ABOVE_BYTES:

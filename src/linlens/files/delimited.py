@@ -9,9 +9,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 
@@ -24,10 +22,11 @@ from linlens.errors import InputError
 from linlens.files.content import Bytes, head_lines, pieces
 from linlens.files.layout import Layout, Row, find_layout, is_blank, is_remark, is_value
 from linlens.files.numerals import MISSING_WORDS
-from linlens.files.request import Request, counted, quoted
+from linlens.files.request import Request, quoted
+from linlens.files.separators import SEPARATORS, separator_of
 from linlens.files.table import Table, spelled_columns, without_filler_rows
+from linlens.records.text import counted
 
-_SEPARATORS = ("\t", ";", "|", ",")
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 20_000
 _CELLS_AT_A_TIME = 1 << 20
@@ -77,33 +76,6 @@ class _Text:
         return max((end.end() for end in ends), default=0)
 
 
-def separator_of(lines: list[str], *, spaces: bool = True) -> str | None:
-    """The separator that cuts most rows into the same number of cells, and most cells into numbers."""
-    lines = [line + "\n" for line in lines if line.strip() and not line.startswith(("#", "```"))] or lines
-    scores = {}
-    for separator in _SEPARATORS:
-        if any(separator in line for line in lines):
-            with suppress(csv.Error):
-                rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-                evenness, numeric = _regularity(rows[len(rows) // 4 :])
-                if evenness > (0.5 if spaces else 0.9):
-                    # The header counts too: it has no decimal commas, and no lists in its cells.
-                    scores[separator] = evenness + numeric / 2 + _regularity(rows)[0] / 4
-    if scores:
-        return max(scores, key=scores.__getitem__)
-    evenness, numeric = _regularity([line.split() for line in lines])
-    return " " if evenness > 0.5 and numeric >= 0.5 and spaces else None
-
-
-def _regularity(rows: list[Row]) -> tuple[float, float]:
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    if not widths:
-        return 0.0, 0.0
-    width, count = widths.most_common(1)[0]
-    cells = [cell for row in rows[-10:] if len(row) == width for cell in row[:50] if cell.strip()]
-    return count / len(rows), sum(map(is_value, cells)) / max(len(cells), 1)
-
-
 def read_delimited(data: Bytes, suffix: str, request: Request) -> Table:
     lines = head_lines(data)
     declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)
@@ -111,7 +83,7 @@ def read_delimited(data: Bytes, suffix: str, request: Request) -> Table:
     if separator is None:
         known = (request.like.separator or ",",) if request.like else ()
         separator = next(
-            (one for one in (*_SEPARATORS, *known) if one in lines[0]), "\t" if suffix == ".tsv" else ","
+            (one for one in (*SEPARATORS, *known) if one in lines[0]), "\t" if suffix == ".tsv" else ","
         )
     if request.separator is None and separator != {".tsv": "\t", ".tab": "\t"}.get(suffix, ","):
         word = {"\t": "tabs", " ": "spaces"}.get(separator, repr(separator))

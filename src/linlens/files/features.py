@@ -14,11 +14,12 @@ from linlens.errors import InputError
 from linlens.files.limits import require_memory
 from linlens.files.numerals import DECIMAL_COMMA_NOTE, Numerals, is_missing
 from linlens.files.parsed import Parsed
-from linlens.files.request import Request, counted, listed, plain_name, quoted
+from linlens.files.request import Request, listed, plain_name, quoted
 from linlens.files.selection import Selection, guess_features, likely_label, match_features, note_left_out
 from linlens.files.table import Table, distinct_names, names_as_matched
 from linlens.files.vectors import vector_matrix
 from linlens.records.dataset import Choices, Column
+from linlens.records.text import counted
 
 _TEXT_NAMES = ("text", "sentence", "document", "content", "review", "body")
 

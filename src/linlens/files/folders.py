@@ -22,8 +22,9 @@ from linlens.files.arrays import described, feature_key, parse_arrays
 from linlens.files.containers import Arrays, Stored
 from linlens.files.content import naming, open_content
 from linlens.files.parsed import Parsed
-from linlens.files.request import LABEL_NAMES, Request, counted, listed
+from linlens.files.request import LABEL_NAMES, Request, listed
 from linlens.records.progress import report_progress
+from linlens.records.text import counted
 from linlens.rows.shards import open_shards
 
 if TYPE_CHECKING:

@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING
 from linlens.errors import InputError
 from linlens.files import containers
 from linlens.files.arrays import parse_arrays
-from linlens.files.content import Bytes, Content, as_utf8, head_lines, refusing_damage
+from linlens.files.content import Bytes, Content, head_lines, refusing_damage
+from linlens.files.decoding import as_utf8
 from linlens.files.parsed import Parsed
 from linlens.files.request import Request, quoted
+from linlens.files.torch_files import torch_arrays
 
 if TYPE_CHECKING:
     from linlens.files.table import Table
@@ -24,7 +26,7 @@ ARRAY_READERS = {
     "npy": containers.npy_arrays,
     "npz": containers.npz_arrays,
     "safetensors": containers.safetensors_arrays,
-    "torch": containers.torch_arrays,
+    "torch": torch_arrays,
 }
 TABLE_FORMATS = ("table", "jsonl", "parquet", "arrow", "workbook")
 TEXT_FORMATS = ("table", "jsonl", "libsvm", "word-vectors", "label-text", "conllu")
@@ -131,7 +133,7 @@ def binary_format(content: Content) -> str | None:
 
 
 def _text_format(data: Bytes, suffix: str, request: Request) -> str:
-    from linlens.files.delimited import separator_of
+    from linlens.files.separators import separator_of
     from linlens.files.word_vectors import HEADER
 
     lines = [line for line in head_lines(data) if line.strip() and not line.startswith("```")]
@@ -169,7 +171,7 @@ def _are_sentences(lines: list[str]) -> bool:
 
 
 def _spaced_format(lines: list[str], request: Request) -> str:
-    from linlens.files.delimited import separator_of
+    from linlens.files.separators import separator_of
 
     rows = [line.split() for line in lines]
     firsts = [row[0] for row in rows]

@@ -11,7 +11,8 @@ from scipy import sparse
 from linlens.errors import InputError
 from linlens.files.limits import require_memory
 from linlens.files.parsed import Parsed
-from linlens.files.request import Request, counted, quoted
+from linlens.files.request import Request, quoted
+from linlens.records.text import counted
 
 
 def settle_gaps(parsed: Parsed, request: Request) -> np.ndarray:

@@ -10,7 +10,8 @@ from linlens.errors import InputError
 from linlens.files import formats
 from linlens.files.arrays import described
 from linlens.files.containers import Arrays
-from linlens.files.content import Content, as_utf8, open_content, split_lines
+from linlens.files.content import Content, open_content, split_lines
+from linlens.files.decoding import as_utf8
 from linlens.files.parsed import Field, Parsed
 from linlens.files.request import LABEL_NAMES, Names, Request, listed, plain_name, quoted
 
@@ -76,7 +77,7 @@ def _array_fields(arrays: Arrays, n_rows: int) -> dict[str, Field]:
 
 
 def _table_fields(kind: str | None, content: Content, n_rows: int, request: Request) -> dict[str, Field]:
-    from linlens.files.delimited import separator_of
+    from linlens.files.separators import separator_of
 
     if kind is None:
         content = replace(content, data=as_utf8(content.data, request), path=None)

@@ -9,9 +9,10 @@ from itertools import pairwise, takewhile
 
 from linlens.errors import InputError
 from linlens.files.numerals import MISSING_WORDS, looks_numeric
-from linlens.files.request import Request, counted, plain_name, quoted
+from linlens.files.request import Request, plain_name, quoted
 from linlens.files.vectors import looks_like_vector
 from linlens.records.dataset import Choices
+from linlens.records.text import counted
 
 Row = list[str]
 

@@ -16,8 +16,9 @@ from linlens.errors import InputError
 from linlens.files.content import Bytes, pieces, split_lines
 from linlens.files.limits import MAX_FEATURES
 from linlens.files.parsed import Field, Parsed
-from linlens.files.request import Request, counted, quoted
+from linlens.files.request import Request, quoted
 from linlens.records.dataset import Choices
+from linlens.records.text import counted
 
 _PIECE_BYTES = 1 << 22
 _LARGEST_EXACT = 2**53

@@ -5,6 +5,7 @@ from __future__ import annotations
 import zipfile
 
 from linlens.errors import InputError
+from linlens.records.text import size_in_words
 from linlens.rows.memory import memory_limit
 
 # Five times the widest public LIBSVM set. One weight vector of this width already takes 2 GiB.
@@ -37,11 +38,3 @@ def require_unpacked_size(archive: zipfile.ZipFile) -> None:
     """A zip reader stops at each member's declared size, so the declarations can be trusted."""
     packed = [member for member in archive.infolist() if member.compress_type != zipfile.ZIP_STORED]
     require_memory(sum(member.file_size for member in packed), "Unpacked, this archive")
-
-
-def size_in_words(n_bytes: float) -> str:
-    for unit in ("bytes", "kB", "MB", "GB", "TB"):
-        if n_bytes < 1000:
-            return f"{n_bytes:.3g} {unit}"
-        n_bytes /= 1000
-    return f"{n_bytes:.3g} PB"

@@ -17,9 +17,9 @@ from linlens.files.content import naming, open_content
 from linlens.files.label_files import add_label_file
 from linlens.files.parsed import Parsed
 from linlens.files.request import Request
+from linlens.files.writing import PathLike
 from linlens.records.dataset import Choices, Dataset
 
-PathLike = str | os.PathLike[str]
 Columns = str | int | Sequence[str | int]
 
 _SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}

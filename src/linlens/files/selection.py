@@ -9,10 +9,11 @@ import polars as pl
 
 from linlens.errors import InputError
 from linlens.files.numerals import Numerals, is_missing, looks_numeric
-from linlens.files.request import LABEL_NAMES, Names, Request, counted, listed, plain_name, quoted
+from linlens.files.request import LABEL_NAMES, Names, Request, listed, plain_name, quoted
 from linlens.files.table import Table
 from linlens.files.vectors import holds_vectors
 from linlens.records.dataset import Choices, Column
+from linlens.records.text import counted
 
 Selection = list[tuple[int, Column]]  # a position in the table, and what is made of it
 

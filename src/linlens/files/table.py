@@ -11,7 +11,8 @@ import polars as pl
 
 from linlens.errors import InputError
 from linlens.files.parsed import Field, Place, row_place
-from linlens.files.request import Names, Request, counted, listed, quoted
+from linlens.files.request import Names, Request, listed, quoted
+from linlens.records.text import counted
 
 _TOTAL = r"(?i)^\s*(?:grand )?(?:totals?|sum)\s*:?\s*$"
 

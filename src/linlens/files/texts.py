@@ -10,7 +10,8 @@ import polars as pl
 from linlens.errors import InputError
 from linlens.files.content import Bytes, pieces, split_lines
 from linlens.files.parsed import Field, Parsed
-from linlens.files.request import Request, counted, listed, plain_name, quoted
+from linlens.files.request import Request, listed, plain_name, quoted
+from linlens.records.text import counted
 
 CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 

@@ -1,1 +1,1 @@
-"""Pooling, distances, margins and monomials, as pure functions."""
+"""Pooling, scores, distances and margins, as pure functions."""

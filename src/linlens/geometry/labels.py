@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from linlens.errors import InputError
+from linlens.records.text import first_few
 from linlens.rows.arrays import to_numpy
-
-_MOST_SHOWN = 8
 
 
 def codes_of(y: Any, classes: np.ndarray | None, n_planes: int, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -30,8 +29,8 @@ def codes_of(y: Any, classes: np.ndarray | None, n_planes: int, n_rows: int) -> 
     unknown = [label for label in found.tolist() if label not in code]
     if unknown:
         raise InputError(
-            f"y holds {_some(unknown)}; expected the model's classes, {_some(classes.tolist())}. "
-            "Check the labels' type and spelling."
+            f"y holds {first_few(unknown, spell=repr)}; expected the model's classes, "
+            f"{first_few(classes.tolist(), 8, repr)}. Check the labels' type and spelling."
         )
     return classes, np.array([code[label] for label in found.tolist()], dtype=np.intp)[positions]
 
@@ -44,10 +43,6 @@ def _implied_classes(found: np.ndarray, count: int) -> np.ndarray:
         if set(found.tolist()) <= set(classes.tolist()):
             return classes
     raise InputError(
-        f"y holds {_some(found.tolist())}; expected the model's {count} classes. Number them from 0, or "
-        "name them in order with classes=."
+        f"y holds {first_few(found.tolist(), 8, repr)}; expected the model's {count} classes. Number them "
+        "from 0, or name them in order with classes=."
     )
-
-
-def _some(labels: list[Any]) -> str:
-    return ", ".join(map(repr, labels[:_MOST_SHOWN])) + (", ..." if len(labels) > _MOST_SHOWN else "")

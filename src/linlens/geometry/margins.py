@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from linlens.geometry.scores import predicted_codes
 from linlens.geometry.vectors import lengths
 from linlens.records.margins import ClassMargins, DistanceHistogram, Margins, PlacedRow
 
@@ -75,10 +76,6 @@ def margins(
         support_vectors=support_vectors,
         **_figures(placed, labels, _LISTED),
     )
-
-
-def predicted_codes(scores: np.ndarray) -> np.ndarray:
-    return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)
 
 
 def hinge_losses(functional: np.ndarray) -> np.ndarray:

@@ -11,9 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from linlens.errors import InputError
+from linlens.records.text import first_few
 from linlens.rows.arrays import Array, dtype_name, is_tensor, namespace, to_numpy
-
-_MOST_NAMED = 5
 
 
 def real_array(x: Any, name: str) -> Array:
@@ -61,5 +60,4 @@ def places(flags: Array) -> list[Any]:
 
 def naming_rows(rows: list[Any]) -> str:
     """Such as "row 2" or "rows 1, 4, 5, 8, 9 and 3 more"."""
-    more = f" and {len(rows) - _MOST_NAMED:,} more" if len(rows) > _MOST_NAMED else ""
-    return f"{'row' if len(rows) == 1 else 'rows'} {', '.join(map(str, rows[:_MOST_NAMED]))}{more}"
+    return f"{'row' if len(rows) == 1 else 'rows'} {first_few(rows)}"

@@ -1,8 +1,9 @@
-"""Scores `s = X w + b`, and signed distances `s / ||w||`, in float64 whatever the storage."""
+"""Scores `s = X w + b`, in float64 whatever the storage, and the classes and distances that they give."""
 
 from __future__ import annotations
 
 import numpy as np
+from scipy import special
 
 from linlens.errors import InputError
 from linlens.geometry.vectors import lengths
@@ -22,6 +23,22 @@ def scores_of(rows: Rows, W: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def _scores(block: Block, W: Array) -> tuple[Keep]:
     return (Keep(block.times(W)),)
+
+
+def predicted_codes(scores: np.ndarray) -> np.ndarray:
+    """Each row's class, from scores of shape [n, k]. Two classes have one column, or the shape [n]."""
+    return (scores.ravel() > 0).astype(np.intp) if _is_binary(scores) else scores.argmax(axis=1)
+
+
+def log_probabilities(scores: np.ndarray) -> np.ndarray:
+    """One column for each class, from a logistic model's scores in either of those shapes."""
+    if _is_binary(scores):
+        return special.log_expit(np.column_stack([-scores, scores]))
+    return special.log_softmax(scores, axis=1)
+
+
+def _is_binary(scores: np.ndarray) -> bool:
+    return scores.shape[1:] in ((), (1,))
 
 
 def distances_of(scores: np.ndarray, W: np.ndarray) -> np.ndarray:

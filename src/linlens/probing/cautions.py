@@ -13,10 +13,11 @@ from linlens.probing import metrics
 from linlens.probing.experiments import Experiment
 from linlens.probing.samples import Sample
 from linlens.probing.splits import units_per_stratum
-from linlens.probing.targets import has_many_numbers, listed
-from linlens.records.finding import MOST_LISTED, SEVERITIES, Finding, Remedy
+from linlens.probing.targets import has_many_numbers
+from linlens.records.finding import MOST_LISTED, Finding, Remedy, worst_first
 from linlens.records.inspection import Inspection
 from linlens.records.probe import Overlap
+from linlens.records.text import first_few
 
 # A class with fewer rows or groups cannot appear in every fold.
 _RARE = 5
@@ -35,7 +36,7 @@ def merged_findings(own: list[Finding], inspection: Inspection | None, scale: st
             found = replace(found, message=f"{found.message} This probe standardised the features first.")
         if found.code not in codes:
             findings.append(found)
-    return tuple(sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity)))
+    return worst_first(findings)
 
 
 def overlap_of(experiment: Experiment, data: Sample, test: Sample | None) -> tuple[Overlap, Finding] | None:
@@ -109,7 +110,7 @@ def _class_findings(data: Sample, test: Sample | None, as_classes: bool) -> Iter
         yield _warning(
             "rare_classes",
             f"Some classes have fewer than {_RARE} {unit}s to learn from: "
-            f"{listed(list(rare.items()), spell=lambda item: f'{item[0]!r} has {item[1]}')}. "
+            f"{first_few(list(rare.items()), spell=lambda item: f'{item[0]!r} has {item[1]}')}. "
             f"A class with one {unit} is never held out.",
             "Add rows or merge rare classes, and read those classes' own figures with care.",
             counts=rare,
@@ -120,7 +121,8 @@ def _class_findings(data: Sample, test: Sample | None, as_classes: bool) -> Iter
         yield _warning(
             "unseen_classes",
             f"Training never saw the label of {rows:,} test row{'s' * (rows != 1)}: "
-            f"{listed(test.target.unseen)}. They count as errors, and are left out of the log loss.",
+            f"{first_few(test.target.unseen, spell=repr)}. They count as errors, and are left out of "
+            "the log loss.",
             "Check the labels' spelling, or add training rows for them.",
             labels=test.target.unseen[:MOST_LISTED],
             test_rows=rows,

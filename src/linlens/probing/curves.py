@@ -12,6 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from linlens.geometry.scores import log_probabilities
 from linlens.probing import metrics
 from linlens.probing.experiments import Experiment
 from linlens.probing.learners import CONTROL_TOL, Plane, learner_for
@@ -89,6 +90,6 @@ def _bits(plane: Plane, scores: np.ndarray, codes: np.ndarray, rows_seen: int, n
     escape = 1 / (rows_seen + n_classes)
     logarithms = np.full((len(codes), n_classes), math.log(escape))
     logarithms[:, plane.codes] = math.log1p(-escape * (n_classes - len(plane.codes))) + (
-        metrics.log_probabilities(scores) if len(plane.codes) > 1 else 0
+        log_probabilities(scores) if len(plane.codes) > 1 else 0
     )
     return float(-logarithms[np.arange(len(codes)), codes].sum() / math.log(2))

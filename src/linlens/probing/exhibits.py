@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from linlens.estimators.classifiers import LinearSVM, LogisticRegression
+from linlens.estimators.classifiers import classifier_for
 from linlens.estimators.model import LinearModel
 from linlens.estimators.ridge import Ridge
 from linlens.geometry.influence import influence
@@ -33,10 +33,7 @@ def fitted_model(experiment: Experiment, names: Sequence[str] | None) -> LinearM
         estimator = Ridge(fit.C, tol=settings.tol)
         estimator._adopt(fit.solution)
     else:
-        if settings.loss == "logistic":
-            estimator = LogisticRegression(fit.C, tol=settings.tol)
-        else:
-            estimator = LinearSVM(fit.C, loss=settings.loss, tol=settings.tol)
+        estimator = classifier_for(settings.loss, fit.C, tol=settings.tol)
         estimator._adopt(fit.sample.target.classes, fit.solution, fit.sample.values)
         if hasattr(estimator, "support_"):
             estimator.support_ = fit.sample.numbers[estimator.support_]

@@ -7,8 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from linlens.geometry.scores import scores_of
-from linlens.probing.metrics import winners
+from linlens.geometry.scores import predicted_codes, scores_of
 from linlens.probing.settings import Settings
 from linlens.probing.splits import Split
 from linlens.records.probe import Curve
@@ -38,7 +37,7 @@ class Plane:
         return scores_of(rows, self.coef, self.intercept)
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
-        return scores[:, 0] if self.codes is None else self.codes[winners(scores)]
+        return scores[:, 0] if self.codes is None else self.codes[predicted_codes(scores)]
 
     def predict(self, rows: Rows) -> np.ndarray:
         return self.decide(self.scores(rows))

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
 
+from linlens.geometry.scores import log_probabilities, predicted_codes
 from linlens.probing.intervals import TAIL, Sampling, Statistic, mean_of
 from linlens.records.scores import (
     CalibrationBin,
@@ -27,17 +27,6 @@ _CALIBRATION_BINS = 15
 _MOST_CLASSES_IN_MATRIX = 200
 _MOST_CONFUSIONS = 10
 _MOST_SAMPLED_ROWS = 500
-
-
-def winners(scores: np.ndarray) -> np.ndarray:
-    """The predicted codes, from scores of shape (n, K), or (n, 1) for two classes."""
-    return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)
-
-
-def log_probabilities(scores: np.ndarray) -> np.ndarray:
-    if scores.shape[1] == 1:
-        return special.log_expit(np.hstack([-scores, scores]))
-    return special.log_softmax(scores, axis=1)
 
 
 def rankings(scores: np.ndarray, probabilistic: bool) -> np.ndarray:
@@ -152,7 +141,7 @@ def interval_of(score: Statistic, sampling: Sampling) -> Interval:
 def class_scores(
     labels: np.ndarray, scores: np.ndarray, names: Sequence[Any], sampling: Sampling, *, probabilistic: bool
 ) -> ClassScores:
-    predicted = winners(scores)
+    predicted = predicted_codes(scores)
     accuracy = sampling.estimate(mean_of(labels == predicted))
     balanced, f1 = balanced_accuracy(labels, predicted), macro_f1(labels, predicted)
     area, areas = auroc(labels, rankings(scores, probabilistic))

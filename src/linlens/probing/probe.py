@@ -6,8 +6,9 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sklearn.exceptions import ConvergenceWarning
+
 from linlens.errors import InputError
-from linlens.estimators.linear import ConvergenceWarning
 from linlens.probing.assembly import Extras, run_probe
 from linlens.probing.inputs import checked_inputs
 from linlens.probing.provenance import reproduction_of

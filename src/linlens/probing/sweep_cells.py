@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from linlens.estimators.feature_map import FeatureMap
-from linlens.probing import metrics
+from linlens.geometry.scores import log_probabilities
 from linlens.probing.controls import control_labels
 from linlens.probing.intervals import paired
 from linlens.probing.learners import CONTROL_TOL, Classifier
@@ -65,7 +65,7 @@ class Trials:
             C = self._first_C * _C_STEP**step
             plane, solution = self._learner.fit(labels, C, CONTROL_TOL, start=solution)
             scores = plane.scores(self._held)
-            loss = -float(metrics.log_probabilities(scores)[np.arange(len(scores)), held_labels].mean())
+            loss = -float(log_probabilities(scores)[np.arange(len(scores)), held_labels].mean())
             tried.append((loss, C, plane, scores, solution.certificate))
             if step and tried[-2][0] - loss < max(_LEAST_GAIN * loss, _LEAST_GAIN_IN_NATS):
                 break

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from linlens.errors import InputError
 from linlens.estimators.ridge import numeric_target
 from linlens.estimators.targets import encode_labels
+from linlens.records.text import first_few
 from linlens.rows.arrays import to_numpy
 
 LOSSES = ("logistic", "hinge", "squared_hinge", "squared")
@@ -87,8 +87,8 @@ def matching_target(y: Any, training: Target, name: str) -> Target:
     unseen = tuple(label for label, code in zip(found.tolist(), matched, strict=True) if code is None)
     if len(unseen) == len(found):
         raise InputError(
-            f"{name} has the labels {listed(unseen)}; expected some of the training labels, {listed(known)}. "
-            "Check that both use the same label column and spelling."
+            f"{name} has the labels {first_few(unseen, spell=repr)}; expected some of the training labels, "
+            f"{first_few(known, spell=repr)}. Check that both use the same label column and spelling."
         )
     fresh = iter(range(len(known), len(known) + len(unseen)))
     recoded = np.array([next(fresh) if code is None else code for code in matched])
@@ -122,11 +122,6 @@ def per_row(values: Any, n_rows: int, name: str) -> np.ndarray:
             "Check that both were filtered alike."
         )
     return vector
-
-
-def listed(labels: Any, most: int = 5, spell: Callable[[Any], str] = repr) -> str:
-    shown = ", ".join(spell(label) for label in labels[:most])
-    return shown if len(labels) <= most else f"{shown} and {len(labels) - most:,} more"
 
 
 def _vector(values: Any, name: str) -> np.ndarray:

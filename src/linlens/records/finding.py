@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -61,6 +62,10 @@ class Finding(Result):
     def __str__(self) -> str:
         measured = "".join(f" Measured, {remedy}." for remedy in self.remedies)
         return printable(f"{self.severity} {self.code}: {self.message} {self.fix}{measured}")
+
+
+def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity)))
 
 
 def figure(value: float) -> str:

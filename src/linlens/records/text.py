@@ -1,8 +1,11 @@
-"""Users' labels, column names and texts, made safe to show: they stay text and stay on their line."""
+"""Wording that every layer shares: counts, lists and sizes, and users' words made safe to show."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import Any
 
 # Control characters (escape sequences start with one), line separators, the marks that reverse the
 # direction of what follows them, and halves of surrogate pairs, which no encoding can write.
@@ -23,3 +26,25 @@ def printable(value: object, *, most: int | None = None, keep_lines: bool = Fals
     if most is not None and len(text) > most:
         return text[: max(most - 3, 0)] + "..."
     return text
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def first_few(
+    values: Sequence[Any], most: int = 5, spell: Callable[[Any], str] = str, *, total: int | None = None
+) -> str:
+    """Such as "1, 4, 5, 8, 9 and 3 more". `total` counts values that were left out already."""
+    more = (len(values) if total is None else total) - min(len(values), most)
+    return ", ".join(map(spell, values[:most])) + (f" and {more:,} more" if more else "")
+
+
+def size_in_words(n_bytes: float) -> str:
+    """Three digits. An expansion's size is a binomial coefficient, and may be too large for a float."""
+    size = Decimal(int(n_bytes))
+    for unit in ("bytes", "kB", "MB", "GB", "TB", "PB"):
+        if size < 999.5:
+            return f"{float(size):.3g} {unit}"
+        size /= 1000
+    return f"{size:.2e} EB"

@@ -8,9 +8,10 @@ from typing import Any
 
 from linlens.records.certificate import Certificate
 from linlens.records.result import shown_fields
+from linlens.records.text import counted
 from linlens.report import screen
 from linlens.report.document import Document, Facts, Plot, Section, Table
-from linlens.report.words import brief, counted, number, phrase
+from linlens.report.words import brief, number, phrase
 
 _ROWS_ON_SCREEN = 5
 _ROWS_ON_PAGE = 200

@@ -7,10 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from linlens.records.ledger import Departure, Entry, Ledger, Site, TensorShape
-from linlens.records.text import printable
+from linlens.records.text import counted, printable
 from linlens.report import screen
 from linlens.report.document import Document, Prose, Section, Table
-from linlens.report.words import counted
 
 _ENTRIES_ON_SCREEN = 6
 _DEPARTURES_ON_SCREEN = 3

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from linlens import __version__
-from linlens.records.finding import SEVERITIES, Finding
+from linlens.records.finding import Finding, worst_first
 from linlens.records.text import printable
 from linlens.report.document import Document, Plot
 from linlens.report.words import brief, feature_name, listed, phrase
@@ -45,7 +45,7 @@ def _templates() -> Environment:
         breakable=lambda name: Markup("_<wbr>").join(name.split("_")),
         svg=_svg,
         particulars=_particulars,
-        worst_first=lambda findings: sorted(findings, key=lambda one: -SEVERITIES.index(one.severity)),
+        worst_first=worst_first,
     )
     return environment
 

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from linlens.records.finding import SEVERITIES, Finding
-from linlens.records.text import printable
+from linlens.records.finding import Finding, worst_first
+from linlens.records.text import counted, printable
 from linlens.report.document import Table
-from linlens.report.words import counted
 
 WIDTH = 80
 HEIGHT = 23  # The prompt takes the last line.
@@ -65,8 +64,8 @@ def table(source: Table, *, widest: int = 28) -> list[str]:
 
 def with_findings(head: list[str], findings: Sequence[Finding], tail: list[str]) -> str:
     """One screen: the findings, worst first, get the lines that `head` and `tail` leave."""
-    worst_first = sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity))
-    middle = ["", *_fitted(worst_first, max(HEIGHT - len(head) - len(tail) - 1, 1))] if findings else []
+    room = max(HEIGHT - len(head) - len(tail) - 1, 1)
+    middle = ["", *_fitted(worst_first(findings), room)] if findings else []
     return "\n".join([*head, *middle, *tail])
 
 

@@ -9,8 +9,9 @@ from linlens.records.inspection import Distribution, Inspection
 from linlens.records.probe import ProbeResult
 from linlens.records.scores import ClassScores, Control, Estimate, Interval, Scores
 from linlens.records.sweep import Cell, SweepResult, SweptLayer
+from linlens.records.text import counted
 from linlens.report.document import Table
-from linlens.report.words import METRICS, counted, feature_name, interval, number, percent, phrase, score
+from linlens.report.words import METRICS, feature_name, interval, number, percent, phrase, score
 
 _CONTROL_NAMES = {"majority": "majority class", "mean": "constant mean", "covariance": "covariance direction"}
 

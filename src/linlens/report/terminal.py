@@ -12,9 +12,10 @@ from linlens.records.fit import FitResult
 from linlens.records.inspection import Inspection
 from linlens.records.probe import Candidate, ProbeResult
 from linlens.records.sweep import SweepResult
+from linlens.records.text import counted
 from linlens.report import screen, tables
 from linlens.report.document import Table
-from linlens.report.words import METRICS, counted, listed, number, phrase, proof, score
+from linlens.report.words import METRICS, listed, number, phrase, proof, score
 
 _MOST_LAYERS = 13
 _MOST_WEIGHTS = 8

@@ -4,30 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from linlens.records.certificate import Certificate
 from linlens.records.finding import figure
-from linlens.records.text import printable
+from linlens.records.text import first_few, printable
 
 MISSING = "n/a"
 METRICS = {"accuracy": "accuracy", "r2": "R^2"}
 
 
-def _is_missing(value: float | None) -> bool:
-    return value is None or math.isnan(value)
-
-
 def number(value: float | None) -> str:
     """Three significant digits."""
-    return MISSING if value is None or _is_missing(value) else figure(value)
+    return MISSING if value is None or math.isnan(value) else figure(value)
 
 
 def score(value: float | None, *, signed: bool = False) -> str:
     """Three decimals, for accuracies, cosines and the like."""
-    if value is None or _is_missing(value) or abs(value) >= 100:
+    if value is None or math.isnan(value) or abs(value) >= 100:
         return number(value)
     return f"{value:{'+' if signed else ''}z.3f}"
 
@@ -37,23 +34,14 @@ def interval(bounds: tuple[float, float] | None, *, signed: bool = False) -> str
 
 
 def percent(share: float | None) -> str:
-    if share is None or _is_missing(share):
+    if share is None or math.isnan(share):
         return MISSING
     # One row in a million is not none of them.
     return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
 
 
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
 def listed(values: Iterable[Any], most: int = 8, *, total: int | None = None) -> str:
-    """The first few, and how many more there are."""
-    items = list(values)
-    more = (len(items) if total is None else total) - min(len(items), most)
-    return ", ".join(printable(item, most=40) for item in items[:most]) + (
-        f" and {more:,} more" if more else ""
-    )
+    return first_few(list(values), most, partial(printable, most=40), total=total)
 
 
 def phrase(key: str) -> str:

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from linlens.rows.base import Gather, Rows
-from linlens.rows.blocks import Block
-from linlens.rows.local import stack
+from linlens.rows.base import Rows
+from linlens.rows.local import matrix_of
 from linlens.rows.shards import Shards
 
 
@@ -24,12 +23,7 @@ class RowsSource:
 
     def __getitem__(self, rows: Any) -> Any:
         indices = np.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
-        (parts,) = self._rows.select(indices).scan(gather_matrix)
-        return stack(parts)
-
-
-def gather_matrix(block: Block) -> tuple[Gather]:
-    return (Gather(block.matrix()),)
+        return matrix_of(self._rows.select(indices))
 
 
 @dataclass(frozen=True)

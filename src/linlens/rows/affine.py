@@ -36,6 +36,10 @@ def weighted_sum(block: Block, weights: Array) -> tuple[Array]:
     return (block.transpose_times(weights),)
 
 
+def weighted_gram(block: Block, weights: Array, center: Array) -> tuple[Array]:
+    return (block.gram(weights, center),)
+
+
 def weighted_squares(block: Block, weights: Array, center: Array) -> tuple[Array]:
     return (block.squares(weights, center),)
 

@@ -21,11 +21,10 @@ from distributed import Client, Future, KilledWorker
 
 from linlens.errors import LinlensError
 from linlens.rows import cluster_tasks as tasks
-from linlens.rows.adapters import gather_matrix
 from linlens.rows.arrays import Array
 from linlens.rows.base import Meter, PerRow, RowFunction, Rows, Transform
 from linlens.rows.halves import local_rows
-from linlens.rows.local import stack
+from linlens.rows.local import matrix_of
 
 # How many results one task adds up, and how many come back at most.
 _FAN_IN = 8
@@ -111,8 +110,7 @@ class ClusterRows(Rows):
         return view
 
     def load(self) -> Rows:
-        (parts,) = self.scan(gather_matrix)
-        return local_rows(stack(parts))
+        return local_rows(matrix_of(self))
 
     def _round(
         self, task: Callable[..., Any], columns: list[Any], function: RowFunction, arguments: tuple[Any, ...]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import numba
 import numpy as np
+
+from linlens.rows.compiling import compiled
 
 _EXPONENT_SHIFT = (127 - 15) << 23  # between the two formats' exponent biases
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def widen_float16(halves: np.ndarray, singles: np.ndarray) -> None:
     # Each value is cut back to 32 bits and every branch is a select, so that the loop vectorises.
     for i in range(len(halves)):
@@ -19,7 +20,7 @@ def widen_float16(halves: np.ndarray, singles: np.ndarray) -> None:
         singles[i] = np.uint32((halves[i] & 0x8000) << 16) | (subnormal if magnitude < 0x0400 else normal)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def widen_bfloat16(halves: np.ndarray, singles: np.ndarray) -> None:
     for i in range(len(halves)):
         singles[i] = halves[i] << 16

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from linlens.rows.arrays import Array, Precision, cast, like, namespace, precision_of, to_numpy
-from linlens.rows.base import Gather, Keep, Rows
+from linlens.rows.arrays import Array, Precision, cast, like, namespace, precision_of
+from linlens.rows.base import Keep, Rows
 from linlens.rows.blocks import Block, DenseBlock, SparseBlock, block_of
-from linlens.rows.local import stack
+from linlens.rows.local import matrix_of
+from linlens.rows.reductions import host_matrix
 
 # Between these, a sum of squares has neither overflowed nor lost digits to underflow.
 _SAFE_SQUARES = {"float32": (1e-30, 1e30), "float64": (1e-280, 1e280)}
@@ -25,13 +26,7 @@ def float64_matrix(block: Block) -> Any:
 
 def whole_matrix(rows: Rows) -> Any:
     """All the rows, as one NumPy array or CSR matrix."""
-    (parts,) = rows.scan(_gathered)
-    return stack(parts)
-
-
-def _gathered(block: Block) -> tuple[Gather]:
-    matrix = block.matrix()
-    return (Gather(matrix if sparse.issparse(matrix) else to_numpy(matrix)),)
+    return host_matrix(matrix_of(rows))
 
 
 def densified(rows: Rows) -> Rows:

@@ -15,17 +15,13 @@ import numpy as np
 
 from linlens.errors import InputError
 
-_SAFETENSORS_TYPES = {
-    "F64": "<f8",
-    "F32": "<f4",
-    "F16": "<f2",
-    "BF16": ml_dtypes.bfloat16,
-    "I64": "<i8",
-    "I32": "<i4",
-    "I16": "<i2",
-    "I8": "i1",
-    "U8": "u1",
+SAFETENSORS_TYPES = {
+    **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
+    **{f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)},
     "BOOL": "?",
+    "BF16": ml_dtypes.bfloat16,
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E5M2": ml_dtypes.float8_e5m2,
 }
 _LONGEST_SAFETENSORS_HEADER = 100_000_000  # the format's own limit
 
@@ -119,12 +115,12 @@ def safetensors_piece(path: Path, key: str | None) -> MappedPiece:
     if chosen not in shapes:
         raise InputError(f"{path} has no tensor {chosen!r}; it holds {shapes}. Name the features with --key.")
     entry = header[chosen]
-    if entry["dtype"] not in _SAFETENSORS_TYPES:
+    if entry["dtype"] not in SAFETENSORS_TYPES:
         raise InputError(
-            f"{chosen!r} in {path} has type {entry['dtype']}; expected {', '.join(_SAFETENSORS_TYPES)}. "
+            f"{chosen!r} in {path} has type {entry['dtype']}; expected {', '.join(SAFETENSORS_TYPES)}. "
             "Save it as float16 or wider."
         )
-    dtype = np.dtype(_SAFETENSORS_TYPES[entry["dtype"]])
+    dtype = np.dtype(SAFETENSORS_TYPES[entry["dtype"]])
     piece = MappedPiece(path, 8 + length + entry["data_offsets"][0], dtype, shapes[chosen])
     if piece.stored_shape:
         piece.mapped()  # a truncated file is refused now, not in the middle of a fit

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import suppress
-from decimal import Decimal
 from pathlib import Path
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -20,9 +19,3 @@ def memory_limit() -> int:
         with suppress(ValueError, OSError):  # no such file, or "max"
             limits.append(int(Path(path).read_text()))
     return min(limits)
-
-
-def in_gigabytes(size: int) -> str:
-    """Sizes come from binomial coefficients, and may be too large for a float."""
-    gigabytes = Decimal(size) / 10**9
-    return f"{gigabytes:,.1f} GB" if gigabytes < 10**9 else f"{gigabytes:.2e} GB"

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import numba
 import numpy as np
 from scipy import sparse
+
+from linlens.rows.compiling import compiled
 
 
 def centred_gram(X: sparse.csr_array, weights: np.ndarray, center: np.ndarray) -> np.ndarray:
@@ -19,7 +20,7 @@ def centred_gram(X: sparse.csr_array, weights: np.ndarray, center: np.ndarray) -
     return lower + np.tril(lower, -1).T - cross - cross.T
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _accumulate(
     indptr: np.ndarray,
     indices: np.ndarray,

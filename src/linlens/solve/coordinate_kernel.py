@@ -6,8 +6,9 @@ the weights are `raw - s mu`. The intercept's constraint `s = 0` is kept by a mu
 
 from __future__ import annotations
 
-import numba
 import numpy as np
+
+from linlens.rows.compiling import compiled
 
 # The places of a run's numbers in its `state` array.
 INTERCEPT, IMBALANCE, ALONG_MEAN, DUAL, SLACK, FULL_SLACK, CUTOFF, ACTIVE, VISITS, SWEEPS, SEED = range(11)
@@ -15,10 +16,8 @@ STATE_SIZE = 11
 LOSSES = ("hinge", "squared_hinge", "logistic")
 HINGE, SQUARED_HINGE, LOGISTIC = range(3)
 
-_compiled = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 
-
-@_compiled
+@compiled
 def _dot(values: np.ndarray, indices: np.ndarray | None, start: int, end: int, w: np.ndarray) -> float:
     total, row = w.dtype.type(0), values[start:end]
     if indices is None:
@@ -31,7 +30,7 @@ def _dot(values: np.ndarray, indices: np.ndarray | None, start: int, end: int, w
     return total
 
 
-@_compiled
+@compiled
 def _add(
     values: np.ndarray, indices: np.ndarray | None, start: int, end: int, w: np.ndarray, step: float
 ) -> None:
@@ -45,7 +44,7 @@ def _add(
             w[np.uint64(columns[j])] += scale * row[j]
 
 
-@_compiled
+@compiled
 def row_terms(
     values: np.ndarray, indices: np.ndarray | None, starts: np.ndarray, mean: np.ndarray
 ) -> np.ndarray:
@@ -60,7 +59,7 @@ def row_terms(
     return terms
 
 
-@_compiled
+@compiled
 def _margin_step(
     alpha: float, cost: float, margin: float, bend: float, squared: bool
 ) -> tuple[float, float, float, float]:
@@ -74,7 +73,7 @@ def _margin_step(
     return moved, gap, (moved - alpha) * (rise - 0.5 * (bend + ridge) * (moved - alpha)), rise
 
 
-@_compiled
+@compiled
 def _logistic_step(alpha: float, cost: float, margin: float, bend: float) -> tuple[float, float, float]:
     """Solve `u + margin + bend * (cost * sigmoid(u) - alpha) = 0` for the multiplier's logit u."""
     share = min(max(alpha / cost, 1e-300), 1 - 1e-16)
@@ -95,7 +94,7 @@ def _logistic_step(alpha: float, cost: float, margin: float, bend: float) -> tup
     return cost * p, gap, cost * gained_entropy - step * (margin + 0.5 * bend * step)
 
 
-@_compiled
+@compiled
 def sweep(
     values: np.ndarray,
     indices: np.ndarray | None,

@@ -12,8 +12,8 @@ from functools import partial
 
 import numpy as np
 
-from linlens.rows import Block, PerRow, Rows
-from linlens.rows.affine import weighted_squares, weighted_sum
+from linlens.rows import PerRow, Rows
+from linlens.rows.affine import weighted_gram, weighted_squares, weighted_sum
 from linlens.rows.arrays import Array, Precision, cast, like
 from linlens.rows.kernel import ScaledRows, scaled_rows
 from linlens.solve.linalg import Cholesky, factor
@@ -56,7 +56,7 @@ def sample_factor(
     for attempt in (precision, "float64"):
         weights = rows.attach(cast(curvature, attempt))
         center = _center(objective, rows, weights, total)
-        (gram,) = rows.scan(_gram, weights, center)
+        (gram,) = rows.scan(weighted_gram, weights, center)
         objective.work.gram_flops += len(picks) * rows.values_per_copy**2 + width**3 / 3
         cholesky = factor(gram, objective.penalty, penalised=objective.penalty > 0)
         if cholesky is not None:
@@ -110,10 +110,6 @@ def _center(objective: Objective, rows: Rows, weights: PerRow, total: float) -> 
     if not objective.design.fit_intercept or total == 0:
         return objective.design.zeros(1)[0, :-1]
     return cast(rows.scan(weighted_sum, weights)[0], "float64") / total
-
-
-def _gram(block: Block, weights: Array, center: Array) -> tuple[Array]:
-    return (block.gram(weights, center),)
 
 
 def _divide(diagonal: Array, vector: Array) -> Array:

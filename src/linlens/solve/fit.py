@@ -123,17 +123,16 @@ def _one_against_rest(
     if math.isfinite(C) and not (request.polish or (start is not None and start.C == C)):
         results = try_coordinates(design, task.loss, task.labels, positives, C * task.weights, requests)
 
-    def run(output: int) -> None:
+    def fit_one(output: int) -> Bounds:
         sign = np.where(task.labels == positives[output], 1.0, -1.0)
         if math.isinf(C):
-            results[output] = solve_hard_margin(design, sign, task.weights, requests[output])
-        else:
-            results[output] = solve_svm(design, task.loss, sign, C * task.weights, requests[output])
+            return solve_hard_margin(design, sign, task.weights, requests[output])
+        return solve_svm(design, task.loss, sign, C * task.weights, requests[output])
 
-    def run_one_of_many(output: int) -> None:
+    def fit_one_of_many(output: int) -> None:
         try:
             with listening(None):
-                run(output)
+                results[output] = fit_one(output)
         except NotSeparableError as error:
             raise NotSeparableError(
                 f"Class number {output} against the rest: {error}", error.witness
@@ -141,11 +140,13 @@ def _one_against_rest(
         report_progress("Fitting", sum(result is not None for result in results), len(results))
 
     waiting = [output for output, result in enumerate(results) if result is None]
-    if costs.step_seconds(design.rows, 1) < _THREADED_STEP_SECONDS or not design.rows.in_memory:
-        for output in waiting:
-            (run if len(results) == 1 else run_one_of_many)(output)
+    if len(results) == 1:
+        results = [results[0] or fit_one(0)]
+    elif design.rows.in_memory and costs.step_seconds(design.rows, 1) >= _THREADED_STEP_SECONDS:
+        parallel_map(fit_one_of_many, waiting)
     else:
-        parallel_map(run if len(results) == 1 else run_one_of_many, waiting)
+        for output in waiting:
+            fit_one_of_many(output)
     request.work.steps = max(each.work.steps for each in requests)
     request.work.product_flops = sum(each.work.product_flops for each in requests)
     request.work.gram_flops = sum(each.work.gram_flops for each in requests)

@@ -19,9 +19,10 @@ import numpy as np
 from scipy import sparse
 
 from linlens.records.certificate import Certificate
-from linlens.rows import Block, Gather, Keep, Rows, require_finite
-from linlens.rows.affine import LARGEST_FOLDED_OFFSET, moments, shifted, standardized
+from linlens.rows import Block, Keep, Rows, require_finite
+from linlens.rows.affine import LARGEST_FOLDED_OFFSET, moments, shifted, standardized, weighted_gram
 from linlens.rows.arrays import Array, to_numpy
+from linlens.rows.mapped import whole_matrix
 from linlens.rows.threads import own_threads
 from linlens.solve.bounds import certificate_of
 from linlens.solve.shifted_systems import ShiftedSystems
@@ -142,13 +143,13 @@ class RidgeProblem:
 
     def _feature_gram(self) -> np.ndarray:
         rows = self._stored
-        return to_numpy(rows.scan(_gram, rows.attach(self._weights), rows.place(self._mean))[0])
+        return to_numpy(rows.scan(weighted_gram, rows.attach(self._weights), rows.place(self._mean))[0])
 
     def _row_gram(self) -> np.ndarray:
         rows = self._stored
         if rows.is_sparse:
             # Sparse rows keep their zeros, so the mean is taken out after the product.
-            X = sparse.vstack([sparse.csr_array(part) for part in rows.scan(_matrix)[0]], format="csr")
+            X = sparse.csr_array(whole_matrix(rows))
             along = X @ self._mean
             roots = np.sqrt(self._weights)
             return ((X @ X.T).toarray() - along - along[:, None] + self._mean @ self._mean) * np.outer(
@@ -158,7 +159,7 @@ class RidgeProblem:
         step = max(_CHUNK_VALUES // rows.n_features, 1)
         for start in range(0, rows.n_rows, step):
             chunk = np.arange(start, min(start + step, rows.n_rows))
-            centred = np.vstack([to_numpy(part) for part in self._rows.select(chunk).scan(_dense)[0]])
+            centred = whole_matrix(self._rows.select(chunk))
             gram[:, chunk] = self._times(centred.T * np.sqrt(self._weights[chunk]))
         return gram
 
@@ -190,15 +191,3 @@ def _weighted_pull(block: Block, roots: Array, U: Array) -> tuple[Array]:
 
 def _gram_times(block: Block, roots: Array, V: Array) -> tuple[Array]:
     return (block.transpose_times(roots * roots * block.times(V)),)
-
-
-def _gram(block: Block, weights: Array, center: Array) -> tuple[Array]:
-    return (block.gram(weights, center),)
-
-
-def _matrix(block: Block) -> tuple[Gather]:
-    return (Gather(block.matrix()),)
-
-
-def _dense(block: Block) -> tuple[Gather]:
-    return (Gather(block.dense("float64")),)

@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from linlens.records.influence import Influence
 from linlens.records.probe import ProbeResult, Reproduction, Stability
 from linlens.records.scores import ClassScores, Control, Scores
+from linlens.records.text import counted
 from linlens.report import tables
 from linlens.report.document import Block, Code, Document, Facts, Findings, Prose, Section, Table, Tile, Tone
 from linlens.report.documents.inspection import other_checks, space_plots
 from linlens.report.plots import decisions, scores
-from linlens.report.words import METRICS, brief, counted, interval, number, phrase, proof, score
+from linlens.report.words import METRICS, brief, interval, number, phrase, proof, score
 
 TONES: dict[str, Tone] = {"accessible": "good", "weak": "warning", "no_evidence": "neutral"}
 

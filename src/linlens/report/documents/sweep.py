@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from linlens.records.finding import SEVERITIES, Finding
 from linlens.records.sweep import Cell, SweepResult, SweptLayer
+from linlens.records.text import counted
 from linlens.report import tables
 from linlens.report.document import Document, Facts, Findings, Prose, Section, Table, Tile
 from linlens.report.documents import probe
 from linlens.report.plots import scores
-from linlens.report.words import counted, interval, listed, number, score
+from linlens.report.words import interval, listed, number, score
 
 
 def document(result: SweepResult) -> Document:

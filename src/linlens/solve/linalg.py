@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg import blas, lapack
 
 from linlens.rows.arrays import Array, is_tensor, like, namespace
+from linlens.solve.lapack import factor_in_place, solve_factored
 
 # A float32 pivot this far below its diagonal entry has lost most of its seven digits.
 _WEAKEST_FLOAT32_PIVOT = 3e-5
@@ -21,11 +21,10 @@ class Cholesky:
     lower: Array
 
     def solve(self, vector: Array) -> Array:
-        lower, narrow = self.lower, like(vector, self.lower)
+        lower = self.lower
         if is_tensor(lower):
-            return like(namespace(lower).cholesky_solve(narrow[:, None], lower)[:, 0], vector)
-        trsv = blas.dtrsv if lower.itemsize == 8 else blas.strsv
-        return like(trsv(lower, trsv(lower, narrow, lower=1), lower=1, trans=1, overwrite_x=1), vector)
+            return like(namespace(lower).cholesky_solve(like(vector, lower)[:, None], lower)[:, 0], vector)
+        return like(solve_factored(lower, vector), vector)
 
 
 def factor(gram: Array, ridge: Any, *, penalised: bool = True) -> Cholesky | None:
@@ -52,8 +51,8 @@ def _cholesky(gram: Array, diagonal: Array, overwrite: bool) -> Array | None:
     if is_tensor(gram):
         gram.diagonal().copy_(diagonal)
         lower, failed = namespace(gram).linalg.cholesky_ex(gram)
-    else:
-        np.fill_diagonal(gram, diagonal)
-        potrf = lapack.dpotrf if gram.itemsize == 8 else lapack.spotrf
-        lower, failed = potrf(gram.T, lower=1, clean=0, overwrite_a=overwrite)
-    return None if failed else lower
+        return None if failed else lower
+    np.fill_diagonal(gram, diagonal)
+    # It is symmetric, so its transpose is the same matrix in the order that LAPACK wants.
+    lower = np.array(gram.T, order="F", copy=None if overwrite else True)
+    return lower if factor_in_place(lower) else None

@@ -1,0 +1,63 @@
+"""SciPy's Cholesky routines without the interpreter's lock, so that threads can each work on a factor.
+
+SciPy's Python wrappers hold the lock. It also exports the routines for Cython, and ctypes releases it.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import scipy
+from scipy.linalg import cython_blas, cython_lapack
+
+_signature_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def factor_in_place(matrix: np.ndarray) -> bool:
+    """Overwrite the lower triangle with its Cholesky factor. False if it is not positive definite."""
+    potrf, integer = _routine(cython_lapack, "potrf", matrix.dtype)
+    side, failure = _side(matrix, integer), integer(0)
+    potrf(b"L", side, matrix.ctypes.data, side, ctypes.byref(failure))
+    return failure.value == 0
+
+
+def solve_factored(lower: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """`inv(lower @ lower.T) @ vector`. Two triangular solves are several times quicker than LAPACK's own."""
+    trsv, integer = _routine(cython_blas, "trsv", lower.dtype)
+    result = np.array(vector, lower.dtype).reshape(len(lower))
+    side, stride = _side(lower, integer), ctypes.byref(integer(1))
+    operands = (side, lower.ctypes.data, side, result.ctypes.data, stride)
+    trsv(b"L", b"N", b"N", *operands)
+    trsv(b"L", b"T", b"N", *operands)
+    return result
+
+
+def _side(matrix: np.ndarray, integer: type) -> Any:
+    # The routines trust the memory that they are given.
+    if matrix.shape != (len(matrix),) * 2 or not (matrix.flags.f_contiguous and matrix.flags.behaved):
+        raise ValueError("expected a square, writable matrix in column-major order")
+    return ctypes.byref(integer(len(matrix)))
+
+
+@cache
+def _routine(library: ModuleType, name: str, dtype: np.dtype) -> tuple[Callable[..., None], type]:
+    """The function, all of whose arguments are pointers, and the integer type that SciPy was built with."""
+    capsule = library.__pyx_capi__[{"float32": "s", "float64": "d"}[dtype.name] + name]
+    signature = _signature_of(capsule)
+    function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * signature.count(b"*"))
+    return function(_address_in(capsule, signature)), _integer_type(signature)
+
+
+def _integer_type(signature: bytes) -> type:
+    if b" int *" in signature:
+        return ctypes.c_int
+    blas = scipy.show_config(mode="dicts")["Build Dependencies"]["blas"]
+    return ctypes.c_int64 if blas.get("cython blas ilp64") else ctypes.c_int

@@ -4,8 +4,8 @@ For any slopes r that the loss can take, and that sum to zero for each free inte
 
     optimum >= -sum_i conjugate_i(r_i) - 0.5 * ||X' r||^2        (Fenchel's inequality)
 
-A solver's slopes only nearly sum to zero. They are repaired by shrinking each class's rows by one
-factor, which keeps them in range. The proof depends on nothing else that the solver did.
+A solver's slopes only nearly sum to zero. They are put in range, and then repaired by shrinking each
+class's rows by one factor, which keeps them there. The proof depends on nothing else that the solver did.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ import numpy as np
 
 from linlens.records.certificate import Certificate
 from linlens.rows import Block, Gather, Keep, PerRow
-from linlens.rows.arrays import Array, cast, namespace, to_numpy
+from linlens.rows.arrays import Array, cast, like, namespace, to_numpy
 from linlens.rows.blocks import both_products
 from linlens.solve.design import Design, pull_of, scores_of
 from linlens.solve.losses import Logistic, Softmax, own_class
@@ -29,6 +29,8 @@ BinaryLoss = Literal["logistic", "hinge", "squared_hinge", "hard"]
 _TINY = 1e-300
 # The lower bound is lowered by 64 units in the last place, for the rounding in its own sums.
 _ROUNDING = 2.0**-46
+# Shrinking the rows of a class by less than this costs the bound nothing worth a second try.
+_HARMLESS_SHRINK = 0.997
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,11 @@ def softmax_bounds(design: Design, theta: Array, slopes: PerRow, labels: PerRow,
     shrink = np.ones(len(coef))
     if design.fit_intercept:
         shrink = _balancing_factors(to_numpy(rows.each(_class_flows, slopes, labels, cost)[0]))
+        if 0 < shrink.min() < _HARMLESS_SHRINK:
+            # Shrinking nearly all classes weakens the bound. Let half grow, as far as their rows can.
+            growth = rows.place(shrink / np.median(shrink))
+            slopes, flows = rows.each(_rescaled, growth, slopes, labels, cost)
+            shrink = _balancing_factors(to_numpy(flows))
     total, entropy, pull = rows.scan(_softmax_pass, theta, rows.place(shrink), slopes, labels, cost)
     primal = float(total + 0.5 * weight_dot(theta, theta))
     return Bounds(coef, intercept, primal, _at_least_zero(float(entropy - 0.5 * weight_dot(pull, pull))))
@@ -158,6 +165,11 @@ def _class_flows(slopes: Array, labels: Array, cost: Array) -> tuple[Array]:
     others = _other_classes(slopes, labels, cost)
     xp, classes = namespace(others), others.shape[1]
     return (xp.stack([xp.bincount(labels, others[:, k], minlength=classes) for k in range(classes)], axis=1),)
+
+
+def _rescaled(factors: Array, slopes: Array, labels: Array, cost: Array) -> tuple[Keep, Array]:
+    rescaled = slopes * like(factors, slopes)[labels][:, None]
+    return Keep(rescaled), *_class_flows(rescaled, labels, cost)
 
 
 def _balancing_factors(flows: np.ndarray) -> np.ndarray:

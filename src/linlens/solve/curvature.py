@@ -24,6 +24,9 @@ from linlens.solve.objective import Objective, Point
 _NEGLIGIBLE = 0.2
 # With no weights yet, every row is in doubt. About this share of that curvature is left at the optimum.
 _SHARE_AT_ORIGIN = 0.25
+# A sample understates the flattest directions, so the first factor is shrunk towards its diagonal, by this
+# share of the sampling noise. Later ones are not: those directions are then what is left to solve.
+_FIRST_SHRINKAGE = 0.2
 # Below this much work a class, threads only queue for the interpreter.
 _PARALLEL_VALUES = 1 << 16
 
@@ -73,8 +76,16 @@ class PerOutput:
     def solve(self, gradient: Array) -> Array:
         reduced = reduced_gradient(gradient, self.centers)
         result = namespace(gradient).zeros_like(gradient)
-        for output, factor in enumerate(self.factors):
-            result[output, :-1] = factor.solve(reduced[output])
+
+        def solve_one(output: int) -> None:
+            result[output, :-1] = self.factors[output].solve(reduced[output])
+
+        outputs = range(len(self.factors))
+        if isinstance(result, np.ndarray) and self.values >= _PARALLEL_VALUES * len(outputs):
+            parallel_map(solve_one, outputs)
+        else:
+            for output in outputs:
+                solve_one(output)
         if self.fit_intercept:
             result[:, -1] = gradient[:, -1] / self.totals - (self.centers * result[:, :-1]).sum(1)
         # Adding one vector to every class changes no probability, and the optimum has none added.
@@ -92,9 +103,19 @@ def curvature_at(objective: Objective, point: Point) -> PerRow:
 
 
 def build(
-    objective: Objective, curvature: PerRow, outputs: int, seconds: float, precision: Precision, shared: bool
+    objective: Objective,
+    curvature: PerRow,
+    outputs: int,
+    seconds: float,
+    precision: Precision,
+    *,
+    shared: bool,
+    first: bool = False,
 ) -> PerOutput:
-    """The best model that about `seconds` buy. With `shared`, all outputs get their average factor."""
+    """The best model that about `seconds` buy. With `shared`, all outputs get their average factor.
+
+    The `first` model of a fit has seen no weights.
+    """
     rows, design = objective.rows, objective.design
     crowded = outputs > 1 and not costs.factors_fit(rows, outputs)
     # Sparse columns are nearly uncorrelated, so a diagonal for each class says more than one shared factor.
@@ -116,11 +137,13 @@ def build(
         # Where all curved rows fit the sample, take them all: that is Newton's method.
         steepest = np.inf if count == 1 or not objective.penalty else design.spread / _NEGLIGIBLE
         samples = _draw(rows, design.positions, curvature, totals, curved, size, steepest)
+        noise = rows.n_features * (1 / size - 1 / curved.max()) if size else 0.0
+        shrinkage = _FIRST_SHRINKAGE * noise if first and objective.penalty else 0.0
 
         def factor_of(sample: tuple[np.ndarray, np.ndarray]) -> Factor:
             if not sample[1].sum() > 0:
                 return flat_factor(objective, 0.0)
-            return sample_factor(objective, *sample, precision, reused=count > 1)
+            return sample_factor(objective, *sample, precision, reused=count > 1, shrinkage=shrinkage)
 
         parallel = count > 1 and size * rows.values_per_copy >= _PARALLEL_VALUES
         factors = parallel_map(factor_of, samples) if parallel else [factor_of(sample) for sample in samples]

@@ -24,13 +24,18 @@ from linlens.solve.losses import Ramp
 from linlens.solve.objective import Objective, Point, dot
 
 # A model may take as long to build as this many steps, or this share of the time spent so far.
-_FIRST_BUDGET_STEPS = 2
+_BUDGET_STEPS = 2
 _BUDGET_SHARE = 0.25
+# With one output the first model often lasts the whole fit, so it may take longer.
+_FIRST_BUDGET_STEPS = 4
 # Early on the classes' curvatures change too fast to be worth a factor each.
-_SHARED_STEPS = 5
+_SHARED_STEPS = 6
 # A step with a fresh model usually shrinks the squared gradient by about this factor.
 _FRESH_RATE = 0.3
 _CARRIED_PAIRS = 2
+# A model serves for this many times its price, and for less once the value has fallen by this factor.
+_WAIT, _OUTDATED_WAIT = 2.0, 0.5
+_OUTDATING_FALL = 1.3
 # A step shorter than this was stopped by rows that the model did not know.
 _BLOCKED_LENGTH = 0.8
 # Steps without a better value or gradient, after which rounding is taken to be in control.
@@ -65,13 +70,17 @@ def model_at(
 ) -> Curvature:
     """A model worth building after `spent` seconds of steps."""
     outputs = len(point.theta)
-    seconds = max(_FIRST_BUDGET_STEPS * costs.step_seconds(objective.rows, outputs), spent * _BUDGET_SHARE)
+    steps = _FIRST_BUDGET_STEPS if outputs == 1 and not point.has_weights else _BUDGET_STEPS
+    seconds = max(steps * costs.step_seconds(objective.rows, outputs), spent * _BUDGET_SHARE)
     if objective.coupled and joint_seconds(objective.rows, outputs) <= 4 * seconds:
         return joint_curvature(objective, point)
     if curvature is None:
         curvature = curvature_at(objective, point)
     precision: Precision = "float64" if precise else objective.design.precision
-    return build(objective, curvature, outputs, seconds, precision, shared or not objective.coupled)
+    shared = shared or not objective.coupled
+    return build(
+        objective, curvature, outputs, seconds, precision, shared=shared, first=not point.has_weights
+    )
 
 
 def descend(
@@ -85,6 +94,7 @@ def descend(
     kinked, history, stall = isinstance(objective.loss, Ramp), History(), _Stall()
     cold = objective.coupled and not point.has_weights
     residuals: list[float] = []
+    built_at = point.value
     spent, fresh, unscaled = 0.0, False, model is None
     solved = None if model is None or stale else model.solve(point.gradient)
     for count in itertools.count():
@@ -95,6 +105,7 @@ def descend(
             solved, fresh, residuals = model.solve(point.gradient), True, residuals[-1:]
             history.rebase(model, 0 if model.complete else _CARRIED_PAIRS)
             spent += model.seconds
+            built_at = point.value
         direction = history.direction(point.gradient, solved)
         decrement = -float(dot(point.gradient, direction))
         if not 0 < decrement < math.inf:
@@ -102,8 +113,11 @@ def descend(
                 return
             solved, history = None, History()
             continue
-        if kinked or unscaled:
+        if kinked:
             moved, length = search_line(objective, point, direction)
+        elif unscaled:
+            # A model built without weights lacks the scale, so a full step would be a wasted trial.
+            moved, length = search_line(objective, point, direction, guess=float(point.has_weights))
         else:
             moved, length = full_step_if_good(objective, point, direction, decrement)
         objective.work.steps += 1
@@ -115,7 +129,11 @@ def descend(
         step_cost = costs.step_seconds(objective.rows, len(point.theta), model.values)
         spent += step_cost
         blocked, before = kinked and length < _BLOCKED_LENGTH, solved
-        rebuild = _worth_rebuilding(model, step_cost, residuals, goal * abs(moved.value), blocked)
+        if cold and count < _SHARED_STEPS:
+            wait = 0.0 if count + 1 == _SHARED_STEPS else math.inf
+        else:
+            wait = _OUTDATED_WAIT if not kinked and built_at > _OUTDATING_FALL * moved.value else _WAIT
+        rebuild = _worth_rebuilding(model, step_cost, residuals, goal * abs(moved.value), blocked, wait)
         solved = None if rebuild else model.solve(moved.gradient)
         if not (rebuild and model.complete):
             move, turn = moved.theta - point.theta, moved.gradient - point.gradient
@@ -139,13 +157,13 @@ class _Stall:
 
 
 def _worth_rebuilding(
-    model: Curvature, step_cost: float, residuals: list[float], goal: float, blocked: bool
+    model: Curvature, step_cost: float, residuals: list[float], goal: float, blocked: bool, wait: float
 ) -> bool:
-    """`residuals` are those since the model was built."""
+    """`residuals` are those since the model was built. It first serves for `wait` times its price."""
     steps, price = len(residuals), model.seconds / step_cost
     if model.complete and (price <= 1.5 or (blocked and price <= 40 * steps)):
         return True
-    if steps < max(4, 2 * price):
+    if steps < max(4, wait * price):
         return False
     window = min(steps - 1, 4)
     rate = (residuals[-1] / max(residuals[-1 - window], 1e-300)) ** (1 / window)

@@ -14,7 +14,7 @@ import numpy as np
 
 from linlens.rows import PerRow, Rows
 from linlens.rows.affine import weighted_gram, weighted_squares, weighted_sum
-from linlens.rows.arrays import Array, Precision, cast, like
+from linlens.rows.arrays import Array, Precision, cast, like, namespace
 from linlens.rows.kernel import ScaledRows, scaled_rows
 from linlens.solve.linalg import Cholesky, factor
 from linlens.solve.objective import Objective
@@ -38,7 +38,13 @@ class Factor:
 
 
 def sample_factor(
-    objective: Objective, picks: np.ndarray, curvature: np.ndarray, precision: Precision, *, reused: bool
+    objective: Objective,
+    picks: np.ndarray,
+    curvature: np.ndarray,
+    precision: Precision,
+    *,
+    reused: bool,
+    shrinkage: float,
 ) -> Factor:
     """The factor of the rows `picks`, with these curvatures. Woodbury is quicker to build than to reuse."""
     rows, width, total = objective.rows.select(picks), objective.rows.n_features, float(curvature.sum())
@@ -57,8 +63,9 @@ def sample_factor(
         weights = rows.attach(cast(curvature, attempt))
         center = _center(objective, rows, weights, total)
         (gram,) = rows.scan(weighted_gram, weights, center)
+        ridge = objective.penalty + (shrinkage * _capped_at_median(gram.diagonal()) if shrinkage else 0)
         objective.work.gram_flops += len(picks) * rows.values_per_copy**2 + width**3 / 3
-        cholesky = factor(gram, objective.penalty, penalised=objective.penalty > 0)
+        cholesky = factor(gram, ridge, penalised=objective.penalty > 0)
         if cholesky is not None:
             return Factor(center, total, cholesky.solve, width * width, attempt)
     raise AssertionError("a float64 factor always exists")
@@ -114,3 +121,8 @@ def _center(objective: Objective, rows: Rows, weights: PerRow, total: float) -> 
 
 def _divide(diagonal: Array, vector: Array) -> Array:
     return vector / diagonal
+
+
+def _capped_at_median(values: Array) -> Array:
+    # A few huge columns are correlated with each other, and a ridge of their size would hide that.
+    return values.clip(None, float(namespace(values).median(values)))

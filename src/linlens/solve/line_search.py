@@ -17,10 +17,10 @@ _MEASURABLE = 1e-5
 
 
 def search_line(
-    objective: Objective, point: Point, direction: Array, accuracy: float = 0.01
+    objective: Objective, point: Point, direction: Array, accuracy: float = 0.01, guess: float = 1.0
 ) -> tuple[Point, float]:
     """Move until the derivative along `direction` is `accuracy` times what it was, and say how far."""
-    return _search(objective, point, direction, objective.score_change(direction), accuracy, 1.0, math.inf)
+    return _search(objective, point, direction, objective.score_change(direction), accuracy, guess, math.inf)
 
 
 def full_step_if_good(
@@ -72,7 +72,7 @@ def _search(
             break
         length = length - slope / curvature if curvature > 0 else math.inf
         if math.isinf(high):
-            length = min(length, 10 * low)
+            length = min(length, 10 * low if low else 1.0)
         elif not low < length < high or trial > 8:
             secant = low + (high - low) * low_slope / (low_slope - high_slope)
             length = secant if trial < 3 and low < secant < high else (low + high) / 2 if low else high / 8

@@ -32,9 +32,16 @@ class Logistic:
         return losses.sum(), slopes
 
     def by_row(self, scores: Array, sign: Array, cost: Array) -> tuple[Array, Array]:
-        xp, margins, tail = namespace(scores), sign * scores, _exp_in_place(-abs(scores))
-        losses = cost * (xp.log1p(tail) - margins.clip(None, 0))
-        return losses, -sign * cost * xp.maximum(tail, like(margins <= 0, tail)) / (1 + tail)
+        xp, away = namespace(scores), -sign
+        wrongness = away * scores
+        odds = _bounded_exp(wrongness)
+        # Where the odds were bounded from above, the loss is the wrongness itself.
+        losses = xp.maximum(xp.log1p(odds), wrongness)
+        losses *= cost
+        odds /= odds + 1
+        odds *= cost
+        odds *= away
+        return losses, odds
 
     def curvature(self, scores: Array, *data: Any) -> Array:
         tail = _exp_in_place(-abs(scores))
@@ -42,11 +49,10 @@ class Logistic:
 
     def along(self, scores: Array, change: Array, *data: Any) -> tuple[Array, Array]:
         sign, cost = data
-        xp, tail = namespace(scores), _exp_in_place(-abs(scores))
-        larger = 1 / (1 + tail)
-        weighted = cost * change * larger
-        first = -(sign * weighted * xp.maximum(tail, like(sign * scores <= 0, tail))).sum()
-        return first, (weighted * change * tail * larger).sum()
+        odds = _bounded_exp(-sign * scores)
+        right = 1 / (1 + odds)
+        weighted = odds * right * cost * change
+        return -(weighted * sign).sum(), (weighted * right * change).sum()
 
 
 @dataclass(frozen=True)
@@ -136,5 +142,14 @@ def own_class(labels: Array) -> tuple[Array, Array]:
 def _exp_in_place(shifted: Array) -> Array:
     # Subnormal results would slow every later product many times over, and count for nothing.
     xp = namespace(shifted)
-    xp.maximum(shifted, like(-40 if shifted.itemsize == 4 else -300, shifted), out=shifted)
+    xp.maximum(shifted, like(-_largest_exponent(shifted), shifted), out=shifted)
     return xp.exp(shifted, out=shifted)
+
+
+def _bounded_exp(values: Array) -> Array:
+    ceiling = like(_largest_exponent(values), values)
+    return _exp_in_place(namespace(values).minimum(values, ceiling))
+
+
+def _largest_exponent(values: Array) -> int:
+    return 40 if values.itemsize == 4 else 300

@@ -147,7 +147,10 @@ def sweep(
         state[SWEEPS] += 1
         state[SLACK], state[CUTOFF], state[ACTIVE] = slack, min(worst, 0.25), kept
         if count == len(order):
-            state[FULL_SLACK], done = slack, slack <= goal * dual
+            # Each row's slack is taken before its move, so it lags. A smooth loss shrinks it steadily.
+            steady = loss == LOGISTIC and slack < state[FULL_SLACK]
+            left = slack * np.sqrt(slack / state[FULL_SLACK]) if steady else slack
+            state[FULL_SLACK], done = slack, left <= goal * dual
         elif slack <= max(0.7 * goal * dual, 0.003 * state[FULL_SLACK]):
             state[ACTIVE] = len(order)
     state[INTERCEPT], state[IMBALANCE], state[ALONG_MEAN], state[DUAL], state[SEED] = (

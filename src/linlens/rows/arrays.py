@@ -47,6 +47,17 @@ def like(values: Array, template: Array) -> Array:
     return namespace(template).asarray(values, dtype=template.dtype, device=template.device)
 
 
+def product(a: Array, b: Array) -> Array:
+    """`a @ b`, letting other threads run meanwhile.
+
+    NumPy's `@` holds the interpreter's lock unless the result has over 500 values, however long the sums
+    are. Its `dot` never does, but copies an operand that is not contiguous.
+    """
+    if isinstance(a, np.ndarray) and a.flags.forc and b.flags.forc:
+        return np.dot(a, b)
+    return a @ b
+
+
 def to_numpy(x: Array) -> np.ndarray:
     if type(x) is np.ndarray or not is_tensor(x):
         return np.asarray(x)

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
-from linlens.rows.arrays import Array, Precision, cast, is_tensor, like, namespace, precision_of
+from linlens.rows.arrays import Array, Precision, cast, is_tensor, like, namespace, precision_of, product
 
 # Stored values are converted this many at a time, so that the copy stays in cache.
 _CONVERTED_VALUES = 1 << 18
@@ -51,23 +51,23 @@ class DenseBlock:
 
     def times(self, W: Array) -> Array:
         if W.ndim == 1 and W.dtype == self._values.dtype:
-            return self._values @ W
-        parts = [part @ W if W.ndim == 1 else (W.T @ part.T) for _, part in self._parts(W)]
+            return product(self._values, W)
+        parts = [product(part, W) if W.ndim == 1 else product(W.T, part.T) for _, part in self._parts(W)]
         joined = parts[0] if len(parts) == 1 else namespace(W).concatenate(parts, axis=-1)
         # Column-major scores make the reductions over classes run along memory.
         return joined if W.ndim == 1 else joined.T
 
     def transpose_times(self, R: Array) -> Array:
         if R.ndim == 2:
-            return reduce(add, (R[span].T @ part for span, part in self._parts(R))).T
+            return reduce(add, (product(R[span].T, part) for span, part in self._parts(R))).T
         if isinstance(R, np.ndarray) and self._values.size > _CONVERTED_VALUES:
             # An SVM's multipliers are mostly zero, and rows that do not count need not be read.
             counted = np.flatnonzero(R)
             if len(counted) < len(R) // 4:
-                return R[counted] @ cast(self._values[counted], precision_of(R))
+                return product(R[counted], cast(self._values[counted], precision_of(R)))
         if R.dtype == self._values.dtype:
-            return R @ self._values
-        return reduce(add, (R[span] @ part for span, part in self._parts(R)))
+            return product(R, self._values)
+        return reduce(add, (product(R[span], part) for span, part in self._parts(R)))
 
     def gram(self, weights: Array, center: Array) -> Array:
         scaled = self._centred(center, precision_of(weights))
@@ -76,7 +76,8 @@ class DenseBlock:
 
     def squares(self, weights: Array, center: Array) -> Array:
         center = like(center, weights)
-        return sum(weights[span] @ (part - center) ** 2 for span, part in self._parts(weights, split=True))
+        parts = self._parts(weights, split=True)
+        return sum(product(weights[span], (part - center) ** 2) for span, part in parts)
 
     def dense(self, precision: Precision) -> Array:
         return cast(self._values, precision)
@@ -144,7 +145,8 @@ def both_products(block: Block, w: Array, r: Array) -> tuple[Array, Array]:
     """`X @ w` and `X.T @ r` for vectors. Stored values that need converting are converted only once."""
     if not isinstance(block, DenseBlock):
         return block.times(w), block.transpose_times(r)
-    scores, pulls = zip(*((part @ w, r[span] @ part) for span, part in block._parts(w)), strict=True)
+    pairs = ((product(part, w), product(r[span], part)) for span, part in block._parts(w))
+    scores, pulls = zip(*pairs, strict=True)
     return namespace(w).concatenate(scores), reduce(add, pulls)
 
 

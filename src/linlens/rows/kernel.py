@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from linlens.rows.arrays import Array, Precision, cast, like, namespace
+from linlens.rows.arrays import Array, Precision, cast, like, namespace, product
 from linlens.rows.base import Rows
 from linlens.rows.local import matrix_of
 from linlens.rows.threads import parallel_map, thread_count
@@ -23,10 +23,10 @@ class DenseScaled:
     center: Array
 
     def times(self, vector: Array) -> Array:
-        return self.values @ vector
+        return product(self.values, vector)
 
     def transpose_times(self, vector: Array) -> Array:
-        return vector @ self.values
+        return product(vector, self.values)
 
     def trace(self) -> float:
         return float(self.values.ravel() @ self.values.ravel())

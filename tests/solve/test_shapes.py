@@ -168,3 +168,15 @@ def test_ctrl_c_stops_a_fit_and_gives_the_threads_back(loss, classes):
         model.fit(X, y)
     assert not hasattr(model, "coef_")
     assert threadpool_info()[: len(before)] == before
+
+
+def test_many_classes_on_few_correlated_rows_get_factors_and_not_a_diagonal():
+    rng, width = np.random.default_rng(0), 700
+    hidden = rng.standard_normal((900, width))
+    y = (hidden[:, :40] @ rng.standard_normal((40, 16))).argmax(1)
+    rotation = np.linalg.qr(rng.standard_normal((width, width)))[0]
+    X = (100 * hidden / np.arange(1, width + 1) @ rotation).astype(np.float32)
+    # A diagonal needs over 400 steps here.
+    model = classifier("logistic", C=10, tol=1e-4, max_iter=150).fit(X, y)
+    assert model.certificate_.status == "certified"
+    assert_allclose(model.certificate_.primal, objective(model, X, y, "logistic", 10), rtol=1e-9)

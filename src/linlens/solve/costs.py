@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from linlens.rows import Rows
 from linlens.solve.factors import MOST_COPIED_VALUES, WIDEST_GRAM
 
@@ -15,6 +17,7 @@ _SCORE = 6e-9  # the loss at one score
 # Fewer rows than this many a feature describe the curvature too roughly to be worth factoring.
 _ROWS_PER_FEATURE = 3
 _FEWEST_ROWS = 512
+_SMALLEST_SAMPLE = 64
 # What a cluster sends back must not grow with its rows, so there a sample grows only this many times.
 _MOST_REMOTE_SAMPLES = 5
 # A factor is built at once if it costs no more than this many steps, and otherwise once it has been earned.
@@ -62,9 +65,13 @@ def _copy_limit(rows: Rows) -> int:
     )
 
 
-def sample_size(rows: Rows, curved: int, count: int, seconds: float) -> int | None:
-    """How many of `curved` rows each of `count` factors draws; None if only a diagonal is affordable."""
-    size = min(curved, max(_ROWS_PER_FEATURE * rows.n_features, _FEWEST_ROWS))
+def sample_size(rows: Rows, curved: int, count: int, seconds: float, enough: float = math.inf) -> int | None:
+    """How many of `curved` rows each of `count` factors draws; None if only a diagonal is affordable.
+
+    It is more than `enough` only where `seconds` pay for that.
+    """
+    usual = max(_ROWS_PER_FEATURE * rows.n_features, _FEWEST_ROWS)
+    size = int(min(curved, usual, max(enough, _SMALLEST_SAMPLE)))
     if min(size, rows.n_features) > WIDEST_GRAM:
         return None
     if size < rows.n_features and count * size * rows.values_per_copy > _copy_limit(rows):

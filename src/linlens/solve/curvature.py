@@ -22,6 +22,8 @@ from linlens.solve.objective import Objective, Point
 
 # A row whose curvature times squared length is below this changes the penalty's 1 too little to matter.
 _NEGLIGIBLE = 0.2
+# Above this it counts as a whole row of a class's sample, and below it as a share of one.
+_TELLING = 3.0
 # With no weights yet, every row is in doubt. About this share of that curvature is left at the optimum.
 _SHARE_AT_ORIGIN = 0.25
 # A sample understates the flattest directions, so the first factor is shrunk towards its diagonal, by this
@@ -125,7 +127,7 @@ def build(
         (curvature,) = rows.each(_average, curvature)
     count = 1 if shared else outputs
     totals, curved = (to_numpy(part).reshape(-1) for part in rows.each(_totals, curvature))
-    size = None if diagonal else costs.sample_size(rows, int(curved.max()), count, seconds)
+    size = None if diagonal else _sample_size(objective, curvature, int(curved.max()), count, seconds)
     if size is None:
         columns = [curvature] if count == 1 else [rows.each(_column, curvature, k)[0] for k in range(count)]
         factors = [
@@ -171,6 +173,19 @@ def build(
         complete,
         size is None,
     )
+
+
+def _sample_size(
+    objective: Objective, curvature: PerRow, curved: int, count: int, seconds: float
+) -> int | None:
+    rows = objective.rows
+    size = costs.sample_size(rows, curved, count, seconds)
+    if count == 1 or not objective.penalty or (size is not None and size < curved):
+        return size
+    # With few rows a feature, all of them for every class is dear. But most say little about most classes.
+    rates = rows.place(np.full(count, objective.design.spread / _TELLING))
+    (telling,) = rows.each(_expected_count, curvature, rates)
+    return costs.sample_size(rows, curved, count, seconds, float(telling.max()))
 
 
 def _draw(

@@ -7,12 +7,13 @@ they crawl, so they get a share of Newton's predicted time, and what they cannot
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from linlens.records.progress import report_progress
 from linlens.rows.local import resident_matrix
-from linlens.rows.threads import parallel_map, stop_if_abandoned
+from linlens.rows.threads import parallel_map, stop_if_abandoned, thread_count
 from linlens.solve import costs
 from linlens.solve.bounds import BinaryLoss, Bounds, binary_bounds
 from linlens.solve.design import Design
@@ -108,7 +109,10 @@ def _matrix(design: Design, cost: np.ndarray) -> _Matrix:
         if design.rows.is_sparse
         else (X.ravel(), None, np.arange(n_rows + 1) * width)
     )
-    terms = row_terms(*parts, mean)
+    values, indices, starts = parts
+    ends = [n_rows * share // thread_count() for share in range(thread_count() + 1)]
+    pieces = [starts[first : last + 1] for first, last in pairwise(ends)]
+    terms = np.concatenate(parallel_map(lambda piece: row_terms(values, indices, piece, mean), pieces))
     return _Matrix(*parts, terms, mean, _STIFFNESS * float(terms[:, 1].mean()) * design.fit_intercept)
 
 

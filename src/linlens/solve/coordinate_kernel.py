@@ -11,10 +11,13 @@ import numpy as np
 from linlens.rows.compiling import compiled
 
 # The places of a run's numbers in its `state` array.
-INTERCEPT, IMBALANCE, ALONG_MEAN, DUAL, SLACK, FULL_SLACK, CUTOFF, ACTIVE, VISITS, SWEEPS, SEED = range(11)
-STATE_SIZE = 11
+STATE_SIZE = 12
+INTERCEPT, IMBALANCE, ALONG_MEAN, DUAL, SLACK, FULL_SLACK = range(6)
+CUTOFF, ACTIVE, VISITS, SWEEPS, SEED, OVERSHOOT = range(6, STATE_SIZE)
 LOSSES = ("hinge", "squared_hinge", "logistic")
 HINGE, SQUARED_HINGE, LOGISTIC = range(3)
+# After a sweep that leaves over this share of the slack, moves overshoot by this share (over-relaxation).
+_SLOW_RATE, _OVERSHOOT = 0.35, 0.3
 
 
 @compiled
@@ -61,7 +64,7 @@ def row_terms(
 
 @compiled
 def _margin_step(
-    alpha: float, cost: float, margin: float, bend: float, squared: bool
+    alpha: float, cost: float, margin: float, bend: float, squared: bool, overshoot: float
 ) -> tuple[float, float, float, float]:
     """The best multiplier, the row's share of the gap before the move, the dual's gain and its slope."""
     ridge, cap = (0.5 / cost, np.inf) if squared else (0.0, cost)
@@ -69,12 +72,14 @@ def _margin_step(
     gap = alpha * max(margin - 1, 0.0) + (
         cost * (over - ridge * alpha) ** 2 if squared else (cost - alpha) * over
     )
-    moved = min(max(alpha + rise / (bend + ridge), 0.0), cap)
+    moved = min(max(alpha + (1 + overshoot) * rise / (bend + ridge), 0.0), cap)
     return moved, gap, (moved - alpha) * (rise - 0.5 * (bend + ridge) * (moved - alpha)), rise
 
 
 @compiled
-def _logistic_step(alpha: float, cost: float, margin: float, bend: float) -> tuple[float, float, float]:
+def _logistic_step(
+    alpha: float, cost: float, margin: float, bend: float, overshoot: float
+) -> tuple[float, float, float]:
     """Solve `u + margin + bend * (cost * sigmoid(u) - alpha) = 0` for the multiplier's logit u."""
     share = min(max(alpha / cost, 1e-300), 1 - 1e-16)
     log_share, log_rest = np.log(share), np.log1p(-share)
@@ -89,6 +94,9 @@ def _logistic_step(alpha: float, cost: float, margin: float, bend: float) -> tup
         low, high = (low, min(high, u)) if excess > 0 else (max(low, u), high)
         u -= excess / (1 + bend * cost * p * (1 - p))
         u = u if low <= u <= high else (low + high) / 2
+        p = 1 / (1 + np.exp(-u))
+    if overshoot:
+        u += overshoot * min(max(u - log_share + log_rest, -1.0), 1.0)
         p = 1 / (1 + np.exp(-u))
     step, gained_entropy = cost * p - alpha, -p * u - np.log1p(-min(p, 1 - 1e-16)) - entropy
     return cost * p, gap, cost * gained_entropy - step * (margin + 0.5 * bend * step)
@@ -118,6 +126,7 @@ def sweep(
     seed, done = np.uint64(state[SEED]), False
     while not done and state[VISITS] < most_visits and state[SWEEPS] < most_sweeps:
         count, kept, slack, worst = int(state[ACTIVE]), 0, 0.0, 0.0
+        overshoot = state[OVERSHOOT]
         for place in range(count - 1):
             seed = (seed * np.uint64(1664525) + np.uint64(1013904223)) & np.uint64(0xFFFFFFFF)
             other = place + np.int64((seed * np.uint64(count - place)) >> np.uint64(32))
@@ -128,9 +137,11 @@ def sweep(
             score += s * (mean_square - terms[i, 0] + stiffness) - along_mean + b
             margin, bend = sign[i] * score, max(terms[i, 1] + stiffness, 1e-300)
             if loss == LOGISTIC:
-                moved, gap, gain = _logistic_step(alpha[i], cost[i], margin, bend)
+                moved, gap, gain = _logistic_step(alpha[i], cost[i], margin, bend, overshoot)
             else:
-                moved, gap, gain, rise = _margin_step(alpha[i], cost[i], margin, bend, loss == SQUARED_HINGE)
+                moved, gap, gain, rise = _margin_step(
+                    alpha[i], cost[i], margin, bend, loss == SQUARED_HINGE, overshoot
+                )
                 if moved != alpha[i]:
                     worst = max(worst, abs(rise))
                 elif abs(rise) > state[CUTOFF]:
@@ -145,11 +156,13 @@ def sweep(
         b += stiffness * s
         state[VISITS] += count
         state[SWEEPS] += 1
+        state[OVERSHOOT] = _OVERSHOOT if state[SWEEPS] > 2 and slack > _SLOW_RATE * state[SLACK] else 0.0
         state[SLACK], state[CUTOFF], state[ACTIVE] = slack, min(worst, 0.25), kept
         if count == len(order):
             # Each row's slack is taken before its move, so it lags. A smooth loss shrinks it steadily.
             steady = loss == LOGISTIC and slack < state[FULL_SLACK]
-            left = slack * np.sqrt(slack / state[FULL_SLACK]) if steady else slack
+            lag = 1.0 if overshoot else 0.5
+            left = slack * (slack / state[FULL_SLACK]) ** lag if steady else slack
             state[FULL_SLACK], done = slack, left <= goal * dual
         elif slack <= max(0.7 * goal * dual, 0.003 * state[FULL_SLACK]):
             state[ACTIVE] = len(order)

@@ -12,6 +12,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
+
 import linlens
 import linlens.records
 import linlens.torch
@@ -84,6 +86,20 @@ def test_the_api_page_lists_every_public_name():
 def test_importing_linlens_loads_nothing_heavy():
     script = "import sys, linlens.cli; print(*{'numpy', 'sklearn', 'torch', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+def test_a_dense_fit_loads_no_package_that_it_does_not_use():
+    script = (
+        "import sys, linlens; linlens.LinearSVM().fit([[0.0], [1.0]], [0, 1]);"
+        "print(*{'ml_dtypes', 'numba', 'torch', 'matplotlib'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+def test_bfloat16_is_read_in_a_process_that_has_not_met_it(tmp_path):
+    np.save(tmp_path / "x.npy", np.array([[0x3F80, 0xC000]], "<u2").view("V2"))
+    script = f"import linlens; print(linlens.read({str(tmp_path / 'x.npy')!r}).X.astype(float).tolist())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[[1.0, -2.0]]"
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any
 
-import ml_dtypes
 import numpy as np
 from scipy import sparse
 
@@ -19,6 +18,7 @@ from linlens.errors import InputError
 from linlens.files import limits
 from linlens.files.content import Content, refusing_damage
 from linlens.files.request import Request, quoted
+from linlens.rows.arrays import dtype_named
 from linlens.rows.mapped_files import SAFETENSORS_TYPES
 
 # The key of the metadata that marks a safetensors file as one of our models.
@@ -83,7 +83,7 @@ def safetensors_arrays(content: Content, request: Request) -> Arrays:
         if entry["dtype"] not in SAFETENSORS_TYPES:
             request.note(f"left out {quoted(name)}, whose type {entry['dtype']} is not supported")
             continue
-        shape, dtype = tuple(entry["shape"]), np.dtype(SAFETENSORS_TYPES[entry["dtype"]])
+        shape, dtype = tuple(entry["shape"]), dtype_named(SAFETENSORS_TYPES[entry["dtype"]])
         load = partial(_mapped, content, start + entry["data_offsets"][0], shape, dtype)
         arrays[name] = Stored(shape, dtype, load)
         if f"{name}.values" in metadata:
@@ -110,7 +110,7 @@ def _npy_header(stream: IO[bytes], size: int, request: Request) -> tuple[tuple[i
         )
     if dtype == np.dtype("V2"):
         request.note("read the unnamed two-byte values as bfloat16, which NumPy saves that way")
-        dtype = np.dtype(ml_dtypes.bfloat16)
+        dtype = dtype_named("bfloat16")
     return shape, "F" if is_fortran else "C", dtype
 
 

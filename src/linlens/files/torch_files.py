@@ -8,7 +8,6 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from scipy import sparse
 
@@ -17,6 +16,7 @@ from linlens.files import limits
 from linlens.files.containers import Arrays, Stored
 from linlens.files.content import Content, refusing_damage
 from linlens.files.request import Request
+from linlens.rows.arrays import dtype_named
 
 _DEEPEST_NESTING = 8
 
@@ -81,6 +81,6 @@ def _from_tensor(tensor: Any, torch: Any) -> Any:
             tensor.numel() * tensor.element_size(), f"A tensor of shape {list(tensor.shape)}"
         )
     if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+        return tensor.view(torch.int16).numpy().view(dtype_named("bfloat16"))
     is_float8 = tensor.is_floating_point() and tensor.element_size() == 1
     return (tensor.float() if is_float8 else tensor.dequantize() if tensor.is_quantized else tensor).numpy()

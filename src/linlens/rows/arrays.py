@@ -32,6 +32,15 @@ def dtype_name(x: Array) -> str:
     return str(x.dtype).removeprefix("torch.")
 
 
+def dtype_named(name: str) -> np.dtype:
+    """Also for the floats that NumPy lacks. Their package takes most of a second to load, so it waits."""
+    if name.startswith(("bfloat", "float8")):
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, name))
+    return np.dtype(name)
+
+
 def cast(x: Array, precision: Precision) -> Array:
     """`x` in that precision; no copy when it already is."""
     if type(x) is np.ndarray:

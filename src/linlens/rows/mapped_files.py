@@ -10,18 +10,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from linlens.errors import InputError
+from linlens.rows.arrays import dtype_named
 
 SAFETENSORS_TYPES = {
     **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
     **{f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)},
     "BOOL": "?",
-    "BF16": ml_dtypes.bfloat16,
-    "F8_E4M3": ml_dtypes.float8_e4m3fn,
-    "F8_E5M2": ml_dtypes.float8_e5m2,
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
 }
 _LONGEST_SAFETENSORS_HEADER = 100_000_000  # the format's own limit
 
@@ -98,7 +98,7 @@ def npy_piece(path: Path) -> MappedPiece:
     except (OSError, ValueError) as error:
         raise unreadable(path, error) from error
     # NumPy's format has no name for bfloat16, and writes it as two raw bytes.
-    dtype = np.dtype(ml_dtypes.bfloat16) if array.dtype == np.dtype("V2") else array.dtype
+    dtype = dtype_named("bfloat16") if array.dtype == np.dtype("V2") else array.dtype
     return MappedPiece(path, array.offset, dtype, array.shape, not array.flags.c_contiguous)
 
 
@@ -120,7 +120,7 @@ def safetensors_piece(path: Path, key: str | None) -> MappedPiece:
             f"{chosen!r} in {path} has type {entry['dtype']}; expected {', '.join(SAFETENSORS_TYPES)}. "
             "Save it as float16 or wider."
         )
-    dtype = np.dtype(SAFETENSORS_TYPES[entry["dtype"]])
+    dtype = dtype_named(SAFETENSORS_TYPES[entry["dtype"]])
     piece = MappedPiece(path, 8 + length + entry["data_offsets"][0], dtype, shapes[chosen])
     if piece.stored_shape:
         piece.mapped()  # a truncated file is refused now, not in the middle of a fit

@@ -19,8 +19,9 @@ def two_threads():
 
 
 def blas_threads():
-    """Of the libraries that can use several."""
-    return {max(library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas")}
+    """Of the libraries that were built for several."""
+    found = [library for library in threadpool_info() if library["user_api"] == "blas"]
+    return {library["num_threads"] for library in found if library.get("threading_layer") != "disabled"}
 
 
 def test_two_items_run_together_and_return_in_order():

@@ -12,10 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from linlens.errors import InputError
-from linlens.estimators.columns import (
-    remember_columns,
-    rows_like_training,
-)
+from linlens.estimators.columns import remember_columns, rows_like_training
 from linlens.estimators.hyperplane import Hyperplane
 from linlens.estimators.options import require_choice, require_limits
 from linlens.estimators.targets import label_array, row_weights, weighted_classes

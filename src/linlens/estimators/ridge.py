@@ -13,10 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from linlens.errors import InputError
-from linlens.estimators.columns import (
-    remember_columns,
-    rows_like_training,
-)
+from linlens.estimators.columns import remember_columns, rows_like_training
 from linlens.estimators.options import require_choice, require_limits
 from linlens.estimators.targets import label_array, row_weights
 from linlens.geometry.scores import scores_of

@@ -17,7 +17,7 @@ from linlens.probing.targets import has_many_numbers
 from linlens.records.finding import MOST_LISTED, Finding, Remedy, worst_first
 from linlens.records.inspection import Inspection
 from linlens.records.probe import Overlap
-from linlens.records.text import first_few
+from linlens.records.text import counted, first_few
 
 # A class with fewer rows or groups cannot appear in every fold.
 _RARE = 5
@@ -120,7 +120,7 @@ def _class_findings(data: Sample, test: Sample | None, as_classes: bool) -> Iter
         rows = int(np.sum(test.values >= len(classes)))
         yield _warning(
             "unseen_classes",
-            f"Training never saw the label of {rows:,} test row{'s' * (rows != 1)}: "
+            f"Training never saw the label of {counted(rows, 'test row')}: "
             f"{first_few(test.target.unseen, spell=repr)}. They count as errors, and are left out of "
             "the log loss.",
             "Check the labels' spelling, or add training rows for them.",

@@ -104,16 +104,16 @@ def _matrix(design: Design, cost: np.ndarray) -> _Matrix:
     X, (n_rows, width) = resident_matrix(design.rows), design.rows.shape
     shares = (cost / cost.sum() * design.fit_intercept).astype(X.dtype)
     mean = (X.T @ shares).astype(np.float64)
-    parts: tuple[np.ndarray, np.ndarray | None, np.ndarray] = (
+    values, indices, starts = (
         (X.data, X.indices, X.indptr)
         if design.rows.is_sparse
         else (X.ravel(), None, np.arange(n_rows + 1) * width)
     )
-    values, indices, starts = parts
     ends = [n_rows * share // thread_count() for share in range(thread_count() + 1)]
     pieces = [starts[first : last + 1] for first, last in pairwise(ends)]
     terms = np.concatenate(parallel_map(lambda piece: row_terms(values, indices, piece, mean), pieces))
-    return _Matrix(*parts, terms, mean, _STIFFNESS * float(terms[:, 1].mean()) * design.fit_intercept)
+    stiffness = _STIFFNESS * float(terms[:, 1].mean()) * design.fit_intercept
+    return _Matrix(values, indices, starts, terms, mean, stiffness)
 
 
 class _Run:

@@ -112,7 +112,7 @@ def build(
     precision: Precision,
     *,
     shared: bool,
-    first: bool = False,
+    first: bool,
 ) -> PerOutput:
     """The best model that about `seconds` buy. With `shared`, all outputs get their average factor.
 

@@ -24,7 +24,7 @@ from harness.peers import linlens_estimator
 from safetensors.numpy import save_file
 
 import linlens
-from linlens.rows.shards import open_shards
+from linlens.rows.storage.shards import open_shards
 
 C, GAP = 0.01, 1e-4
 LOSSES = ("logistic", "hinge")

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from linlens.geometry.pooling import pool
     from linlens.geometry.vectors import compare, normalize
     from linlens.probing.probe import probe
-    from linlens.probing.sweep import sweep
+    from linlens.probing.sweep.sweep import sweep
     from linlens.records.certificate import Certificate
 
 _HOMES = {
@@ -53,7 +53,7 @@ _HOMES = {
     "assert_healthy": ".checks.inspector",
     "read": ".files.reading",
     "probe": ".probing.probe",
-    "sweep": ".probing.sweep",
+    "sweep": ".probing.sweep.sweep",
     "embed": ".extract.embedding",
 }
 

@@ -5,7 +5,7 @@ import pytest
 from support.inspecting import assert_same, faults, gaussian
 
 from linlens import InputError, inspect
-from linlens.rows.shards import open_shards
+from linlens.rows.storage.shards import open_shards
 
 LENGTHS = np.array([20, 5, 9, 14, 7, 20, 11, 6])
 MASK = np.arange(20) < LENGTHS[:, None]

@@ -14,10 +14,10 @@ from sklearn.preprocessing import Normalizer, PolynomialFeatures, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from linlens import Hyperplane, InputError, LinearModel, LinearSVM, LogisticRegression, pool
-from linlens.estimators.feature_map import FeatureMap
+from linlens.data.feature_map import FeatureMap
 from linlens.estimators.ridge import Ridge
 from linlens.rows import as_rows
-from linlens.rows.mapped import whole_matrix
+from linlens.rows.views.rescaled import whole_matrix
 
 X, Y = load_iris(return_X_y=True)
 
@@ -49,7 +49,7 @@ def test_same_fit_as_a_pipeline(scale, step, degree, store):
 
 @pytest.mark.parametrize("estimator", [LogisticRegression(), LinearSVM(C=0.01)])
 def test_a_lazy_fit_reaches_the_optimum_of_the_stored_expansion(estimator, monkeypatch):
-    monkeypatch.setattr("linlens.estimators.feature_map._STORED_VALUES", 0)
+    monkeypatch.setattr("linlens.data.feature_map._STORED_VALUES", 0)
     wide = np.random.default_rng(0).normal(size=(150, 18)).astype(np.float32)
     y = wide[:, :3].prod(axis=1) > 0
     lazy = LinearModel(estimator, degree=3).fit(wide, y)
@@ -64,7 +64,7 @@ def test_a_lazy_fit_reaches_the_optimum_of_the_stored_expansion(estimator, monke
 @pytest.mark.parametrize("stored_values", [0, 10**6])
 @pytest.mark.parametrize("scale", ["none", "standard"])
 def test_years_in_single_precision(scale, stored_values, monkeypatch):
-    monkeypatch.setattr("linlens.estimators.feature_map._STORED_VALUES", stored_values)
+    monkeypatch.setattr("linlens.data.feature_map._STORED_VALUES", stored_values)
     years = np.arange(1980, 2030, dtype=np.float32)[:, None]
     y = abs(years[:, 0] - 2003) < 10
     model = LinearModel(LogisticRegression(C=100), scale=scale, degree=3).fit(years, y)

@@ -9,7 +9,7 @@ from support.files import FORMS, frame, noted, refusal, sample, written
 
 import linlens
 from linlens.files import limits
-from linlens.rows.shards import Shards
+from linlens.rows.storage.shards import Shards
 
 
 @pytest.mark.parametrize(

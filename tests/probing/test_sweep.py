@@ -19,7 +19,7 @@ from torch import nn
 import linlens
 from linlens.errors import InputError
 from linlens.probing.samples import Sample
-from linlens.probing.sweep_features import usual_labels
+from linlens.probing.sweep.representations import usual_labels
 from linlens.probing.targets import Target
 from linlens.rows import as_rows
 

@@ -8,8 +8,8 @@ from scipy import sparse
 from support.storages import features, tensor
 
 from linlens.rows import Gather, as_rows
-from linlens.rows.affine import moments, shifted, standardized
 from linlens.rows.arrays import to_numpy
+from linlens.rows.views.affine import moments, shifted, standardized
 
 X = features(60, 7) * (np.arange(420).reshape(60, 7) % 3 > 0)
 X[:, 0] = 8 + np.arange(60) % 5  # a column without zeros

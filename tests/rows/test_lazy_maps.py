@@ -10,9 +10,9 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from linlens.rows import Gather, Keep, as_rows
 from linlens.rows.blocks import DenseBlock
-from linlens.rows.mapped import rescaled_sparse, row_lengths, unit_length, whole_matrix
-from linlens.rows.monomials import Monomials
-from linlens.rows.polynomial import ContractedBlock, expanded
+from linlens.rows.views.monomials import Monomials
+from linlens.rows.views.polynomial import ContractedBlock, expanded
+from linlens.rows.views.rescaled import rescaled_sparse, row_lengths, unit_length, whole_matrix
 
 
 def products(block, W, R, weights, center):

@@ -7,8 +7,8 @@ from support.storages import KINDS, features, stored
 
 from linlens import InputError
 from linlens.rows import Gather, Keep, as_rows, require_finite
-from linlens.rows.affine import moments, standardized
 from linlens.rows.arrays import to_numpy
+from linlens.rows.views.affine import moments, standardized
 
 X = features(300, 12)
 EXACT = X.astype(np.float64)

@@ -16,9 +16,9 @@ from threadpoolctl import threadpool_limits
 
 from linlens import InputError
 from linlens.rows import as_rows
-from linlens.rows.affine import moments
-from linlens.rows.halves import widen
-from linlens.rows.shards import open_shards
+from linlens.rows.storage.half_precision import widen
+from linlens.rows.storage.shards import open_shards
+from linlens.rows.views.affine import moments
 
 X = features(200, 5)
 

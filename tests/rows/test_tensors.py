@@ -9,10 +9,10 @@ from support.storages import features
 from linlens import InputError
 from linlens.errors import MissingExtraError
 from linlens.rows import Gather, as_rows
-from linlens.rows.affine import shifted
+from linlens.rows.views.affine import shifted
 
 torch = pytest.importorskip("torch")
-tensors = pytest.importorskip("linlens.rows.tensors")
+tensors = pytest.importorskip("linlens.rows.storage.tensors")
 
 X = features(100, 6)
 CPU = torch.device("cpu")
@@ -57,7 +57,7 @@ def test_any_real_type_moves(dtype):
 
 
 def test_a_view_moves_with_its_transform():
-    from linlens.rows.adapters import RowsSource
+    from linlens.rows.storage.adapters import RowsSource
 
     view = shifted(as_rows(X), np.ones(6)).select(np.arange(0, 100, 3))
     assert_array_equal(torch.cat(blocks_of(tensors.rows_on(CPU, RowsSource(view)))), X[::3] - 1)
@@ -84,7 +84,7 @@ def test_a_device_that_cannot_be_used(monkeypatch, device, message):
 
 def test_a_device_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    monkeypatch.delitem(sys.modules, "linlens.rows.tensors")
+    monkeypatch.delitem(sys.modules, "linlens.rows.storage.tensors")
     with pytest.raises(MissingExtraError, match="'torch' extra"):
         as_rows(X, device="cuda")
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from linlens.solve.lapack import factor_in_place, solve_factored
+from linlens.solve.newton.lapack import factor_in_place, solve_factored
 
 
 def positive_definite(side, dtype, seed=0):

@@ -6,8 +6,8 @@ from scipy import linalg, sparse
 
 from linlens import InputError
 from linlens.rows import as_rows
-from linlens.solve import ridge
-from linlens.solve.ridge import RidgeProblem
+from linlens.solve.methods import least_squares as ridge
+from linlens.solve.methods.least_squares import RidgeProblem
 
 
 def optimum(X, y, C, weights):

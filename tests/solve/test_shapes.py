@@ -13,7 +13,8 @@ from support.oracle import LOSSES, classifier, objective
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from linlens.records.progress import listening
-from linlens.solve import coordinate, costs, factors, working_set
+from linlens.solve.methods import coordinate, working_set
+from linlens.solve.newton import costs, factors
 
 
 def activations(n, d, classes=2, seed=0):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from linlens.rows import as_rows, on_cluster
-from linlens.rows.shards import open_shards
+from linlens.rows.storage.shards import open_shards
 
 # Exactly representable in every stored type, so that all storages hold the same problem.
 _GRID = 16
@@ -79,7 +79,7 @@ def tensor(X, device, dtype):
 def streamed(source, device):
     """What `device=` gives for a matrix that does not fit, in several blocks."""
     torch_on(device)
-    from linlens.rows.tensors import TensorRows, usable_device
+    from linlens.rows.storage.tensors import TensorRows, usable_device
 
     class SmallBlocks(TensorRows):
         def _block_values(self):

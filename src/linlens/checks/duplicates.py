@@ -18,8 +18,8 @@ from scipy import sparse
 from linlens.checks.moments import Moments, moments_of
 from linlens.geometry.vectors import lengths
 from linlens.rows import Block, Gather, Rows
-from linlens.rows.mapped import float64_matrix, in_small_blocks
 from linlens.rows.reductions import filled, product, row_digests, rows_where, squared_norms
+from linlens.rows.views.rescaled import float64_matrix, in_small_blocks
 
 _PROJECTIONS = 3
 # With fewer coordinates, different rows do come this close.

@@ -17,7 +17,7 @@ from linlens.records.finding import SEVERITIES, Finding, Severity
 from linlens.records.inspection import Inspection
 from linlens.records.progress import report_progress
 from linlens.rows import column_names
-from linlens.rows.vectors import array_of
+from linlens.rows.views.flattened import array_of
 
 Axes = str | Sequence[str] | None
 

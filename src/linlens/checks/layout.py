@@ -12,7 +12,7 @@ import numpy as np
 from linlens.errors import InputError
 from linlens.rows import Rows
 from linlens.rows.arrays import to_numpy
-from linlens.rows.vectors import array_of, vector_rows
+from linlens.rows.views.flattened import array_of, vector_rows
 
 _COORDINATE_NAMES = {
     "feature",

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from linlens.rows import Rows
-from linlens.rows.mapped import whole_matrix
+from linlens.rows.views.rescaled import whole_matrix
 
 
 @dataclass(frozen=True, eq=False)

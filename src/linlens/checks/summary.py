@@ -16,7 +16,6 @@ from linlens.checks.wrong_axis import normalized_axes
 from linlens.errors import InputError
 from linlens.rows import Block, Gather
 from linlens.rows.arrays import Array, to_numpy
-from linlens.rows.mapped import float64_matrix, in_small_blocks
 from linlens.rows.reductions import (
     column_counts,
     group_sums,
@@ -24,6 +23,7 @@ from linlens.rows.reductions import (
     rows_where,
     squared_norms,
 )
+from linlens.rows.views.rescaled import float64_matrix, in_small_blocks
 
 SAMPLE_ROWS = 1024
 _FEWEST_SAMPLE_ROWS = 32

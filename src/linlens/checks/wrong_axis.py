@@ -13,7 +13,7 @@ from linlens.checks.space import Space
 from linlens.records.finding import figure
 from linlens.rows import Block
 from linlens.rows.arrays import to_numpy
-from linlens.rows.mapped import float64_matrix, in_small_blocks
+from linlens.rows.views.rescaled import float64_matrix, in_small_blocks
 
 # Allows for values that were normalised in half precision, or printed to four decimals, and then widened.
 _UNIT_TOLERANCE = 2e-3

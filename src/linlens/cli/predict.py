@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _features(model: Any, data: Dataset, args: argparse.Namespace) -> Any:
     from linlens.rows import as_rows
-    from linlens.rows.mapped import whole_matrix
+    from linlens.rows.views.rescaled import whole_matrix
 
     stored = getattr(model, "pool", None)
     if stored is not None and args.pool not in (None, stored):

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options = asdict(options_of(args))
-    from linlens.probing.sweep import sweep
+    from linlens.probing.sweep.sweep import sweep
 
     if args.test_labels and not args.test:
         raise InputError("--test-labels was given without --test; expected both or neither.")

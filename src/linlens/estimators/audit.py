@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from linlens.data.target import weighted_classes
 from linlens.errors import InputError
 from linlens.estimators.classifiers import classifier_for
 from linlens.estimators.options import require_c, require_choice
-from linlens.estimators.targets import weighted_classes
 from linlens.geometry.margins import hinge_losses
 from linlens.geometry.scores import log_probabilities, predicted_codes, scores_of
 from linlens.records.audit import Audit

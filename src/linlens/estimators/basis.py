@@ -14,12 +14,12 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from linlens.data.columns import input_names
+from linlens.data.expansion import checked_degree, require_room
 from linlens.errors import InputError
-from linlens.estimators.columns import input_names
-from linlens.estimators.expansion import checked_degree, require_room
 from linlens.rows import Rows, as_rows, column_names, require_finite
-from linlens.rows.mapped import whole_matrix
-from linlens.rows.monomials import Monomials
+from linlens.rows.views.monomials import Monomials
+from linlens.rows.views.rescaled import whole_matrix
 
 # About what a short Python string and its pointer take.
 _BYTES_PER_NAME = 80

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
 
+from linlens.data.target import label_array
 from linlens.errors import InputError
-from linlens.estimators.targets import label_array
 from linlens.solve import Task
 from linlens.solve.path import Fold
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from linlens.data.columns import require_same_columns
 from linlens.errors import InputError
-from linlens.estimators.columns import require_same_columns
 from linlens.geometry.influence import influence
 from linlens.geometry.labels import codes_of
 from linlens.geometry.margins import margins

@@ -11,11 +11,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
+from linlens.data.columns import remember_columns, rows_like_training
+from linlens.data.target import label_array, row_weights, weighted_classes
 from linlens.errors import InputError
-from linlens.estimators.columns import remember_columns, rows_like_training
 from linlens.estimators.hyperplane import Hyperplane
 from linlens.estimators.options import require_choice, require_limits
-from linlens.estimators.targets import label_array, row_weights, weighted_classes
 from linlens.geometry.scores import predicted_codes, scores_of
 from linlens.records.certificate import Certificate
 from linlens.records.margins import Margins

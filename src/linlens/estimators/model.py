@@ -11,11 +11,11 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from linlens.data.columns import input_names, remember_columns, require_same_columns
+from linlens.data.expansion import warn_of_raw_powers
+from linlens.data.feature_map import FeatureMap, pooled_rows
+from linlens.data.target import row_weights
 from linlens.errors import InputError
-from linlens.estimators.columns import input_names, remember_columns, require_same_columns
-from linlens.estimators.expansion import warn_of_raw_powers
-from linlens.estimators.feature_map import FeatureMap, pooled_rows
-from linlens.estimators.targets import row_weights
 from linlens.records.margins import Margins
 from linlens.rows import Rows, column_names
 

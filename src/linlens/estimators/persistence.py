@@ -9,9 +9,9 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 
 from linlens._version import __version__
+from linlens.data.columns import remember_columns
+from linlens.data.feature_map import FeatureMap
 from linlens.errors import InputError
-from linlens.estimators.columns import remember_columns
-from linlens.estimators.feature_map import FeatureMap
 from linlens.estimators.model import LinearModel
 from linlens.estimators.stored_steps import Tensors, describe, rebuild
 from linlens.files.content import naming, refusing_damage

@@ -12,13 +12,13 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from linlens.data.columns import remember_columns, rows_like_training
+from linlens.data.target import label_array, row_weights
 from linlens.errors import InputError
-from linlens.estimators.columns import remember_columns, rows_like_training
 from linlens.estimators.options import require_choice, require_limits
-from linlens.estimators.targets import label_array, row_weights
 from linlens.geometry.scores import scores_of
 from linlens.rows import as_rows, column_names
-from linlens.solve.ridge import MAX_ITER, RidgeProblem, RidgeSolution
+from linlens.solve.methods.least_squares import MAX_ITER, RidgeProblem, RidgeSolution
 
 
 class Ridge(RegressorMixin, BaseEstimator):

@@ -11,11 +11,11 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
 
+from linlens.data.feature_map import FeatureMap
 from linlens.errors import InputError
 from linlens.estimators.basis import PolynomialBasis, RadialBasis
 from linlens.estimators.classifiers import LinearSVM, LogisticRegression
 from linlens.estimators.cross_validated import LinearSVMCV, LogisticRegressionCV
-from linlens.estimators.feature_map import FeatureMap
 from linlens.estimators.model import LinearModel
 from linlens.estimators.ridge import Ridge
 from linlens.records.certificate import Certificate

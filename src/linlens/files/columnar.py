@@ -21,7 +21,7 @@ from linlens.files.parsed import Field, Parsed
 from linlens.files.request import Request
 from linlens.files.table import Table
 from linlens.files.vectors import vector_matrix
-from linlens.rows.shards import open_shards
+from linlens.rows.storage.shards import open_shards
 
 _SAMPLE_ROWS = 1000
 _ONLY_PLAIN_COLUMNS_STREAM = "Features stay on disk only without --one-hot and --missing, in a .parquet file."

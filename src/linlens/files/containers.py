@@ -19,7 +19,7 @@ from linlens.files import limits
 from linlens.files.content import Content, refusing_damage
 from linlens.files.request import Request, quoted
 from linlens.rows.arrays import dtype_named
-from linlens.rows.mapped_files import SAFETENSORS_TYPES
+from linlens.rows.storage.memory_maps import SAFETENSORS_TYPES
 
 # The key of the metadata that marks a safetensors file as one of our models.
 MODEL_KEY = "linlens.model"

@@ -25,7 +25,7 @@ from linlens.files.parsed import Parsed
 from linlens.files.request import LABEL_NAMES, Request, listed
 from linlens.records.progress import report_progress
 from linlens.records.text import counted
-from linlens.rows.shards import open_shards
+from linlens.rows.storage.shards import open_shards
 
 if TYPE_CHECKING:
     from linlens.files.table import Table

@@ -18,7 +18,7 @@ from linlens.records.influence import FeatureInfluence, Influence
 from linlens.rows import Block, Rows
 from linlens.rows.arrays import Array, like, to_numpy
 from linlens.rows.blocks import block_of
-from linlens.rows.mapped import float64_matrix, in_small_blocks
+from linlens.rows.views.rescaled import float64_matrix, in_small_blocks
 
 # Rankings are compared over this many leading features.
 _LEADERS = 5

@@ -16,8 +16,8 @@ from linlens.records.probe import Permutation
 from linlens.records.progress import listening, report_progress
 from linlens.records.scores import Control, Metric
 from linlens.rows import Block, Rows
-from linlens.rows.affine import weighted_sum
 from linlens.rows.arrays import Array, cast, to_numpy
+from linlens.rows.views.affine import weighted_sum
 
 
 def controls_of(experiment: Experiment, constant: Control, *, fitted: bool) -> dict[str, Control]:

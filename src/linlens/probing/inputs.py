@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from linlens.data.columns import require_same_columns
+from linlens.data.feature_map import pooled_rows
 from linlens.errors import InputError
-from linlens.estimators.columns import require_same_columns
-from linlens.estimators.feature_map import pooled_rows
 from linlens.probing.samples import Sample
 from linlens.probing.settings import Settings
 from linlens.probing.targets import Target, group_codes, make_target, matching_target, per_row

@@ -13,8 +13,8 @@ from linlens.probing.splits import Split
 from linlens.records.probe import Curve
 from linlens.rows import Rows
 from linlens.solve import Path, Task, prepare, select_c, solve
+from linlens.solve.methods.least_squares import RidgeProblem
 from linlens.solve.problem import LossName
-from linlens.solve.ridge import RidgeProblem
 
 # A control's score moves by far less than its interval once the objective is this near its optimum.
 CONTROL_TOL = 1e-3

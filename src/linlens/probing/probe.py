@@ -9,8 +9,8 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 
 from linlens.errors import InputError
-from linlens.probing.assembly import Extras, run_probe
 from linlens.probing.inputs import checked_inputs
+from linlens.probing.procedure import Extras, run_probe
 from linlens.probing.provenance import reproduction_of
 from linlens.probing.settings import checked_count, checked_settings
 from linlens.records.dataset import Dataset

@@ -14,8 +14,8 @@ from linlens.probing.experiments import Experiment
 from linlens.probing.inputs import Inputs
 from linlens.records.probe import Protocol, Reproduction
 from linlens.rows import Block, Gather
-from linlens.rows.mapped import float64_matrix
 from linlens.rows.reductions import row_digests
+from linlens.rows.views.rescaled import float64_matrix
 
 # The fingerprint takes every label, and this many evenly spaced rows, so that it costs no pass.
 _FINGERPRINTED_ROWS = 1024

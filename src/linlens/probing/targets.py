@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from linlens.data.target import encode_labels
 from linlens.errors import InputError
 from linlens.estimators.ridge import numeric_target
-from linlens.estimators.targets import encode_labels
 from linlens.records.text import first_few
 from linlens.rows.arrays import to_numpy
 

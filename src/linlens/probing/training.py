@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from linlens.data.feature_map import FeatureMap
+from linlens.data.scaling import standard_scaling
 from linlens.errors import InputError
-from linlens.estimators.feature_map import FeatureMap
-from linlens.geometry.scaling import standard_scaling
 from linlens.probing.learners import Choice, Learner, Plane, learner_for
 from linlens.probing.samples import Sample
 from linlens.probing.settings import Settings
 from linlens.probing.splits import Split, hold_out, make_folds
 from linlens.records.probe import Candidate
 from linlens.rows import Rows
-from linlens.rows.affine import moments
+from linlens.rows.views.affine import moments
 
 _FOLDS = 5
 # With more training rows than this, one validation fifth is as sharp as five folds of a small set.

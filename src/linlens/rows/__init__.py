@@ -2,7 +2,7 @@
 
 from linlens.rows.base import Gather, Keep, PerRow, Rows
 from linlens.rows.blocks import Block
-from linlens.rows.inputs import as_rows, column_names, on_cluster, require_finite
+from linlens.rows.conversion import as_rows, column_names, on_cluster, require_finite
 
 __all__ = [
     "Block",

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from linlens.errors import InputError
 from linlens.rows.arrays import Array, dtype_name, is_tensor
-from linlens.rows.shards import Shards
+from linlens.rows.storage.shards import Shards
 
 
 def as_matrix(X: Any, name: str) -> Any:

@@ -22,7 +22,7 @@ from linlens.rows.arrays import Array, cast, like, namespace, to_numpy
 from linlens.rows.blocks import both_products
 from linlens.solve.design import Design, pull_of, scores_of
 from linlens.solve.losses import Logistic, Softmax, own_class
-from linlens.solve.objective import weight_dot
+from linlens.solve.newton.objective import weight_dot
 
 BinaryLoss = Literal["logistic", "hinge", "squared_hinge", "hard"]
 

@@ -16,11 +16,11 @@ from scipy import sparse
 
 from linlens.errors import InputError
 from linlens.rows import Block, PerRow, Rows, require_finite
-from linlens.rows.affine import Moments, moments, shifted
 from linlens.rows.arrays import Array, Precision, cast, like, namespace, to_numpy
-from linlens.rows.local import LocalRows, matrix_of
-from linlens.rows.mapped import in_small_blocks
+from linlens.rows.storage.local import LocalRows, matrix_of
 from linlens.rows.threads import own_threads
+from linlens.rows.views.affine import Moments, moments, shifted
+from linlens.rows.views.rescaled import in_small_blocks
 from linlens.solve.problem import DEFAULT_TOL
 
 # A small problem is solved to rounding level unless `tol` was loosened, and a tiny one even then.

@@ -13,15 +13,15 @@ import numpy as np
 from linlens.errors import InputError, NotSeparableError
 from linlens.records.progress import listening, report_progress
 from linlens.rows.threads import own_threads, parallel_map
-from linlens.solve import costs
 from linlens.solve.bounds import Bounds, certificate_of
-from linlens.solve.coordinate import try_coordinates
 from linlens.solve.design import Design
-from linlens.solve.hard_margin import solve_hard_margin
-from linlens.solve.logistic import solve_logistic, solve_together
+from linlens.solve.methods.coordinate import try_coordinates
+from linlens.solve.methods.hard_margin import solve_hard_margin
+from linlens.solve.methods.logistic import solve_logistic, solve_together
+from linlens.solve.methods.svm import solve_svm
+from linlens.solve.methods.unpenalised import solve_unpenalised
+from linlens.solve.newton import costs
 from linlens.solve.problem import DEFAULT_MAX_ITER, DEFAULT_TOL, Request, Solution, Task, Work
-from linlens.solve.svm import solve_svm
-from linlens.solve.unpenalised import solve_unpenalised
 
 # Classes whose steps are quicker than this would only queue for the interpreter.
 _THREADED_STEP_SECONDS = 5e-4

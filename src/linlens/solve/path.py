@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from linlens.records.progress import listening, report_progress
-from linlens.rows.affine import moments
 from linlens.rows.arrays import cast
 from linlens.rows.threads import own_threads
+from linlens.rows.views.affine import moments
 from linlens.solve.design import Design
 from linlens.solve.fit import solve, solve_folds
 from linlens.solve.fold_scores import fold_scores

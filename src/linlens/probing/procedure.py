@@ -1,0 +1,100 @@
+"""A whole probe in order: inspect, fit and score, run the controls, and put the record together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from linlens.checks.inspector import inspect
+from linlens.probing import metrics, notable_rows
+from linlens.probing.comparisons import compare_representation, transfer_to
+from linlens.probing.controls import constant_control, controls_of, permutation_test
+from linlens.probing.curves import Beginnings
+from linlens.probing.experiments import run_experiment
+from linlens.probing.inputs import Inputs
+from linlens.probing.protocol_findings import merged_findings, overlap_of, protocol_findings
+from linlens.probing.provenance import protocol_of
+from linlens.probing.settings import Settings
+from linlens.probing.stability import stability_of
+from linlens.probing.verdict import verdict_of
+from linlens.records.inspection import Inspection
+from linlens.records.probe import Predictions, ProbeResult, Reproduction
+from linlens.rows import require_finite
+
+
+@dataclass(frozen=True)
+class Extras:
+    """The options that change what is reported, and never the fit."""
+
+    inspect: bool
+    controls: bool
+    permutations: int
+    code_length: bool
+    learning_curve: bool
+    as_classes: bool
+
+
+def run_probe(inputs: Inputs, settings: Settings, extras: Extras, reproduce: Reproduction) -> ProbeResult:
+    data, test, names = inputs.data, inputs.test, inputs.feature_names
+    rows_read = data.rows.meter.rows_read
+    inspection = _inspection(inputs, settings.seed) if extras.inspect else None
+    if inspection is None or inspection.statistics.non_finite_rows:
+        require_finite(data.rows, columns=names)
+
+    experiment = run_experiment(data, test, settings)
+    fit, figures, constant = experiment.final, experiment.figures(), constant_control(experiment)
+    findings = list(protocol_findings(experiment, data, test, as_classes=extras.as_classes))
+    overlap = None
+    if _may_repeat(inspection, inputs) and (found := overlap_of(experiment, data, test)):
+        overlap, finding = found
+        findings.append(finding)
+    shown, beginnings = notable_rows.shown_trial(experiment), Beginnings(experiment)
+    margins, decode = notable_rows.margins_of(shown, settings.loss), experiment.target.decode
+    result = ProbeResult(
+        verdict=verdict_of(experiment, figures, constant, overlap),
+        rows=len(data),
+        features=data.rows.n_features,
+        classes=data.target.names or None,
+        C=fit.C,
+        certificate=fit.solution.certificate,
+        test=figures,
+        train_score=metrics.score_of(fit.sample.values, fit.plane.predict(fit.learner.rows)).value,
+        controls=controls_of(experiment, constant, fitted=extras.controls),
+        findings=merged_findings(findings, inspection, fit.feature_map.scale),
+        protocol=protocol_of(experiment),
+        path=None if fit.choice is None else fit.choice.curve,
+        candidates=fit.candidates,
+        stability=stability_of(fit, settings) if extras.controls else None,
+        margins=margins,
+        influence=notable_rows.influence_of(shown, names),
+        notable_rows=notable_rows.notable_rows(experiment, margins, inputs.texts),
+        inspection=inspection,
+        reproduce=reproduce,
+        passes=0.0,
+        model=notable_rows.fitted_model(experiment, names),
+        predictions=Predictions(
+            experiment.numbers, decode(experiment.target.values), decode(experiment.predicted)
+        ),
+        repeats=experiment.repeats(),
+        overlap=overlap,
+        permutation=permutation_test(experiment, extras.permutations) if extras.permutations else None,
+        code_length=beginnings.code_length() if extras.code_length else None,
+        learning_curve=beginnings.learning_curve() if extras.learning_curve else (),
+        transfer=tuple(transfer_to(fit, name, sample) for name, sample in inputs.transfer.items()),
+        versus=None if inputs.versus is None else compare_representation(experiment, *inputs.versus),
+    )
+    return replace(result, passes=(data.rows.meter.rows_read - rows_read) / len(data))
+
+
+def _inspection(inputs: Inputs, seed: int) -> Inspection:
+    """Of all the data, so that its row numbers are the user's. Nothing is chosen by it."""
+    target = inputs.data.target
+    labels = None if target.classes is None else target.decode(target.values)
+    against = None if inputs.test is None else inputs.test.rows
+    return inspect(inputs.data.rows, labels, against=against, feature_names=inputs.feature_names, seed=seed)
+
+
+def _may_repeat(inspection: Inspection | None, inputs: Inputs) -> bool:
+    """Where the inspector found every row distinct, the pass that looks for repeats is saved."""
+    if inspection is None or inputs.test is not None:
+        return True
+    return inspection.statistics.distinct_rows < len(inputs.data)

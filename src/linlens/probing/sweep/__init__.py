@@ -1,0 +1,1 @@
+"""The sweep over a model's layers and poolings."""

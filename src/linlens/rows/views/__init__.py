@@ -1,0 +1,1 @@
+"""Lazy views of rows: centred, rescaled, expanded or flattened. Nothing is copied whole."""

@@ -1,0 +1,1 @@
+"""The one loop that minimises every smooth objective, with its preconditioners and line search."""

@@ -1,0 +1,82 @@
+"""The whole multinomial Hessian, across classes, for problems where that is cheap."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from linlens.rows import Block, Rows
+from linlens.rows.arrays import Array, Precision, cast, like, namespace
+from linlens.solve.losses import Softmax, probabilities
+from linlens.solve.newton import costs
+from linlens.solve.newton.cholesky import Cholesky, factor
+from linlens.solve.newton.objective import Objective, Point
+
+_WIDEST = 2048
+# Each row is copied once for each class, so this many values bound a block's memory.
+_MOST_VALUES = 1 << 22
+
+
+@dataclass(frozen=True)
+class Joint:
+    cholesky: Cholesky
+    centers: Array
+    values: int
+    seconds: float
+    precision: Precision = "float64"
+    complete: bool = True
+    diagonal: bool = False
+
+    def solve(self, gradient: Array) -> Array:
+        centred = gradient * 1
+        centred[:, :-1] -= self.centers * gradient[:, -1:]
+        result = self.cholesky.solve(centred.ravel()).reshape(gradient.shape)
+        result[:, -1] -= (self.centers * result[:, :-1]).sum(1)
+        return result - result.mean(0)
+
+
+def joint_seconds(rows: Rows, outputs: int) -> float:
+    side = outputs * (rows.n_features + 1)
+    if side > _WIDEST or rows.n_rows * side > _MOST_VALUES or rows.is_sparse:
+        return float("inf")
+    return costs.dense_factor_seconds(rows.n_rows, side, side)
+
+
+def joint_curvature(objective: Objective, point: Point) -> Joint:
+    rows, xp, (outputs, width) = objective.rows, namespace(point.theta), point.theta.shape
+    center = xp.zeros_like(point.theta[0, :-1])
+    if objective.design.fit_intercept:
+        weighted, total = rows.scan(_weighted_sum, point.scores, *objective.data)
+        center = weighted / total
+    (hessian,) = rows.scan(_hessian, center, objective.design.fit_intercept, point.scores, *objective.data)
+    ridge = xp.zeros_like(point.theta) + objective.penalty
+    ridge[:, -1] = 0
+    # Moving all classes together has no curvature. Give it some: no gradient points that way.
+    level = hessian.diagonal().reshape(outputs, width).mean(0) / outputs
+    hessian += xp.tile(xp.diag(level), (outputs, outputs))
+    objective.work.gram_flops += len(hessian) ** 2 * (rows.n_rows + len(hessian) / 3)
+    cholesky = factor(hessian, ridge.ravel(), penalised=objective.penalty > 0)
+    assert cholesky is not None  # float64 always factors
+    return Joint(cholesky, xp.stack([center] * outputs), len(hessian) ** 2, joint_seconds(rows, outputs))
+
+
+def _weighted_sum(block: Block, scores: Array, labels: Array, cost: Array) -> tuple[Array, Array]:
+    weights = Softmax().curvature(cast(scores, "float64"), labels, cost).sum(1)
+    return block.transpose_times(weights), weights.sum()
+
+
+def _hessian(
+    block: Block, center: Array, intercept: bool, scores: Array, labels: Array, cost: Array
+) -> tuple[Array]:
+    xp, scores = namespace(scores), cast(scores, "float64")
+    X = xp.concatenate(
+        [block.dense("float64") - center, like(xp.ones_like(cost) * intercept, cost)[:, None]], axis=1
+    )
+    spread = ((probabilities(scores) * xp.sqrt(cost)[:, None])[:, :, None] * X[:, None, :]).reshape(
+        len(X), -1
+    )
+    hessian = -(spread.T @ spread)
+    curvature, width = Softmax().curvature(scores, labels, cost), X.shape[1]
+    for output in range(scores.shape[1]):
+        own = slice(output * width, (output + 1) * width)
+        hessian[own, own] = X.T @ (X * curvature[:, output, None])
+    return (hessian,)

@@ -1,0 +1,94 @@
+"""The best length along a direction, from stored scores alone: no trial reads the data."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from linlens.rows import Keep, PerRow
+from linlens.rows.arrays import Array, like
+from linlens.solve.losses import Loss
+from linlens.solve.newton.objective import Objective, Point, dot, moved_scores, weight_dot
+
+# Enough halvings or doublings to cross the range of float64's precision twice.
+_MOST_TRIALS = 110
+# A smaller relative change in the value may be float32's noise.
+_MEASURABLE = 1e-5
+
+
+def search_line(
+    objective: Objective, point: Point, direction: Array, accuracy: float = 0.01, guess: float = 1.0
+) -> tuple[Point, float]:
+    """Move until the derivative along `direction` is `accuracy` times what it was, and say how far."""
+    return _search(objective, point, direction, objective.score_change(direction), accuracy, guess, math.inf)
+
+
+def full_step_if_good(
+    objective: Objective, point: Point, direction: Array, decrement: float
+) -> tuple[Point, float]:
+    """A full step takes one pass and a searched one takes two, so search only if it fails Wolfe's tests."""
+    moved = objective.step(point, direction)
+    slope = -float(dot(moved.gradient, direction)) / decrement  # 1 where it began, 0 at the best length
+    measurable = decrement > _MEASURABLE * abs(point.value)
+    gained = point.value - moved.value > 0.1 * decrement if measurable else slope > -0.8
+    if slope <= 0.9 and (slope >= 0 or gained):
+        return moved, 1.0
+    if slope > 0:
+        return search_line(objective, point, direction)
+    # Only a shorter step may reuse the scores' difference: a longer one would magnify its rounding errors.
+    (change,) = objective.rows.each(_difference, moved.scores, point.scores)
+    return _search(objective, point, direction, change, 0.2, 1 / (1 - slope), 1.0)
+
+
+def _search(
+    objective: Objective,
+    point: Point,
+    direction: Array,
+    change: PerRow,
+    accuracy: float,
+    length: float,
+    high: float,
+) -> tuple[Point, float]:
+    """Newton's method on the derivative, from `length`, kept inside a bracket that ends at `high`.
+
+    Derivatives stay accurate long after values stop changing. They are measured from the gradient's own,
+    since a float32 product would otherwise make the two disagree about which way is down.
+    """
+    rows, start = objective.rows, float(dot(point.gradient, direction))
+    bend = objective.penalty * float(weight_dot(direction, direction))
+    low, low_slope, high_slope = 0.0, start, math.inf
+    for trial in range(_MOST_TRIALS):
+        first, second = rows.each(
+            _along, objective.loss, length, point.scores, point.slopes, change, *objective.data
+        )
+        slope, curvature = start + float(first) + length * bend, float(second) + bend
+        if abs(slope) <= -accuracy * start:
+            break
+        if slope < 0:
+            low, low_slope = length, slope
+        else:
+            high, high_slope = length, slope
+        if high - low <= 1e-12 * low:
+            break
+        length = length - slope / curvature if curvature > 0 else math.inf
+        if math.isinf(high):
+            length = min(length, 10 * low if low else 1.0)
+        elif not low < length < high or trial > 8:
+            secant = low + (high - low) * low_slope / (low_slope - high_slope)
+            length = secant if trial < 3 and low < secant < high else (low + high) / 2 if low else high / 8
+    else:
+        length = low
+    (scores,) = rows.each(moved_scores, point.scores, change, length)
+    return objective.with_scores(point, point.theta + length * direction, scores), length
+
+
+def _difference(after: Array, before: Array) -> tuple[Keep]:
+    return (Keep(after - before),)
+
+
+def _along(
+    loss: Loss, length: float, scores: Array, slopes: Array, change: Array, *data: Any
+) -> tuple[Array, Array]:
+    change = like(change, scores)
+    first, second = loss.along(scores + length * change, change, *data)
+    return first - (slopes * change).sum(), second

@@ -22,10 +22,14 @@ from linlens.rows.views.rescaled import float64_matrix, in_small_blocks
 
 # Rankings are compared over this many leading features.
 _LEADERS = 5
-# A raw leader misleads when another feature beats it by this factor once both are standardised.
+# A large raw weight misleads when another feature beats it by this factor once both are standardised.
 _OVERTAKEN = 2.0
 # A correlation counts once it is this many standard errors, 1/sqrt(n), from what is expected.
 _STANDARD_ERRORS = 4.0
+# A weight misleads when the correlation that it implies and the actual one differ by this share.
+_UNEXPLAINED = 0.75
+# From this correlation on, a feature follows the score closely.
+_STRONG_CORRELATION = 0.5
 # Multinomial scores sum to a constant, so their covariance has an eigenvalue that is only rounding.
 _RANK_CUTOFF = 1e-10
 
@@ -38,7 +42,8 @@ def influence(
     magnitude, deviation, with_scores, of_scores = _moments(in_small_blocks(rows), W)
     score_deviation = np.sqrt(np.diag(of_scores))[:, None]
     standardized = W * deviation
-    correlations = np.clip(_ratio(with_scores, score_deviation * deviation), -1, 1)
+    both = score_deviation * deviation
+    correlations = np.clip(np.divide(with_scores, both, out=np.zeros(W.shape), where=both > 0), -1, 1)
     patterns = np.linalg.pinv(of_scores, _RANK_CUTOFF, hermitian=True) @ with_scores
     contributions = np.abs(W) * magnitude
     labels = list(range(max(len(W), 2))) if classes is None else np.asarray(classes).tolist()
@@ -98,10 +103,6 @@ def _centred_products(block: Block, ones: Array, mean: Array, W: Array) -> tuple
     return block.squares(ones, mean), block.transpose_times(scores), scores.sum(0), scores.T @ scores
 
 
-def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
-    return np.divide(numerator, denominator, out=np.zeros(numerator.shape), where=denominator > 0)
-
-
 def _implied_correlation(feature: FeatureInfluence, spreads: dict[Any, float]) -> float:
     """Its correlation with the score, were the features uncorrelated. `spreads` holds each `std(s)`."""
     return feature.standardized_weight / spreads[feature.label] if spreads[feature.label] > 0 else 0.0
@@ -129,8 +130,7 @@ def _suppressor_warning(
     for feature in leaders:
         alone = _implied_correlation(feature, spreads)
         shortfall = abs(alone) - np.sign(alone) * feature.correlation
-        # Three quarters of the correlation that its weight implies is missing.
-        if alone != 0 and shortfall > max(0.75 * abs(alone), noise):
+        if alone != 0 and shortfall > max(_UNEXPLAINED * abs(alone), noise):
             return (
                 f"The features are correlated, so the weights mislead: {feature.name} has a standardised "
                 f"weight of {feature.standardized_weight:.3g} but a correlation of "
@@ -145,8 +145,7 @@ def _redundancy_warning(
 ) -> str | None:
     for feature in best_correlated:
         strength, alone = abs(feature.correlation), abs(_implied_correlation(feature, spreads))
-        # It follows the score closely, and its weight explains under a quarter of that.
-        if strength > 0.5 and strength - alone > max(0.75 * strength, noise):
+        if strength > _STRONG_CORRELATION and strength - alone > max(_UNEXPLAINED * strength, noise):
             return (
                 f"The features are correlated, so the weights mislead: {feature.name} has a correlation of "
                 f"{feature.correlation:.2f} with the score but a standardised weight of only "

@@ -8,6 +8,7 @@ a score per class:   m = min over rivals r of (s_y - s_r)
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,29 +50,28 @@ def margins(
     """Summarise `scores` ([n] or [n, k]) of rows whose classes are `classes[codes]`, under W [k, d]."""
     scores = scores.reshape(len(codes), len(W))
     labels = list(range(max(len(W), 2))) if classes is None else np.asarray(classes).tolist()
-    predicted = predicted_codes(scores)
-    norms = lengths(W)
+    placing, norms = partial(_Placement, np.arange(len(codes)), codes, predicted_codes(scores)), lengths(W)
+
+    def against_plane(k: int, positive: int) -> _Placement:
+        functional = np.where(codes == positive, scores[:, k], -scores[:, k])
+        return placing(functional, functional / (norms[k] or np.nan))
+
+    def for_class(k: int, rows: _Placement, norm: float) -> ClassMargins:
+        margin = 1 / float(norm) if norm > 0 else np.inf
+        return ClassMargins(label=labels[k], margin=margin, **_figures(rows, labels, _LISTED_PER_CLASS))
+
     if len(W) == 1:
-        placed = _against_plane(scores[:, 0], codes == 1, norms[0], codes, predicted)
-        widths = [_margin(norms[0])] * 2
+        placed, widest = against_plane(0, positive=1), [norms[0]] * 2
     else:
-        placed, widths = _against_rivals(scores, codes, W, predicted)
+        functional, distance, widest = _against_rivals(scores, codes, W)
+        placed = placing(functional, distance)
+    per_class = tuple(for_class(k, placed.among(codes == k), widest[k]) for k in range(len(labels)))
     planes = range(len(W)) if one_vs_rest and len(W) > 1 else ()
     return Margins(
         classes=tuple(labels),
-        margin=min(widths),
-        per_class=tuple(
-            _for_class(placed.among(codes == k), labels, k, widths[k]) for k in range(len(labels))
-        ),
-        one_vs_rest=tuple(
-            _for_class(
-                _against_plane(scores[:, k], codes == k, norms[k], codes, predicted),
-                labels,
-                k,
-                _margin(norms[k]),
-            )
-            for k in planes
-        ),
+        margin=min(one.margin for one in per_class),
+        per_class=per_class,
+        one_vs_rest=tuple(for_class(k, against_plane(k, positive=k), norms[k]) for k in planes),
         histogram=_histogram(placed, len(labels), towards_own_class=len(W) > 1),
         support_vectors=support_vectors,
         **_figures(placed, labels, _LISTED),
@@ -82,22 +82,11 @@ def hinge_losses(functional: np.ndarray) -> np.ndarray:
     return np.maximum(1 - functional, 0)
 
 
-def _margin(norm: float) -> float:
-    return 1 / float(norm) if norm > 0 else np.inf
-
-
-def _against_plane(
-    scores: np.ndarray, positive: np.ndarray, norm: float, codes: np.ndarray, predicted: np.ndarray
-) -> _Placement:
-    functional = np.where(positive, scores, -scores)
-    return _Placement(np.arange(len(codes)), codes, predicted, functional, functional / (norm or np.nan))
-
-
 def _against_rivals(
-    scores: np.ndarray, codes: np.ndarray, W: np.ndarray, predicted: np.ndarray
-) -> tuple[_Placement, list[float]]:
-    """Also the narrowest margin between each class and any other."""
-    functional, distance, widths = np.empty(len(codes)), np.empty(len(codes)), []
+    scores: np.ndarray, codes: np.ndarray, W: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, list[float]]:
+    """Each row's functional margin and distance, and each class's largest `||w_y - w_r||`."""
+    functional, distance, widest = np.empty(len(codes)), np.empty(len(codes)), []
     for k in range(len(W)):
         own = codes == k
         apart = np.delete(lengths(W - W[k]), k)
@@ -105,12 +94,8 @@ def _against_rivals(
         functional[own] = lead.min(axis=1)
         # Two classes with the same weights have no boundary between them; fmin passes over it.
         distance[own] = np.fmin.reduce(lead / np.where(apart > 0, apart, np.nan), axis=1)
-        widths.append(_margin(apart.max()))
-    return _Placement(np.arange(len(codes)), codes, predicted, functional, distance), widths
-
-
-def _for_class(placed: _Placement, labels: list[Any], k: int, margin: float) -> ClassMargins:
-    return ClassMargins(label=labels[k], margin=margin, **_figures(placed, labels, _LISTED_PER_CLASS))
+        widest.append(apart.max())
+    return functional, distance, widest
 
 
 def _figures(placed: _Placement, labels: list[Any], listed: int) -> dict[str, Any]:

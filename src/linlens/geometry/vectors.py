@@ -113,15 +113,11 @@ def _pair(a: Array, b: Array) -> tuple[Array, Array]:
             f"a has shape {shapes[0]} and b has shape {shapes[1]}; expected the same number of coordinates "
             "on the last axis, and leading axes that broadcast. For every pair, use compare(a[:, None], b)."
         )
-    if is_tensor(a) != is_tensor(b):
-        return (a, _beside(b, a)) if is_tensor(a) else (_beside(a, b), b)
-    return a, b
-
-
-def _beside(array: np.ndarray, tensor: Array) -> Array:
-    return namespace(tensor).as_tensor(
-        array.astype(np.float64), dtype=widest_float(tensor), device=tensor.device
-    )
+    if is_tensor(a) == is_tensor(b):
+        return a, b
+    tensor, array = (a, b) if is_tensor(a) else (b, a)
+    moved = namespace(tensor).as_tensor(array.astype(float), dtype=widest_float(tensor), device=tensor.device)
+    return (a, moved) if tensor is a else (moved, b)
 
 
 def _widened(x: Array) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -71,11 +71,8 @@ class ClassScores(Result):
     most_confused: tuple[Confusion, ...]
     calibration: tuple[CalibrationBin, ...]
 
+    metric: ClassVar[Metric] = "accuracy"
     json_properties = ("metric", "score")
-
-    @property
-    def metric(self) -> Metric:
-        return "accuracy"
 
     @property
     def score(self) -> float:
@@ -96,11 +93,8 @@ class NumericScores(Result):
     spearman: float | None
     sample: np.ndarray
 
+    metric: ClassVar[Metric] = "r2"
     json_properties = ("metric", "score")
-
-    @property
-    def metric(self) -> Metric:
-        return "r2"
 
     @property
     def score(self) -> float:

@@ -19,10 +19,10 @@ from linlens.records.ledger import Departure, Ledger
 from linlens.records.margins import Margins
 from linlens.records.probe import ProbeResult
 from linlens.records.sweep import SweepResult
-from linlens.report import generic, ledger, terminal
+from linlens.report import terminal
 from linlens.report.document import Document
-from linlens.report.documents import inspection, probe, sweep
-from linlens.report.ledger import markdown
+from linlens.report.documents import generic, inspection, ledger, probe, sweep
+from linlens.report.documents.ledger import markdown
 from linlens.report.plots import decisions
 
 if TYPE_CHECKING:
@@ -44,8 +44,8 @@ _DOCUMENTS: dict[type, Callable[[Any], Document]] = {
     SweepResult: sweep.document,
     Ledger: ledger.document,
     Margins: lambda margins: generic.document(margins, decisions.distances(margins)),
-    Influence: lambda influence: generic.document(
-        influence, decisions.influence(influence), decisions.patterns(influence)
+    Influence: lambda record: generic.document(
+        record, decisions.influence(record), decisions.patterns(record)
     ),
 }
 

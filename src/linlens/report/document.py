@@ -61,11 +61,12 @@ class Code:
 
 @dataclass(frozen=True)
 class Findings:
-    """With a `title` the list is folded away under it."""
+    """With a `title` the list is folded away under it. In a sweep, `poolings` lists where each code arose."""
 
     findings: Sequence[Finding]
     feature_names: dict[int, str] | None = None
     title: str = ""
+    poolings: dict[str, list[str | int]] | None = None
 
 
 Block = Plot | Table | Facts | Prose | Code | Findings

@@ -44,6 +44,7 @@ def _templates() -> Environment:
         kind=lambda block: type(block).__name__,
         breakable=lambda name: Markup("_<wbr>").join(name.split("_")),
         svg=_svg,
+        message=_message,
         particulars=_particulars,
         worst_first=worst_first,
     )
@@ -58,6 +59,14 @@ def _svg(plot: Plot) -> Markup:
     from linlens.report.plots.canvas import svg  # A page without plots need not wait for Matplotlib.
 
     return Markup(svg(plot))
+
+
+def _message(finding: Finding, poolings: dict[str, list[str | int]] | None) -> str:
+    if not poolings:
+        return finding.message
+    first, *others = poolings[finding.code]
+    also = f" Also under: {listed(dict.fromkeys(others))}." if others else ""
+    return f"Pooling: {first}. {finding.message}{also}"
 
 
 def _particulars(finding: Finding, names: dict[int, str] | None) -> list[tuple[str, str]]:

@@ -46,11 +46,6 @@ def facts(pairs: Sequence[tuple[str, str]], *, most: int = 3, room: int | None =
     return facts(pairs, most=most - 1, room=room) if most > 1 else lines[:room]
 
 
-def room_after(head: Sequence[str], findings: Sequence[Finding]) -> int:
-    """The lines that are free once the findings have the least that they can do with."""
-    return HEIGHT - len(head) - (1 + min(len(findings), _FEWEST_FINDING_LINES) if findings else 0)
-
-
 def table(source: Table, *, widest: int = 28) -> list[str]:
     rows = [[printable(cell, most=widest) for cell in row] for row in (source.columns, *source.rows)]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
@@ -60,6 +55,11 @@ def table(source: Table, *, widest: int = 28) -> list[str]:
         return gap + cell if align == "r" else cell + gap
 
     return ["  ".join(map(padded, row, widths, source.align)).rstrip() for row in rows]
+
+
+def room_after(head: Sequence[str], findings: Sequence[Finding]) -> int:
+    """The lines that are free once the findings have the least that they can do with."""
+    return HEIGHT - len(head) - (1 + min(len(findings), _FEWEST_FINDING_LINES) if findings else 0)
 
 
 def with_findings(head: list[str], findings: Sequence[Finding], tail: list[str]) -> str:

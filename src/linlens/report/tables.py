@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-from linlens.records.inspection import Distribution, Inspection
+from linlens.records.inspection import Inspection
 from linlens.records.probe import ProbeResult
-from linlens.records.scores import ClassScores, Control, Estimate, Interval, Scores
+from linlens.records.scores import ClassScores, Estimate, Interval, Scores
 from linlens.records.sweep import Cell, SweepResult, SweptLayer
 from linlens.records.text import counted
 from linlens.report.document import Table
@@ -26,18 +25,13 @@ class Contender:
     lead: Estimate | None = None
 
 
-def contenders(test: Scores, controls: Mapping[str, Control]) -> list[Contender]:
-    others = [
-        Contender(control_name(key), control.score, control.interval, control.advantage)
-        for key, control in controls.items()
-    ]
-    return [Contender("probe", test.score, test.interval), *others]
-
-
-def probe_contenders(result: ProbeResult) -> list[Contender]:
-    versus = result.versus
-    other = [Contender("other features", versus.score, versus.interval, versus.difference)] if versus else []
-    return [*contenders(result.test, result.controls), *other]
+def contenders(result: ProbeResult | SweepResult) -> list[Contender]:
+    entries = [Contender("probe", result.test.score, result.test.interval)]
+    for key, control in result.controls.items():
+        entries.append(Contender(control_name(key), control.score, control.interval, control.advantage))
+    if isinstance(result, ProbeResult) and (versus := result.versus):
+        entries.append(Contender("other features", versus.score, versus.interval, versus.difference))
+    return entries
 
 
 def control_name(key: str) -> str:
@@ -64,15 +58,11 @@ def other_scores(test: Scores) -> list[tuple[str, str, str]]:
     if isinstance(test, ClassScores):
         names = {"balanced_accuracy": "balanced accuracy", "macro_f1": "macro F1", "auroc": "AUROC"}
         names |= {"log_loss": "log loss", "calibration_error": "calibration error"}
-        write = score
     else:
         names = {"rmse": "RMSE", "mae": "MAE", "pearson": "Pearson r", "spearman": "Spearman rho"}
-        write = number  # type: ignore[assignment]
-    return [
-        (key, name, write(getattr(test, key)))
-        for key, name in names.items()
-        if getattr(test, key) is not None
-    ]
+    write = score if isinstance(test, ClassScores) else number
+    values = {key: getattr(test, key) for key in names}
+    return [(key, names[key], write(value)) for key, value in values.items() if value is not None]
 
 
 def data_size(rows: int, features: int, classes: int | None) -> str:
@@ -100,8 +90,9 @@ def probe_extras(result: ProbeResult) -> list[tuple[str, str]]:
 def inspection_facts(inspection: Inspection) -> list[tuple[str, str]]:
     statistics = inspection.statistics
     pairs = []
-    if statistics.norms:
-        pairs.append(("norms", _spread(statistics.norms)))
+    if norms := statistics.norms:
+        extremes = f"from {number(norms.minimum)} to {number(norms.maximum)}"
+        pairs.append(("norms", f"median {number(norms.median)}, {extremes}"))
     if scales := statistics.scales:
         widest = feature_name(scales.widest, inspection.feature_names)
         ratio = f", widest {number(scales.ratio)} times that (coordinate {widest})" if scales.ratio else ""
@@ -132,10 +123,6 @@ def inspection_facts(inspection: Inspection) -> list[tuple[str, str]]:
         )
         pairs.append(("against", f"{counted(against.rows, 'row')}, {against.shared_rows:,} shared, {shift}"))
     return pairs
-
-
-def _spread(values: Distribution) -> str:
-    return f"median {number(values.median)}, from {number(values.minimum)} to {number(values.maximum)}"
 
 
 def layer_name(layer: SweptLayer) -> str:

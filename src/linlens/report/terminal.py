@@ -23,24 +23,18 @@ _MOST_WEIGHTS = 8
 
 def fit_summary(result: FitResult) -> str:
     certificate = result.certificate
-    settings = [
-        f"{phrase(result.loss)} loss ({result.reduction})",
-        f"C = {result.C:g}",
-        f"scale {result.scale}",
-    ]
-    settings += [f"degree {result.degree}"] * (result.degree > 1)
-    settings += [f"pool {result.pool}"] * (result.pool is not None)
+    problem = f"{phrase(result.loss)} loss ({result.reduction}), C = {result.C:g}, scale {result.scale}"
+    problem += f", degree {result.degree}" if result.degree > 1 else ""
+    problem += "" if result.pool is None else f", pool {result.pool}"
+    accuracy = score(result.training_accuracy)
     bound = "" if certificate.dual is None else f", and no weights go below {certificate.dual:.10g}"
     pairs = [
         ("data", tables.data_size(result.rows, result.features, len(result.classes))),
         ("classes", listed(result.classes)),
-        ("problem", ", ".join(settings)),
+        ("problem", problem),
         ("certificate", f"{proof(certificate)}, after {counted(result.steps, 'step')}"),
         ("objective", f"{certificate.primal:.10g}{bound}"),
-        (
-            "accuracy",
-            f"{score(result.training_accuracy)} on the training rows (linlens probe holds rows out)",
-        ),
+        ("accuracy", f"{accuracy} on the training rows (linlens probe holds rows out)"),
     ]
     if result.support_vectors is not None:
         pairs.append(("support", counted(result.support_vectors, "support vector")))
@@ -80,7 +74,6 @@ def inspection_summary(inspection: Inspection) -> str:
 def probe_summary(result: ProbeResult) -> str:
     protocol = result.protocol
     size = tables.data_size(result.rows, result.features, len(result.classes or ()))
-    head = _scoreboard(result, tables.probe_contenders(result))
     held_out = (
         "nested cross-validation" if protocol.evaluation == "nested" else f"{protocol.test_rows:,} held out"
     )
@@ -88,22 +81,19 @@ def probe_summary(result: ProbeResult) -> str:
         ("data", f"{size}; {held_out}{', by group' * protocol.grouped}"),
         ("fit", _fit(result)),
         ("also", ", ".join(f"{name} {value}" for _, name, value in tables.other_scores(result.test)[:3])),
-        *(
-            [("degrees", _degrees(result.candidates))]
-            if len({one.degree for one in result.candidates}) > 1
-            else []
-        ),
-        *([("preset", protocol.preset)] if protocol.preset else []),
-        *tables.probe_extras(result),
     ]
+    if len({one.degree for one in result.candidates}) > 1:
+        pairs.append(("degrees", _degrees(result.candidates)))
+    if protocol.preset:
+        pairs.append(("preset", protocol.preset))
+    pairs += tables.probe_extras(result)
     if result.transfer:
         pairs.append(("transfer", listed(f"{one.name} {score(one.score)}" for one in result.transfer)))
     if result.learning_curve:
         ends = result.learning_curve[0], result.learning_curve[-1]
         steps = " to ".join(f"{score(point.score)} at {point.rows:,} rows" for point in ends)
         pairs.append(("learning", f"{METRICS[result.test.metric]} from {steps}"))
-    head += screen.facts(pairs, room=screen.room_after(head, result.findings))
-    return screen.with_findings(head, result.findings, [])
+    return _scoreboard(result, pairs)
 
 
 def sweep_summary(result: SweepResult) -> str:
@@ -125,9 +115,7 @@ def sweep_summary(result: SweepResult) -> str:
     )
     if ranked:
         pairs.append(("other cells", listed((f"{code} ({faults[code]})" for code in ranked), 2)))
-    head = _scoreboard(result, tables.contenders(result.test, result.controls))
-    figures = screen.facts(pairs, room=screen.room_after(head, result.findings))
-    return screen.with_findings(head + figures, result.findings, [])
+    return _scoreboard(result, pairs)
 
 
 def _degrees(candidates: Sequence[Candidate]) -> str:
@@ -151,9 +139,11 @@ def _curve(result: SweepResult) -> str:
     return "  ".join(steps[(len(steps) - 1) % stride :: stride]) + marked
 
 
-def _scoreboard(result: ProbeResult | SweepResult, entries: list[tables.Contender]) -> list[str]:
-    table = screen.table(tables.score_table(entries, result.test))
-    return [*screen.wrapped(result.verdict.headline, most=3), "", *table, ""]
+def _scoreboard(result: ProbeResult | SweepResult, pairs: list[tuple[str, str]]) -> str:
+    table = screen.table(tables.score_table(tables.contenders(result), result.test))
+    head = [*screen.wrapped(result.verdict.headline, most=3), "", *table, ""]
+    head += screen.facts(pairs, room=screen.room_after(head, result.findings))
+    return screen.with_findings(head, result.findings, [])
 
 
 def _fit(result: ProbeResult) -> str:

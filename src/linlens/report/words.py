@@ -14,6 +14,7 @@ from linlens.records.finding import figure
 from linlens.records.text import first_few, printable
 
 MISSING = "n/a"
+_LONGEST_ARRAY = 1000
 METRICS = {"accuracy": "accuracy", "r2": "R^2"}
 
 
@@ -62,7 +63,7 @@ def proof(certificate: Certificate) -> str:
 def brief(value: Any) -> str:
     """Any field of a record, in a few words."""
     if hasattr(value, "tolist") and hasattr(value, "shape"):
-        if len(value.shape) > 1 or math.prod(value.shape) > 1000:
+        if len(value.shape) > 1 or math.prod(value.shape) > _LONGEST_ARRAY:
             return f"array of shape {list(value.shape)}"
         value = value.tolist()
     if value is None:

@@ -5,39 +5,27 @@ from __future__ import annotations
 from linlens import __version__
 from linlens.records.inspection import Inspection, ModelStatistics
 from linlens.report import tables
-from linlens.report.document import Block, Code, Document, Facts, Findings, Prose, Section, Table, Tile, Tone
-from linlens.report.plots import space
+from linlens.report.document import Block, Code, Document, Facts, Findings, Prose, Section, Table, Tile
+from linlens.report.plots import feature_space
 from linlens.report.words import brief, listed, number, percent, score
 
 _ROWS_OF_A_FINDING = 5
 
 
 def document(inspection: Inspection) -> Document:
-    statistics = inspection.statistics
+    statistics, faults = inspection.statistics, inspection.at_least("warning")
+    findings = Findings(inspection.findings, inspection.feature_names)
+    space = [*space_plots(inspection), feature_space.class_sizes(statistics.classes)]
     return Document(
         "Inspection",
         inspection.description,
         verdict=inspection.verdict,
-        tone=_tone(inspection),
+        tone="error" if inspection.at_least("error") else "warning" if faults else "good",
         tiles=_tiles(inspection),
         sections=[
-            Section(
-                "Findings",
-                [
-                    Findings(inspection.findings, inspection.feature_names),
-                    *map(Prose, inspection.notes),
-                    other_checks(inspection),
-                ],
-            ),
+            Section("Findings", [findings, *map(Prose, inspection.notes), other_checks(inspection)]),
             Section("The model", _model(statistics.model)),
-            Section(
-                "The feature space",
-                [
-                    *space_plots(inspection),
-                    space.class_sizes(statistics.classes),
-                    Facts("Figures", tables.inspection_facts(inspection)),
-                ],
-            ),
+            Section("The feature space", [*space, Facts("Figures", tables.inspection_facts(inspection))]),
             Section("Rows worth a look", [_named_rows(inspection)]),
             Section("Reproduce", _reproduction(inspection)),
         ],
@@ -47,17 +35,11 @@ def document(inspection: Inspection) -> Document:
 def space_plots(inspection: Inspection) -> list[Block | None]:
     statistics = inspection.statistics
     return [
-        space.scales(statistics.scales, inspection.feature_names),
-        space.spectrum(statistics.spectrum),
-        space.cosines(statistics.cosines, statistics.centred_cosines),
-        space.norms(statistics.norms),
+        feature_space.scales(statistics.scales, inspection.feature_names),
+        feature_space.spectrum(statistics.spectrum),
+        feature_space.cosines(statistics.cosines, statistics.centred_cosines),
+        feature_space.distribution(statistics.norms, "norms", "length of a row"),
     ]
-
-
-def _tone(inspection: Inspection) -> Tone:
-    return (
-        "error" if inspection.at_least("error") else "warning" if inspection.at_least("warning") else "good"
-    )
 
 
 def _tiles(inspection: Inspection) -> list[Tile]:
@@ -91,8 +73,8 @@ def _model(model: ModelStatistics | None) -> list[Block | None]:
         ("rows", f"{model.rows:,}"),
         ("‖w‖", brief(model.weight_norm)),
         ("intercept", brief(model.intercept)),
+        ("scores", f"{number(model.scores.minimum)} to {number(model.scores.maximum)}"),
     ]
-    pairs.append(("scores", f"{number(model.scores.minimum)} to {number(model.scores.maximum)}"))
     if model.accuracy is not None:
         pairs += [
             ("accuracy", score(model.accuracy)),
@@ -101,7 +83,7 @@ def _model(model: ModelStatistics | None) -> list[Block | None]:
             ("at or beyond it", percent(model.beyond_margin)),
         ]
     margin = 1 / model.weight_norm[0] if has_margin else None
-    return [space.model_distances(model.distances, margin), Facts("On these rows", pairs)]
+    return [feature_space.model_distances(model.distances, margin), Facts("On these rows", pairs)]
 
 
 def _named_rows(inspection: Inspection) -> Table:
@@ -134,7 +116,5 @@ def _reproduction(inspection: Inspection) -> list[Block | None]:
         ("seed", str(inspection.seed)),
         ("linlens", __version__),
     ]
-    return [
-        Code(inspection.call or f"linlens.inspect(X{arguments}, seed={inspection.seed})"),
-        Facts("", pairs),
-    ]
+    call = inspection.call or f"linlens.inspect(X{arguments}, seed={inspection.seed})"
+    return [Code(call), Facts("", pairs)]

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from linlens.records.influence import Influence
 from linlens.records.probe import ProbeResult, Reproduction, Stability
-from linlens.records.scores import ClassScores, Control, Scores
+from linlens.records.scores import ClassScores, Control
+from linlens.records.sweep import SweepResult
 from linlens.records.text import counted
 from linlens.report import tables
 from linlens.report.document import Block, Code, Document, Facts, Findings, Prose, Section, Table, Tile, Tone
 from linlens.report.documents.inspection import other_checks, space_plots
-from linlens.report.plots import decisions, scores
+from linlens.report.plots import decisions, performance
 from linlens.report.words import METRICS, brief, interval, number, phrase, proof, score
 
 TONES: dict[str, Tone] = {"accessible": "good", "weak": "warning", "no_evidence": "neutral"}
 
 _MOST_CLASSES_UNFOLDED = 12
 _MOST_CLASSES_LISTED = 1000
-_MOST_LISTED = 10
+_MOST_CONFUSED = 10
+_HARDEST = 8
 
 
 def document(result: ProbeResult) -> Document:
-    verdict = result.verdict
+    verdict, inspection = result.verdict, result.inspection
+    findings: list[Block] = [Findings(result.findings, inspection.feature_names if inspection else None)]
+    if inspection is None:
+        findings.append(Prose("The inspector did not run, so the features were not checked."))
     size = tables.data_size(result.rows, result.features, len(result.classes or ()))
     return Document(
         "Probe",
@@ -32,54 +35,42 @@ def document(result: ProbeResult) -> Document:
         reasons=[verdict.evidence, verdict.limits],
         tiles=tiles(result),
         sections=[
-            Section("Findings", [Findings(result.findings, _feature_names(result)), _uninspected(result)]),
-            score_section(result, tables.probe_contenders(result), result.controls),
+            Section("Findings", findings),
+            Section("The score", score_blocks(result, result)),
             *detail_sections(result),
             Section("Reproduce", reproduction(result.reproduce)),
         ],
     )
 
 
-def _feature_names(result: ProbeResult) -> dict[int, str] | None:
-    return result.inspection.feature_names if result.inspection else None
-
-
 def tiles(result: ProbeResult) -> list[Tile]:
-    test, certificate = result.test, result.certificate
-    made = [Tile(f"held-out {METRICS[test.metric]}", score(test.score), f"95%: {interval(test.interval)}")]
-    for key, control in list(result.controls.items())[:2]:
-        made.append(
-            Tile(tables.control_name(key), score(control.score), f"95%: {interval(control.interval)}")
-        )
+    test = result.test
+    scored = [(f"held-out {METRICS[test.metric]}", test.score, test.interval)]
+    scored += [(tables.control_name(key), one.score, one.interval) for key, one in result.controls.items()][
+        :2
+    ]
     if selectivity := result.selectivity:
-        made.append(Tile("selectivity", score(selectivity.value), f"95%: {interval(selectivity.interval)}"))
-    made.append(Tile(f"C, {phrase(result.protocol.loss)} loss", number(result.C), proof(certificate)))
-    return made
+        scored.append(("selectivity", selectivity.value, selectivity.interval))
+    fit = Tile(f"C, {phrase(result.protocol.loss)} loss", number(result.C), proof(result.certificate))
+    return [*(Tile(name, score(value), f"95%: {interval(bounds)}") for name, value, bounds in scored), fit]
 
 
-def score_section(
-    result: ProbeResult, entries: list[tables.Contender], controls: Mapping[str, Control]
-) -> Section:
-    metric = METRICS[result.test.metric]
-    versus = result.versus
+def score_blocks(result: ProbeResult, judged: ProbeResult | SweepResult) -> list[Block | None]:
+    """`judged` has the controls: the probe itself, or the sweep that chose it."""
+    metric, versus, entries = METRICS[result.test.metric], result.versus, tables.contenders(judged)
     transfer = [
         [one.name, f"{one.rows:,}", score(one.score), interval(one.interval), score(one.baseline)]
         for one in result.transfer
     ]
-    return Section(
-        "The score",
-        [
-            scores.controls(entries, metric),
-            Facts("Other figures", _figures(result)),
-            _controls(entries, controls, result.test),
-            Prose(f"Against the other features ({versus.features:,} of them): {versus.conclusion}")
-            if versus
-            else None,
-            Table(
-                "On other test sets", ["set", "rows", metric, "95% interval", "constant"], "lrrrr", transfer
-            ),
-        ],
-    )
+    return [
+        performance.controls(entries, metric),
+        Facts("Other figures", _figures(result)),
+        _controls(entries, judged) if len(entries) > 1 else None,
+        Prose(f"Against the other features ({versus.features:,} of them): {versus.conclusion}")
+        if versus
+        else None,
+        Table("On other test sets", ["set", "rows", metric, "95% interval", "constant"], "lrrrr", transfer),
+    ]
 
 
 def detail_sections(result: ProbeResult) -> list[Section]:
@@ -90,10 +81,10 @@ def detail_sections(result: ProbeResult) -> list[Section]:
         Section(
             "The fit",
             [
-                scores.path(result.path, metric),
+                performance.path(result.path, metric),
                 decisions.distances(result.margins, "training row" if is_nested else "held-out row"),
                 None if isinstance(result.test, ClassScores) else decisions.predictions(result.test),
-                scores.learning_curve(result.learning_curve, metric),
+                performance.learning_curve(result.learning_curve, metric),
                 _solution(result),
                 _stability(result.stability),
                 _candidates(result),
@@ -118,12 +109,6 @@ def reproduction(record: Reproduction) -> list[Block | None]:
     return [Code(record.call), Facts("", pairs)]
 
 
-def _uninspected(result: ProbeResult) -> Prose | None:
-    return (
-        None if result.inspection else Prose("The inspector did not run, so the features were not checked.")
-    )
-
-
 def _figures(result: ProbeResult) -> list[tuple[str, str]]:
     test = result.test
     intervals = test.intervals if isinstance(test, ClassScores) else {}
@@ -137,11 +122,9 @@ def _figures(result: ProbeResult) -> list[tuple[str, str]]:
     return [*pairs, *tables.probe_extras(result)]
 
 
-def _controls(entries: list[tables.Contender], controls: Mapping[str, Control], test: Scores) -> Table | None:
-    if len(entries) == 1:
-        return None
-    plain = tables.score_table(entries, test)
-    meanings = {tables.control_name(key): _meaning(control) for key, control in controls.items()}
+def _controls(entries: list[tables.Contender], judged: ProbeResult | SweepResult) -> Table:
+    plain = tables.score_table(entries, judged.test)
+    meanings = {tables.control_name(key): _meaning(control) for key, control in judged.controls.items()}
     rows = [[*row, meanings.get(row[0], "")] for row in plain.rows]
     caption = "The lead is the probe's score less the control's. Its interval is paired, row by row."
     return Table("", [*plain.columns, "what it is"], f"{plain.align}p", rows, caption, wide=True, marked=0)
@@ -154,16 +137,17 @@ def _meaning(control: Control) -> str:
 
 def _solution(result: ProbeResult) -> Facts:
     protocol, certificate = result.protocol, result.certificate
-    pairs = [
-        ("certificate", proof(certificate)),
-        ("objective", f"{certificate.primal:.9g}"),
-        *([] if certificate.dual is None else [("lower bound", f"{certificate.dual:.9g}")]),
-        ("training rows", f"{protocol.train_rows:,}"),
-        ("scaling", protocol.scale),
-    ]
-    optional = {"degree": protocol.degree if protocol.degree > 1 else None, "pooling": protocol.pool}
-    optional["preset"] = protocol.preset
-    pairs += [(name, str(value)) for name, value in optional.items() if value is not None]
+    facts = {
+        "certificate": proof(certificate),
+        "objective": f"{certificate.primal:.9g}",
+        "lower bound": None if certificate.dual is None else f"{certificate.dual:.9g}",
+        "training rows": f"{protocol.train_rows:,}",
+        "scaling": protocol.scale,
+        "degree": protocol.degree if protocol.degree > 1 else None,
+        "pooling": protocol.pool,
+        "preset": protocol.preset,
+    }
+    pairs = [(name, str(value)) for name, value in facts.items() if value is not None]
     is_mapped = protocol.scale != "none" or protocol.degree > 1
     caption = "Distances and weights belong to the features as scaled or expanded, not as given."
     return Facts("The solution", pairs, caption * is_mapped)
@@ -206,10 +190,12 @@ def _candidates(result: ProbeResult) -> Table | None:
 
 def _classes(test: ClassScores) -> list[Block | None]:
     many = len(test.per_class) > _MOST_CLASSES_UNFOLDED
-    pairs = test.most_confused[:_MOST_LISTED] if len(test.per_class) > 2 else ()
+    pairs = test.most_confused[:_MOST_CONFUSED] if len(test.per_class) > 2 else ()
     confused = [[str(pair.label), str(pair.prediction), f"{pair.rows:,}"] for pair in pairs]
     by_f1 = sorted((one for one in test.per_class if one.rows and many), key=lambda one: one.f1 or 0)
-    hardest = [[str(one.label), f"{one.rows:,}", score(one.recall), score(one.f1)] for one in by_f1[:8]]
+    hardest = [
+        [str(one.label), f"{one.rows:,}", score(one.recall), score(one.f1)] for one in by_f1[:_HARDEST]
+    ]
     return [
         decisions.confusion(test),
         Table("Most often confused", ["label", "taken for", "rows"], "nnr", confused),
@@ -272,7 +258,6 @@ def _notable_rows(result: ProbeResult) -> Table:
     named = ["label", "predicted", "distance"] if result.classes else ["target", "predicted", "error"]
     columns = ["row", "why", *named, *(["text"] if has_texts else [])]
     source = "test set" if result.protocol.evaluation == "test_set" else "data"
-    caption = f"Rows count from 0 in the {source}." + " A negative distance is on the wrong side." * bool(
-        result.classes
-    )
+    sign = " A negative distance is on the wrong side." if result.classes else ""
+    caption = f"Rows count from 0 in the {source}.{sign}"
     return Table("", columns, "llnnrp"[: len(columns)], rows, caption, wide=True)

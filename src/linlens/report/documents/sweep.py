@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from linlens.records.finding import SEVERITIES, Finding
 from linlens.records.sweep import Cell, SweepResult, SweptLayer
 from linlens.records.text import counted
 from linlens.report import tables
 from linlens.report.document import Document, Facts, Findings, Prose, Section, Table, Tile
 from linlens.report.documents import probe
-from linlens.report.plots import scores
-from linlens.report.words import interval, listed, number, score
+from linlens.report.plots import performance
+from linlens.report.words import interval, number, score
 
 
 def document(result: SweepResult) -> Document:
     verdict, best = result.verdict, result.best
     notes = dict.fromkeys([*result.notes, *result.extraction.notes])
+    plots = performance.layers(result), performance.layer_map(result)
     return Document(
         "Sweep",
         f"{result.extraction.model}: {counted(len(result.cells), 'cell')}, {tables.sweep_split(result)}.",
@@ -26,16 +25,9 @@ def document(result: SweepResult) -> Document:
         tiles=[Tile("chosen", f"layer {best.layer}", f"pooling: {best.pool}"), *probe.tiles(result.probe)],
         sections=[
             Section("Findings in the chosen cell", [Findings(result.findings), *map(Prose, notes)]),
-            Section(
-                "Layers and poolings", [scores.layers(result), scores.layer_map(result), _layers(result)]
-            ),
+            Section("Layers and poolings", [*plots, _layers(result)]),
             Section("Each layer's findings", [_layer_findings(result, layer) for layer in result.layers]),
-            replace(
-                probe.score_section(
-                    result.probe, tables.contenders(result.test, result.controls), result.controls
-                ),
-                title=f"The test score of {tables.cell_name(best)}",
-            ),
+            Section(f"The test score of {tables.cell_name(best)}", probe.score_blocks(result.probe, result)),
             *probe.detail_sections(result.probe),
             Section("Reproduce", [*probe.reproduction(result.reproduce), _extraction(result)]),
         ],
@@ -69,17 +61,15 @@ def _layers(result: SweepResult) -> Table:
 
 
 def _layer_findings(result: SweepResult, layer: SweptLayer) -> Findings | None:
-    """A fault that several poolings share is told once, in the words of the first."""
+    """A fault that several poolings share is told once, in the words of the worst."""
     by_code: dict[str, list[tuple[Cell, Finding]]] = {}
     for cell in result.cells:
         for finding in cell.findings if cell.layer == layer.layer else ():
             by_code.setdefault(finding.code, []).append((cell, finding))
-    findings = []
     for found in by_code.values():
-        (cell, worst), *others = sorted(found, key=lambda pair: -SEVERITIES.index(pair[1].severity))
-        also = f" Also under: {listed(dict.fromkeys(other.pool for other, _ in others))}." if others else ""
-        findings.append(replace(worst, message=f"Pooling: {cell.pool}. {worst.message}{also}"))
-    return Findings(findings, title=f"Layer {layer.layer}")
+        found.sort(key=lambda pair: -SEVERITIES.index(pair[1].severity))
+    poolings = {code: [cell.pool for cell, _ in found] for code, found in by_code.items()}
+    return Findings([found[0][1] for found in by_code.values()], None, f"Layer {layer.layer}", poolings)
 
 
 def _extraction(result: SweepResult) -> Facts:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _MOST_COUNTED_CLASSES = 12
 MOST_NAMED_CLASSES = 24
 _MOST_BARS = 12
+# How many characters fit across a confusion matrix: of its counts, and of its classes' names.
+_COUNTS_ACROSS, _NAMES_ACROSS = 42, 44
 
 
 def distances(margins: Margins | None, row: str = "row") -> Plot | None:
@@ -65,9 +67,12 @@ def confusion(scores: ClassScores) -> Plot | None:
     counts = np.asarray(scores.confusion)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     labels = [figures.label for figures in scores.per_class]
-    is_counted = len(labels) <= _MOST_COUNTED_CLASSES and len(labels) * len(f"{counts.max():,}") <= 42
+    is_counted = (
+        len(labels) <= _MOST_COUNTED_CLASSES and len(labels) * len(f"{counts.max():,}") <= _COUNTS_ACROSS
+    )
     is_named = len(labels) <= MOST_NAMED_CLASSES
-    is_turned = is_named and len(labels) * min(max(len(str(label)) for label in labels) + 1, 16) > 44
+    longest = min(max(len(str(label)) for label in labels) + 1, 16)
+    is_turned = is_named and len(labels) * longest > _NAMES_ACROSS
 
     def draw(axes: Axes) -> None:
         # Errors are thinly spread, and the square root keeps them visible. Counts need a paler ground.
@@ -127,8 +132,8 @@ def predictions(scores: NumericScores) -> Plot:
     return Plot("predictions", "Predictions", caption, draw)
 
 
-def influence(record: Influence | None) -> Plot | None:
-    if record is None or not record.top:
+def influence(record: Influence) -> Plot | None:
+    if not record.top:
         return None
     top = record.top[:_MOST_BARS]
     draw = _bars(record, top, [one.standardized_weight for one in top], "weight times standard deviation")
@@ -136,8 +141,8 @@ def influence(record: Influence | None) -> Plot | None:
     return Plot("influence", "The largest standardised weights", caption, draw, marks.rows_height(len(top)))
 
 
-def patterns(record: Influence | None) -> Plot | None:
-    if record is None or not record.top_patterns:
+def patterns(record: Influence) -> Plot | None:
+    if not record.top_patterns:
         return None
     top = record.top_patterns[:_MOST_BARS]
     draw = _bars(record, top, [one.correlation for one in top], "correlation with the score")

@@ -105,7 +105,9 @@ def layers(result: SweepResult) -> Plot:
 
     caption = "Each layer under its best pooling, with 95% intervals on the validation rows."
     caption += f" The majority class scores {score(result.validation_majority)}."
-    return Plot("layers", "The curve over layers", caption + _normalised_note(result), draw, 3.0)
+    if any(layer.normalized for layer in result.layers):
+        caption += " A layer marked * is already normalised."
+    return Plot("layers", "The curve over layers", caption, draw, 3.0)
 
 
 def layer_map(result: SweepResult) -> Plot:
@@ -129,12 +131,8 @@ def layer_map(result: SweepResult) -> Plot:
                 axes, score(cell.accuracy), at, (0, 0), ha="center", va="center", color=INK, weight=weight
             )
             if is_best:
-                corner = at[0] - 0.5, at[1] - 0.5
-                axes.add_patch(
-                    Rectangle(
-                        corner, 1, 1, fill=False, edgecolor=ORANGE, linewidth=2, clip_on=False, zorder=3
-                    )
-                )
+                frame = Rectangle((at[0] - 0.5, at[1] - 0.5), 1, 1, fill=False, clip_on=False, zorder=3)
+                axes.add_patch(frame).set(edgecolor=ORANGE, linewidth=2)
         marks.name_ticks(axes.xaxis, result.pools)
         marks.name_ticks(axes.yaxis, [layer_name(layer) for layer in result.layers])
         axes.set(xlabel="pooling", ylabel="layer")
@@ -144,7 +142,3 @@ def layer_map(result: SweepResult) -> Plot:
     )
     height = max(marks.rows_height(len(rows), 0.2), min(3.0, marks.rows_height(len(rows), 0.4)))
     return Plot("layer_map", "Layers by poolings", caption, draw, height)
-
-
-def _normalised_note(result: SweepResult) -> str:
-    return " A layer marked * is already normalised." * any(layer.normalized for layer in result.layers)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _MOST_NAMED = 20
 _MOST_POINTS = 400
+_MOST_MARKERS = 40
 # A dead coordinate's 1e-30 would flatten the rest of a logarithmic plot, so values stop this far down.
 _SCALE_FLOOR = 1e-3
 _SPECTRUM_FLOOR = 1e-10
@@ -68,9 +69,9 @@ def spectrum(record: Spectrum | None) -> Plot | None:
     shown = np.unique(np.geomspace(1, len(shares), _MOST_POINTS).round().astype(int))
 
     def draw(axes: Axes) -> None:
-        axes.plot(shown, shares[shown - 1], color=BLUE, marker="o" if len(shown) <= 40 else None)
+        axes.plot(shown, shares[shown - 1], color=BLUE, marker="o" if len(shown) <= _MOST_MARKERS else None)
         marks.log_scale(axes, "y")
-        if len(shares) > 40:
+        if len(shares) > _MOST_MARKERS:
             marks.log_scale(axes, "x")
         else:
             marks.whole_ticks(axes.xaxis)
@@ -93,10 +94,10 @@ def cosines(raw: Distribution | None, centred: Distribution | None) -> Plot | No
 
     def draw(axes: Axes) -> None:
         # Each is scaled to its own peak: a collapsed space is one spike that would hide the other.
-        shapes = [
-            (marks.histogram(axes, one.histogram.edges, _to_peak(one.histogram.counts), colour), name)
-            for one, name, colour in series
-        ]
+        shapes = []
+        for one, name, colour in series:
+            heights = one.histogram.counts / one.histogram.counts.max(initial=1)
+            shapes.append((marks.histogram(axes, one.histogram.edges, heights, colour), name))
         marks.legend(axes, shapes)
         axes.set(xlim=(-1.03, 1.03), xticks=[-1, -0.5, 0, 0.5, 1], yticks=[])
         axes.set(xlabel="cosine between two rows", ylabel="pairs (peak = 1)")
@@ -107,16 +108,10 @@ def cosines(raw: Distribution | None, centred: Distribution | None) -> Plot | No
     )
 
 
-def norms(record: Distribution | None) -> Plot | None:
-    return _distribution(record, "norms", "Norms", "length of a row")
-
-
 def model_distances(distances: Distribution | None, margin: float | None) -> Plot | None:
     """`margin` is given for one hyperplane, where distances have a sign."""
     if distances is None or margin is None:
-        return _distribution(
-            distances, "distances", "Distances", "distance to the predicted class's hyperplane"
-        )
+        return distribution(distances, "distances", "distance to the predicted class's hyperplane")
 
     def draw(axes: Axes) -> None:
         marks.histogram(axes, *marks.coarsened(distances.histogram.edges, distances.histogram.counts), BLUE)
@@ -147,10 +142,8 @@ def class_sizes(record: Classes | None) -> Plot | None:
         marks.whole_ticks(axes.yaxis)
         axes.set(xlabel="classes, largest first", ylabel="rows")
 
-    caption = (
-        f"The largest of {counted(record.count, 'class', 'classes')} has {percent(record.majority_share)}"
-    )
-    caption += " of the rows."
+    classes = counted(record.count, "class", "classes")
+    caption = f"The largest of {classes} has {percent(record.majority_share)} of the rows."
     if record.separation is not None:
         caption += f" {percent(record.separation)} of the variance lies between the class means"
         caption += f"; shuffled labels would give {percent(record.chance_separation)}."
@@ -159,7 +152,7 @@ def class_sizes(record: Classes | None) -> Plot | None:
     return Plot("classes", "Class sizes", caption, draw_all)
 
 
-def _distribution(record: Distribution | None, name: str, title: str, quantity: str) -> Plot | None:
+def distribution(record: Distribution | None, name: str, quantity: str) -> Plot | None:
     if record is None or not np.isfinite(record.histogram.edges).all():
         return None
     edges, counts = marks.coarsened(record.histogram.edges, record.histogram.counts)
@@ -182,8 +175,4 @@ def _distribution(record: Distribution | None, name: str, title: str, quantity: 
         axes.locator_params(axis="x", nbins=5)
         axes.set(xlabel=quantity, ylabel="rows")
 
-    return Plot(name, title, caption, draw)
-
-
-def _to_peak(counts: np.ndarray) -> np.ndarray:
-    return counts / max(counts.max(initial=0), 1)
+    return Plot(name, name.capitalize(), caption, draw)

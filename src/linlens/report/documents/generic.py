@@ -47,7 +47,7 @@ def _parts(record: Any) -> tuple[list[tuple[str, str]], list[Table]]:
     fields.pop("verdict", None)
     pairs, tables = [], []
     for name, value in fields.items():
-        if _holds_records(value):
+        if isinstance(value, list | tuple) and value and all(map(_is_record, value)):
             tables.append(_table(_TITLES.get(name, phrase(name)), value))
         elif _is_record(value):
             inner = shown_fields(value)
@@ -75,10 +75,6 @@ def _table(title: str, records: Sequence[Any]) -> Table:
 
 def _is_record(value: Any) -> bool:
     return dataclasses.is_dataclass(value) and not isinstance(value, Certificate)
-
-
-def _holds_records(value: Any) -> bool:
-    return isinstance(value, list | tuple) and bool(value) and all(map(_is_record, value))
 
 
 def _is_simple(value: Any) -> bool:

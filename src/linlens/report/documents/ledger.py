@@ -33,13 +33,8 @@ def summary(ledger: Ledger) -> str:
 def departure_summary(departure: Departure) -> str:
     # The place stays on one line, whole, so that an editor can jump to it.
     where = printable(f"{departure.file}:{departure.line}: {departure.code}")
-    return "\n".join(
-        [
-            where,
-            *screen.wrapped(_account(departure), first="  "),
-            *screen.wrapped(departure.fix, first="  Fix: "),
-        ]
-    )
+    account = screen.wrapped(_account(departure), first="  ")
+    return "\n".join([where, *account, *screen.wrapped(departure.fix, first="  Fix: ")])
 
 
 def markdown(ledger: Ledger) -> str:
@@ -98,9 +93,8 @@ def _table(ledger: Ledger) -> Table:
     alike: dict[Entry, list[Entry]] = {}
     for entry in ledger.entries:
         site = replace(entry.site, module=re.sub(r"\.\d+", ".*", entry.site.module or ""))
-        alike.setdefault(replace(entry, step=entry.step * (entry.step in faults), site=site), []).append(
-            entry
-        )
+        key = replace(entry, step=entry.step * (entry.step in faults), site=site)
+        alike.setdefault(key, []).append(entry)
     rows = [
         [
             f"{entry.step}{' (!)' * (entry.step in faults)}{f' (x{len(others) + 1})' if others else ''}",

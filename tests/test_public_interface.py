@@ -51,7 +51,7 @@ def python_names():
 
 
 def result_fields():
-    """They are also the JSON keys."""
+    """They are also the JSON keys. A record that was renamed is listed under its old name too."""
     for found in pkgutil.iter_modules(linlens.records.__path__):
         module = import_module(f"linlens.records.{found.name}")
         for name, kind in inspect.getmembers(module, inspect.isclass):

@@ -8,7 +8,7 @@ from sklearn.preprocessing import scale
 from support.inspecting import faults, gaussian
 
 from linlens import InputError, assert_healthy, inspect
-from linlens.checks.causes import CODES
+from linlens.checks.findings.outcomes import CODES
 
 
 def test_normalising_along_axis_1_is_named():

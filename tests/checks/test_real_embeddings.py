@@ -8,7 +8,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from support.inspecting import faults, from_benchmarks
 
 from linlens import inspect
-from linlens.checks.causes import CODES
+from linlens.checks.findings.outcomes import CODES
 
 FAULTS = from_benchmarks("findings_faults").FAULTS
 samples = from_benchmarks("findings_samples")

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Self
 
-from linlens.checks.assembly import assemble
-from linlens.checks.inspector import Axes, checked_names, checked_seed, summary_of_other
-from linlens.checks.layout import arrange
+from linlens.checks.arrangement import arrange
+from linlens.checks.inspector import Axes, checked_names, checked_seed, inspection_of, summary_of_other
 from linlens.checks.summary import Summary, summarize
 from linlens.errors import InputError
 from linlens.records.inspection import Inspection
@@ -57,12 +56,8 @@ class Accumulator:
         """The inspection so far. `against` is a second set of rows, or another Accumulator."""
         summary = self._summarized()
         other = summary_of_other(against, against_mask, summary, self._seed)
-        return assemble(
-            summary,
-            seed=self._seed,
-            names=checked_names(self._names, summary.width) or self._columns,
-            other=other,
-        )
+        names = checked_names(self._names, summary.width) or self._columns
+        return inspection_of(summary, self._seed, names, other)
 
     def __repr__(self) -> str:
         return f"<Accumulator of {self.rows:,} vectors>"

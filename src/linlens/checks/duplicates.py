@@ -1,7 +1,7 @@
 """Which rows are the same vector, within a matrix or across several.
 
 Equal rows have equal digests. The same text embedded in two batches differs in its last digits, so each row
-also leaves a shadow, three fixed random projections, and rows whose shadows all but coincide count as equal.
+is also projected on three fixed random directions. Rows whose projections all but coincide count as equal.
 """
 
 from __future__ import annotations
@@ -15,62 +15,64 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from linlens.checks.moments import Moments, moments_of
+from linlens.checks.sketches import RunningMoments, moments_of
 from linlens.geometry.vectors import lengths
 from linlens.rows import Block, Gather, Rows
-from linlens.rows.reductions import filled, product, row_digests, rows_where, squared_norms
+from linlens.rows.arrays import like, to_numpy
+from linlens.rows.reductions import filled, row_digests, rows_where, squared_norms
 from linlens.rows.views.rescaled import float64_matrix, in_small_blocks
 
 _PROJECTIONS = 3
 # With fewer coordinates, different rows do come this close.
-_FEWEST_SHADOWED = 32
-# As a share of the shadows' spread. Batching moves float32 transformer outputs by about 1e-6 of it, and two
-# unrelated rows agree this well in three projections once in 1e14 pairs.
-_SAME_SHADOW = 2e-5
-# Shadows are compared only if a change of this many deviations in a narrow coordinate would show in them.
+_FEWEST_PROJECTED = 32
+# As a share of the projections' spread. Batching moves float32 transformer outputs by about 1e-6 of it, and
+# two unrelated rows agree this well in three projections once in 1e14 pairs.
+_SAME_PROJECTION = 2e-5
+# Projections are compared only if they resolve this many deviations of a coordinate at this variance rank.
 _VISIBLE_CHANGE = 0.05
-# Neighbours are sought in cells this many tolerances wide, so about 1 pair in 5,000 straddles a wall.
+_NARROW_QUANTILE = 0.1
+# Neighbours are sought in cells this many tolerances wide, so about 1 pair in 5,000 straddles two cells.
 _CELL = 500
 # A smaller sum of squares has lost digits to underflow.
 _SMALLEST_SQUARE = 1e-280
 
 
 @dataclass(frozen=True)
-class Identity:
+class Fingerprints:
     digests: np.ndarray
-    shadows: np.ndarray
+    projections: np.ndarray
     finite: np.ndarray
-    moments: Moments
+    moments: RunningMoments
 
 
 def duplicate_groups(*matrices: Rows) -> list[np.ndarray]:
     """An id for each row of each matrix. Rows with one id are the same vector, up to rounding."""
-    identities = []
+    sets = []
     for rows in matrices:
-        moments, parts = in_small_blocks(rows).scan(_identify_block)
-        digests, shadows, finite = map(np.concatenate, zip(*parts, strict=True))
-        identities.append(Identity(digests, shadows, finite, moments))
-    return groups_of(identities)
+        moments, parts = in_small_blocks(rows).scan(_fingerprint_block)
+        digests, projections, finite = map(np.concatenate, zip(*parts, strict=True))
+        sets.append(Fingerprints(digests, projections, finite, moments))
+    return groups_of(sets)
 
 
-def groups_of(identities: Sequence[Identity]) -> list[np.ndarray]:
+def groups_of(sets: Sequence[Fingerprints]) -> list[np.ndarray]:
     """As `duplicate_groups`. A row that is not finite equals no other."""
-    finite = np.concatenate([identity.finite for identity in identities])
-    digests = np.concatenate([identity.digests for identity in identities])[finite]
-    shadows = np.concatenate([identity.shadows for identity in identities])[finite]
+    finite = np.concatenate([one.finite for one in sets])
+    digests = np.concatenate([one.digests for one in sets])[finite]
+    projections = np.concatenate([one.projections for one in sets])[finite]
     _, first, exact = np.unique(digests, return_index=True, return_inverse=True)
     groups = np.arange(len(finite)) + len(first)
     if len(first):
-        diagonals = [identity.moments.diagonal() for identity in identities if identity.moments.count]
-        groups[finite] = _near_groups(shadows[first], reduce(add, diagonals).variance)[exact]
-    return np.split(groups, np.cumsum([len(identity.finite) for identity in identities])[:-1])
+        diagonals = [one.moments.diagonal() for one in sets if one.moments.count]
+        groups[finite] = _near_groups(projections[first], reduce(add, diagonals).variance)[exact]
+    return np.split(groups, np.cumsum([len(one.finite) for one in sets])[:-1])
 
 
-def identity_of(X: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's digest and shadow. Sparse and narrow rows cast no shadow: theirs is NaN."""
-    if sparse.issparse(X) or X.shape[1] < _FEWEST_SHADOWED:
+def fingerprints_of(X: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's digest and projections. Sparse and narrow rows are not projected, and get NaN."""
+    if sparse.issparse(X) or X.shape[1] < _FEWEST_PROJECTED:
         return row_digests(X), np.full((X.shape[0], _PROJECTIONS), np.nan, np.float32)
-    return row_digests(X), product(X, _directions(X.shape[1])).astype(np.float32)
+    return row_digests(X), to_numpy(like(_directions(X.shape[1]).T, X) @ X.T).T.astype(np.float32)
 
 
 def row_norms(X: Any, digests: np.ndarray) -> np.ndarray:
@@ -82,32 +84,32 @@ def row_norms(X: Any, digests: np.ndarray) -> np.ndarray:
     return norms
 
 
-def _identify_block(block: Block) -> tuple[Moments, Gather]:
+def _fingerprint_block(block: Block) -> tuple[RunningMoments, Gather]:
     X = float64_matrix(block)
     with np.errstate(all="ignore"):
         finite = np.isfinite(squared_norms(X))
-        return moments_of(rows_where(X, finite), covariance=False), Gather((*identity_of(X), finite))
+        return moments_of(rows_where(X, finite), covariance=False), Gather((*fingerprints_of(X), finite))
 
 
 @lru_cache(maxsize=4)
 def _directions(width: int) -> np.ndarray:
-    # The legacy generator's stream is frozen, so workers with other NumPy versions cast the same shadows.
+    # The legacy generator's stream is frozen, so workers with other NumPy versions project alike.
     return np.random.RandomState(0).standard_normal((width, _PROJECTIONS))
 
 
-def _near_groups(shadows: np.ndarray, variance: np.ndarray) -> np.ndarray:
+def _near_groups(projections: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """An id for each of these distinct rows."""
-    groups = np.arange(len(shadows))
-    if not np.isfinite(shadows).all() or not variance.any():
+    groups = np.arange(len(projections))
+    if not np.isfinite(projections).all() or not variance.any():
         return groups
-    low, high = np.quantile(shadows, [0.25, 0.75], axis=0)
-    tolerance = _SAME_SHADOW * float(np.min(high - low))
+    low, high = np.quantile(projections, [0.25, 0.75], axis=0)
+    tolerance = _SAME_PROJECTION * float(np.min(high - low))
     rounding = np.finfo(np.float32).eps * float(np.abs([low, high]).max())
-    narrow = np.sqrt(np.quantile(variance[variance > 0], 0.1))
+    narrow = np.sqrt(np.quantile(variance[variance > 0], _NARROW_QUANTILE))
     if not rounding < tolerance < _VISIBLE_CHANGE * narrow:
         return groups
-    cells = np.floor(shadows[:, :2] / np.float64(_CELL * tolerance))
-    order = np.lexsort((shadows[:, 2], *cells.T))
-    apart = np.abs(np.diff(shadows[order], axis=0)).max(axis=1) > tolerance
+    cells = np.floor(projections[:, :2] / np.float64(_CELL * tolerance))
+    order = np.lexsort((projections[:, 2], *cells.T))
+    apart = np.abs(np.diff(projections[order], axis=0)).max(axis=1) > tolerance
     groups[order] = np.concatenate([[0], np.cumsum(apart)])
     return groups

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-from linlens.checks.assembly import assemble
-from linlens.checks.causes import CODES
-from linlens.checks.layout import arrange
-from linlens.checks.model import score_model
-from linlens.checks.outcomes import Names
+import numpy as np
+
+from linlens.checks.arrangement import arrange
+from linlens.checks.diagnosis import Diagnosis, compare_sets
+from linlens.checks.duplicates import groups_of
+from linlens.checks.findings.model_scores import Scoring, score_model
+from linlens.checks.findings.outcomes import CODES, Names, Outcomes, Skipped
+from linlens.checks.findings.separability import ClassSeparation, class_separation
+from linlens.checks.findings.values import non_finite
+from linlens.checks.statistics import statistics_of
 from linlens.checks.summary import Summary, summarize
 from linlens.errors import InputError
 from linlens.records.finding import SEVERITIES, Finding, Severity
-from linlens.records.inspection import Inspection
+from linlens.records.inspection import Inspection, Statistics
 from linlens.records.progress import report_progress
 from linlens.rows import column_names
+from linlens.rows.threads import own_threads
 from linlens.rows.views.flattened import array_of
 
 Axes = str | Sequence[str] | None
@@ -48,16 +55,13 @@ def inspect(
     """
     seed = checked_seed(seed)
     vectors = arrange(X, y, axes, mask, device=device)
-    names = checked_names(feature_names, vectors.rows.n_features) or (
-        column_names(X) if axes is None else None
-    )
+    columns = column_names(X) if axes is None else None
+    names = checked_names(feature_names, vectors.rows.n_features) or columns
     report_progress("inspecting", 0, 1)
     summary = summarize(vectors, seed)
     scoring = None if model is None else score_model(model, X, mask, vectors, summary.finite, names, seed)
     other = summary_of_other(against, against_mask, summary, seed)
-    inspection = assemble(
-        summary, seed=seed, names=names, other=other, other_names=column_names(against), scoring=scoring
-    )
+    inspection = inspection_of(summary, seed, names, other, column_names(against), scoring)
     report_progress("inspecting", 1, 1)
     return inspection
 
@@ -86,6 +90,65 @@ def assert_healthy(
 
 def failing(inspection: Inspection, fail_on: Severity, ignored: frozenset[str]) -> list[Finding]:
     return [finding for finding in inspection.at_least(fail_on) if finding.code not in ignored]
+
+
+def inspection_of(
+    summary: Summary,
+    seed: int,
+    names: Names,
+    other: Summary | None,
+    other_names: Names = None,
+    scoring: Scoring | None = None,
+) -> Inspection:
+    """Run every check, and gather the statistics."""
+    found = Outcomes(unchecked=Skipped("no row is finite"))
+    found["non_finite"] = non_finite(summary, other, names)
+    whole, labels = summary.cloud(), class_separation(summary)
+    (groups,) = groups_of([summary.fingerprints])
+    # Extreme values may overflow a square on the way; what comes of them is left out of the record.
+    with own_threads(), np.errstate(over="ignore", under="ignore"):
+        if whole is not None:
+            Diagnosis(found, summary, whole, labels, groups, names).run()
+        statistics = replace(
+            statistics_of(summary, whole, groups),
+            classes=labels.statistics if isinstance(labels, ClassSeparation) else None,
+            model=scoring.statistics if scoring else None,
+            against=compare_sets(found, summary, other, names, other_names),
+        )
+    found["one_sided_scores"] = scoring.sides if scoring else Skipped("no model was given")
+    if scoring:
+        found["dimension_mismatch"] = scoring.fits or found.finding("dimension_mismatch")
+    findings, passed, skipped = found.settle()
+    shown = [feature for finding in findings for feature in finding.features]
+    shown += [] if statistics.scales is None else statistics.scales.features.tolist()
+    return Inspection(
+        description=summary.layout.describe(summary.rows, summary.width),
+        rows=summary.rows,
+        features=summary.width,
+        shape=summary.layout.shape,
+        axes=summary.layout.names,
+        dtype=summary.dtype,
+        findings=findings,
+        passed=passed,
+        skipped=skipped,
+        statistics=statistics,
+        notes=tuple(_notes(summary, statistics)),
+        feature_names=None if names is None else {index: names[index] for index in sorted(set(shown))},
+        seed=seed,
+    )
+
+
+def _notes(summary: Summary, statistics: Statistics) -> list[str]:
+    notes, spectrum, model = [], statistics.spectrum, statistics.model
+    if spectrum is not None and spectrum.method == "sketched":
+        notes.append(
+            f"With {summary.width:,} coordinates, the spectrum is sketched from {spectrum.rows:,} sampled "
+            "rows. The participation ratio is estimated for all rows; the eigenvalues and RankMe are the "
+            "sample's."
+        )
+    if model is not None and model.rows != summary.moments.count:
+        notes.append(f"The model's figures are from {model.rows:,} pooled or sampled rows.")
+    return notes
 
 
 def summary_of_other(against: Any, mask: Any, ours: Summary, seed: int) -> Summary | None:

@@ -8,21 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from linlens.checks.duplicates import Identity, identity_of, row_norms
-from linlens.checks.layout import Layout, Vectors
-from linlens.checks.moments import Moments, moments_of, precision
-from linlens.checks.sampling import Sample, draw
-from linlens.checks.wrong_axis import normalized_axes
+from linlens.checks.arrangement import AxisLayout, Vectors
+from linlens.checks.duplicates import Fingerprints, fingerprints_of, row_norms
+from linlens.checks.findings.wrong_axis import normalized_axes
+from linlens.checks.point_cloud import Cloud
+from linlens.checks.sketches import RowSample, RunningMoments, draw, moments_of, precision
 from linlens.errors import InputError
 from linlens.rows import Block, Gather
 from linlens.rows.arrays import Array, to_numpy
-from linlens.rows.reductions import (
-    column_counts,
-    group_sums,
-    mixed,
-    rows_where,
-    squared_norms,
-)
+from linlens.rows.reductions import column_counts, group_sums, mixed, rows_where, squared_norms
 from linlens.rows.views.rescaled import float64_matrix, in_small_blocks
 
 SAMPLE_ROWS = 1024
@@ -36,7 +30,7 @@ LARGEST_NORM = 1e140
 
 
 @dataclass(frozen=True, eq=False)
-class Ledger:
+class RowFacts:
     """What is kept of every row. The norm of a row that is not finite is NaN.
 
     `steps` are the distances from the token before, NaN where a sequence starts.
@@ -45,7 +39,7 @@ class Ledger:
     numbers: np.ndarray
     norms: np.ndarray
     digests: np.ndarray
-    shadows: np.ndarray
+    projections: np.ndarray
     codes: np.ndarray | None
     positions: np.ndarray | None
     steps: np.ndarray | None
@@ -56,16 +50,19 @@ class Ledger:
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """`moments` and `class_sums` are of the finite rows. `bad_values` counts NaN and infinity by column."""
+    """`moments` and `class_sums` are of the finite rows. `bad_values` counts NaN and infinity by column.
 
-    layout: Layout
+    `runs` hold consecutive stretches of rows, which `per_row` joins when they are needed.
+    """
+
+    layout: AxisLayout
     width: int
     dtype: str
-    moments: Moments
+    moments: RunningMoments
     bad_values: np.ndarray
-    sample: Sample
-    longest: Sample
-    ledgers: tuple[Ledger, ...]
+    sample: RowSample
+    longest: RowSample
+    runs: tuple[RowFacts, ...]
     normalized_axes: frozenset[int]
     classes: tuple[Any, ...] | None
     class_sums: np.ndarray | None
@@ -73,35 +70,53 @@ class Summary:
 
     @property
     def rows(self) -> int:
-        return sum(map(len, self.ledgers))
+        return sum(map(len, self.runs))
 
     @cached_property
-    def ledger(self) -> Ledger:
-        return _joined(self.ledgers)
+    def per_row(self) -> RowFacts:
+        return _joined(self.runs)
+
+    @property
+    def norms(self) -> np.ndarray:
+        return self.per_row.norms
 
     @cached_property
     def finite(self) -> np.ndarray:
-        return ~np.isnan(self.ledger.norms)
+        return ~np.isnan(self.norms)
 
-    @cached_property
-    def zero(self) -> np.ndarray:
-        return self.ledger.norms == 0
+    def numbers(self, chosen: np.ndarray) -> np.ndarray:
+        """The numbers that the user knows these rows by, ascending."""
+        return np.sort(self.per_row.numbers[chosen])
+
+    def cloud(self) -> Cloud | None:
+        """Of the finite rows, if there are any."""
+        if not self.moments.count:
+            return None
+        return Cloud(self.moments, self.norms[self.norms > 0], self.sample.matrix, precision(self.dtype))
 
     @property
-    def identity(self) -> Identity:
-        return Identity(self.ledger.digests, self.ledger.shadows, self.finite, self.moments)
+    def fingerprints(self) -> Fingerprints:
+        return Fingerprints(self.per_row.digests, self.per_row.projections, self.finite, self.moments)
 
     def __add__(self, other: Summary) -> Summary:
         layout = self.layout + other.layout
-        _require_alike(self, other)
+        if self.width != other.width:
+            raise InputError(
+                f"A batch has vectors of {other.width:,} coordinates; expected {self.width:,}, as before. "
+                "Use one Accumulator for each layer."
+            )
+        if (self.classes is None) != (other.classes is None):
+            raise InputError(
+                "Some batches have labels and some do not; expected y with every batch or with none."
+            )
         classes, class_sums, recoded = _joined_classes(self, other)
-        ledgers = list(self.ledgers)
-        for ledger in other.ledgers:
-            codes = None if ledger.codes is None else recoded[ledger.codes]
-            ledgers.append(replace(ledger, numbers=ledger.numbers + self.layout.total, codes=codes))
+        runs = list(self.runs)
+        for run in other.runs:
+            codes = None if run.codes is None else recoded[run.codes]
+            runs.append(replace(run, numbers=run.numbers + self.layout.total, codes=codes))
             # Joining parts of like size copies each row O(log n) times, however small the batches are.
-            while len(ledgers) > 1 and 2 * len(ledgers[-1]) > len(ledgers[-2]):
-                ledgers[-2:] = [_joined(tuple(ledgers[-2:]))]
+            while len(runs) > 1 and 2 * len(runs[-1]) > len(runs[-2]):
+                runs[-2:] = [_joined(tuple(runs[-2:]))]
         return Summary(
             layout=layout,
             width=self.width,
@@ -110,7 +125,7 @@ class Summary:
             bad_values=self.bad_values + other.bad_values,
             sample=self.sample.joined(other.sample, self.rows),
             longest=self.longest.joined(other.longest, self.rows),
-            ledgers=tuple(ledgers),
+            runs=tuple(runs),
             normalized_axes=self.normalized_axes & other.normalized_axes,
             classes=classes,
             class_sums=class_sums,
@@ -127,17 +142,10 @@ def summarize(vectors: Vectors, seed: int, *, covariance: bool = True) -> Summar
     moments, bad_values, class_sums, parts = rows.scan(
         _summarize_block, codes, class_count, covariance, tokens
     )
-    norms, digests, shadows = (np.concatenate([part[i] for part in parts]) for i in range(3))
+    norms, digests, projections = (np.concatenate([part[i] for part in parts]) for i in range(3))
     steps = _sequence_steps([part[3] for part in parts], vectors.items) if tokens else None
-    ledger = Ledger(
-        vectors.numbers,
-        norms,
-        digests,
-        shadows,
-        None if labels is None else labels.codes,
-        vectors.positions,
-        steps,
-    )
+    row_codes = None if labels is None else labels.codes
+    per_row = RowFacts(vectors.numbers, norms, digests, projections, row_codes, vectors.positions, steps)
     usable = np.flatnonzero(norms > 0)
     fitting = SAMPLE_ROWS if rows.is_sparse else _SAMPLE_VALUES // rows.n_features
     capacity = min(max(fitting, _FEWEST_SAMPLE_ROWS), SAMPLE_ROWS)
@@ -149,7 +157,7 @@ def summarize(vectors: Vectors, seed: int, *, covariance: bool = True) -> Summar
         bad_values=bad_values,
         sample=draw(rows, usable, mixed(digests[usable] ^ mixed(np.array([seed]))), capacity),
         longest=draw(rows, usable, -norms[usable], _LONGEST_ROWS),
-        ledgers=(ledger,),
+        runs=(per_row,),
         normalized_axes=normalized_axes(vectors, moments),
         classes=None if labels is None else labels.classes,
         class_sums=class_sums if class_count else None,
@@ -159,10 +167,10 @@ def summarize(vectors: Vectors, seed: int, *, covariance: bool = True) -> Summar
 
 def _summarize_block(
     block: Block, codes: Array | None, class_count: int, covariance: bool, tokens: bool
-) -> tuple[Moments, np.ndarray, Any, Gather]:
+) -> tuple[RunningMoments, np.ndarray, Any, Gather]:
     X = float64_matrix(block)
     with np.errstate(all="ignore"):
-        digests, shadows = identity_of(X)
+        digests, projections = fingerprints_of(X)
         norms = row_norms(X, digests)
         finite = norms <= LARGEST_NORM
         norms[~finite] = np.nan
@@ -173,12 +181,8 @@ def _summarize_block(
         bad_values += [column_counts(bad, np.isnan), column_counts(bad, np.isinf)]
     X = rows_where(X, finite)
     class_sums = 0 if codes is None else group_sums(X, to_numpy(codes)[finite], class_count)
-    return (
-        moments_of(X, covariance=covariance),
-        bad_values,
-        class_sums,
-        Gather((norms, digests, shadows, steps)),
-    )
+    moments = moments_of(X, covariance=covariance)
+    return moments, bad_values, class_sums, Gather((norms, digests, projections, steps))
 
 
 def _steps(X: Array) -> tuple[np.ndarray, np.ndarray]:
@@ -199,24 +203,12 @@ def _sequence_steps(parts: list[tuple[np.ndarray, np.ndarray]], items: Any) -> n
     return steps
 
 
-def _joined(ledgers: tuple[Ledger, ...]) -> Ledger:
-    if len(ledgers) == 1:
-        return ledgers[0]
-    columns = [[getattr(ledger, field.name) for ledger in ledgers] for field in fields(Ledger)]
+def _joined(runs: tuple[RowFacts, ...]) -> RowFacts:
+    if len(runs) == 1:
+        return runs[0]
+    columns = [[getattr(run, field.name) for run in runs] for field in fields(RowFacts)]
     joined: list[Any] = [None if parts[0] is None else np.concatenate(parts) for parts in columns]
-    return Ledger(*joined)
-
-
-def _require_alike(first: Summary, second: Summary) -> None:
-    if first.width != second.width:
-        raise InputError(
-            f"A batch has vectors of {second.width:,} coordinates; expected {first.width:,}, as before. "
-            "Use one Accumulator for each layer."
-        )
-    if (first.classes is None) != (second.classes is None):
-        raise InputError(
-            "Some batches have labels and some do not; expected y with every batch or with none."
-        )
+    return RowFacts(*joined)
 
 
 def _joined_classes(first: Summary, second: Summary) -> tuple[Any, np.ndarray | None, np.ndarray]:

@@ -11,7 +11,7 @@ from linlens.probing.intervals import Sampling
 from linlens.probing.samples import Sample
 from linlens.probing.training import Fit
 from linlens.probing.verdict import conclusion_of
-from linlens.records.probe import Comparison, Transfer
+from linlens.records.probe import Transfer, Versus
 
 
 def transfer_to(fit: Fit, name: str, sample: Sample) -> Transfer:
@@ -21,11 +21,11 @@ def transfer_to(fit: Fit, name: str, sample: Sample) -> Transfer:
     return Transfer(name, len(sample), score.value, interval, baseline.value)
 
 
-def compare_representation(experiment: Experiment, data: Sample, test: Sample | None) -> Comparison:
+def compare_representation(experiment: Experiment, data: Sample, test: Sample | None) -> Versus:
     """Splits depend on the labels and the seed alone, so both probes are scored on the same rows."""
     other = run_experiment(data, test, experiment.settings)
     difference = experiment.sampling.difference(experiment.score, other.score)
-    return Comparison(
+    return Versus(
         features=data.rows.n_features,
         C=other.final.C,
         certificate=other.final.solution.certificate,

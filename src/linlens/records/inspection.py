@@ -99,7 +99,7 @@ class ModelStatistics:
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class SetComparison:
     """These rows beside the `rows` of `against`. A ratio is ours over theirs.
 
     `mean_shift` is the root mean square of the coordinates' shifts, in standard deviations, less chance.
@@ -110,6 +110,9 @@ class Comparison:
     norm_ratio: float | None
     scale_ratio: float | None
     mean_shift: float | None
+
+
+Comparison = SetComparison  # the name that older pickles hold
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +132,7 @@ class Statistics:
     spectrum: Spectrum | None
     classes: Classes | None = None
     model: ModelStatistics | None = None
-    against: Comparison | None = None
+    against: SetComparison | None = None
 
 
 @dataclass(frozen=True, eq=False)

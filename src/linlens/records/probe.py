@@ -162,7 +162,7 @@ class Transfer:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Versus:
     """Another representation of the same rows. `difference` is this probe's score less that one's."""
 
     features: int
@@ -172,6 +172,9 @@ class Comparison:
     interval: Interval
     difference: Estimate
     conclusion: str
+
+
+Comparison = Versus  # the name that older pickles hold
 
 
 @dataclass(frozen=True)
@@ -232,7 +235,7 @@ class ProbeResult(Result):
     code_length: CodeLength | None = None
     learning_curve: tuple[LearningPoint, ...] = ()
     transfer: tuple[Transfer, ...] = ()
-    versus: Comparison | None = None
+    versus: Versus | None = None
 
     top_level = True
     json_properties = ("selectivity",)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from linlens.rows.arrays import is_tensor, like, namespace, to_numpy
+from linlens.rows.arrays import is_tensor, namespace, to_numpy
 
 # Hashing makes six passes over each part, which should stay in cache. A device wants few large ones.
 _HASHED_VALUES = 1 << 17
@@ -31,8 +31,12 @@ def rows_where(X: Any, chosen: np.ndarray) -> Any:
     return X if chosen.all() else X[np.flatnonzero(chosen)]
 
 
-def product(X: Any, W: np.ndarray) -> np.ndarray:
-    return X @ W if sparse.issparse(X) else to_numpy(like(W.T, X) @ X.T).T
+def dense_columns(X: Any, fewest: float) -> tuple[np.ndarray, np.ndarray]:
+    """Columns of a host matrix, and their values. Sparse ones with under `fewest` non-zeros are left out."""
+    if not sparse.issparse(X):
+        return np.arange(X.shape[1]), X
+    columns = np.flatnonzero((X != 0).sum(axis=0) >= fewest)
+    return columns, X[:, columns].toarray()
 
 
 def squared_norms(X: Any) -> np.ndarray:

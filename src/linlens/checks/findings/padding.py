@@ -1,8 +1,8 @@
 """Padding that no mask kept out: one vector repeated at the ends of sequences, or ends that barely move.
 
-A transformer's outputs at padded positions are not equal, but each is close to the one before: their steps
-are 0.1 (MiniLM, e5) to 0.4 (DistilBERT) of those between real tokens. So each sequence is cut where its steps
-change most, and its end is padding if the steps fall sharply there.
+A transformer's outputs at padded positions are not equal, but their steps (distances from the token before)
+are 0.1 (MiniLM, e5) to 0.4 (DistilBERT) of those between real tokens. So one change point is fitted to each
+sequence's steps, and its end is padding if they fall sharply there.
 """
 
 from __future__ import annotations
@@ -11,8 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linlens.checks.outcomes import Outcome, Skipped, found, percent
+from linlens.checks.findings.outcomes import Outcome, Skipped, found, percent
+from linlens.checks.point_cloud import Cloud, mean_of
 from linlens.checks.summary import Summary
+from linlens.records.finding import Remedy
 from linlens.records.text import counted
 
 # Of a repeated vector's occurrences, this share must be at the ends.
@@ -35,7 +37,7 @@ class Padding:
 
 
 def find_padding(summary: Summary) -> Padding | None:
-    steps, digests = summary.ledger.steps, summary.ledger.digests
+    steps, digests = summary.per_row.steps, summary.per_row.digests
     if steps is None:
         return None
     # Read backwards, left padding is right padding, and a row's step is that of the row after it.
@@ -48,8 +50,9 @@ def find_padding(summary: Summary) -> Padding | None:
     return None
 
 
-def unmasked_padding(summary: Summary, padding: Padding | None) -> Outcome:
-    steps = summary.ledger.steps
+def unmasked_padding(summary: Summary, padding: Padding | None, whole: Cloud, rest: Cloud) -> Outcome:
+    """`rest` is the cloud without the padding."""
+    steps = summary.per_row.steps
     if steps is None:
         return Skipped("there is no token axis")
     if padding is None:
@@ -57,6 +60,11 @@ def unmasked_padding(summary: Summary, padding: Padding | None) -> Outcome:
     sequence = np.cumsum(np.isnan(steps))
     padded, count = len(np.unique(sequence[padding.rows])), int(padding.rows.sum())
     kind = "are one repeated vector" if padding.identical else "barely change from one to the next"
+    norms = summary.norms[summary.finite], summary.norms[summary.finite & ~padding.rows]
+    remedies = [Remedy("mask them", "mean norm", *map(mean_of, norms))]
+    # The sample holds a repeated vector once at most, so its cosines say nothing of identical padding.
+    if not padding.identical:
+        remedies.insert(0, Remedy("mask them", "mean cosine", mean_of(whole.cosines), mean_of(rest.cosines)))
     return found(
         "unmasked_padding",
         "warning",
@@ -72,7 +80,8 @@ def unmasked_padding(summary: Summary, padding: Padding | None) -> Outcome:
             "identical": padding.identical,
             "threshold": _AT_THE_ENDS if padding.identical else _QUIET,
         },
-        rows=summary.ledger.numbers[padding.rows],
+        rows=summary.numbers(padding.rows),
+        remedies=remedies,
     )
 
 

@@ -1,4 +1,4 @@
-"""Checks that need labels: class balance and separation, a column that leaks them, and too few rows."""
+"""How far apart the classes lie, and two wrong reasons for it: a leaking column, and too few rows."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
-from linlens.checks.outcomes import Names, Outcome, Skipped, found, largest_first, naming, percent
-from linlens.checks.space import Space
+from linlens.checks.findings.outcomes import Names, Outcome, Skipped, found, largest_first, naming, percent
+from linlens.checks.point_cloud import Cloud
 from linlens.checks.summary import Summary
 from linlens.records.finding import MOST_LISTED, Remedy
 from linlens.records.inspection import Classes
 from linlens.records.text import counted
+from linlens.rows.reductions import dense_columns
 
 # A column leaks when sorting by it removes this share of the label changes between neighbours, or when this
 # share of its variance lies between the classes.
@@ -31,10 +32,12 @@ _SIGNIFICANT = 1e-6
 # Numbers with fewer rows than this to each value are a quantity, not classes.
 _ROWS_PER_CLASS = 2
 _MOST_FRACTIONAL_CLASSES = 20
+# Separating the rows proves little once this share of random labellings can be separated too.
+_SEPARABLE_BY_CHANCE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class Labelled:
+class ClassSeparation:
     summary: Summary
     classes: tuple[object, ...]
     codes: np.ndarray
@@ -88,20 +91,20 @@ class Labelled:
         )
 
 
-def labelled(summary: Summary) -> Labelled | Skipped:
-    classes, codes = summary.classes, summary.ledger.codes
+def class_separation(summary: Summary) -> ClassSeparation | Skipped:
+    classes, codes = summary.classes, summary.per_row.codes
     if classes is None or codes is None:
         return Skipped("no labels were given")
     if len(classes) > _MOST_FRACTIONAL_CLASSES and all(isinstance(label, Real) for label in classes):
         fractional = any(label % 1 for label in classes)
         if fractional or len(codes) < _ROWS_PER_CLASS * len(classes):
             return Skipped("the labels are a quantity, not classes")
-    return Labelled(summary, classes, codes)
+    return ClassSeparation(summary, classes, codes)
 
 
-def label_leak(labels: Labelled, space: Space, names: Names) -> Outcome:
+def label_leak(labels: ClassSeparation, cloud: Cloud, names: Names) -> Outcome:
     sample = labels.summary.sample
-    if space.width < 2:
+    if cloud.width < 2:
         return Skipped("there is one coordinate")
     scores = _sorting_scores(sample.matrix, labels.codes[sample.index])
     enough = labels.sizes.sum() - np.count_nonzero(labels.sizes) >= _FEWEST_CHANGES
@@ -109,45 +112,47 @@ def label_leak(labels: Labelled, space: Space, names: Names) -> Outcome:
     if scores is None and shares is None:
         return Skipped("there are too few rows to tell a leak from chance")
     scores, shares = (
-        np.zeros(space.width) if one is None else one * space.varies for one in (scores, shares)
+        np.zeros(cloud.width) if one is None else one * cloud.varies for one in (scores, shares)
     )
-    # One row that alone has its class, and alone has its word, is no leak.
-    exact = (shares > _LEAK_VARIANCE) & _varies_in_many_rows(space)
+    # One row that alone has its class, and alone has its word, is no leak. A column that stands out in
+    # k rows has a scatter of about k times its squared range.
+    widespread = cloud.moments.variance * cloud.moments.count > 2 * cloud.extent**2
+    exact = (shares > _LEAK_VARIANCE) & widespread
     best = np.maximum(scores, np.where(exact, shares, 0))
     good = np.sum(np.maximum(scores, shares) > _GOOD)
-    easy = good > _MOST_GOOD or good > space.width / 2
+    easy = good > _MOST_GOOD or good > cloud.width / 2
     copied = exact & (shares > 1 - np.sqrt(np.finfo(float).eps))
     leaking = largest_first(best, copied if easy else best > _LEAK)
     if not len(leaking):
         return None
-    score, rest = float(best[leaking[0]]), np.delete(best, leaking)
+    score, rest = float(best[leaking[0]]), float(np.delete(best, leaking).max(initial=0))
     return found(
         "label_leak",
         "warning",
         f"The label can be read from {naming('coordinate', leaking, names)} alone, which orders the classes "
         f"{percent(min(score, 1))} of the way from shuffled to sorted.",
         fix="Check that it was not made from the label or the row order. If it was, drop it.",
-        evidence={"score": score, "next_best": rest.max(initial=0), "threshold": _LEAK},
+        evidence={"score": score, "next_best": rest, "threshold": _LEAK},
         features=leaking,
-        remedies=[Remedy("drop it", "best single coordinate", score, float(rest.max(initial=0)))],
+        remedies=[Remedy("drop it", "best single coordinate", score, rest)],
     )
 
 
-def free_separability(space: Space, distinct_rows: int) -> Outcome:
+def free_separability(cloud: Cloud, distinct_rows: int) -> Outcome:
     """Of the labellings of n points in r dimensions, `P(Binomial(n - 1, 1/2) <= r)` are separable."""
-    spectrum, dimensions = space.spectrum, int(space.varies.sum())
+    spectrum, dimensions = cloud.spectrum, int(cloud.varies.sum())
     if spectrum is None or distinct_rows < 2:
         return Skipped("there are no two different rows")
     if spectrum.method == "exact":
         dimensions = min(dimensions, int(np.count_nonzero(spectrum.eigenvalues)))
     certain = dimensions >= distinct_rows - 1
     chance = 1.0 if certain else float(special.bdtr(dimensions, distinct_rows - 1, 0.5))
-    if chance < 0.5:
+    if chance < _SEPARABLE_BY_CHANCE:
         return None
     return found(
         "free_separability",
         "warning" if certain else "info",
-        f"{counted(distinct_rows, 'different row')} in {counted(space.width, 'coordinate')}: a hyperplane "
+        f"{counted(distinct_rows, 'different row')} in {counted(cloud.width, 'coordinate')}: a hyperplane "
         f"separates {'any labelling' if certain else percent(chance) + ' of random labellings'} of them, so "
         "a perfect training score means nothing.",
         fix="Judge a model on held-out rows and beside shuffled labels, as linlens.probe does; or get "
@@ -156,14 +161,9 @@ def free_separability(space: Space, distinct_rows: int) -> Outcome:
             "distinct_rows": distinct_rows,
             "dimensions": dimensions,
             "chance": chance,
-            "threshold": 0.5,
+            "threshold": _SEPARABLE_BY_CHANCE,
         },
     )
-
-
-def _varies_in_many_rows(space: Space) -> np.ndarray:
-    """A column that stands out in k rows has a scatter of about k times its squared range."""
-    return space.moments.variance * space.moments.count > 2 * space.extent**2
 
 
 def _sorting_scores(sample: Any, codes: np.ndarray) -> np.ndarray | None:
@@ -173,12 +173,10 @@ def _sorting_scores(sample: Any, codes: np.ndarray) -> np.ndarray | None:
     removable = len(codes) - sizes @ sizes / max(len(codes), 1) - fewest
     if removable < _FEWEST_CHANGES:
         return None
-    scores, columns = np.zeros(sample.shape[1]), np.arange(sample.shape[1])
-    if sparse.issparse(sample):
-        # A column must be filled in about as many rows as lie outside the largest class.
-        columns = np.flatnonzero((sample != 0).sum(axis=0) > (len(codes) - sizes.max()) / 2)
-        sample = sample[:, columns].toarray()
+    # A column must be filled in over half as many rows as lie outside the largest class.
+    columns, values = dense_columns(sample, (len(codes) - sizes.max()) // 2 + 1)
+    scores = np.zeros(sample.shape[1])
     # The sample is in random order, so ties stay shuffled.
-    ordered = codes[np.argsort(np.ascontiguousarray(sample.T), axis=1)]
+    ordered = codes[np.argsort(np.ascontiguousarray(values.T), axis=1)]
     scores[columns] = 1 - (np.count_nonzero(ordered[:, 1:] != ordered[:, :-1], axis=1) - fewest) / removable
     return scores

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from linlens.errors import InputError
+from linlens.records.text import counted
 from linlens.rows import Rows
 from linlens.rows.arrays import to_numpy
 from linlens.rows.views.flattened import array_of, vector_rows
@@ -30,7 +31,7 @@ _TOKEN_NAMES = {"token", "sequence", "seq", "seq_len", "position", "time", "step
 
 
 @dataclass(frozen=True)
-class Layout:
+class AxisLayout:
     """`order` lists the axes as rows are read: batch first, then within an item, then the coordinates."""
 
     shape: tuple[int | None, ...]
@@ -59,12 +60,12 @@ class Layout:
         if rows < self.total:
             sizes += f", less {self.total - rows:,} masked"
         origin = f" ({sizes})" if len(leading) > 1 or rows < self.total else ""
-        text = f"{rows:,} vector{'s' * (rows != 1)}{origin} of {features:,} coordinate{'s' * (features != 1)}"
+        text = f"{counted(rows, 'vector')}{origin} of {counted(features, 'coordinate')}"
         if self.names is None and len(leading) > 1:
             return f"{text}; no axes were named, so the last axis is taken for the coordinates"
         return text
 
-    def __add__(self, other: Layout) -> Layout:
+    def __add__(self, other: AxisLayout) -> AxisLayout:
         if (self.names, self.order) != (other.names, other.order):
             raise InputError(
                 f"A batch has shape {other.shape} and axes {other.names}; expected the same axes as before "
@@ -98,7 +99,7 @@ class Vectors:
     """`rows` are the unmasked ones of `unmasked`. `numbers` are the row numbers that the user knows them by,
     `items` their batch items and `positions` their places within those."""
 
-    layout: Layout
+    layout: AxisLayout
     rows: Rows
     unmasked: Rows
     numbers: np.ndarray
@@ -115,7 +116,7 @@ def arrange(
     names = _axis_names(axes, shape, name)
     order = _reading_order(names, len(shape))
     unmasked = vector_rows(X, order, name, device)
-    layout = Layout(shape, names, order, unmasked.n_rows, masked=mask is not None)
+    layout = AxisLayout(shape, names, order, unmasked.n_rows, masked=mask is not None)
     kept = np.arange(layout.total) if mask is None else _kept_rows(mask, layout)
     rows = unmasked if len(kept) == layout.total else unmasked.select(kept)
     labels = None if y is None else _labels(y, layout, kept)
@@ -159,16 +160,16 @@ def _reading_order(names: tuple[str, ...] | None, count: int) -> tuple[int, ...]
     return (*sorted(leading, key=lambda axis: _is_one_of(names[axis], _TOKEN_NAMES)), coordinates)
 
 
-def _leading_shape(layout: Layout) -> tuple[Any, ...]:
+def _leading_shape(layout: AxisLayout) -> tuple[Any, ...]:
     return tuple(length for axis, length in enumerate(layout.shape) if axis != layout.order[-1])
 
 
-def _as_read(values: np.ndarray, layout: Layout) -> np.ndarray:
+def _as_read(values: np.ndarray, layout: AxisLayout) -> np.ndarray:
     """An array over the leading axes, flattened in the order that rows are read."""
     return np.expand_dims(values, layout.order[-1]).transpose(layout.order).reshape(-1)
 
 
-def _kept_rows(mask: Any, layout: Layout) -> np.ndarray:
+def _kept_rows(mask: Any, layout: AxisLayout) -> np.ndarray:
     flags, leading = to_numpy(mask), _leading_shape(layout)
     if flags.shape not in (leading, (*leading, 1)):
         raise InputError(
@@ -187,7 +188,7 @@ def _kept_rows(mask: Any, layout: Layout) -> np.ndarray:
     return np.flatnonzero(_as_read(flags.reshape(leading), layout))
 
 
-def _labels(y: Any, layout: Layout, kept: np.ndarray) -> Labels:
+def _labels(y: Any, layout: AxisLayout, kept: np.ndarray) -> Labels:
     values, leading, batch = to_numpy(y), _leading_shape(layout), layout.shape[layout.order[0]] or 1
     per_item = values.size != layout.total
     if values.shape in (leading, (*leading, 1), (layout.total,)):

@@ -7,12 +7,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from linlens.checks.moments import moments_of
-from linlens.checks.outcomes import Names, Outcome, Skipped, found, largest_first, naming
-from linlens.checks.space import Space
+from linlens.checks.findings.outcomes import Names, Outcome, Skipped, found, largest_first, naming
+from linlens.checks.point_cloud import Cloud
+from linlens.checks.sketches import moments_of
 from linlens.records.finding import Finding, Remedy, figure
+from linlens.rows.reductions import dense_columns
 
 _FEWEST_ROWS = 20
 # Every change must also exceed this many standard errors.
@@ -31,17 +31,19 @@ _COORDINATE_SCALE_RATIO = 3.0
 # In standard deviations. Banking77's train and test sets, which differ in class balance, are 0.04 apart.
 _MEAN_SHIFT = 0.25
 _COORDINATE_SHIFT = 1.0
+# A change is local when it touches at most this share of the coordinates.
 _FEW_COORDINATES = 0.5
 # The mean squared z-score. It is 1 by chance, and 12 once in 2,000 even if all coordinates move as one.
 _MEAN_SQUARED_Z = 12.0
+_LARGEST_EXPONENT = 100  # keeps exp from overflowing
 
 
 @dataclass(frozen=True, eq=False)
 class Change:
     """From `theirs` to `ours`."""
 
-    ours: Space
-    theirs: Space
+    ours: Cloud
+    theirs: Cloud
 
     @property
     def rows(self) -> int:
@@ -53,9 +55,9 @@ class Change:
 
     @cached_property
     def scale_ratio(self) -> float | None:
-        return self.scale_ratio_among(np.ones(self.ours.width, bool))
+        return self.scale_ratio_among()
 
-    def scale_ratio_among(self, chosen: np.ndarray) -> float | None:
+    def scale_ratio_among(self, chosen: np.ndarray | bool = True) -> float | None:
         """Of the typical coordinate, by its quartiles: a small set underrates a heavy tail's deviation."""
         ours, theirs = self.quartile_ranges
         spread = chosen & (ours > 0) & (theirs > 0) & self.ours.varies & self.theirs.varies
@@ -90,7 +92,7 @@ class Change:
         """Each coordinate's change of mean, in standard deviations and in standard errors."""
         a, b = self.ours.moments, self.theirs.moments
         both = a.diagonal() + b.diagonal()
-        moving = Space(both, self.ours.norms, None, max(self.ours.precision, self.theirs.precision)).varies
+        moving = Cloud(both, self.ours.norms, None, max(self.ours.precision, self.theirs.precision)).varies
         # The larger of the two usual errors: either is too small for some rare feature.
         error = np.maximum(
             a.variance / a.count + b.variance / b.count, both.variance * (1 / a.count + 1 / b.count)
@@ -101,11 +103,15 @@ class Change:
 
     @cached_property
     def mean_shift(self) -> float:
-        effect, z = self.shifts
-        moved = z > 0
-        if not moved.any():
-            return 0.0
-        return float(np.sqrt(max(np.mean(effect[moved] ** 2 * (1 - 1 / z[moved] ** 2)), 0)))
+        return self.mean_shift_among()[0]
+
+    def mean_shift_among(self, chosen: np.ndarray | bool = True) -> tuple[float, bool]:
+        """The root mean square shift, less what sampling alone adds, and whether it counts as drift."""
+        effect, z = (values[chosen & (self.shifts[1] > 0)] for values in self.shifts)
+        if not len(z):
+            return 0.0, False
+        square = np.mean(effect**2 * (1 - 1 / z**2))
+        return float(np.sqrt(max(square, 0))), square > _MEAN_SHIFT**2 and np.mean(z**2) > _MEAN_SQUARED_Z
 
 
 def drift(change: Change, names: Names) -> Outcome:
@@ -121,12 +127,12 @@ def drift(change: Change, names: Names) -> Outcome:
     return _scale(change) or _mean(change) or coordinates or _norm(change)
 
 
-def _has_fixed_norm(space: Space) -> bool:
-    low, high = np.quantile(space.norms, [0.01, 0.99])
+def _has_fixed_norm(cloud: Cloud) -> bool:
+    low, high = np.quantile(cloud.norms, [0.01, 0.99])
     # Under a large offset the norms agree without any normalisation, because nothing varies much.
-    wide = np.sqrt(space.moments.variance.sum()) > _WIDE_CLOUD * (high - low) or abs(high - 1) < _UNIT_NORM
+    wide = np.sqrt(cloud.moments.variance.sum()) > _WIDE_CLOUD * (high - low) or abs(high - 1) < _UNIT_NORM
     return bool(
-        len(space.norms) >= _FEWEST_ROWS and high < (1 + _FIXED_NORM) * low and wide and space.width > 1
+        len(cloud.norms) >= _FEWEST_ROWS and high < (1 + _FIXED_NORM) * low and wide and cloud.width > 1
     )
 
 
@@ -142,28 +148,26 @@ def _normalisation(change: Change) -> Finding | None:
                 "the two were not normalised alike.",
                 "Apply the same normalisation to both.",
                 _OTHER_NORM,
-                remedies=_after_normalising(change),
             )
     return None
 
 
 def _is_local(change: Change) -> bool:
     """Whether a few coordinates changed while the others stayed."""
-    (effect, z), changed = change.shifts, change.rescaled | change.moved
-    rest = ~changed & (z > 0)
+    changed = change.rescaled | change.moved
+    rest = ~changed & (change.shifts[1] > 0)
     if changed.mean() > _FEW_COORDINATES or _apart(change.scale_ratio_among(rest) or 1, 1) > _SCALE_RATIO:
         return False
-    return not (rest.any() and _has_moved(effect[rest], z[rest]))
+    return not change.mean_shift_among(rest)[1]
 
 
 def _coordinates(change: Change, names: Names) -> Finding | None:
     rescaled, changed = change.rescaled, change.rescaled | change.moved
     if not changed.any():
         return None
-    features = largest_first(
-        change.shifts[0] + np.log(_apart(change.ours.deviation, change.theirs.deviation)), changed
-    )
-    first, a, b = features[0], change.ours, change.theirs
+    a, b = change.ours, change.theirs
+    features = largest_first(change.shifts[0] + np.log(_apart(a.deviation, b.deviation)), changed)
+    first = features[0]
     return _found(
         change,
         "scale" if rescaled[first] else "mean",
@@ -188,13 +192,11 @@ def _scale(change: Change) -> Finding | None:
         f"norm {figure(change.norm_ratio)} times.",
         "Scale both with the one transform that was fitted on the training rows.",
         limit,
-        remedies=_after_normalising(change),
     )
 
 
 def _mean(change: Change) -> Finding | None:
-    effect, z = change.shifts
-    if not z.any() or not _has_moved(effect[z > 0], z[z > 0]):
+    if not change.mean_shift_among()[1]:
         return None
     return _found(
         change,
@@ -203,14 +205,16 @@ def _mean(change: Change) -> Finding | None:
         "Check that both come from the same model, layer, pooling and centring. If so, the inputs have "
         "changed.",
         _MEAN_SHIFT,
-        features=largest_first(effect, change.moved),
+        features=largest_first(change.shifts[0], change.moved),
     )
 
 
 def _norm(change: Change) -> Finding | None:
-    logs = [np.log(space.norms) for space in (change.ours, change.theirs)]
+    logs = [np.log(cloud.norms) for cloud in (change.ours, change.theirs)]
     error = np.sqrt(np.pi / 2 * sum(one.var() / len(one) for one in logs))
-    if _apart(change.norm_ratio, 1) <= max(_NORM_RATIO, np.exp(min(_STANDARD_ERRORS * error, 100))):
+    if _apart(change.norm_ratio, 1) <= max(
+        _NORM_RATIO, np.exp(min(_STANDARD_ERRORS * error, _LARGEST_EXPONENT))
+    ):
         return None
     return _found(
         change,
@@ -218,11 +222,13 @@ def _norm(change: Change) -> Finding | None:
         f"The median norm is {figure(change.norm_ratio)} times that in the other set.",
         "Apply the same pooling and normalisation to both.",
         _NORM_RATIO,
-        remedies=_after_normalising(change),
     )
 
 
-def _found(change: Change, kind: str, message: str, fix: str, threshold: float, **about: Any) -> Finding:
+def _found(
+    change: Change, kind: str, message: str, fix: str, threshold: float, features: Any = None
+) -> Finding:
+    """A change that is not traced to `features` is measured again after normalising both sides."""
     evidence = {
         "kind": kind,
         "norm_ratio": change.norm_ratio,
@@ -230,23 +236,18 @@ def _found(change: Change, kind: str, message: str, fix: str, threshold: float, 
         "mean_shift": change.mean_shift,
         "threshold": threshold,
     }
-    return found("drift", "warning", message, fix=fix, evidence=evidence, **about)
-
-
-def _has_moved(effect: np.ndarray, z: np.ndarray) -> bool:
-    return bool(np.mean(effect**2 * (1 - 1 / z**2)) > _MEAN_SHIFT**2 and np.mean(z**2) > _MEAN_SQUARED_Z)
-
-
-def _after_normalising(change: Change) -> list[Remedy]:
+    if features is not None:
+        return found("drift", "warning", message, fix=fix, evidence=evidence, features=features)
     ours, theirs = (
-        Space(moments_of(space.directions, covariance=False), np.ones(1), space.directions, space.precision)
-        for space in (change.ours, change.theirs)
+        Cloud(moments_of(cloud.directions, covariance=False), np.ones(1), cloud.directions, cloud.precision)
+        for cloud in (change.ours, change.theirs)
     )
     after = Change(ours, theirs)
-    return [
+    remedies = [
         Remedy("normalise both", "mean shift", change.mean_shift, after.mean_shift),
         Remedy("normalise both", "scale ratio", change.scale_ratio or np.nan, after.scale_ratio or np.nan),
     ]
+    return found("drift", "warning", message, fix=fix, evidence=evidence, remedies=remedies)
 
 
 def _apart(a: np.ndarray | float, b: np.ndarray | float) -> np.ndarray:
@@ -255,12 +256,9 @@ def _apart(a: np.ndarray | float, b: np.ndarray | float) -> np.ndarray:
         return np.nan_to_num(np.maximum(a, b) / np.minimum(a, b), nan=1.0)
 
 
-def _quartile_range(space: Space) -> np.ndarray:
-    sample, ranges = space.sample, np.zeros(space.width)
-    columns = np.arange(space.width)
-    if sparse.issparse(sample):
-        columns = np.flatnonzero((sample != 0).sum(axis=0) >= sample.shape[0] / 4)
-        sample = sample[:, columns].toarray()
-    ordered = np.sort(sample, axis=0)
+def _quartile_range(cloud: Cloud) -> np.ndarray:
+    # A column that is three quarters zero has none.
+    columns, values = dense_columns(cloud.sample, cloud.sample.shape[0] / 4)
+    ordered, ranges = np.sort(values, axis=0), np.zeros(cloud.width)
     ranges[columns] = ordered[3 * (len(ordered) - 1) // 4] - ordered[(len(ordered) - 1) // 4]
     return ranges

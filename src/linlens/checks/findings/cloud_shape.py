@@ -1,15 +1,24 @@
 """Checks on the shape of the whole cloud: its scales, its direction, its rank and its lengths.
 
-The limits part healthy sentence embeddings (MiniLM, e5, DistilBERT) from GPT-2's hidden states; the figures
-beside them are from 400 SST-2 sentences.
+The limits separate healthy sentence embeddings (MiniLM, e5, DistilBERT) from GPT-2's hidden states. The
+figures beside them are from 400 SST-2 sentences.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from linlens.checks.outcomes import Names, Outcome, Skipped, for_width, found, largest_first, naming, percent
-from linlens.checks.space import COSINE_ROWS, Space, lower_median, mean_of, row_gram
+from linlens.checks.findings.outcomes import (
+    Names,
+    Outcome,
+    Skipped,
+    for_width,
+    found,
+    largest_first,
+    naming,
+    percent,
+)
+from linlens.checks.point_cloud import COSINE_ROWS, Cloud, lower_median, mean_of, row_gram
 from linlens.records.finding import Remedy, figure
 
 # With fewer coordinates, a high cosine or one strong component is ordinary: iris has 0.96 and 92%.
@@ -36,59 +45,58 @@ _TOP_SHARE = 0.5
 # Or: this share of the possible directions holds all but a thousandth of the variance.
 _RANK_SHARE = 0.25
 _NEARLY_ALL = 0.999
-# The 95th percentile of the norms over the 5th. Tokens weigh themselves by length: MiniLM's have 4.3.
+# The 95th percentile of the norms over the 5th. Token norms vary more: MiniLM's have 4.3.
 _NORM_SPREAD = 4.0
 _TOKEN_NORM_SPREAD = 10.0
 _FEWEST_FOR_SPREAD = 20
 
 
-def rogue_features(space: Space, names: Names) -> Outcome:
-    if space.width < _FEWEST_COORDINATES:
+def rogue_features(cloud: Cloud, names: Names) -> Outcome:
+    if cloud.width < _FEWEST_COORDINATES:
         return Skipped(f"there are fewer than {_FEWEST_COORDINATES} coordinates")
-    if not len(space.cosines):
+    if not len(cloud.cosines):
         return Skipped("there are no two different rows")
-    unit = space.directions
+    unit = cloud.directions
     energy = (unit * unit).sum(axis=0) / unit.shape[0]
     top = np.argsort(-energy)[:_ROGUE_COUNT]
-    cosine = mean_of(space.cosines)
+    cosine = mean_of(cloud.cosines)
     if energy[top].sum() <= _ROGUE_ENERGY or cosine <= _ROGUE_COSINE:
         return None
     # The mean cosine is the sum, over the coordinates, of the mean unit vector's squares.
     parts = unit.sum(axis=0) ** 2
     top = top[energy[top] > _ROGUE_COMPANION * energy[top[0]]]
     share = float(parts[top].sum() / parts.sum())
-    others = ~np.isin(np.arange(space.width), top)
+    standardized = mean_of(cloud.cosines_after(cloud.moments.mean, cloud.unit_scale))
+    dropped = mean_of(cloud.cosines_after(scale=~np.isin(np.arange(cloud.width), top)))
     return found(
         "rogue_features",
         "warning",
         f"{percent(share)} of the mean cosine ({cosine:.3f}) comes from {naming('coordinate', top, names)}, "
-        f"of {space.width:,}, so every pair of rows looks alike.",
+        f"of {cloud.width:,}, so every pair of rows looks alike.",
         fix="Standardise each coordinate before comparing vectors or fitting.",
         evidence={
             "energy": energy[top].sum(),
             "cosine_share": share,
             "mean_cosine": cosine,
-            "scale_ratio": space.scale_ratio,
+            "scale_ratio": cloud.scale_ratio,
             "threshold": _ROGUE_ENERGY,
         },
         features=top,
         remedies=[
-            Remedy("standardise", "mean cosine", cosine, mean_of(_standardized_cosines(space))),
-            Remedy(
-                "drop those coordinates", "mean cosine", cosine, mean_of(space.cosines_after(None, others))
-            ),
+            Remedy("standardise", "mean cosine", cosine, standardized),
+            Remedy("drop those coordinates", "mean cosine", cosine, dropped),
         ],
     )
 
 
-def scale_imbalance(space: Space, informative: np.ndarray | None, names: Names) -> Outcome:
+def scale_imbalance(cloud: Cloud, informative: np.ndarray | None, names: Names) -> Outcome:
     """`informative` marks the coordinates that are known to bear on the label."""
-    if space.moments.count < _FEWEST_ROWS or space.varies.sum() < 2:
+    if cloud.moments.count < _FEWEST_ROWS or cloud.varies.sum() < 2:
         return Skipped(f"it needs {_FEWEST_ROWS} rows and two coordinates that vary")
-    ratios = space.deviation / space.median_deviation
-    ranges = space.extent / lower_median(space.extent[space.varies])
-    wide = largest_first(ratios, space.varies & (ratios > _SCALE_RATIO) & (ranges > _RANGE_RATIO))
-    narrow = largest_first(-ratios, space.varies & (np.maximum(ratios, ranges) < 1 / _NARROW_RATIO))
+    ratios = cloud.deviation / cloud.median_deviation
+    ranges = cloud.extent / lower_median(cloud.extent[cloud.varies])
+    wide = largest_first(ratios, cloud.varies & (ratios > _SCALE_RATIO) & (ranges > _RANGE_RATIO))
+    narrow = largest_first(-ratios, cloud.varies & (np.maximum(ratios, ranges) < 1 / _NARROW_RATIO))
     if len(wide):
         features, ratio, serious = wide, float(ratios[wide[0]]), True
         effect = "times the median. It outweighs the others in distances, and stalls gradient descent."
@@ -101,10 +109,10 @@ def scale_imbalance(space: Space, informative: np.ndarray | None, names: Names) 
     else:
         return None
     remedies = [Remedy("standardise", "scale ratio", ratio, 1.0)]
-    if len(wide) and space.spectrum is not None:
-        after = space.standardized_eigenvalues
+    if len(wide) and cloud.spectrum is not None:
+        after = cloud.standardized_eigenvalues
         remedies.append(
-            Remedy("standardise", "first component's share", space.spectrum.top_share, after[0] / after.sum())
+            Remedy("standardise", "first component's share", cloud.spectrum.top_share, after[0] / after.sum())
         )
     return found(
         "scale_imbalance",
@@ -114,8 +122,8 @@ def scale_imbalance(space: Space, informative: np.ndarray | None, names: Names) 
         fix="Standardise each coordinate, with the means and deviations of the training rows.",
         evidence={
             "scale_ratio": ratio,
-            "median_deviation": space.median_deviation,
-            "largest_cosine": space.cosines.max() if len(space.cosines) else None,
+            "median_deviation": cloud.median_deviation,
+            "largest_cosine": cloud.cosines.max() if len(cloud.cosines) else None,
             "threshold": _SCALE_RATIO if len(wide) else _NARROW_RATIO,
         },
         features=features,
@@ -123,10 +131,10 @@ def scale_imbalance(space: Space, informative: np.ndarray | None, names: Names) 
     )
 
 
-def direction_collapse(space: Space) -> Outcome:
-    if space.width < 2 or len(space.norms) < 2:
+def direction_collapse(cloud: Cloud) -> Outcome:
+    if cloud.width < 2 or len(cloud.norms) < 2:
         return Skipped("it needs two rows and two coordinates")
-    if not space.extent.any():
+    if not cloud.extent.any():
         return found(
             "direction_collapse",
             "error",
@@ -134,49 +142,47 @@ def direction_collapse(space: Space) -> Outcome:
             fix="Check that the inputs reach the model, and that the position that you pool depends on them.",
             evidence={"mean_cosine": 1.0, "threshold": _COLLAPSED_COSINE},
         )
-    cosine, narrow = mean_of(space.cosines), space.width < _FEWEST_COORDINATES
-    if not len(space.cosines) or (narrow and space.sample.shape[0] < _FEWEST_ROWS):
+    cosine, narrow = mean_of(cloud.cosines), cloud.width < _FEWEST_COORDINATES
+    if not len(cloud.cosines) or (narrow and cloud.sample.shape[0] < _FEWEST_ROWS):
         return Skipped("there are too few different rows")
     collapsed = _COLLAPSED_COSINE_WHEN_NARROW if narrow else _COLLAPSED_COSINE
     threshold = collapsed if narrow or cosine > collapsed else _HIGH_COSINE
     if cosine <= threshold:
         return None
-    length = float(np.median(space.norms))
-    varying = float(np.sqrt(space.moments.variance.sum()) / length)
+    length = float(np.median(cloud.norms))
+    varying = float(np.sqrt(cloud.moments.variance.sum()) / length)
     return found(
         "direction_collapse",
         "warning" if cosine > collapsed else "info",
         f"The vectors all point one way: the mean cosine is {cosine:.4f}, at a median norm of "
-        f"{figure(length)}. "
-        f"The part that varies is {figure(varying)} of their length.",
+        f"{figure(length)}. The part that varies is {figure(varying)} of their length.",
         fix="Centre them before comparing. If little varies, the encoder has collapsed or ignores its input.",
         evidence={"mean_cosine": cosine, "median_norm": length, "varying": varying, "threshold": threshold},
-        remedies=[Remedy("centre", "mean cosine", cosine, mean_of(space.centred_cosines))],
+        remedies=[Remedy("centre", "mean cosine", cosine, mean_of(cloud.centred_cosines))],
     )
 
 
-def rank_collapse(space: Space, distinct_rows: int, between_classes: float) -> Outcome:
+def rank_collapse(cloud: Cloud, distinct_rows: int, between_classes: float) -> Outcome:
     """`between_classes` is the share of the variance that the labels explain, which is no fault."""
-    spectrum = space.spectrum
-    possible = min(int(space.varies.sum()), distinct_rows - 1, spectrum.rows - 1 if spectrum else 0)
+    spectrum = cloud.spectrum
+    possible = min(int(cloud.varies.sum()), distinct_rows - 1, spectrum.rows - 1 if spectrum else 0)
     if spectrum is None or possible < 1 / _RANK_SHARE:
         return Skipped("it needs five different rows and four coordinates that vary")
+    values, top = spectrum.eigenvalues, spectrum.top_share
     # Scales alone can fake a low rank, so it must hold after standardising too.
-    if not _is_low_rank(spectrum.eigenvalues, possible) or not _is_low_rank(
-        space.standardized_eigenvalues, possible
-    ):
+    if not (_is_low_rank(values, possible) and _is_low_rank(cloud.standardized_eigenvalues, possible)):
         return None
-    rank, values = _rank(spectrum.eigenvalues), spectrum.eigenvalues
+    rank, remedies = _rank(values), []
     few = rank <= _RANK_SHARE * possible
-    what = (
-        f"{rank:,} of {possible:,} possible directions hold{'s' * (rank == 1)} 99.9% of the variance"
-        if few
-        else f"One direction holds {percent(spectrum.top_share)} of the variance"
-    )
-    by_design = not few and between_classes > spectrum.top_share / 2
-    fix = "Whiten the features, or remove that component."
     if few:
+        what = f"{rank:,} of {possible:,} possible directions hold{'s' * (rank == 1)} 99.9% of the variance"
         fix = "Look for a bottleneck or a collapsed encoder. No transform brings back lost directions."
+    else:
+        what = f"One direction holds {percent(top)} of the variance"
+        fix = "Whiten the features, or remove that component."
+        after = values[1] / values[1:].sum()
+        remedies.append(Remedy("remove the first component", "first component's share", top, after))
+    by_design = not few and between_classes > top / 2
     return found(
         "rank_collapse",
         "info" if by_design else "warning",
@@ -186,51 +192,31 @@ def rank_collapse(space: Space, distinct_rows: int, between_classes: float) -> O
         evidence={
             "rank": rank,
             "possible_rank": possible,
-            "top_share": spectrum.top_share,
+            "top_share": top,
             "participation_ratio": spectrum.participation_ratio,
             "threshold": _RANK_SHARE if few else _TOP_SHARE,
         },
-        remedies=[]
-        if few
-        else [
-            Remedy(
-                "remove the first component",
-                "first component's share",
-                spectrum.top_share,
-                values[1] / values[1:].sum(),
-            )
-        ],
+        remedies=remedies,
     )
 
 
-def norm_spread(space: Space, tokens: bool) -> Outcome:
-    if len(space.norms) < _FEWEST_FOR_SPREAD or space.width < 2:
+def norm_spread(cloud: Cloud, tokens: bool) -> Outcome:
+    if len(cloud.norms) < _FEWEST_FOR_SPREAD or cloud.width < 2:
         return Skipped(f"it needs {_FEWEST_FOR_SPREAD} rows and two coordinates")
-    low, high = np.quantile(space.norms, [0.05, 0.95])
-    threshold = for_width(_NORM_SPREAD, space.width)
+    low, high = np.quantile(cloud.norms, [0.05, 0.95])
+    threshold = for_width(_NORM_SPREAD, cloud.width)
     if high <= threshold * low:
         return None
-    agreement = _nearest_agreement(space.sample[:COSINE_ROWS])
+    agreement, after = _nearest_agreement(cloud.sample), _nearest_agreement(cloud.directions)
     return found(
         "norm_spread",
-        "info" if tokens and high <= for_width(_TOKEN_NORM_SPREAD, space.width) * low else "warning",
+        "info" if tokens and high <= for_width(_TOKEN_NORM_SPREAD, cloud.width) * low else "warning",
         f"Norms run from {figure(low)} to {figure(high)} (5th to 95th percentile), so a dot product ranks by "
         f"length: it picks the same nearest row as the cosine for {percent(agreement)} of rows.",
         fix="Normalise each vector, unless its length means something. Sum pooling is a common cause.",
         evidence={"ratio": high / low, "nearest_agreement": agreement, "threshold": threshold},
-        remedies=[
-            Remedy(
-                "normalise",
-                "share of nearest rows that agree",
-                agreement,
-                _nearest_agreement(space.directions[:COSINE_ROWS]),
-            )
-        ],
+        remedies=[Remedy("normalise", "share of nearest rows that agree", agreement, after)],
     )
-
-
-def _standardized_cosines(space: Space) -> np.ndarray:
-    return space.cosines_after(space.moments.mean, space.unit_scale)
 
 
 def _rank(eigenvalues: np.ndarray) -> int:
@@ -244,7 +230,7 @@ def _is_low_rank(eigenvalues: np.ndarray, possible: int) -> bool:
 
 def _nearest_agreement(sample: np.ndarray) -> float:
     """The share of rows whose largest dot product is with the row of the largest cosine."""
-    dots = row_gram(sample)
+    dots = row_gram(sample[:COSINE_ROWS])
     lengths = np.sqrt(np.maximum(dots.diagonal(), np.finfo(float).tiny))
     np.fill_diagonal(dots, -np.inf)
     return float(np.mean(dots.argmax(axis=1) == (dots / lengths).argmax(axis=1)))

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from linlens.checks.distributions import distribution
-from linlens.checks.layout import Layout, Vectors
-from linlens.checks.outcomes import Names, Outcome, Skipped, found, naming, percent
-from linlens.checks.sampling import fetch
+from linlens.checks.arrangement import AxisLayout, Vectors
+from linlens.checks.findings.outcomes import Names, Outcome, Skipped, found, naming, percent
+from linlens.checks.sketches import fetch
+from linlens.checks.statistics import distribution
 from linlens.geometry.labels import codes_of
 from linlens.geometry.margins import margins
 from linlens.geometry.scores import distances_of, predicted_codes, scores_of
@@ -23,6 +23,7 @@ from linlens.rows import as_rows
 # Scores, or the input of a foreign pipeline, are held up to this many values; then rows are drawn.
 _MOST_VALUES = 1 << 23
 _FEWEST_ROWS = 10
+# The share of the predictions, and of the labels, from which they count as all of one class.
 _ONE_SIDED = 0.995
 _ONE_CLASS = 0.99
 
@@ -76,21 +77,17 @@ def score_model(
     return Scoring(None, one_sided_scores(scores, W, classes, codes), _statistics(scores, W, b, codes))
 
 
-def dimension_mismatch(layout: Layout, width: int, expected: int, who: str) -> Finding | None:
+def dimension_mismatch(layout: AxisLayout, width: int, expected: int, who: str) -> Finding | None:
     if width == expected:
         return None
     fitting = [axis for axis in layout.order[:-1] if layout.shape[axis] == expected]
+    times, remainder = divmod(max(width, expected), min(width, expected))
     fix = "Check that both come from the same layer, pooling and columns."
     if fitting:
-        fix = (
-            f"The length of {layout.title(fitting[-1])} is {expected:,}: transpose the data, or name "
-            "it 'feature'."
-        )
-    elif max(width, expected) % min(width, expected) == 0:
-        fix = (
-            f"One is {max(width, expected) // min(width, expected):,} times the other: were tokens "
-            "flattened, not pooled?"
-        )
+        axis = layout.title(fitting[-1])
+        fix = f"The length of {axis} is {expected:,}: transpose the data, or name it 'feature'."
+    elif not remainder:
+        fix = f"One is {times:,} times the other: were tokens flattened, not pooled?"
     return found(
         "dimension_mismatch",
         "error",
@@ -126,25 +123,17 @@ def one_sided_scores(scores: np.ndarray, W: np.ndarray, classes: Any, codes: np.
     if share < _ONE_SIDED or deserved == 1 or (deserved >= _ONE_CLASS and share < 1):
         return None
     centred = predicted_codes(scores - scores.mean(axis=0))
-    remedies = [
-        Remedy(
-            "centre the scores",
-            "share of the commonest prediction",
-            share,
-            np.bincount(centred).max() / len(scores),
-        )
-    ]
+    action, after = "centre the scores", np.bincount(centred).max() / len(scores)
+    remedies = [Remedy(action, "share of the commonest prediction", share, after)]
     if codes is not None:
-        remedies.append(
-            Remedy("centre the scores", "accuracy", np.mean(predicted == codes), np.mean(centred == codes))
-        )
+        remedies.append(Remedy(action, "accuracy", np.mean(predicted == codes), np.mean(centred == codes)))
     label = side if classes is None else np.asarray(classes).tolist()[side]
-    own = _own(scores)
+    top = _of_predicted(scores)
     return found(
         "one_sided_scores",
         "warning",
         f"The model puts {percent(share)} of the rows in class {label!r}; their scores run from "
-        f"{figure(own.min())} to {figure(own.max())}.",
+        f"{figure(top.min())} to {figure(top.max())}.",
         fix="The intercept outweighs the features: check that they are centred and scaled as in training."
         if W.any()
         else "Its weights are all zero: train it, or raise C.",
@@ -164,7 +153,7 @@ def _as_given(X: Any, vectors: Vectors, chosen: np.ndarray) -> Any:
     return fetch(vectors.rows, chosen)
 
 
-def _own(values: np.ndarray, scores: np.ndarray | None = None) -> np.ndarray:
+def _of_predicted(values: np.ndarray, scores: np.ndarray | None = None) -> np.ndarray:
     """Each row's value for the class with the highest score."""
     return values[np.arange(len(values)), (values if scores is None else scores).argmax(axis=1)]
 
@@ -172,7 +161,7 @@ def _own(values: np.ndarray, scores: np.ndarray | None = None) -> np.ndarray:
 def _statistics(
     scores: np.ndarray, W: np.ndarray, b: np.ndarray, codes: np.ndarray | None
 ) -> ModelStatistics:
-    distances = _own(distances_of(scores, W), scores)
+    distances = _of_predicted(distances_of(scores, W), scores)
     regions = {}
     if codes is not None:
         placed = margins(scores, codes, W)
@@ -186,7 +175,7 @@ def _statistics(
         rows=len(scores),
         weight_norm=tuple(lengths(W).tolist()),
         intercept=tuple(b.tolist()),
-        scores=distribution(_own(scores)),
+        scores=distribution(_of_predicted(scores)),
         distances=distribution(distances) if np.isfinite(distances).all() else None,
         **regions,
     )

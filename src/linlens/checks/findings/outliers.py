@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linlens.checks.outcomes import Names, Outcome, Skipped, for_width, found, largest_first, naming
+from linlens.checks.findings.outcomes import Names, Outcome, Skipped, for_width, found, largest_first, naming
+from linlens.checks.point_cloud import Cloud
 from linlens.checks.summary import Summary
-from linlens.records.finding import figure
+from linlens.records.finding import Remedy, figure
 from linlens.records.text import counted
 
 _FEWEST_ROWS = 5
@@ -37,7 +38,7 @@ class Outliers:
 
 def find_outliers(summary: Summary, among: np.ndarray) -> Outliers | None:
     """None if there are too few rows to tell."""
-    norms = np.sort(summary.ledger.norms[among])
+    norms = np.sort(summary.norms[among])
     if len(norms) < _FEWEST_ROWS:
         return None
     median, quartile = norms[len(norms) // 2], norms[3 * (len(norms) - 1) // 4]
@@ -48,22 +49,26 @@ def find_outliers(summary: Summary, among: np.ndarray) -> Outliers | None:
     gaps = np.flatnonzero((top[1:] > for_width(_GAP, summary.width) * top[:-1]) & (top[1:] > least))
     if len(gaps):
         limit = min(limit, max(top[gaps[0]], least))
-    return Outliers(among & (summary.ledger.norms > limit), bool(len(gaps)), float(median), float(limit))
+    return Outliers(among & (summary.norms > limit), bool(len(gaps)), float(median), float(limit))
 
 
-def outlier_rows(summary: Summary, outliers: Outliers | None, names: Names) -> Outcome:
+def outlier_rows(
+    summary: Summary, outliers: Outliers | None, whole: Cloud, rest: Cloud, names: Names
+) -> Outcome:
+    """`rest` is the cloud without the outliers."""
     if outliers is None:
         return Skipped(f"there are fewer than {_FEWEST_ROWS} rows")
     if not outliers.rows.any():
         return None
-    ledger = summary.ledger
-    rows, typical = np.sort(ledger.numbers[outliers.rows]), float(np.median(ledger.norms[outliers.rows]))
+    rows, typical = summary.numbers(outliers.rows), float(np.median(summary.norms[outliers.rows]))
     longest = summary.longest.matrix[np.flatnonzero(outliers.rows[summary.longest.index])]
     energy = (longest * longest).sum(axis=0)
     features = largest_first(energy, energy > _ENERGY * energy.sum())
     place, position = _position(summary, outliers.rows)
     subject = f"{counted(len(rows), 'vector')} at {place}" if place else naming("row", rows).capitalize()
     carried = f", mostly in {naming('coordinate', features, names)}" if len(features) else ""
+    action = "drop that position" if place else "drop those rows"
+    shares = [cloud.spectrum.top_share if cloud.spectrum else np.nan for cloud in (whole, rest)]
     return found(
         "outlier_rows",
         "warning",
@@ -81,12 +86,16 @@ def outlier_rows(summary: Summary, outliers: Outliers | None, names: Names) -> O
         },
         rows=rows,
         features=features,
+        remedies=[
+            Remedy(action, "first component's share", *shares),
+            Remedy(action, "scale ratio", whole.scale_ratio or np.nan, rest.scale_ratio or np.nan),
+        ],
     )
 
 
 def _position(summary: Summary, chosen: np.ndarray) -> tuple[str, int | list[int] | None]:
     """The place within a batch item where most of these rows are, in words and as an index."""
-    positions, layout = summary.ledger.positions, summary.layout
+    positions, layout = summary.per_row.positions, summary.layout
     if positions is None:
         return "", None
     counts = np.bincount(positions[chosen])

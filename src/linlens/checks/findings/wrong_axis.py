@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from linlens.checks.layout import Layout, Vectors
-from linlens.checks.moments import Moments, precision
-from linlens.checks.outcomes import Outcome, Skipped, found
-from linlens.checks.space import Space
+from linlens.checks.arrangement import AxisLayout, Vectors
+from linlens.checks.findings.outcomes import Outcome, Skipped, found
+from linlens.checks.point_cloud import Cloud
+from linlens.checks.sketches import RunningMoments, precision
 from linlens.records.finding import figure
 from linlens.rows import Block
 from linlens.rows.arrays import to_numpy
@@ -22,7 +22,7 @@ _LINES_TRIED = 8
 _CENTRED = 1e-4
 
 
-def normalized_axes(vectors: Vectors, moments: Moments) -> frozenset[int]:
+def normalized_axes(vectors: Vectors, moments: RunningMoments) -> frozenset[int]:
     """The leading axes along which the squares of every coordinate sum to 1."""
     layout, rounding = vectors.layout, precision(vectors.rows.dtype)
     if not layout.inner_axes:
@@ -30,15 +30,14 @@ def normalized_axes(vectors: Vectors, moments: Moments) -> frozenset[int]:
     return frozenset(axis for axis in layout.order[:-1] if _has_unit_lines(vectors, axis, rounding))
 
 
-def wrong_axis_normalization(layout: Layout, axes: frozenset[int], space: Space) -> Outcome:
+def wrong_axis_normalization(layout: AxisLayout, axes: frozenset[int], cloud: Cloud) -> Outcome:
     if layout.total < 2:
         return Skipped("there is one row")
-    if not layout.inner_axes and _has_unit_columns(space.moments, space.precision):
+    if not layout.inner_axes and _has_unit_columns(cloud.moments, cloud.precision):
         axes = frozenset(layout.order[:1])
-    norms = space.norms[space.norms > 0]
-    if not axes or _are_unit(norms**2, space.precision):
+    if not axes or _are_unit(cloud.norms**2, cloud.precision):
         return None
-    axis, wanted = max(axes), layout.order[-1]
+    axis, wanted, norms = max(axes), layout.order[-1], cloud.norms
     return found(
         "wrong_axis_normalization",
         "error",
@@ -51,7 +50,7 @@ def wrong_axis_normalization(layout: Layout, axes: frozenset[int], space: Space)
             "coordinate_axis": wanted,
             "smallest_norm": norms.min(),
             "largest_norm": norms.max(),
-            "threshold": _UNIT_TOLERANCE + space.precision,
+            "threshold": _UNIT_TOLERANCE + cloud.precision,
         },
     )
 
@@ -66,7 +65,7 @@ def _mostly_unit(squares: np.ndarray, rounding: float) -> bool:
     return len(alive) >= max(len(squares) / 2, 2) and _are_unit(alive, rounding)
 
 
-def _has_unit_columns(moments: Moments, rounding: float) -> bool:
+def _has_unit_columns(moments: RunningMoments, rounding: float) -> bool:
     if moments.count < 2 or np.all(moments.mean**2 <= _CENTRED**2 * moments.variance):
         return False
     return _mostly_unit(moments.count * (moments.variance + moments.mean**2), rounding)

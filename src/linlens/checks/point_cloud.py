@@ -7,14 +7,14 @@ RankMe              = exp(entropy(s / sum s))  over the singular values s of X, 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from linlens.checks.moments import Moments, moments_of
+from linlens.checks.sketches import RunningMoments
 from linlens.records.inspection import Spectrum
 from linlens.rows.reductions import squared_norms
 from linlens.rows.threads import parallel_map
@@ -28,18 +28,13 @@ _DEAD = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
+class Cloud:
     """`moments` and `norms` are of all its rows; `sample` holds distinct ones that are not zero."""
 
-    moments: Moments
+    moments: RunningMoments
     norms: np.ndarray
     sample: Any
     precision: float
-
-    def of_sample(self, chosen: np.ndarray, norms: np.ndarray) -> Space:
-        """The space without some rows, as far as the sample shows it. `norms` are those that remain."""
-        sample = self.sample[np.flatnonzero(chosen)]
-        return replace(self, moments=moments_of(sample), norms=norms, sample=sample)
 
     @property
     def width(self) -> int:

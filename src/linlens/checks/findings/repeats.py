@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from linlens.checks.outcomes import Outcome, Skipped, found, naming, percent
+from linlens.checks.findings.outcomes import Outcome, Skipped, found, naming, percent
 from linlens.checks.summary import Summary
 from linlens.records.finding import MOST_LISTED, Remedy
 from linlens.records.text import counted
@@ -26,7 +26,7 @@ _COARSE = " Rows with so few possible values repeat by chance."
 def duplicate_rows(summary: Summary, groups: np.ndarray, among: np.ndarray) -> Outcome:
     if summary.rows < 2:
         return Skipped("there is one row")
-    numbers = summary.ledger.numbers[among]
+    numbers = summary.per_row.numbers[among]
     _, first, group, sizes = np.unique(
         groups[among], return_index=True, return_inverse=True, return_counts=True
     )
@@ -36,14 +36,13 @@ def duplicate_rows(summary: Summary, groups: np.ndarray, among: np.ndarray) -> O
     share, repeated = copies / len(group), sizes[group] > 1
     largest = np.sort(numbers[group == sizes.argmax()])
     # Tokens repeat whenever two sequences start alike.
-    excuse = _COARSE if _is_coarse(summary) else ""
-    ordinary = bool(excuse or summary.layout.inner_axes) or share < _MANY_COPIES
+    caveat = _COARSE if _is_coarse(summary) else ""
+    ordinary = bool(caveat or summary.layout.inner_axes) or share < _MANY_COPIES
     return found(
         "duplicate_rows",
         "info" if ordinary else "warning",
         f"{counted(copies, 'row')} ({percent(share)}) repeat{'s' * (copies == 1)} an earlier one; the "
-        "largest "
-        f"group is {naming('row', largest)}.{excuse}",
+        f"largest group is {naming('row', largest)}.{caveat}",
         fix="Keep one of each, or keep each group on one side of every split.",
         evidence={
             "copies": copies,
@@ -67,13 +66,13 @@ def conflicting_labels(summary: Summary, groups: np.ndarray, among: np.ndarray, 
     outvoted = sizes - votes.max(axis=1).toarray().ravel()
     if not outvoted.any():
         return None
-    rows, share = np.sort(summary.ledger.numbers[among][outvoted[group] > 0]), outvoted.sum() / len(group)
-    excuse = _COARSE if _is_coarse(summary) else ""
+    rows, share = np.sort(summary.per_row.numbers[among][outvoted[group] > 0]), outvoted.sum() / len(group)
+    caveat = _COARSE if _is_coarse(summary) else ""
     return found(
         "conflicting_labels",
-        "info" if excuse or share < _MANY_CONFLICTS else "warning",
+        "info" if caveat or share < _MANY_CONFLICTS else "warning",
         f"The same vector has different labels in {naming('row', rows)}, so any model must get "
-        f"{counted(outvoted.sum(), 'row')} ({percent(share)}) wrong.{excuse}",
+        f"{counted(outvoted.sum(), 'row')} ({percent(share)}) wrong.{caveat}",
         fix="Correct those labels, or check that the features and labels are in the same order.",
         evidence={"groups": np.sum(outvoted > 0), "share": share, "threshold": _MANY_CONFLICTS},
         rows=rows,
@@ -85,13 +84,13 @@ def overlap(summary: Summary, other: Summary, ours: np.ndarray, theirs: np.ndarr
     """`ours` and `theirs` mark the rows that the other side has too."""
     if not ours.any():
         return None
-    rows, their_rows = np.sort(summary.ledger.numbers[ours]), np.sort(other.ledger.numbers[theirs])
-    excuse = _COARSE if _is_coarse(summary) else ""
+    rows, their_rows = summary.numbers(ours), other.numbers(theirs)
+    caveat = _COARSE if _is_coarse(summary) else ""
     return found(
         "overlap",
-        "info" if excuse or summary.layout.inner_axes else "warning",
+        "info" if caveat or summary.layout.inner_axes else "warning",
         f"Both sets hold {naming('row', rows)} ({percent(ours.mean())} of these rows and "
-        f"{percent(theirs.mean())} of the others), which flatters a held-out score.{excuse}",
+        f"{percent(theirs.mean())} of the others), which flatters a held-out score.{caveat}",
         fix="Drop them from one side, or remove duplicates before splitting.",
         evidence={
             "share": ours.mean(),

@@ -17,6 +17,7 @@ _MANY_CONFLICTS = 0.001
 # Data is coarse, and repeats by chance, when its typical column has few values and it is not wide.
 _COARSE_VALUES = 0.125
 _COARSE_WIDTH = 256
+_COARSE_INTEGER_COLUMNS = 0.5
 # With fewer coordinates than this, rounding to a few decimals is enough.
 _FEWEST_COORDINATES = 4
 _ROUNDED_DECIMALS = 3
@@ -113,4 +114,4 @@ def _is_coarse(summary: Summary) -> bool:
     distinct = 1 + np.count_nonzero(np.diff(values, axis=0), axis=0)
     # Two rows always have at most two values, which says nothing.
     few = distinct <= max(_COARSE_VALUES * len(values), min(2, len(values) - 1))
-    return bool(few.all() or (few.mean() > 0.5 and np.all(values == np.round(values))))
+    return bool(few.all() or (few.mean() > _COARSE_INTEGER_COLUMNS and np.all(values == np.round(values))))

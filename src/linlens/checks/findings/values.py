@@ -19,8 +19,10 @@ _FEWEST_FOR_VANISHING = 4
 # most this many times more.
 _EXPECTED_ZERO_ROWS = 0.05
 _TIMES_EXPECTED = 100
-# Dead units and unused words are ordinary, until they are this share of dense coordinates.
+# Dead units and unused words are ordinary, until they are this share of dense coordinates, and this many.
 _MOSTLY_CONSTANT = 0.5
+_FEWEST_CONSTANT = 3
+_DENSE = 0.5
 
 
 def non_finite(summary: Summary, other: Summary | None, names: Names) -> Outcome:
@@ -131,8 +133,8 @@ def constant_features(cloud: Cloud, dtype: str, names: Names) -> Outcome:
         return None
     share, sample = len(constant) / cloud.width, cloud.sample
     # Where the varying columns are mostly zero too, the constant ones are only words that did not occur.
-    dense = (sample != 0).sum(axis=0)[cloud.varies].sum() > 0.5 * sample.shape[0] * cloud.varies.sum()
-    serious = share == 1 or (share > _MOSTLY_CONSTANT and dense and len(constant) > 2)
+    dense = (sample != 0).sum(axis=0)[cloud.varies].sum() > _DENSE * sample.shape[0] * cloud.varies.sum()
+    serious = share == 1 or (share > _MOSTLY_CONSTANT and dense and len(constant) >= _FEWEST_CONSTANT)
     exact = not cloud.extent[constant].any()
     return found(
         "constant_features",

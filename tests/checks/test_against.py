@@ -111,3 +111,11 @@ def test_repeats_are_ordinary_only_among_few_possible_rows():
     for coarse in (X.round(1), gaussian(400, 8) > 0):
         inspection = inspect(coarse[:200], np.arange(200) % 2, against=coarse[200:])
         assert (faults(inspection), inspection.finding("overlap").severity) == ([], "info")
+
+
+def test_a_wider_second_set_may_have_nan_beyond_our_names():
+    wider = gaussian(50, 4)
+    wider[2, 3] = np.nan
+    inspection = inspect(gaussian(50, 2), against=wider, feature_names=["a", "b"])
+    assert faults(inspection) == ["non_finite", "dimension_mismatch"]
+    assert inspection.feature_names == {0: "a", 1: "b"}

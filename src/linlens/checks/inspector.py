@@ -119,7 +119,8 @@ def inspection_of(
     if scoring:
         found["dimension_mismatch"] = scoring.fits or found.finding("dimension_mismatch")
     findings, passed, skipped = found.settle()
-    shown = [feature for finding in findings for feature in finding.features]
+    # A finding on a wider second set may list coordinates that we have no name for.
+    shown = [feature for finding in findings for feature in finding.features if feature < summary.width]
     shown += [] if statistics.scales is None else statistics.scales.features.tolist()
     return Inspection(
         description=summary.layout.describe(summary.rows, summary.width),

@@ -1,4 +1,5 @@
 import json
+import pickle
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from linlens import InputError
+from linlens.records.inspection import SetComparison
+from linlens.records.probe import Versus
 from linlens.records.result import NOT_IN_JSON, Result, plain
 from linlens.records.text import printable
 
@@ -98,3 +101,8 @@ def test_a_failed_write_leaves_the_old_report(tmp_path, monkeypatch):
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(InputError, match="no folder"):
         Whole(np.ones(1)).to_html(tmp_path / "absent" / "report.html")
+
+
+@pytest.mark.parametrize("kind", [SetComparison, Versus])
+def test_a_pickle_finds_a_record_by_its_released_name(kind):
+    assert pickle.loads(f"c{kind.__module__}\nComparison\n.".encode()) is kind

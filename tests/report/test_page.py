@@ -9,6 +9,7 @@ from support import reports
 from support.reports import COLUMNS, MATHS, SCRIPT, Parsed
 
 import linlens
+from linlens.records.finding import Finding
 
 
 @pytest.mark.parametrize("kind", reports.KINDS)
@@ -78,6 +79,19 @@ def test_a_sweep_shows_every_cell_and_every_layer():
         assert f"{cell.accuracy:.3f}" in page.text
         assert all(finding.code in page.text for finding in cell.findings)
     assert all(f"Layer {layer.layer}" in page.text for layer in result.layers)
+
+
+def test_a_fault_that_poolings_share_is_told_once_in_the_words_of_the_worst():
+    result = reports.sweep()
+    first, second, *rest = (replace(cell, findings=()) for cell in result.cells)
+    cells = (
+        replace(first, findings=(Finding("shared", "info", "Mild.", {}, ""),)),
+        replace(second, findings=(Finding("shared", "warning", "Grave.", {}, ""),)),
+        *rest,
+    )
+    text = Parsed(replace(result, cells=cells)._repr_html_()).text
+    assert f"Pooling: {second.pool}. Grave. Also under: {first.pool}." in text
+    assert "Mild." not in text
 
 
 @pytest.mark.filterwarnings("ignore:Glyph")

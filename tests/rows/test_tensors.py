@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
-from support.storages import features
+from support.storages import features, labels
 
-from linlens import InputError
+from linlens import InputError, LinearSVM, LogisticRegression
 from linlens.errors import MissingExtraError
 from linlens.rows import Gather, as_rows
 from linlens.rows.views.affine import shifted
@@ -33,6 +33,25 @@ def test_the_cpu_needs_no_torch():
     rows = as_rows(X, device="cpu")
     assert isinstance(blocks_of(rows)[0], np.ndarray)
     assert as_rows(rows, device=CPU) is rows
+
+
+@pytest.mark.parametrize(
+    ("estimator", "n_classes", "measured"),
+    [(LogisticRegression, 2, 9.0), (LogisticRegression, 4, 6.9), (LinearSVM, 2, 32.9), (LinearSVM, 3, 88.5)],
+    ids=["logistic", "multinomial", "hinge", "one-vs-rest hinge"],
+)
+def test_host_waits_a_step_do_not_grow(estimator, n_classes, measured):
+    """Each value that the host reads from a GPU drains its queue."""
+    from support.strict_device import strict_device
+
+    waits = steps = 0
+    for seed in range(3):
+        matrix = features(2000, 40, seed)
+        tensor, y = torch.tensor(matrix), labels(matrix, n_classes, seed)
+        with strict_device() as device:
+            model = estimator().fit(tensor, y)
+        waits, steps = waits + device.waits, steps + np.max(model.n_iter_)
+    assert 1 <= waits / steps <= 1.15 * measured
 
 
 def test_autocast_does_not_reach_the_products():

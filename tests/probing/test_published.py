@@ -1,24 +1,40 @@
-"""Figures on real embeddings. Building those takes minutes, so these run only where the files are at hand."""
+"""Published figures on real embeddings: Banking77 under all-MiniLM-L6-v2."""
 
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
+from support.inspecting import from_benchmarks
 
-from linlens import probe, read
+from linlens import LogisticRegression, probe
+
+PARTS = ("banking77_train", "banking77_test")
 
 
 @pytest.fixture(scope="module")
-def banking77():
-    folder = os.environ.get("LINLENS_FEATURES")
-    if not folder:
-        pytest.skip("LINLENS_FEATURES does not name the folder of feature files")
-    train, test = (read(Path(folder) / f"banking77_{part}.npz") for part in ("train", "test"))
-    return {"X": train.X, "y": train.y, "test": test}
+def banking77(request):
+    """From the files in LINLENS_FEATURES, or else embedded here by the recipes that make those files."""
+    if folder := os.environ.get("LINLENS_FEATURES"):
+        train, test = (np.load(Path(folder) / f"{part}.npz") for part in PARTS)
+    else:
+        data, features = request.getfixturevalue("data"), from_benchmarks("features")
+        # In CI a model that cannot be downloaded is a failure: a skip would leave the figures unchecked.
+        if not os.environ.get("CI"):
+            pytest.importorskip("support.tiny_models").pretrained(features.MINILM)
+        train, test = (features.RECIPES[part](data) for part in PARTS)
+    return {"X": train["X"], "y": train["y"], "test": (test["X"], test["y"])}
 
 
 def test_mtebs_protocol_gives_the_published_score(banking77):
-    assert probe(**banking77, preset="mteb", controls=False).test.accuracy == pytest.approx(0.8006, abs=0.001)
+    """MTEB published 0.80042 with an inexact solver. The exact optimum gives 0.80062."""
+    result = probe(**banking77, preset="mteb", controls=False)
+    assert result.test.accuracy == pytest.approx(0.80062, abs=0.0003)
+
+
+def test_logistic_regression_on_all_training_rows(banking77):
+    model = LogisticRegression(C=10).fit(banking77["X"], banking77["y"])
+    assert model.score(*banking77["test"]) == pytest.approx(0.931, abs=0.001)
 
 
 def test_the_default_probe_on_banking77(banking77):

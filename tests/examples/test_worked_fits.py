@@ -67,7 +67,7 @@ def test_a_huge_noise_feature_defeats_adam_but_not_the_optimum():
 
     _, train, test = planted(99, 1000)
     torch.manual_seed(0)
-    X, y, head = torch.tensor(train[0]).float(), torch.tensor(train[1]), LinearSVMHead(100)
+    X, y, head = torch.tensor(train[0]), torch.tensor(train[1]), LinearSVMHead(100).double()
     adam, late = torch.optim.Adam(head.parameters(), lr=0.05), []
     for step in range(1500):
         adam.zero_grad()
@@ -76,15 +76,18 @@ def test_a_huge_noise_feature_defeats_adam_but_not_the_optimum():
         if step >= 1400:
             late.append((objective.item(), Hyperplane.from_model(head)))
         adam.step()
-    # Adam never settles here: its late steps swing between chance and the optimum, in an order that depends
-    # on rounding. So take the median one, and bound it only on the side that matters.
-    objective, plane = sorted(late, key=lambda pair: pair[0])[50]
+    # Adam ends in a limit cycle, and in float32 rounding decides which. In float64 the path is reproducible:
+    # these medians are those of Adam written out in NumPy, from the same start. Over 20 seeds it
+    # gives accuracies of 0.53 to 0.69 and objectives of 1.8 to 7.3.
+    objectives, planes = zip(*late, strict=True)
+    accuracies = [1 - plane.margins(*test).wrong_side for plane in planes]
+    assert np.median(accuracies) == pytest.approx(0.587, abs=0.005)
+    assert np.median(objectives) == pytest.approx(2.783, abs=0.01)
+    objective, plane = late[-1]
     audit = plane.audit(*train, **PROBLEM)
-    assert 1 - plane.margins(*test).wrong_side <= 0.81
     assert 1 - audit.optimum.margins(*test).wrong_side == between(0.92, 0.95)
     assert audit.certificate.primal == pytest.approx(1.2, abs=0.05)
     assert audit.objective == pytest.approx(objective, rel=1e-4)
-    assert objective > 1.4
     assert audit.optimal is False
 
 

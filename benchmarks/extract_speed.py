@@ -22,8 +22,8 @@ from transformers.utils import logging
 
 import linlens
 from linlens.extract.extractor import Extractor
-from linlens.extract.options import Options
-from linlens.extract.reading import Site
+from linlens.extract.readout import PoolingSite
+from linlens.extract.run_options import Options
 from linlens.geometry.pooling import POOLINGS
 
 MODEL = "distilbert/distilbert-base-uncased"
@@ -40,7 +40,7 @@ def plain_pass(model, tokenizer, texts):
 
 def extract_all(extractor, texts):
     job = extractor.job(texts)
-    return job.run([Site(layer, pool) for layer in job.layers(None) for pool in POOLINGS])
+    return job.run([PoolingSite(layer, pool) for layer in job.layers(None) for pool in POOLINGS])
 
 
 def seconds(function, *arguments, **options):
@@ -80,7 +80,7 @@ def report_memory(texts, count):
     model = AutoModel.from_config(BertConfig(num_hidden_layers=0))
     with Extractor(model, Options(processor=tokenizer)) as extractor:
         job = extractor.job([texts[row % len(texts)] for row in range(count)])
-        features = job.run([Site(*job.layers(["embeddings"]), pool) for pool in POOLINGS])
+        features = job.run([PoolingSite(*job.layers(["embeddings"]), pool) for pool in POOLINGS])
     unit = 1 if sys.platform == "darwin" else 1024
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6, features.record.disk_bytes / 1e6)
 

@@ -8,7 +8,8 @@ import sys
 import pytest
 
 import linlens
-from linlens.cli import COMMANDS, fit, main, output, progress
+from linlens.cli import COMMANDS, fit, main, output
+from linlens.cli import progress_bars as progress
 from linlens.records.progress import report_progress
 
 

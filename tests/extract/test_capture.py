@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import linlens
 from linlens.errors import InputError, LinlensError
 from linlens.extract.capture import capture
-from linlens.extract.taps import evaluating
+from linlens.extract.hooks import evaluating
 
 
 class Net(nn.Module):

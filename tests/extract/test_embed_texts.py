@@ -8,7 +8,7 @@ from support.tiny_models import LIMIT, TEXTS, alone, saved_text_model, text_mode
 import linlens
 from linlens.errors import InputError, MissingExtraError
 from linlens.extract.embedding import embed_with_record
-from linlens.extract.options import Options
+from linlens.extract.run_options import Options
 
 POOLS = {
     "mean": lambda states: states.mean(0),
@@ -226,6 +226,6 @@ def test_a_folder_without_a_model_or_a_tokenizer_is_refused(tmp_path):
 
 
 def test_says_what_to_install(monkeypatch):
-    monkeypatch.setattr("linlens.extract.options.find_spec", lambda name: None)
+    monkeypatch.setattr("linlens.extract.run_options.find_spec", lambda name: None)
     with pytest.raises(MissingExtraError, match=r"\[torch\]"):
         linlens.embed("any", TEXTS, pool="mean")

@@ -12,8 +12,8 @@ from support.tiny_models import TEXTS, reviews, saved_text_model, text_model, to
 from linlens.errors import InputError, LinlensError
 from linlens.extract.embedding import embed_with_record
 from linlens.extract.extractor import Extractor
-from linlens.extract.options import Options
-from linlens.extract.reading import Site
+from linlens.extract.readout import PoolingSite
+from linlens.extract.run_options import Options
 from linlens.records.progress import listening
 
 
@@ -128,7 +128,7 @@ def test_two_runs_at_once_share_one_entry(bert, cache):
     texts, _ = reviews(200)
     with Extractor(bert, Options()) as first, Extractor(bert, Options()) as second:
         jobs = [first.job(texts), second.job(texts)]
-        sites = [Site(layer, "mean") for layer in jobs[0].layers(None)]
+        sites = [PoolingSite(layer, "mean") for layer in jobs[0].layers(None)]
         with ThreadPoolExecutor(2) as pool:
             results = list(pool.map(lambda job: job.run(sites), jobs))
     assert sorted(result.record.from_cache for result in results) == [0, 200]
@@ -142,7 +142,7 @@ def test_memory_does_not_hold_the_features_or_the_tokens(bert):
         with Extractor(bert, Options()) as extractor:
             tracemalloc.start()
             job = extractor.job(texts)
-            job.run([Site(layer, "mean") for layer in job.layers(None)])
+            job.run([PoolingSite(layer, "mean") for layer in job.layers(None)])
             size = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
         return size

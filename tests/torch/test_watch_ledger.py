@@ -15,7 +15,7 @@ from torch.nn import functional as F  # noqa: E402
 
 from linlens.torch import watch  # noqa: E402
 from linlens.torch.watching import bookkeeper  # noqa: E402
-from linlens.torch.watching.axes import Factor, reshaped  # noqa: E402
+from linlens.torch.watching.axes import AxisFactor, reshaped  # noqa: E402
 
 AXES = "batch token feature"
 
@@ -79,7 +79,7 @@ def test_a_name_that_survives_a_reshape_counts_the_same_index(shape, data):
     new = [1]
     for prime in primes:
         new = [*new, prime] if data.draw(st.booleans()) else [*new[:-1], new[-1] * prime]
-    before = tuple((Factor(str(dim), size, "token"),) for dim, size in enumerate(shape))
+    before = tuple((AxisFactor(str(dim), size, "token"),) for dim, size in enumerate(shape))
     factors = [factor for axis in reshaped(before, tuple(new)) for factor in axis]
     sizes = [factor.size for factor in factors]
     old_indices = torch.meshgrid(*map(torch.arange, shape), indexing="ij")

@@ -6,7 +6,7 @@ import argparse
 
 from linlens.cli import output
 from linlens.cli.data import check_outputs, pooling
-from linlens.cli.models import add_model_arguments, inputs_of, layer_choice, options_of, read_inputs
+from linlens.cli.model_arguments import add_model_arguments, inputs_of, layer_choice, options_of, read_inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

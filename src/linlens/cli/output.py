@@ -63,7 +63,7 @@ def print_data(text: str) -> None:
 @contextmanager
 def reporting(*, progress: bool) -> Iterator[None]:
     """While a command runs, show warnings as plain lines, and the progress of long work."""
-    from linlens.cli.progress import showing_progress
+    from linlens.cli.progress_bars import showing_progress
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -81,6 +81,6 @@ def _say(kind: str, message: str) -> None:
 
 
 def _clear_progress() -> None:
-    from linlens.cli.progress import clear_progress
+    from linlens.cli.progress_bars import clear_progress
 
     clear_progress()

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 
 from linlens.cli import output
 from linlens.cli.data import check_outputs, pooling
-from linlens.cli.models import (
+from linlens.cli.model_arguments import (
     add_model_arguments,
     inputs_of,
     layer_choice,

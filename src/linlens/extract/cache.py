@@ -36,7 +36,7 @@ def default_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "linlens"
 
 
-class Entry:
+class CacheEntry:
     """The files of one key. `done[name]` counts the inputs that a file holds."""
 
     def __init__(self, folder: Path, shapes: Shapes) -> None:
@@ -127,7 +127,7 @@ class Entry:
 
 
 @contextmanager
-def opened(root: Path, key: Mapping[str, Any], shapes: Shapes) -> Iterator[Entry]:
+def opened(root: Path, key: Mapping[str, Any], shapes: Shapes) -> Iterator[CacheEntry]:
     """The entry for `key`, held against other processes."""
     described = json.dumps({"format": FORMAT, **key}, sort_keys=True, indent=1)
     folder = root / hashlib.sha256(described.encode()).hexdigest()[:24]
@@ -148,6 +148,6 @@ def opened(root: Path, key: Mapping[str, Any], shapes: Shapes) -> Iterator[Entry
         lock.acquire()
         report_progress(waiting, 1, 1)
     try:
-        yield Entry(folder, shapes)
+        yield CacheEntry(folder, shapes)
     finally:
         lock.release()

@@ -11,12 +11,12 @@ import torch
 from torch import nn
 
 from linlens.errors import InputError
-from linlens.extract.feeds import Batch, TensorFeed
+from linlens.extract.batches import Batch, TensorFeed
+from linlens.extract.hooks import Tap, evaluating
 from linlens.extract.layers import Layer, require_submodule
-from linlens.extract.options import Options
-from linlens.extract.reading import Pooling, Reader, Site
+from linlens.extract.readout import Pooling, PoolingSite, Reader
+from linlens.extract.run_options import Options
 from linlens.extract.self_test import self_test
-from linlens.extract.taps import Tap, evaluating
 from linlens.geometry.pooling import checked_pooling
 
 
@@ -86,7 +86,7 @@ def _pooled(
     reader: Reader, inputs: Any, names: list[str], pool: Pooling, options: Options, *, test: bool
 ) -> dict[str, torch.Tensor]:
     feed = TensorFeed(inputs, options.mask, skip_first=options.skip_first)
-    sites = [Site(Layer(number, Tap(name)), pool) for number, name in enumerate(names)]
+    sites = [PoolingSite(Layer(number, Tap(name)), pool) for number, name in enumerate(names)]
     if test:
         self_test(reader, feed, sites, options.batch_size)
     order = feed.order()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from linlens.extract.options import Cache, Options, require_torch_extra
+from linlens.extract.run_options import Cache, Options, require_torch_extra
 from linlens.geometry.pooling import checked_pooling
 from linlens.records.extraction import Extraction
 
@@ -76,14 +76,14 @@ def embed_with_record(
 ) -> Embedding:
     require_torch_extra("embed")
     from linlens.extract.extractor import Extractor
-    from linlens.extract.reading import Site
+    from linlens.extract.readout import PoolingSite
 
     pool = checked_pooling(pool)
     with Extractor(model, options) as extractor:
         job = extractor.job(inputs)
         (chosen,) = job.layers([layer])
-        features = job.run([Site(chosen, pool)])
-        path = features.matrices[Site(chosen, pool)].path
+        features = job.run([PoolingSite(chosen, pool)])
+        path = features.matrices[PoolingSite(chosen, pool)].path
         X = _mapped(path) if job.is_kept else np.load(path)
     findings = [first.finding(chosen) for first in features.first_tokens.values()]
     notes = (*features.record.notes, *(f"{finding.message} {finding.fix}" for finding in findings))

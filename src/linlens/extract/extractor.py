@@ -15,15 +15,15 @@ import numpy as np
 
 from linlens.errors import InputError
 from linlens.extract import cache
-from linlens.extract.feeds import Feed
+from linlens.extract.batches import Feed
 from linlens.extract.first_token import FirstToken, massive_first_tokens
-from linlens.extract.inputs import prepare_inputs
+from linlens.extract.hooks import evaluating
+from linlens.extract.input_kinds import prepare_inputs
 from linlens.extract.layers import Layer, LayerChoice
-from linlens.extract.models import Source
-from linlens.extract.options import Options
-from linlens.extract.reading import POSITIONS, Pooling, Reader, Site
+from linlens.extract.models import LoadedModel
+from linlens.extract.readout import POSITIONS, Pooling, PoolingSite, Reader
+from linlens.extract.run_options import Options
 from linlens.extract.self_test import SelfTestError, Witness, self_test
-from linlens.extract.taps import evaluating
 from linlens.records.extraction import Extraction
 from linlens.records.progress import report_progress
 from linlens.records.text import first_few, size_in_words
@@ -46,8 +46,8 @@ class Matrix:
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    matrices: dict[Site, Matrix]
-    first_tokens: dict[Site, FirstToken]  # the sites that pool over a massive first token
+    matrices: dict[PoolingSite, Matrix]
+    first_tokens: dict[PoolingSite, FirstToken]  # the sites that pool over a massive first token
     record: Extraction
 
 
@@ -55,7 +55,7 @@ class Extractor:
     """A loaded model. Features that are not cached last until the `with` block ends."""
 
     def __init__(self, model: Any, options: Options) -> None:
-        self.source, self._options = Source(model, options), options
+        self.source, self._options = LoadedModel(model, options), options
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
     def __enter__(self) -> Extractor:
@@ -79,7 +79,7 @@ class Extractor:
 class Job:
     """A model and its inputs, checked and counted but not yet run."""
 
-    source: Source
+    source: LoadedModel
     reader: Reader
     feed: Feed
     options: Options
@@ -100,7 +100,7 @@ class Job:
         with evaluating(self.reader.model):
             return self.reader.trace(self.feed.batch([typical])).choose(choices)
 
-    def run(self, sites: Sequence[Site]) -> Features:
+    def run(self, sites: Sequence[PoolingSite]) -> Features:
         began = time.perf_counter()
         with evaluating(self.reader.model):
             witness, error = self_test(self.reader, self.feed, sites, self.options.batch_size)
@@ -146,7 +146,7 @@ class Job:
             )
         return tuple(remarks)
 
-    def _fill(self, entry: cache.Entry, bounds: dict[Site, np.ndarray], stage: str) -> None:
+    def _fill(self, entry: cache.CacheEntry, bounds: dict[PoolingSite, np.ndarray], stage: str) -> None:
         total = len(self.feed)
         sites = [site for site in bounds if entry.done[_name(site)] < total]
         if not sites:
@@ -170,7 +170,7 @@ class Job:
             finally:
                 entry.commit(done, durable=self.is_kept)
 
-    def _bounds(self, sites: Sequence[Site], witness: Witness) -> dict[Site, np.ndarray]:
+    def _bounds(self, sites: Sequence[PoolingSite], witness: Witness) -> dict[PoolingSite, np.ndarray]:
         pooled = np.cumsum(np.r_[0, self.feed.rows])
         bounds = dict.fromkeys(sites, pooled)
         for site in sites:
@@ -180,7 +180,7 @@ class Job:
                 bounds[site] = pooled * (len(witness.alone[site]) // len(witness.indices))
         return bounds
 
-    def _first_tokens(self, sites: Sequence[Site], witness: Witness) -> dict[Site, FirstToken]:
+    def _first_tokens(self, sites: Sequence[PoolingSite], witness: Witness) -> dict[PoolingSite, FirstToken]:
         exposed = [site for site in sites if self.feed.pools_first_token(site.pool)]
         if not exposed:
             return {}
@@ -209,7 +209,7 @@ class Job:
             "transformers": version("transformers"),
         }
 
-    def _unsupported(self, sites: Sequence[Site]) -> list[str]:
+    def _unsupported(self, sites: Sequence[PoolingSite]) -> list[str]:
         sentence = self.source.sentence
         if sentence is None or not sentence.unsupported or not any(site.layer.is_output for site in sites):
             return []
@@ -217,14 +217,14 @@ class Job:
         return [f"This model uses {steps}, which linlens leaves out: the vectors differ from its own."]
 
 
-def _name(site: Site) -> str:
+def _name(site: PoolingSite) -> str:
     head = "-output" if site.layer.is_output else ""
     return re.sub(
         r"[^\w.=-]", lambda match: f"%{ord(match[0]):x}", f"{site.layer.tap.name}{head}={site.pool}"
     )
 
 
-def _require_finite(vectors: np.ndarray, site: Site, indices: list[int]) -> None:
+def _require_finite(vectors: np.ndarray, site: PoolingSite, indices: list[int]) -> None:
     if not np.isfinite(vectors).all():
         raise InputError(
             f"Layer {site.layer.tap.name!r} gives NaN or infinity in the batch of inputs "
@@ -233,7 +233,7 @@ def _require_finite(vectors: np.ndarray, site: Site, indices: list[int]) -> None
         )
 
 
-def _check_stored(entry: cache.Entry, matrices: dict[Site, Matrix], witness: Witness) -> float:
+def _check_stored(entry: cache.CacheEntry, matrices: dict[PoolingSite, Matrix], witness: Witness) -> float:
     """The self-test again, on what is on the disk, which also guards against a stale or damaged entry."""
     stored = {
         site: np.concatenate([each.values()[each.bounds[i] : each.bounds[i + 1]] for i in witness.indices])

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from linlens.extract.feeds import Batch
+from linlens.extract.batches import Batch
+from linlens.extract.hooks import Tap
 from linlens.extract.layers import Layer
-from linlens.extract.reading import Reader
-from linlens.extract.taps import Tap
+from linlens.extract.readout import Reader
 from linlens.records.finding import Finding, figure
 
 # GPT-2's middle layers have about 40, and encoders about 1.

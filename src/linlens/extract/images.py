@@ -13,7 +13,7 @@ import torch
 from PIL import Image, ImageOps
 
 from linlens.errors import InputError
-from linlens.extract.feeds import Batch, Feed
+from linlens.extract.batches import Batch, Feed
 from linlens.records.progress import report_progress
 
 

@@ -17,7 +17,7 @@ import torch
 from torch import nn
 
 from linlens.errors import InputError
-from linlens.extract.taps import Side, Tap, first_tensor, observing
+from linlens.extract.hooks import Side, Tap, first_tensor, observing
 
 LayerChoice = int | str
 _Signature = tuple[tuple[int, ...], str]

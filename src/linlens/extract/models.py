@@ -13,8 +13,8 @@ import torch
 from torch import nn
 
 from linlens.errors import InputError
-from linlens.extract.options import Options
-from linlens.extract.reading import is_hugging_face
+from linlens.extract.readout import is_hugging_face
+from linlens.extract.run_options import Options
 from linlens.extract.sentence_models import SentenceModel, read_sentence_model
 
 # Tokenizers that have no limit report 1e30.
@@ -23,7 +23,7 @@ _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torc
 _MODEL_FILES = (".safetensors", ".bin", ".json", ".py")
 
 
-class Source:
+class LoadedModel:
     """A model and what belongs to it. `revision` is None where its features must not be kept."""
 
     def __init__(self, model: Any, options: Options) -> None:

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 
 from linlens.errors import LinlensError
-from linlens.extract.feeds import Feed
-from linlens.extract.reading import Reader, Site
+from linlens.extract.batches import Feed
+from linlens.extract.readout import PoolingSite, Reader
 
 SAMPLE = 4
 # Rounding in float32 gives about 1e-5 of the spread, and a padding bug gives about 1.
@@ -26,7 +26,7 @@ FLOAT32_ROUNDING = 1e-5
 TF32_ROUNDING = 4e-3  # CUDA runs float32 convolutions with 10 bits of mantissa
 HALF_ROUNDING_IN_EPS = 8
 
-Vectors = Mapping[Site, np.ndarray]
+Vectors = Mapping[PoolingSite, np.ndarray]
 
 
 class SelfTestError(LinlensError):
@@ -68,7 +68,7 @@ class Witness:
 
 
 def self_test(
-    reader: Reader, feed: Feed, sites: Sequence[Site], batch_size: int | None
+    reader: Reader, feed: Feed, sites: Sequence[PoolingSite], batch_size: int | None
 ) -> tuple[Witness, float]:
     """Run inputs from the longest to the shortest both ways, so that the batch holds the most padding."""
     places = np.unique(np.linspace(0, len(feed) - 1, SAMPLE).round().astype(int))

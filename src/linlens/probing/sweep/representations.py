@@ -11,7 +11,7 @@ import numpy as np
 from linlens.errors import InputError
 from linlens.extract.extractor import Features, Job
 from linlens.extract.layers import Layer
-from linlens.extract.reading import POSITIONS, Pooling, Site
+from linlens.extract.readout import POSITIONS, Pooling, PoolingSite
 from linlens.geometry.pooling import POOLINGS, checked_pooling
 from linlens.probing.samples import Sample
 from linlens.probing.settings import Settings
@@ -36,7 +36,7 @@ def checked_pools(pools: Pooling | Sequence[Pooling] | None) -> list[Pooling] | 
     return list(dict.fromkeys(how if how == ATTENTION else checked_pooling(how) for how in listed))
 
 
-def sites_of(layer: Layer, pools: list[Pooling] | None, kind: str) -> list[Site]:
+def sites_of(layer: Layer, pools: list[Pooling] | None, kind: str) -> list[PoolingSite]:
     """A layer's cells. Attention pooling is learned later, from all positions."""
     if kind == "word" and ATTENTION in (pools or ()):
         raise InputError(
@@ -44,15 +44,15 @@ def sites_of(layer: Layer, pools: list[Pooling] | None, kind: str) -> list[Site]
         )
     if layer.axes == 2:
         # It gives vectors already, which every pooling leaves as they are.
-        return [Site(layer, next((how for how in pools or () if how != ATTENTION), "mean"))]
+        return [PoolingSite(layer, next((how for how in pools or () if how != ATTENTION), "mean"))]
     if pools is None:
         # A grid has no first or last, and of an image's tokens only the first, its class token, is special.
         usual = POOLINGS[:2] if layer.axes == 4 else POOLINGS[:3] if kind == "image" else POOLINGS
         pools = list(_WORD_POOLS if kind == "word" else usual)
-    return [Site(layer, POSITIONS if how == ATTENTION else how) for how in pools]
+    return [PoolingSite(layer, POSITIONS if how == ATTENTION else how) for how in pools]
 
 
-def pool_name(site: Site) -> Pooling:
+def pool_name(site: PoolingSite) -> Pooling:
     return ATTENTION if site.pool == POSITIONS else site.pool
 
 
@@ -62,7 +62,7 @@ class Extracted:
     test: Features | None
 
     @classmethod
-    def by(cls, given: Job, test: Job | None, sites: Sequence[Site]) -> Extracted:
+    def by(cls, given: Job, test: Job | None, sites: Sequence[PoolingSite]) -> Extracted:
         return cls(given.run(sites), None if test is None else test.run(sites))
 
     @property
@@ -75,7 +75,7 @@ class Extracted:
         notes = (*given.notes, *(f"Test set: {note}" for note in test.notes if note not in given.notes))
         return replace(given, **totals, self_test=max(given.self_test, test.self_test), notes=notes)
 
-    def representation(self, site: Site, plan: Plan, settings: Settings) -> Representation:
+    def representation(self, site: PoolingSite, plan: Plan, settings: Settings) -> Representation:
         matrices = [each.matrices[site] for each in (self.given, self.test) if each is not None]
         if site.pool != POSITIONS:
             return Representation(*(matrix.values() for matrix in matrices))

@@ -12,8 +12,8 @@ import numpy as np
 from linlens.errors import InputError
 from linlens.extract.extractor import Extractor, Job
 from linlens.extract.layers import LayerChoice
-from linlens.extract.options import Options
-from linlens.extract.reading import Pooling
+from linlens.extract.readout import Pooling
+from linlens.extract.run_options import Options
 from linlens.probing.controls import constant_answer
 from linlens.probing.settings import Settings
 from linlens.probing.sweep.plan import Labelled, labelled, make_plan

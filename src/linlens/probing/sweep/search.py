@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from linlens.checks.inspector import inspect
-from linlens.extract.reading import Site
+from linlens.extract.readout import PoolingSite
 from linlens.probing.controls import as_control
 from linlens.probing.intervals import Sampling, mean_of, paired, proportion
 from linlens.probing.probe import probe
@@ -29,7 +29,7 @@ _SYMPTOMS = ("outlier_rows", "rogue_features", "scale_imbalance", "rank_collapse
 
 @dataclass(frozen=True, eq=False)
 class Tried:
-    site: Site
+    site: PoolingSite
     validated: Validated
     cell: Cell
 
@@ -46,7 +46,7 @@ class Search:
     extracted: Extracted
     settings: Settings
 
-    def layers(self, sites_by_layer: Sequence[Sequence[Site]]) -> Iterator[list[Tried]]:
+    def layers(self, sites_by_layer: Sequence[Sequence[PoolingSite]]) -> Iterator[list[Tried]]:
         """Each layer's cells. One cell's training rows are in memory at a time, beside the layer's best."""
         done, total = 0, sum(map(len, sites_by_layer))
         for sites in sites_by_layer:
@@ -116,10 +116,10 @@ class Search:
             for name, (description, predicted) in found.items()
         }
 
-    def _features(self, site: Site) -> Representation:
+    def _features(self, site: PoolingSite) -> Representation:
         return self.extracted.representation(site, self.plan, self.settings)
 
-    def _try(self, site: Site) -> tuple[Tried, Trials]:
+    def _try(self, site: PoolingSite) -> tuple[Tried, Trials]:
         features = self._features(site)
         findings = inspect(features.given, self.given.y, seed=self.settings.seed).findings
         trials = Trials(self.plan, features)
@@ -138,7 +138,7 @@ class Search:
         )
         return Tried(site, validated, cell), trials
 
-    def _explained(self, site: Site, findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    def _explained(self, site: PoolingSite, findings: Sequence[Finding]) -> tuple[Finding, ...]:
         """Put a massive first token in the place of its symptoms: the inspector cannot see the cause."""
         first = self.extracted.given.first_tokens.get(site)
         if first is None:

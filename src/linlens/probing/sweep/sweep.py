@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from linlens.errors import InputError
-from linlens.extract.options import Cache, Options, require_torch_extra
+from linlens.extract.run_options import Cache, Options, require_torch_extra
 from linlens.probing.learners import CONTROL_TOL
 from linlens.probing.settings import checked_settings
 from linlens.records.probe import Reproduction

@@ -23,19 +23,19 @@ _GROUP = "-group"
 
 
 @dataclass(frozen=True)
-class Factor:
+class AxisFactor:
     name: str
     size: int
     role: Role
 
 
-Axis = tuple[Factor, ...]  # The empty product is a nameless axis of length 1.
+Axis = tuple[AxisFactor, ...]  # The empty product is a nameless axis of length 1.
 Axes = tuple[Axis, ...]
 Shape = tuple[int, ...]
 
 
 def unknown(size: int) -> Axis:
-    return () if size == 1 else (Factor("unknown", size, "unknown"),)
+    return () if size == 1 else (AxisFactor("unknown", size, "unknown"),)
 
 
 def all_unknown(shape: Sequence[int]) -> Axes:
@@ -44,7 +44,7 @@ def all_unknown(shape: Sequence[int]) -> Axes:
 
 def outputs(size: int) -> Axis:
     """The new coordinates that a layer makes."""
-    return (Factor(OUTPUT, size, "coordinate"),)
+    return (AxisFactor(OUTPUT, size, "coordinate"),)
 
 
 def length(axis: Axis) -> int:
@@ -120,9 +120,9 @@ def reshaped(axes: Axes, shape: Shape) -> Axes:
     return tuple(result)
 
 
-def _between(placed: Sequence[tuple[int, Factor]], low: int, high: int) -> Axis:
+def _between(placed: Sequence[tuple[int, AxisFactor]], low: int, high: int) -> Axis:
     """The factors, or pieces of them, between two running products of the lengths."""
-    pieces: list[Factor] = []
+    pieces: list[AxisFactor] = []
     for start, factor in placed:
         end = start * factor.size
         first, last = max(start, low), min(end, high)
@@ -137,19 +137,19 @@ def _between(placed: Sequence[tuple[int, Factor]], low: int, high: int) -> Axis:
     return tuple(pieces)
 
 
-def _piece(factor: Factor, size: int, *, innermost: bool) -> Factor:
+def _piece(factor: AxisFactor, size: int, *, innermost: bool) -> AxisFactor:
     if size == factor.size:
         return factor
     if factor.role in ("example", "unknown"):
         # Nothing says which piece of a split batch counts the examples.
-        return Factor("unknown", size, "unknown")
+        return AxisFactor("unknown", size, "unknown")
     if innermost:
         return replace(factor, size=size)
     # Attention heads are groups of coordinates: each head has vectors of its own.
     role = "other" if factor.role == "coordinate" else factor.role
-    return Factor(factor.name.removesuffix(_GROUP) + _GROUP, size, role)
+    return AxisFactor(factor.name.removesuffix(_GROUP) + _GROUP, size, role)
 
 
-def _continues(outer: Factor, inner: Factor) -> bool:
+def _continues(outer: AxisFactor, inner: AxisFactor) -> bool:
     both_unknown = outer.role == inner.role == "unknown"
     return both_unknown or outer.name == inner.name.removesuffix(_GROUP) + _GROUP

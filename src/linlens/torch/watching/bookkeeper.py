@@ -14,9 +14,9 @@ from linlens.records.ledger import Departure, Entry, Ledger, Site, TensorShape
 from linlens.torch.watching import families
 from linlens.torch.watching.actions import Action, action_of, elementwise
 from linlens.torch.watching.axes import Axes, Role, all_unknown, having, length, name_of, roles
-from linlens.torch.watching.calls import Call, Source, Track
+from linlens.torch.watching.calls import Call, Provenance, Track
+from linlens.torch.watching.departures import Objection, objections, spoken
 from linlens.torch.watching.following import result_axes
-from linlens.torch.watching.intent import Objection, objections, spoken
 from linlens.torch.watching.labels import label_objections, scores_and_labels, surplus_scores
 
 # A training loop inside the block must not fill the memory. Later calls are still checked.
@@ -37,7 +37,7 @@ class Bookkeeper:
         self._unmet_labels: Track | None = None
         self._latest_scores: Track | None = None
 
-    def name(self, tensor: torch.Tensor, axes: Axes, source: Source | None = None) -> None:
+    def name(self, tensor: torch.Tensor, axes: Axes, source: Provenance | None = None) -> None:
         known = self.track(tensor)
         source = source or ("labels" if known.source == "labels" else "input")
         self._tracks[tensor] = track = Track(axes, source, known.is_boolean, known.scorer)
@@ -151,7 +151,7 @@ def _shape(tensor: torch.Tensor) -> tuple[int, ...]:
     return () if is_shapeless else tuple(map(int, tensor.shape))
 
 
-def _source(call: Call, parents: Iterable[Track]) -> Source:
+def _source(call: Call, parents: Iterable[Track]) -> Provenance:
     sources = {parent.source for parent in parents}
     if "input" in sources:
         return "input"

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from linlens.records.ledger import Entry
 from linlens.torch.watching.axes import Axes, Shape, length
 
-Source = Literal["input", "labels", "weights", "other"]
+Provenance = Literal["input", "labels", "weights", "other"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +21,7 @@ class Track:
     """
 
     axes: Axes
-    source: Source
+    source: Provenance
     is_boolean: bool = False
     scorer: Entry | None = None
     lost_examples: Entry | None = None

@@ -13,7 +13,7 @@ from linlens.torch.watching import families
 from linlens.torch.watching.axes import (
     Axes,
     Axis,
-    Factor,
+    AxisFactor,
     Shape,
     agreed,
     all_unknown,
@@ -156,7 +156,7 @@ def _stacked(call: Call, shape: Shape) -> Axes:
 
 def _looked_up(call: Call, shape: Shape) -> Axes:
     name = "class" if call.name == "one_hot" else "feature"
-    return (*call.subject.axes, (Factor(name, shape[-1], "coordinate"),))
+    return (*call.subject.axes, (AxisFactor(name, shape[-1], "coordinate"),))
 
 
 def _new_last_axis(call: Call, shape: Shape) -> Axes:

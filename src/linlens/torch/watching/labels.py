@@ -10,7 +10,7 @@ import numpy as np
 from linlens.torch.watching import families
 from linlens.torch.watching.axes import OUTPUT, POSITIONS, ROWS, Shape, having, length, name_of, roles
 from linlens.torch.watching.calls import Call, Track
-from linlens.torch.watching.intent import Objection, spoken
+from linlens.torch.watching.departures import Objection, spoken
 
 
 def scores_and_labels(call: Call) -> tuple[Track, Track] | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from linlens.errors import InputError
-from linlens.torch.watching.axes import ROWS, Axes, Factor, Role, Shape, all_unknown, having
+from linlens.torch.watching.axes import ROWS, Axes, AxisFactor, Role, Shape, all_unknown, having
 
 _WORDS: dict[Role, str] = {
     "example": "batch example sample row item sentence image b n",
@@ -41,12 +41,12 @@ def label_axes(shape: Shape, inputs: Axes) -> Axes:
     return all_unknown(shape)
 
 
-def _factor(word: str, size: int) -> Factor:
+def _factor(word: str, size: int) -> AxisFactor:
     name, _, like = word.partition("=")
     key = (like or name).lower()
     for singular in (key, key.removesuffix("s"), key.removesuffix("es")):
         if name and singular in _ROLES:
-            return Factor(name, size, _ROLES[singular])
+            return AxisFactor(name, size, _ROLES[singular])
     raise InputError(
         f"The axis name {word!r} does not say what the axis holds. Use batch, token, height, width or "
         f'feature, or keep your name and add its kind: "{name}=token", "{name}=feature", "{name}=other".'

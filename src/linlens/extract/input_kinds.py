@@ -11,18 +11,18 @@ import torch
 from PIL import Image
 
 from linlens.errors import InputError
-from linlens.extract.feeds import Feed, TensorFeed
+from linlens.extract.batches import Feed, TensorFeed
+from linlens.extract.hooks import first_tensor
 from linlens.extract.images import ImageFeed
-from linlens.extract.models import Source
-from linlens.extract.options import Options
-from linlens.extract.reading import Reader, is_hugging_face
-from linlens.extract.taps import first_tensor
-from linlens.extract.texts import TextFeed, TextRules, WordFeed
+from linlens.extract.models import LoadedModel
+from linlens.extract.readout import Reader, is_hugging_face
+from linlens.extract.run_options import Options
+from linlens.extract.tokens import TextFeed, TextRules, WordFeed
 
 _EXPECTED = "a list of texts, of sentences as lists of words, or of images or their paths; or tensors"
 
 
-def prepare_inputs(source: Source, inputs: Any, options: Options) -> tuple[Reader, Feed]:
+def prepare_inputs(source: LoadedModel, inputs: Any, options: Options) -> tuple[Reader, Feed]:
     raw_pixels = getattr(inputs, "dtype", None) == np.uint8 and source.reads("pixel_values")
     if _is_numeric(inputs) and not raw_pixels:
         _require_no_text_options(options, "tensors")
@@ -102,7 +102,7 @@ def _require_no_text_options(options: Options, what: str) -> None:
         raise InputError(f"A prefix or a length limit was given with {what}; expected texts. Leave it out.")
 
 
-def _require_reads(source: Source, input_name: str, what: str) -> None:
+def _require_reads(source: LoadedModel, input_name: str, what: str) -> None:
     if is_hugging_face(source.model) and not source.reads(input_name):
         raise InputError(
             f"{source.name} reads {source.model.main_input_name}, and the inputs are {what}. Choose a model "

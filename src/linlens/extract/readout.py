@@ -12,9 +12,9 @@ import torch
 from torch import nn
 
 from linlens.errors import InputError
-from linlens.extract.feeds import Batch
+from linlens.extract.batches import Batch
+from linlens.extract.hooks import Tap, read_taps
 from linlens.extract.layers import Layer, Trace
-from linlens.extract.taps import Tap, read_taps
 from linlens.geometry.pooling import pool
 
 Pooling = str | int
@@ -23,7 +23,7 @@ POSITIONS = "positions"
 
 
 @dataclass(frozen=True)
-class Site:
+class PoolingSite:
     """One layer under one pooling."""
 
     layer: Layer
@@ -46,7 +46,7 @@ class Reader:
     def trace(self, batch: Batch) -> Trace:
         return Trace(self.model, lambda: self._forward(batch, hidden_states=True))
 
-    def read(self, batch: Batch, count: int, sites: Sequence[Site]) -> dict[Site, torch.Tensor]:
+    def read(self, batch: Batch, count: int, sites: Sequence[PoolingSite]) -> dict[PoolingSite, torch.Tensor]:
         """The [rows, D] vectors of a batch of `count` inputs, on the CPU and in at least float32."""
         vectors = {}
 

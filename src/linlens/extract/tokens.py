@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from linlens.errors import InputError
-from linlens.extract.feeds import Batch, Feed
+from linlens.extract.batches import Batch, Feed
 from linlens.records.progress import report_progress
 from linlens.records.text import first_few
 

@@ -11,7 +11,7 @@ from linlens.cli.data import add_data_arguments, read_data, read_like
 from linlens.errors import InputError
 
 if TYPE_CHECKING:
-    from linlens.extract.options import Options
+    from linlens.extract.run_options import Options
     from linlens.records.dataset import Dataset
 
 
@@ -42,7 +42,7 @@ def layer_choice(word: str) -> int | str:
 
 
 def options_of(args: argparse.Namespace) -> Options:
-    from linlens.extract.options import Options, require_torch_extra
+    from linlens.extract.run_options import Options, require_torch_extra
 
     require_torch_extra(f"linlens {args.command}")
     return Options(

@@ -1,17 +1,22 @@
-"""Inputs as a model's batches: what every kind of input provides, and the kind that is already tensors."""
+"""Inputs as a model's batches: what every kind of input provides, and the kinds that need no tokenizer."""
 
 from __future__ import annotations
 
+import hashlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import PIL
 import torch
+from PIL import Image, ImageOps
 
 from linlens.errors import InputError
 from linlens.records.extraction import Kind
+from linlens.records.progress import report_progress
 
 # Bounds the activations of a batch of long texts; short ones reach `batch_size` first.
 TOKENS_PER_BATCH = 4096
@@ -36,6 +41,7 @@ class Feed(ABC):
     positions: np.ndarray | None = None  # the positions that each input's mask keeps, where they differ
     notes: Sequence[str] = ()  # what had to be done to the inputs
     cut = 0  # texts that lost their end
+    digest: str | None = None  # a hash of all that the model is shown; without one, no features are kept
     batch_size = 32
 
     def __len__(self) -> int:
@@ -60,10 +66,6 @@ class Feed(ABC):
         """Whether some vector blends a text's first token in with other tokens, or stands beside them."""
         return False
 
-    def digest(self) -> str | None:
-        """A hash of all that the model will be shown, or None if these features must not be kept."""
-        return None
-
 
 class TensorFeed(Feed):
     """A tensor, or a dict of the model's keyword arguments, with the inputs along axis 0."""
@@ -73,9 +75,8 @@ class TensorFeed(Feed):
     def __init__(self, inputs: Any, mask: Any = None, *, skip_first: bool = False) -> None:
         self._skip_first = skip_first
         self._by_keyword = isinstance(inputs, Mapping)
-        self._values = {name: _tensor(value) for name, value in inputs.items()} if self._by_keyword else {}
-        if not self._by_keyword:
-            self._values["inputs"] = _tensor(inputs)
+        named = inputs if self._by_keyword else {"inputs": inputs}
+        self._values = {name: _tensor(value) for name, value in named.items()}
         sizes = {name: len(value) for name, value in self._values.items() if _has_rows(value)}
         if mask is not None:
             mask = torch.as_tensor(mask)
@@ -124,12 +125,67 @@ def _right_padded(value: Any, attention: torch.Tensor) -> Any:
 
 def _tensor(value: Any) -> Any:
     # torch warns of an array that it may not write to.
-    return (
-        torch.from_numpy(np.require(value, requirements=["C", "W"]))
-        if isinstance(value, np.ndarray)
-        else value
-    )
+    is_array = isinstance(value, np.ndarray)
+    return torch.from_numpy(np.require(value, requirements=["C", "W"])) if is_array else value
 
 
 def _has_rows(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.ndim > 0
+
+
+class ImageFeed(Feed):
+    kind = "image"
+    batch_size = 16
+
+    def __init__(self, images: Sequence[Any], processor: Any, *, skip_first: bool) -> None:
+        self._images, self._processor, self._skip_first = images, processor, skip_first
+        self.lengths = self.rows = np.ones(len(images), np.int64)
+        settings = (type(processor).__name__, processor.to_json_string(), PIL.__version__, skip_first)
+        digest = hashlib.sha256(repr(settings).encode())
+        for row, image in enumerate(images):
+            # By the decoded pixels: a damaged file is then refused now, and not an hour into the run.
+            pixels = _opened(image, row)
+            digest.update(repr(pixels.size).encode() + pixels.tobytes())
+            report_progress("Reading images", row + 1, len(images))
+        self.digest = digest.hexdigest()
+
+    def batch(self, indices: Sequence[int]) -> Batch:
+        # One at a time, because a processor pads a batch to its largest image, which changes the vectors.
+        pixels = [
+            self._processor(_opened(self._images[row], row), return_tensors="pt")["pixel_values"]
+            for row in indices
+        ]
+        if len({each.shape for each in pixels}) > 1:
+            raise InputError(
+                "This model's processor leaves the images at different sizes, so they cannot share a batch. "
+                "Resize them to one size, or set the batch size to 1."
+            )
+        return Batch(keywords={"pixel_values": torch.cat(pixels)}, skip_first=self._skip_first)
+
+
+def _opened(image: Any, row: int) -> Image.Image:
+    if isinstance(image, Image.Image):
+        return _rgb(image)
+    if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] in ((), (3,), (4,)):
+        return _rgb(Image.fromarray(image))
+    if not isinstance(image, str | os.PathLike):
+        raise InputError(
+            f"Image {row} is a {type(image).__name__} of shape {np.shape(image)}; expected a path, a PIL "
+            "image, or a uint8 array of [height, width] or [height, width, 3]."
+        )
+    try:
+        with Image.open(image) as file:
+            return _rgb(file)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(
+            f"Cannot read image {row}, {image} ({error}); expected the path of an image file. Remove or "
+            "replace it."
+        ) from error
+
+
+def _rgb(image: Image.Image) -> Image.Image:
+    upright = ImageOps.exif_transpose(image) or image
+    if upright.mode.startswith("I;16"):
+        # Pillow would clip 16-bit values at 255, which turns a scan white.
+        upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+    return upright.convert("RGB")

@@ -30,8 +30,9 @@ DTYPE = np.dtype("<f4")
 Shapes = Mapping[str, tuple[int, int]]
 
 
-def default_folder() -> Path:
-    if chosen := os.environ.get("LINLENS_CACHE"):
+def root_folder(chosen: bool | str | os.PathLike[str]) -> Path:
+    """The folder that was named, or else the default one."""
+    if not isinstance(chosen, bool) or (chosen := os.environ.get("LINLENS_CACHE", "")):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "linlens"
 
@@ -40,15 +41,13 @@ class CacheEntry:
     """The files of one key. `done[name]` counts the inputs that a file holds."""
 
     def __init__(self, folder: Path, shapes: Shapes) -> None:
-        self.folder, self._shapes = folder, shapes
+        self.folder, self._shapes, self._progress = folder, shapes, folder / "progress.json"
         self._files: dict[str, tuple[BinaryIO, int]] = {}
         try:
             self.done = {name: int(count) for name, count in json.loads(self._progress.read_bytes()).items()}
         except (OSError, ValueError, TypeError, AttributeError):
             self.done = {}
-        for name in shapes:
-            if not self._is_whole(name):
-                self.done[name] = 0
+        self.done |= {name: 0 for name in shapes if not self._is_whole(name)}
         self._save()
 
     def path(self, name: str) -> Path:
@@ -80,21 +79,19 @@ class CacheEntry:
                 self._files[name] = file, np.load(self.path(name), mmap_mode="r").offset
             yield
 
-    def write(self, name: str, starts: np.ndarray, counts: np.ndarray, vectors: np.ndarray) -> None:
-        """Put consecutive runs of `counts` vectors at the rows `starts`."""
+    def write(self, name: str, starts: np.ndarray, ends: np.ndarray, vectors: np.ndarray) -> None:
+        """Put consecutive runs of the vectors at the rows from `starts` to `ends`."""
         file, header = self._files[name]
-        width = self._shapes[name][1]
+        counts, width = ends - starts, self._shapes[name][1]
         if vectors.shape != (counts.sum(), width):
             raise InputError(
                 f"A batch gave vectors of shape {vectors.shape} for {name}; expected "
                 f"{(int(counts.sum()), width)}. Choose a layer whose width does not depend on the inputs."
             )
-        vectors = np.ascontiguousarray(vectors, DTYPE)
-        taken = 0
-        for start, count in zip(starts.tolist(), counts.tolist(), strict=True):
+        runs = np.split(np.ascontiguousarray(vectors, DTYPE), counts.cumsum()[:-1])
+        for start, run in zip(starts.tolist(), runs, strict=True):
             file.seek(header + start * width * DTYPE.itemsize)
-            file.write(vectors[taken : taken + count].data)
-            taken += count
+            file.write(run.data)
 
     def commit(self, inputs: int, *, durable: bool) -> None:
         """Record that the open files hold the first `inputs` inputs."""
@@ -108,10 +105,6 @@ class CacheEntry:
     def forget(self) -> None:
         self.done = dict.fromkeys(self._shapes, 0)
         self._save()
-
-    @property
-    def _progress(self) -> Path:
-        return self.folder / "progress.json"
 
     def _is_whole(self, name: str) -> bool:
         try:
@@ -141,13 +134,11 @@ def opened(root: Path, key: Mapping[str, Any], shapes: Shapes) -> Iterator[Cache
         ) from error
     lock = FileLock(folder / "lock")
     try:
-        lock.acquire(timeout=0)
+        held = lock.acquire(timeout=0)
     except Timeout:
         waiting = "Waiting for another run on the same inputs"
         report_progress(waiting, 0)
-        lock.acquire()
+        held = lock.acquire()
         report_progress(waiting, 1, 1)
-    try:
+    with held:
         yield CacheEntry(folder, shapes)
-    finally:
-        lock.release()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,9 +11,9 @@ from torch import nn
 
 from linlens.errors import InputError
 from linlens.extract.batches import Batch, TensorFeed
-from linlens.extract.hooks import Tap, evaluating
+from linlens.extract.hooks import Tap, evaluating, read_taps
 from linlens.extract.layers import Layer, require_submodule
-from linlens.extract.readout import Pooling, PoolingSite, Reader
+from linlens.extract.readout import PoolingSite, Reader
 from linlens.extract.run_options import Options
 from linlens.extract.self_test import self_test
 from linlens.geometry.pooling import checked_pooling
@@ -52,21 +51,24 @@ def capture(
         raise InputError("No layers were given; expected names from the module's named_modules().")
     for name in names:
         require_submodule(module, name)
-    options = Options(mask=mask, skip_first=skip_first, batch_size=batch_size)
+    Options(batch_size=batch_size)  # checks it
     if pool is None and (mask is not None or skip_first or batch_size):
         raise InputError("mask, skip_first and batch_size need a pooling, and pool is None. Leave them out.")
-    reader, parts = Reader(module), defaultdict(list)
+    taps, parts = [Tap(name) for name in names], []
     with evaluating(module):
-        for number, batch in enumerate(_batches(inputs, mask)):
+        for batch in _batches(inputs, mask):
             if pool is None:
-                found = _unpooled(reader, batch, names)
+                given = Batch((), batch) if isinstance(batch, Mapping) else Batch((torch.as_tensor(batch),))
+                parts.append(read_taps(module, given, taps, lambda _, tensor: tensor.to("cpu", copy=True)))
             else:
-                found = _pooled(reader, batch, names, checked_pooling(pool), options, test=number == 0)
-            for name in names:
-                parts[name].append(found[name])
+                sites = [PoolingSite(Layer(*numbered), checked_pooling(pool)) for numbered in enumerate(taps)]
+                reader = Reader(module, TensorFeed(batch, mask, skip_first=skip_first), batch_size)
+                if not parts:
+                    self_test(reader, sites)
+                parts.append(_pooled(reader, sites))
     if not parts:
         raise InputError("There are no inputs; expected at least one batch.")
-    return {name: _joined(name, parts[name]) for name in names}
+    return {tap.module: _joined(tap.module, [part[tap] for part in parts]) for tap in taps}
 
 
 def _batches(inputs: Any, mask: Any) -> Iterator[Any]:
@@ -82,30 +84,10 @@ def _batches(inputs: Any, mask: Any) -> Iterator[Any]:
         yield batch[0] if isinstance(batch, tuple | list) and batch else batch
 
 
-def _pooled(
-    reader: Reader, inputs: Any, names: list[str], pool: Pooling, options: Options, *, test: bool
-) -> dict[str, torch.Tensor]:
-    feed = TensorFeed(inputs, options.mask, skip_first=options.skip_first)
-    sites = [PoolingSite(Layer(number, Tap(name)), pool) for number, name in enumerate(names)]
-    if test:
-        self_test(reader, feed, sites, options.batch_size)
-    order = feed.order()
-    parts = [
-        reader.read(feed.batch(rows), len(rows), sites) for rows in feed.batches(order, options.batch_size)
-    ]
-    back = torch.from_numpy(np.argsort(order))
-    return {site.layer.tap.module: torch.cat([part[site] for part in parts])[back] for site in sites}
-
-
-def _unpooled(reader: Reader, inputs: Any, names: list[str]) -> dict[str, torch.Tensor]:
-    batch = Batch(keywords=inputs) if isinstance(inputs, Mapping) else Batch((torch.as_tensor(inputs),))
-    found = {}
-
-    def receive(tap: Tap, activations: torch.Tensor) -> None:
-        found[tap.module] = activations.to("cpu", copy=True)
-
-    reader.tap(batch, [Tap(name) for name in names], receive)
-    return found
+def _pooled(reader: Reader, sites: list[PoolingSite]) -> dict[Tap, torch.Tensor]:
+    order = reader.feed.order()
+    found = reader.read_batches(reader.feed.batches(order, reader.batch_size), sites)
+    return {site.layer.tap: torch.from_numpy(found[site][np.argsort(order)]) for site in sites}
 
 
 def _joined(name: str, parts: list[torch.Tensor]) -> torch.Tensor:

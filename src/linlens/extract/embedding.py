@@ -83,8 +83,8 @@ def embed_with_record(
         job = extractor.job(inputs)
         (chosen,) = job.layers([layer])
         features = job.run([PoolingSite(chosen, pool)])
-        path = features.matrices[PoolingSite(chosen, pool)].path
-        X = _mapped(path) if job.is_kept else np.load(path)
+        (matrix,) = features.matrices.values()
+        X = _mapped(matrix.path) if job.is_kept else np.load(matrix.path)
     findings = [first.finding(chosen) for first in features.first_tokens.values()]
     notes = (*features.record.notes, *(f"{finding.message} {finding.fix}" for finding in findings))
     number = layer if isinstance(layer, str) else chosen.number

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -15,15 +16,14 @@ import numpy as np
 
 from linlens.errors import InputError
 from linlens.extract import cache
-from linlens.extract.batches import Feed
 from linlens.extract.first_token import FirstToken, massive_first_tokens
-from linlens.extract.hooks import evaluating
-from linlens.extract.input_kinds import prepare_inputs
-from linlens.extract.layers import Layer, LayerChoice
+from linlens.extract.hooks import evaluating, first_weight
+from linlens.extract.input_kinds import reader_for
+from linlens.extract.layers import Layer, LayerChoice, Trace
 from linlens.extract.models import LoadedModel
 from linlens.extract.readout import POSITIONS, Pooling, PoolingSite, Reader
 from linlens.extract.run_options import Options
-from linlens.extract.self_test import SelfTestError, Witness, self_test
+from linlens.extract.self_test import SelfTestError, Unbatched, self_test
 from linlens.records.extraction import Extraction
 from linlens.records.progress import report_progress
 from linlens.records.text import first_few, size_in_words
@@ -51,76 +51,54 @@ class Features:
     record: Extraction
 
 
-class Extractor:
+class Extractor(ExitStack):
     """A loaded model. Features that are not cached last until the `with` block ends."""
 
     def __init__(self, model: Any, options: Options) -> None:
-        self.source, self._options = LoadedModel(model, options), options
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
-
-    def __enter__(self) -> Extractor:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._scratch is not None:
-            self._scratch.cleanup()
+        super().__init__()
+        self.source = LoadedModel(model, options)
 
     def job(self, inputs: Any) -> Job:
-        options = self._options
-        return Job(self.source, *prepare_inputs(self.source, inputs, options), options, self._scratch_folder)
-
-    def _scratch_folder(self) -> Path:
-        if self._scratch is None:
-            self._scratch = tempfile.TemporaryDirectory(prefix="linlens-", ignore_cleanup_errors=True)
-        return Path(tempfile.mkdtemp(dir=self._scratch.name))
+        return Job(self.source, reader_for(self.source, inputs), self)
 
 
-@dataclass(frozen=True, eq=False)
 class Job:
     """A model and its inputs, checked and counted but not yet run."""
 
-    source: LoadedModel
-    reader: Reader
-    feed: Feed
-    options: Options
-    scratch_folder: Callable[[], Path]
-
-    @property
-    def rows(self) -> int:
-        return int(self.feed.rows.sum())
-
-    @property
-    def is_kept(self) -> bool:
-        known = self.source.revision is not None and self.feed.digest() is not None
-        return known and self.options.cache is not False
+    def __init__(self, source: LoadedModel, reader: Reader, cleanup: ExitStack) -> None:
+        self.source, self.reader, self.feed, self._cleanup = source, reader, reader.feed, cleanup
+        self._row_bounds = np.cumsum(np.r_[0, self.feed.rows])
+        self.rows = int(self._row_bounds[-1])
+        has_key = source.revision is not None and self.feed.digest is not None
+        self.is_kept = has_key and source.options.cache is not False
 
     def layers(self, choices: Sequence[LayerChoice] | None) -> list[Layer]:
         # Not the shortest input: with one token, two different layers could hold the same values.
         typical = int(self.feed.order()[len(self.feed) // 2])
         with evaluating(self.reader.model):
-            return self.reader.trace(self.feed.batch([typical])).choose(choices)
+            return Trace(self.reader.model, self.feed.batch([typical])).choose(choices)
 
     def run(self, sites: Sequence[PoolingSite]) -> Features:
         began = time.perf_counter()
         with evaluating(self.reader.model):
-            witness, error = self_test(self.reader, self.feed, sites, self.options.batch_size)
-            bounds = self._bounds(sites, witness)
-            shapes = {_name(site): (int(bounds[site][-1]), witness.alone[site].shape[1]) for site in sites}
+            sample, error = self_test(self.reader, sites)
+            bounds = {site: self._bounds(site, sample) for site in sites}
+            shapes = {_name(site): (int(bounds[site][-1]), sample.alone[site].shape[1]) for site in sites}
             disk_bytes = sum(rows * width for rows, width in shapes.values()) * cache.DTYPE.itemsize
             with cache.opened(self._root(), self._key(), shapes) as entry:
                 entry.require_room(len(self.feed))
                 reused = min(entry.done[name] for name in shapes)
-                self._fill(entry, bounds, f"Extracting {size_in_words(disk_bytes)} of features")
+                self._fill(entry, bounds, reused, f"Extracting {size_in_words(disk_bytes)} of features")
                 matrices = {site: Matrix(entry.path(_name(site)), bounds[site]) for site in sites}
-                error = max(error, _check_stored(entry, matrices, witness))
-            first_tokens = self._first_tokens(sites, witness)
+                error = max(error, _check_stored(entry, matrices, sample))
+            first_tokens = massive_first_tokens(self.reader, sample.indices, sites)
         record = Extraction(
             model=self.source.name,
             revision=self.source.revision,
             kind=self.feed.kind,
             rows=self.rows,
             cut=self.feed.cut,
-            skip_first=self.options.skip_first,
+            skip_first=self.source.options.skip_first,
             self_test=error,
             from_cache=int(self.feed.rows[self.feed.order()[:reused]].sum()),
             disk_bytes=disk_bytes,
@@ -146,22 +124,22 @@ class Job:
             )
         return tuple(remarks)
 
-    def _fill(self, entry: cache.CacheEntry, bounds: dict[PoolingSite, np.ndarray], stage: str) -> None:
+    def _fill(
+        self, entry: cache.CacheEntry, bounds: dict[PoolingSite, np.ndarray], done: int, stage: str
+    ) -> None:
+        """Run the inputs after the first `done`, for the files that lack any."""
         total = len(self.feed)
-        sites = [site for site in bounds if entry.done[_name(site)] < total]
-        if not sites:
+        if done >= total:
             return
-        done = min(entry.done[_name(site)] for site in sites)
+        names = {site: _name(site) for site in bounds if entry.done[_name(site)] < total}
         report_progress(stage, done, total)
-        with entry.writing([_name(site) for site in sites]):
+        with entry.writing(list(names.values())):
             committed = time.monotonic()
             try:
-                for indices in self.feed.batches(self.feed.order()[done:], self.options.batch_size):
-                    batch, chosen = self.feed.batch(indices), np.array(indices)
-                    for site, vectors in self.reader.read(batch, len(indices), sites).items():
-                        _require_finite(vectors.numpy(), site, indices)
-                        starts = bounds[site][chosen]
-                        entry.write(_name(site), starts, bounds[site][chosen + 1] - starts, vectors.numpy())
+                for indices in self.feed.batches(self.feed.order()[done:], self.reader.batch_size):
+                    for site, vectors in self.reader.read(indices, list(names)).items():
+                        _require_finite(vectors, site, indices)
+                        entry.write(names[site], bounds[site][indices], bounds[site][1:][indices], vectors)
                     done += len(indices)
                     if time.monotonic() - committed >= SECONDS_BETWEEN_COMMITS:
                         entry.commit(done, durable=self.is_kept)
@@ -170,42 +148,31 @@ class Job:
             finally:
                 entry.commit(done, durable=self.is_kept)
 
-    def _bounds(self, sites: Sequence[PoolingSite], witness: Witness) -> dict[PoolingSite, np.ndarray]:
-        pooled = np.cumsum(np.r_[0, self.feed.rows])
-        bounds = dict.fromkeys(sites, pooled)
-        for site in sites:
-            if site.pool == POSITIONS and self.feed.positions is not None:
-                bounds[site] = np.cumsum(np.r_[0, self.feed.positions])
-            elif site.pool == POSITIONS:
-                bounds[site] = pooled * (len(witness.alone[site]) // len(witness.indices))
-        return bounds
-
-    def _first_tokens(self, sites: Sequence[PoolingSite], witness: Witness) -> dict[PoolingSite, FirstToken]:
-        exposed = [site for site in sites if self.feed.pools_first_token(site.pool)]
-        if not exposed:
-            return {}
-        layers = [site.layer for site in exposed]
-        found = massive_first_tokens(self.reader, self.feed.batch(witness.indices), layers)
-        return {site: found[site.layer] for site in exposed if site.layer in found}
+    def _bounds(self, site: PoolingSite, sample: Unbatched) -> np.ndarray:
+        if site.pool != POSITIONS:
+            return self._row_bounds
+        if self.feed.positions is not None:
+            return np.cumsum(np.r_[0, self.feed.positions])
+        return self._row_bounds * (len(sample.alone[site]) // len(sample.indices))
 
     def _root(self) -> Path:
-        if not self.is_kept:
-            return self.scratch_folder()
-        chosen = self.options.cache
-        return cache.default_folder() if isinstance(chosen, bool) else Path(chosen).expanduser()
+        if self.is_kept:
+            return cache.root_folder(self.source.options.cache)
+        scratch = tempfile.TemporaryDirectory(prefix="linlens-", ignore_cleanup_errors=True)
+        return Path(self._cleanup.enter_context(scratch))
 
     def _key(self) -> dict[str, Any]:
         """The digest is of tokens or pixels, so it covers the tokenizer, the prefix and the length limit."""
-        weight = self.reader.weight
+        weight = first_weight(self.reader.model)
         return {
             # Offline, a repository's sentence-transformers files may be missing from the hub's cache.
             **({"sentence_steps": repr(self.source.sentence)} if self.source.sentence else {}),
             "model": self.source.name,
             "revision": self.source.revision,
-            "inputs": self.feed.digest(),
+            "inputs": self.feed.digest,
             "dtype": str(weight.dtype),
             "device": weight.device.type,
-            "remote_code": self.options.trust_remote_code,
+            "remote_code": self.source.options.trust_remote_code,
             "transformers": version("transformers"),
         }
 
@@ -218,10 +185,9 @@ class Job:
 
 
 def _name(site: PoolingSite) -> str:
-    head = "-output" if site.layer.is_output else ""
-    return re.sub(
-        r"[^\w.=-]", lambda match: f"%{ord(match[0]):x}", f"{site.layer.tap.name}{head}={site.pool}"
-    )
+    """The site's file in the cache."""
+    name = f"{site.layer.tap.name}{'-output' if site.layer.is_output else ''}={site.pool}"
+    return re.sub(r"[^\w.=-]", lambda match: f"%{ord(match[0]):x}", name)
 
 
 def _require_finite(vectors: np.ndarray, site: PoolingSite, indices: list[int]) -> None:
@@ -233,10 +199,10 @@ def _require_finite(vectors: np.ndarray, site: PoolingSite, indices: list[int]) 
         )
 
 
-def _check_stored(entry: cache.CacheEntry, matrices: dict[PoolingSite, Matrix], witness: Witness) -> float:
+def _check_stored(entry: cache.CacheEntry, matrices: dict[PoolingSite, Matrix], sample: Unbatched) -> float:
     """The self-test again, on what is on the disk, which also guards against a stale or damaged entry."""
     stored = {
-        site: np.concatenate([each.values()[each.bounds[i] : each.bounds[i + 1]] for i in witness.indices])
+        site: np.concatenate([each.values()[each.bounds[i] : each.bounds[i + 1]] for i in sample.indices])
         for site, each in matrices.items()
     }
     explanation = (
@@ -244,7 +210,7 @@ def _check_stored(entry: cache.CacheEntry, matrices: dict[PoolingSite, Matrix], 
         "activations depend on the batch: set the batch size to 1."
     )
     try:
-        return witness.error(stored, explanation)
+        return sample.error(stored, explanation)
     except SelfTestError:
         entry.forget()
         raise

@@ -1,7 +1,7 @@
 """Whether a layer's first token dwarfs the others.
 
-Decoders park unused attention on position 0, and its activations there grow to tens of times the usual
-length whatever the token is. A mean over T tokens then mostly measures 1 / T.
+Position 0 is a decoder's attention sink: its activations there grow to tens of times the usual
+norm whatever the token is. A mean over T tokens then mostly measures 1 / T.
 """
 
 from __future__ import annotations
@@ -12,14 +12,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from linlens.extract.batches import Batch
-from linlens.extract.hooks import Tap
+from linlens.extract.hooks import Tap, read_taps
 from linlens.extract.layers import Layer
-from linlens.extract.readout import Reader
+from linlens.extract.readout import PoolingSite, Reader
 from linlens.records.finding import Finding, figure
 
 # GPT-2's middle layers have about 40, and encoders about 1.
 LARGEST_NORM_RATIO = 5.0
+# A row is dominated when that one coordinate alone is this many times a usual token's norm.
+DOMINATED_ROW_RATIO = LARGEST_NORM_RATIO / 2
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,10 @@ class FirstToken:
     feature: int
 
     def rows_of(self, vectors: np.ndarray) -> np.ndarray:
-        """The rows that it dominates: in its coordinate alone, they are far longer than a usual token."""
-        return np.flatnonzero(np.abs(vectors[:, self.feature]) > LARGEST_NORM_RATIO * self.other_norm / 2)
+        """The rows that it dominates."""
+        return np.flatnonzero(np.abs(vectors[:, self.feature]) > DOMINATED_ROW_RATIO * self.other_norm)
 
     def finding(self, layer: Layer) -> Finding:
-        ratio = self.norm / self.other_norm
         return Finding(
             code="first_token",
             severity="warning",
@@ -47,7 +47,7 @@ class FirstToken:
             evidence={
                 "first_norm": self.norm,
                 "other_norm": self.other_norm,
-                "ratio": ratio,
+                "ratio": self.norm / self.other_norm,
                 "threshold": LARGEST_NORM_RATIO,
             },
             fix="Leave it out with --skip-first (skip_first=True).",
@@ -55,18 +55,24 @@ class FirstToken:
         )
 
 
-def massive_first_tokens(reader: Reader, batch: Batch, layers: Sequence[Layer]) -> dict[Layer, FirstToken]:
-    """The layers at which the first token of these texts is many times as long as the rest."""
+def massive_first_tokens(
+    reader: Reader, indices: list[int], sites: Sequence[PoolingSite]
+) -> dict[PoolingSite, FirstToken]:
+    """The sites that pool over a first token which, in these texts, is many times as long as the rest."""
+    exposed = {site: site.layer.tap for site in sites if reader.feed.pools_first_token(site.pool)}
+    if not exposed:
+        return {}
+    batch = reader.feed.batch(indices)
     others = batch.keywords["attention_mask"].bool().clone()
     others[:, 0] = False
-    found: dict[Tap, FirstToken] = {}
 
-    def receive(tap: Tap, states: torch.Tensor) -> None:
+    def measure(_: Tap, states: torch.Tensor) -> FirstToken | None:
         if states.ndim == 3 and states.shape[:2] == others.shape and others.any():
             norms = torch.linalg.vector_norm(states.float(), dim=2).cpu()
             first, other = norms[:, 0].median().item(), norms[others].median().item()
             if first > LARGEST_NORM_RATIO * other > 0:
-                found[tap] = FirstToken(first, other, int(states[:, 0].float().abs().mean(0).argmax()))
+                return FirstToken(first, other, int(states[:, 0].float().abs().mean(0).argmax()))
+        return None
 
-    reader.tap(batch, [layer.tap for layer in layers], receive)
-    return {layer: found[layer.tap] for layer in layers if layer.tap in found}
+    found = read_taps(reader.model, batch, exposed.values(), measure)
+    return {site: first for site, tap in exposed.items() if (first := found[tap])}

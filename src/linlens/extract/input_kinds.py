@@ -11,34 +11,32 @@ import torch
 from PIL import Image
 
 from linlens.errors import InputError
-from linlens.extract.batches import Feed, TensorFeed
-from linlens.extract.hooks import first_tensor
-from linlens.extract.images import ImageFeed
+from linlens.extract.batches import ImageFeed, TensorFeed
+from linlens.extract.hooks import first_tensor, is_hugging_face
 from linlens.extract.models import LoadedModel
-from linlens.extract.readout import Reader, is_hugging_face
+from linlens.extract.readout import Reader
 from linlens.extract.run_options import Options
 from linlens.extract.tokens import TextFeed, TextRules, WordFeed
 
 _EXPECTED = "a list of texts, of sentences as lists of words, or of images or their paths; or tensors"
 
 
-def prepare_inputs(source: LoadedModel, inputs: Any, options: Options) -> tuple[Reader, Feed]:
+def reader_for(source: LoadedModel, inputs: Any) -> Reader:
+    options, size = source.options, source.options.batch_size
     raw_pixels = getattr(inputs, "dtype", None) == np.uint8 and source.reads("pixel_values")
-    if _is_numeric(inputs) and not raw_pixels:
+    is_array = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "fiub"
+    if (is_array or isinstance(inputs, torch.Tensor | Mapping)) and not raw_pixels:
         _require_no_text_options(options, "tensors")
-        return Reader(source.model), TensorFeed(inputs, options.mask, skip_first=options.skip_first)
+        return Reader(source.model, TensorFeed(inputs, options.mask, skip_first=options.skip_first), size)
     if options.mask is not None:
         raise InputError("A mask was given with raw inputs; expected one only with tensors. Leave it out.")
     items = _items(inputs)
-    if (
-        raw_pixels
-        or isinstance(items[0], Image.Image | os.PathLike)
-        or (source.reads("pixel_values") and not source.reads("input_ids"))
-    ):
+    only_images = source.reads("pixel_values") and not source.reads("input_ids")
+    if raw_pixels or only_images or isinstance(items[0], Image.Image | os.PathLike):
         _require_reads(source, "pixel_values", "images")
         _require_no_text_options(options, "images")
         feed = ImageFeed(items, source.processor(images=True), skip_first=options.skip_first)
-        return Reader(source.encoder("pixel_values")), feed
+        return Reader(source.encoder("pixel_values"), feed, size)
     _require_reads(source, "input_ids", "texts")
     tokenizer, sentence = source.processor(images=False), source.sentence
     rules = TextRules(
@@ -50,15 +48,10 @@ def prepare_inputs(source: LoadedModel, inputs: Any, options: Options) -> tuple[
     )
     encoder = source.encoder("input_ids")
     if isinstance(items[0], list | tuple | np.ndarray):
-        return Reader(encoder), WordFeed([_words(words, row) for row, words in enumerate(items)], rules)
+        return Reader(encoder, WordFeed([_words(words, row) for row, words in enumerate(items)], rules), size)
     for row, text in enumerate(items):
         _require_text(text, f"Text {row}")
-    return Reader(encoder, {sentence.pool: sentence.head} if sentence else {}), TextFeed(items, rules)
-
-
-def _is_numeric(inputs: Any) -> bool:
-    is_numbers = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "fiub"
-    return is_numbers or isinstance(inputs, torch.Tensor | Mapping)
+    return Reader(encoder, TextFeed(items, rules), size, {sentence.pool: sentence.head} if sentence else {})
 
 
 def _items(inputs: Any) -> list[Any]:

@@ -6,7 +6,7 @@ the model reports is matched by value to the submodule that produced it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import dropwhile, takewhile
@@ -17,7 +17,8 @@ import torch
 from torch import nn
 
 from linlens.errors import InputError
-from linlens.extract.hooks import Side, Tap, first_tensor, observing
+from linlens.extract.batches import Batch
+from linlens.extract.hooks import Side, Tap, first_tensor, forward, observing
 
 LayerChoice = int | str
 _Signature = tuple[tuple[int, ...], str]
@@ -43,13 +44,13 @@ class _Event:
 class Trace:
     """One forward pass, as the sequence of tensors that entered and left the submodules."""
 
-    def __init__(self, model: nn.Module, forward: Callable[[], Any]) -> None:
+    def __init__(self, model: nn.Module, batch: Batch) -> None:
         self._modules = dict(model.named_modules())
         self._events: list[_Event] = []
         # A scripted module takes no hooks.
         names = [name for name, part in self._modules.items() if not isinstance(part, torch.jit.ScriptModule)]
-        with observing(model, [(name, side) for name in names for side in get_args(Side)], self._record):
-            self._output = forward()
+        with observing(model, [Tap(name, side) for name in names for side in get_args(Side)], self._record):
+            self._output = forward(model, batch, hidden_states=True)
 
     def choose(self, choices: Sequence[LayerChoice] | None) -> list[Layer]:
         """Layers by number, counting from the end if negative, or by the name of a submodule."""
@@ -68,12 +69,10 @@ class Trace:
                 )
         return [layers[number] for number in sorted({int(choice) % len(layers) for choice in choices})]
 
-    def _record(self, name: str, side: Side, call: int, value: Any) -> None:
-        tensor = first_tensor(value)
-        if tensor is not None:
-            from_norm = side == "output" and _is_norm(self._modules[name])
-            event = _Event(Tap(name, side, call), _signature(tensor), from_norm, isinstance(value, Mapping))
-            self._events.append(event)
+    def _record(self, tap: Tap, value: Any) -> None:
+        if (tensor := first_tensor(value)) is not None:
+            from_norm = tap.side == "output" and _is_norm(self._modules[tap.module])
+            self._events.append(_Event(tap, _signature(tensor), from_norm, isinstance(value, Mapping)))
 
     def _numbered(self) -> list[Layer]:
         states = list(getattr(self._output, "hidden_states", None) or ())
@@ -144,6 +143,6 @@ def _is_norm(module: nn.Module) -> bool:
 
 
 def _signature(tensor: torch.Tensor) -> _Signature:
-    """Taken at once, since a later step may change the tensor in place. As text, NaN equals itself."""
+    """The shape and two checksums, taken before any in-place step. As text, NaN equals itself."""
     values = tensor.detach().flatten().float()
     return tuple(tensor.shape), repr((values.sum().item(), values[::3].abs().sum().item()))

@@ -13,12 +13,13 @@ import torch
 from torch import nn
 
 from linlens.errors import InputError
-from linlens.extract.readout import is_hugging_face
+from linlens.extract.hooks import is_hugging_face
 from linlens.extract.run_options import Options
 from linlens.extract.sentence_models import SentenceModel, read_sentence_model
 
 # Tokenizers that have no limit report 1e30.
 NO_LIMIT = 10**9
+_FEWEST_OWN_TOKENS = 2  # of a cut text: one to skip, and one to pool
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _MODEL_FILES = (".safetensors", ".bin", ".json", ".py")
 
@@ -27,8 +28,8 @@ class LoadedModel:
     """A model and what belongs to it. `revision` is None where its features must not be kept."""
 
     def __init__(self, model: Any, options: Options) -> None:
-        self._options = options
-        self._pinned: dict[str, Any] | None = None
+        self.options = options
+        self._pinned: dict[str, Any] = {}  # for `from_pretrained`; empty for a model that came loaded
         self._processors: dict[bool, Any] = {}
         self.revision: str | None = None
         self.sentence: SentenceModel | None = None
@@ -58,30 +59,27 @@ class LoadedModel:
 
     def processor(self, *, images: bool) -> Any:
         """The tokenizer, or the image processor."""
-        if self._options.processor is not None:
-            return self._options.processor
+        if self.options.processor is not None:
+            return self.options.processor
         if images not in self._processors:
             self._processors[images] = self._load_processor(images)
         return self._processors[images]
 
     def _load_processor(self, images: bool) -> Any:
-        if self._pinned is None:
+        import transformers
+
+        if not self._pinned:
             raise InputError(
                 f"A loaded {type(self.model).__name__} cannot read raw {'images' if images else 'texts'} by "
                 "itself. Pass its tokenizer or image processor as processor=, or pass its name or folder."
             )
         with _loading(f"the {'image processor' if images else 'tokenizer'} of {self.name}"):
-            if images:
-                from transformers import AutoImageProcessor
-
-                return AutoImageProcessor.from_pretrained(self.name, **self._pinned)
-            from transformers import AutoTokenizer
-
-            tokenizer = AutoTokenizer.from_pretrained(self.name, **self._pinned)
+            loader = transformers.AutoImageProcessor if images else transformers.AutoTokenizer
+            processor = loader.from_pretrained(self.name, **self._pinned)
         # Without its files, transformers builds a tokenizer that reads every word as unknown.
-        if len(tokenizer) <= len(tokenizer.all_special_ids):
+        if not images and len(processor) <= len(processor.all_special_ids):
             raise InputError(f"{self.name} has no tokenizer files. Save the tokenizer beside the model.")
-        return tokenizer
+        return processor
 
     def token_limit(self, tokenizer: Any) -> int | None:
         encoder: Any = self.encoder("input_ids")
@@ -91,7 +89,7 @@ class LoadedModel:
         if positions and getattr(table, "padding_idx", None) is not None:
             positions -= table.padding_idx + 1  # type: ignore[union-attr]
         positions = positions if positions and positions > 0 else NO_LIMIT
-        asked, least = self._options.max_length, tokenizer.num_special_tokens_to_add() + 2
+        asked, least = self.options.max_length, tokenizer.num_special_tokens_to_add() + _FEWEST_OWN_TOKENS
         if asked is not None and not least <= asked <= positions:
             most = f"{least} to {positions}" if positions < NO_LIMIT else f"at least {least}"
             raise InputError(f"The length limit is {asked} tokens; expected {most} for this model.")
@@ -102,7 +100,7 @@ class LoadedModel:
     def _load(self) -> nn.Module:
         from transformers import AutoModel
 
-        options = self._options
+        options = self.options
         if (options.dtype or "float32") not in _DTYPES:
             raise InputError(f"dtype is {options.dtype!r}; expected one of {', '.join(_DTYPES)}.")
         device = _device(options.device)
@@ -121,15 +119,14 @@ class LoadedModel:
 
     def _pin(self) -> None:
         """Every file must come from the commit that names the cache entry, even if the branch moves."""
-        assert self._pinned is not None
         if Path(self.name).is_dir():
-            if self._options.revision is not None:
+            if self.options.revision is not None:
                 raise InputError(
                     f"A revision was given with the folder {self.name}, which has none. Leave it out."
                 )
             self.revision = _folder_digest(Path(self.name))
             return
-        self._pinned["revision"] = self._options.revision
+        self._pinned["revision"] = self.options.revision
         anchor = self._find("config.json") or self._find("modules.json")
         if anchor is None:
             raise OSError("it has no config.json, or the hub cannot be reached")
@@ -138,7 +135,7 @@ class LoadedModel:
     def _find(self, name: str) -> Path | None:
         from transformers.utils import cached_file
 
-        revision = (self._pinned or {}).get("revision")
+        revision = self._pinned.get("revision")
         path = cached_file(self.name, name, revision=revision, _raise_exceptions_for_missing_entries=False)
         return None if path is None else Path(path)
 

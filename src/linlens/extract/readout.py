@@ -1,20 +1,18 @@
-"""One batch in, one pooled matrix per cell out. Pooling happens inside the hooks, so no layer is kept."""
+"""One batch in, one pooled matrix per site out. Pooling happens inside the hooks, so no layer is kept."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from inspect import signature
-from itertools import chain
-from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from linlens.errors import InputError
-from linlens.extract.batches import Batch
+from linlens.extract.batches import Batch, Feed
 from linlens.extract.hooks import Tap, read_taps
-from linlens.extract.layers import Layer, Trace
+from linlens.extract.layers import Layer
 from linlens.geometry.pooling import pool
 
 Pooling = str | int
@@ -30,67 +28,41 @@ class PoolingSite:
     pool: Pooling
 
 
+Vectors = dict[PoolingSite, np.ndarray]
+
+
 @dataclass(frozen=True)
 class Reader:
-    """`heads` has, by pooling, what turns the pooled output layer into the model's own embedding."""
+    """A model and its inputs. `heads` has, by pooling, what makes the model's own embedding of its output."""
 
     model: nn.Module
+    feed: Feed
+    batch_size: int | None = None  # None lets the feed choose
     heads: Mapping[Pooling, nn.Module] = field(default_factory=dict)
 
-    @property
-    def weight(self) -> torch.Tensor:
-        """A tensor with the model's device and precision."""
-        tensors = chain(self.model.parameters(), self.model.buffers())
-        return next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
+    def read(self, indices: list[int], sites: Sequence[PoolingSite]) -> Vectors:
+        """The [rows, D] vectors of these inputs, run as one batch, in at least float32."""
+        batch = self.feed.batch(indices)
 
-    def trace(self, batch: Batch) -> Trace:
-        return Trace(self.model, lambda: self._forward(batch, hidden_states=True))
+        def pool_sites(tap: Tap, activations: torch.Tensor) -> Vectors:
+            states, mask = _positions(activations, batch, len(indices), tap)
+            return {site: self._pooled(states, mask, site) for site in sites if site.layer.tap == tap}
 
-    def read(self, batch: Batch, count: int, sites: Sequence[PoolingSite]) -> dict[PoolingSite, torch.Tensor]:
-        """The [rows, D] vectors of a batch of `count` inputs, on the CPU and in at least float32."""
-        vectors = {}
+        by_tap = read_taps(self.model, batch, [site.layer.tap for site in sites], pool_sites)
+        return {site: vectors for found in by_tap.values() for site, vectors in found.items()}
 
-        def receive(tap: Tap, activations: torch.Tensor) -> None:
-            states, mask = _positions(activations, batch, count, tap)
-            for site in sites:
-                if site.layer.tap == tap:
-                    pooled = _pooled(states, mask, site.pool)
-                    if site.layer.is_output and site.pool in self.heads:
-                        pooled = self.heads[site.pool](pooled)
-                    # A copy, since a later step of the model may work in place.
-                    vectors[site] = pooled.to("cpu", copy=True)
+    def read_batches(self, batches: Iterable[list[int]], sites: Sequence[PoolingSite]) -> Vectors:
+        parts = [self.read(indices, sites) for indices in batches]
+        return {site: np.concatenate([part[site] for part in parts]) for site in sites}
 
-        self.tap(batch, [site.layer.tap for site in sites], receive)
-        return vectors
-
-    def tap(self, batch: Batch, taps: Sequence[Tap], receive: Callable[[Tap, torch.Tensor], None]) -> None:
-        hidden_states = any(tap.hidden_state is not None for tap in taps)
-        read_taps(self.model, lambda: self._forward(batch, hidden_states=hidden_states), taps, receive)
-
-    def _forward(self, batch: Batch, *, hidden_states: bool = False) -> Any:
-        weight = self.weight
-        keywords = {name: _placed(value, weight) for name, value in batch.keywords.items()}
-        if is_hugging_face(self.model):
-            keywords = {"output_hidden_states": hidden_states, "return_dict": True} | keywords
-            if "use_cache" in signature(self.model.forward).parameters:
-                keywords.setdefault("use_cache", False)
-        try:
-            return self.model(*(_placed(value, weight) for value in batch.arguments), **keywords)
-        except torch.cuda.OutOfMemoryError as error:
-            raise InputError(
-                f"A batch does not fit in the memory of {weight.device}. Lower the batch size or the length "
-                "limit, or run in bfloat16."
-            ) from error
-
-
-def is_hugging_face(model: Any) -> bool:
-    return hasattr(model, "config") and hasattr(model, "main_input_name")
-
-
-def _placed(value: Any, weight: torch.Tensor) -> Any:
-    if not isinstance(value, torch.Tensor):
-        return value
-    return value.to(weight.device, weight.dtype if value.is_floating_point() else value.dtype)
+    def _pooled(self, states: torch.Tensor, mask: torch.Tensor | None, site: PoolingSite) -> np.ndarray:
+        if states.ndim == 3 and site.pool == POSITIONS:
+            states = states.flatten(0, 1) if mask is None else states[mask]
+        elif states.ndim == 3:
+            states = pool(states, site.pool, mask=mask)
+        if site.layer.is_output and site.pool in self.heads:
+            states = self.heads[site.pool](states)
+        return states.to("cpu", copy=True).numpy()
 
 
 def _positions(
@@ -118,11 +90,3 @@ def _positions(
             f"[B, {tokens}, D], so that the padding can be masked. Choose another layer."
         )
     return (states if batch.pieces is None else states.flatten(0, 1)[batch.pieces.to(states.device)]), mask
-
-
-def _pooled(states: torch.Tensor, mask: torch.Tensor | None, how: Pooling) -> torch.Tensor:
-    if states.ndim == 2:
-        return states
-    if how == POSITIONS:
-        return states.flatten(0, 1) if mask is None else states[mask]
-    return pool(states, how, mask=mask)

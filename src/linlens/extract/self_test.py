@@ -8,17 +8,17 @@ bug that ruins the vectors can leave their raw cosine at 0.99.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from linlens.errors import LinlensError
-from linlens.extract.batches import Feed
-from linlens.extract.readout import PoolingSite, Reader
+from linlens.extract.hooks import first_weight
+from linlens.extract.readout import PoolingSite, Reader, Vectors
 
-SAMPLE = 4
+SAMPLE = 4  # inputs
 # Rounding in float32 gives about 1e-5 of the spread, and a padding bug gives about 1.
 LARGEST_ERROR = 0.01
 # What rounding alone may move, as a share of a vector's length. It decides only where the spread is tiny.
@@ -26,20 +26,18 @@ FLOAT32_ROUNDING = 1e-5
 TF32_ROUNDING = 4e-3  # CUDA runs float32 convolutions with 10 bits of mantissa
 HALF_ROUNDING_IN_EPS = 8
 
-Vectors = Mapping[PoolingSite, np.ndarray]
-
 
 class SelfTestError(LinlensError):
     """An input's vector depends on its batch, so the features cannot be trusted."""
 
 
 @dataclass(frozen=True)
-class Witness:
+class Unbatched:
     """The vectors that the inputs at `indices` give alone, end to end."""
 
     indices: list[int]
     alone: Vectors
-    rounding: float
+    rounding: float  # the relative error that the model's precision explains
 
     def error(self, batched: Vectors, explanation: str) -> float:
         """The largest error over the sites. One that rounding cannot explain is raised."""
@@ -67,27 +65,21 @@ class Witness:
         return worst
 
 
-def self_test(
-    reader: Reader, feed: Feed, sites: Sequence[PoolingSite], batch_size: int | None
-) -> tuple[Witness, float]:
+def self_test(reader: Reader, sites: Sequence[PoolingSite]) -> tuple[Unbatched, float]:
     """Run inputs from the longest to the shortest both ways, so that the batch holds the most padding."""
-    places = np.unique(np.linspace(0, len(feed) - 1, SAMPLE).round().astype(int))
-    sample = feed.order()[places].tolist()
-    count = -(-len(sample) // (batch_size or SAMPLE))
+    places = np.unique(np.linspace(0, len(reader.feed) - 1, SAMPLE).round().astype(int))
+    sample = reader.feed.order()[places].tolist()
+    count = -(-len(sample) // (reader.batch_size or SAMPLE))
     groups = [sample[start::count] for start in range(count)]
     indices = [index for group in groups for index in group]
-
-    def run(batches: list[list[int]]) -> Vectors:
-        parts = [reader.read(feed.batch(batch), len(batch), sites) for batch in batches]
-        return {site: torch.cat([part[site] for part in parts]).numpy() for site in sites}
-
-    witness = Witness(indices, run([[index] for index in indices]), _rounding(reader.weight))
+    alone = reader.read_batches([[index] for index in indices], sites)
+    unbatched = Unbatched(indices, alone, _rounding(first_weight(reader.model)))
     explanation = (
         "The model lets padding or the rest of the batch into an input's activations, or is random even in "
         "evaluation mode. Check that it obeys its attention mask and takes the batch on axis 0, or set the "
         "batch size to 1."
     )
-    return witness, witness.error(run(groups), explanation)
+    return unbatched, unbatched.error(reader.read_batches(groups, sites), explanation)
 
 
 def _rounding(weight: torch.Tensor) -> float:

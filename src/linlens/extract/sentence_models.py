@@ -29,6 +29,8 @@ _ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "Sigmoid", "SiLU")
 
 @dataclass(frozen=True)
 class SentenceModel:
+    """Its repr is part of the cache key, so renaming it, a field or a step orphans cached features."""
+
     folder: str  # where in the repository the transformer lies
     limit: int | None
     lower_case: bool

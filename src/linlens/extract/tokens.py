@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 from abc import abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
@@ -41,11 +41,12 @@ class _Tokens:
     types: list[int]
     spans: list[list[int]]  # for each vector, the positions that are pooled into it
     cut: bool = False
-    empty: bool = False
+    empty: bool = False  # a blank text, or a sentence with a word that gives no token
 
 
 class _TokenFeed(Feed):
     batch_size = 64
+    _pools_position_zero = False
 
     def __init__(self, rules: TextRules) -> None:
         self._rules = rules
@@ -54,20 +55,22 @@ class _TokenFeed(Feed):
     @abstractmethod
     def _encode(self, indices: Sequence[int]) -> list[_Tokens]: ...
 
-    def digest(self) -> str:
-        return self._digest
-
-    def _survey(self, count: int) -> Iterator[tuple[int, _Tokens]]:
-        """Tokenise everything once, for the lengths and the digest."""
+    def _survey(self, count: int) -> tuple[list[int], list[int]]:
+        """Tokenise everything once, for the lengths and the digest. Returns the cut and the empty inputs."""
         self.lengths, self.rows = np.empty(count, np.int64), np.empty(count, np.int64)
-        digest = hashlib.sha256(self.kind.encode())
+        digest, cut, empty = hashlib.sha256(self.kind.encode()), [], []
         for start in range(0, count, CHUNK):
             for index, tokens in enumerate(self._encode(range(start, min(start + CHUNK, count))), start):
                 self.lengths[index], self.rows[index] = len(tokens.ids), len(tokens.spans)
+                self._pools_position_zero |= 0 in tokens.spans[0]
                 digest.update(repr((tokens.ids, tokens.types, tokens.spans)).encode())
-                yield index, tokens
+                if tokens.cut:
+                    cut.append(index)
+                if tokens.empty:
+                    empty.append(index)
             report_progress("Tokenising", min(start + CHUNK, count), count)
-        self._digest = digest.hexdigest()
+        self.digest = digest.hexdigest()
+        return cut, empty
 
     def _tokenize(self, texts: list[str], **options: Any) -> Any:
         texts = [text.lower() for text in texts] if self._rules.lower_case else texts
@@ -76,8 +79,10 @@ class _TokenFeed(Feed):
     def _too_long(self, ids: Sequence[int], room: int = 0) -> bool:
         return self._rules.limit is not None and len(ids) + room > self._rules.limit
 
-    def _started(self, tokens: _Tokens) -> _Tokens:
-        """The same tokens behind the model's start token, which is not pooled."""
+    def _skipping(self, tokens: _Tokens) -> _Tokens:
+        """Where position 0 is pooled but must be skipped, the model's start token is put there instead."""
+        if not self._rules.skip_first or 0 not in tokens.spans[0]:
+            return tokens
         ids = [self._start_token(), *tokens.ids]
         spans = [[position + 1 for position in span] for span in tokens.spans]
         return replace(tokens, ids=ids, types=[], spans=spans)
@@ -108,29 +113,18 @@ class TextFeed(_TokenFeed):
     def __init__(self, texts: Sequence[str], rules: TextRules) -> None:
         super().__init__(rules)
         self._texts = texts
-        self.positions = np.empty(len(texts), np.int64)
-        cut, empty = [], []
-        for row, tokens in self._survey(len(texts)):
-            self.positions[row] = len(tokens.spans[0])
-            if tokens.cut:
-                cut.append(row)
-            if tokens.empty:
-                empty.append(row)
-        self.cut = len(cut)
-        notes = self.notes = []
-        if cut:
-            notes.append(
-                f"{len(cut):,} of {len(texts):,} texts were cut to {rules.limit} tokens "
-                f"(rows {first_few(cut)})."
-            )
-        if empty:
-            notes.append(
-                f"{len(empty):,} of {len(texts):,} texts are empty (rows {first_few(empty)}), so their "
-                "vectors say nothing about them."
-            )
+        cut, empty = self._survey(len(texts))
+        self.positions, self.cut = self.lengths - bool(rules.skip_first), len(cut)
+        remarks = {
+            f"were cut to {rules.limit} tokens (rows {first_few(cut)}).": cut,
+            f"are empty (rows {first_few(empty)}), so their vectors say nothing about them.": empty,
+        }
+        self.notes = [
+            f"{len(rows):,} of {len(texts):,} texts {what}" for what, rows in remarks.items() if rows
+        ]
 
     def pools_first_token(self, pool: str | int) -> bool:
-        return pool in ("mean", "max") and not self._rules.skip_first
+        return pool in ("mean", "max") and self._pools_position_zero
 
     def batch(self, indices: Sequence[int]) -> Batch:
         keywords = self._keywords(self._encode(indices))
@@ -143,20 +137,14 @@ class TextFeed(_TokenFeed):
         whole = self._tokenize(texts)
         encoded = []
         for place, index in enumerate(indices):
-            cut = self._too_long(whole["input_ids"][place])
-            if cut:
-                ids, types = _entry(
-                    self._tokenize([texts[place]], truncation=True, max_length=self._rules.limit)
-                )
-            else:
-                ids, types = _entry(whole, place)
+            ids, types = _ids_and_types(whole, place)
+            if cut := self._too_long(ids):
+                shorter = self._tokenize([texts[place]], truncation=True, max_length=self._rules.limit)
+                ids, types = _ids_and_types(shorter)
             ids = ids or [self._start_token()]
-            tokens = _Tokens(ids, types, [list(range(len(ids)))], cut, empty=not self._texts[index].strip())
-            if self._rules.skip_first:
-                tokens = (
-                    self._started(tokens) if len(ids) == 1 else replace(tokens, spans=[tokens.spans[0][1:]])
-                )
-            encoded.append(tokens)
+            skipped = 1 if self._rules.skip_first and len(ids) > 1 else 0
+            span = list(range(skipped, len(ids)))
+            encoded.append(self._skipping(_Tokens(ids, types, [span], cut, not self._texts[index].strip())))
         return encoded
 
 
@@ -172,17 +160,10 @@ class WordFeed(_TokenFeed):
                 f"{type(self._tokenizer).__name__} cannot say which tokens belong to which word; expected a "
                 "fast tokenizer. Use a model that has a tokenizer.json, or take a vector per text."
             )
-        self._windows: list[Sequence[str]] = []
-        split = 0
-        for words in filter(len, sentences):
-            windows = self._fitting(words)
-            self._windows += windows
-            split += len(windows) > 1
-        self._starts_with_word, unknown, cut = False, 0, 0
-        for _, tokens in self._survey(len(self._windows)):
-            self._starts_with_word |= 0 in tokens.spans[0]
-            unknown += tokens.empty
-            cut += tokens.cut
+        parts = [self._fitting(words) for words in sentences if len(words)]
+        self._windows = [window for windows in parts for window in windows]
+        split = sum(len(windows) > 1 for windows in parts)
+        cut, unknown = map(len, self._survey(len(self._windows)))
         remarks = {
             f"Sentences of more than {rules.limit} tokens were read in parts": split,
             f"Words of more than {rules.limit} tokens were cut": cut,
@@ -191,7 +172,7 @@ class WordFeed(_TokenFeed):
         self.notes = [f"{remark} ({count:,} in all)." for remark, count in remarks.items() if count]
 
     def pools_first_token(self, pool: str | int) -> bool:
-        return self._starts_with_word
+        return self._pools_position_zero
 
     def batch(self, indices: Sequence[int]) -> Batch:
         encoded = self._encode(indices)
@@ -226,7 +207,7 @@ class WordFeed(_TokenFeed):
                 f"The word {words[tokens.spans.index([])]!r} gets no token of its own; expected at least "
                 "one. Drop its sentence, or raise the length limit."
             )
-        return self._started(tokens) if self._rules.skip_first and 0 in tokens.spans[0] else tokens
+        return self._skipping(tokens)
 
     def _aligned(self, words: Sequence[str], **options: Any) -> _Tokens:
         prefix = self._rules.prefix
@@ -239,10 +220,10 @@ class WordFeed(_TokenFeed):
             word = bisect_right(starts, end - 1) - 1
             if end > start and word >= 0 and end <= starts[word] + len(words[word]):
                 spans[word].append(position)
-        return _Tokens(*_entry(encoding), spans)
+        return _Tokens(*_ids_and_types(encoding), spans)
 
 
-def _entry(encoding: Any, place: int = 0) -> tuple[list[int], list[int]]:
+def _ids_and_types(encoding: Any, place: int = 0) -> tuple[list[int], list[int]]:
     types = encoding["token_type_ids"][place] if "token_type_ids" in encoding else []
     return encoding["input_ids"][place], types
 

@@ -1,7 +1,7 @@
 """A ledger of what a forward pass does to each named axis.
 
 `watcher` sees each PyTorch call and `bookkeeper` files it: `following` carries the axes from its inputs to
-its outputs, `actions` says what it did, and `intent` and `labels` say whether that was meant.
+its outputs, `actions` says what it did, and `departures` says whether that was meant.
 """
 
 from linlens.torch.watching.watcher import Watch, watch

@@ -8,7 +8,7 @@ from typing import Any
 
 from linlens.records.ledger import Kind
 from linlens.torch.watching import families
-from linlens.torch.watching.axes import Axes, Axis, is_named, reshaped, roles
+from linlens.torch.watching.axes import Axes, reshaped, roles
 from linlens.torch.watching.calls import Call, Track
 from linlens.torch.watching.following import compared, integer_indexed_dims, reduced_dims
 from linlens.torch.watching.products import PRODUCTS, product_of
@@ -64,18 +64,14 @@ def _product(call: Call) -> Action | None:
     return Action("product", subject, dims, "one rotation applied to the vectors of both sides")
 
 
-def _convolution(call: Call) -> Action:
-    return Action("convolution", call.subject, (families.channel_dim(call),), _NOTHING)
-
-
 def _normalisation(call: Call) -> Action:
     subject = call.subject
-    every = subject.dims(None)
+    every = subject.dims()
     if call.name == "normalize":
         return Action("normalisation", subject, subject.dims(call.dim(2, default=1)), _LENGTH)
     if call.name == "batch_norm":
-        learning = call.argument(5, "training", default=False)
-        invariance = _SCALE_AND_OFFSET if learning else "nothing: it applies stored statistics"
+        training = call.argument(5, "training", default=False)
+        invariance = _SCALE_AND_OFFSET if training else "nothing: it applies stored statistics"
         return Action("normalisation", subject, (0, *every[2:]), invariance)
     if call.name == "instance_norm":
         return Action("normalisation", subject, every[2:], _SCALE_AND_OFFSET)
@@ -92,10 +88,8 @@ def _norm(call: Call) -> Action:
     order = call.argument(1, "p", "ord")
     if call.name == "linalg_norm" and len(dims) == 2 and order not in (None, "fro"):
         return Action("norm", call.subject, dims, "the order of the rows and of the columns")
-    euclidean = order in (None, 2, "fro")
-    return Action(
-        "norm", call.subject, dims, "each vector's direction" if euclidean else f"{_ORDER}, and signs"
-    )
+    invariance = "each vector's direction" if order in (None, 2, "fro") else f"{_ORDER}, and signs"
+    return Action("norm", call.subject, dims, invariance)
 
 
 def _softmax(call: Call) -> Action:
@@ -121,7 +115,7 @@ def _reduction(call: Call) -> Action | None:
 
 
 def _global_pool(call: Call) -> Action:
-    dims = call.subject.dims(None)[families.channel_dim(call) + 1 :]
+    dims = call.subject.dims()[call.channel_dim + 1 :]
     kind: Kind = "mean" if "avg" in call.name else "reduction"
     return Action(kind, call.subject, dims, "the order of the values within each window")
 
@@ -141,44 +135,38 @@ def _flatten(call: Call) -> Action | None:
     subject = call.subject
     after = reshaped(subject.axes, call.results[0])
     dims = tuple(dim for dim, axis in enumerate(subject.axes) if axis not in after)
-    is_listed = call.name == "flatten" or any(_is_merged(axis) for axis in after if axis not in subject.axes)
+    merged = [axis for axis in after if len(axis) > 1 and axis not in subject.axes]
+    is_listed = call.name == "flatten" or any(factor.role != "unknown" for axis in merged for factor in axis)
     cuts_across = "unknown" in roles(after) - roles(subject.axes)
     if not dims or not (is_listed or cuts_across):
         return None
     return Action("flatten", subject, dims, "nothing: every value keeps a place of its own")
 
 
-def _is_merged(axis: Axis) -> bool:
-    return len(axis) > 1 and any(is_named((factor,)) for factor in axis)
-
-
 def _attention(call: Call) -> Action:
     keys = call.argument(1, "key")
-    dim = 0 if call.name == "multi_head_attention_forward" else -2
-    return Action(
-        "attention", keys, keys.dims(dim), "the order of the keys, if values and mask move with them"
-    )
+    dims = keys.dims(0 if call.name == "multi_head_attention_forward" else -2)
+    return Action("attention", keys, dims, "the order of the keys, if values and mask move with them")
 
 
 def _recurrence(call: Call) -> Action | None:
     if isinstance(call.args[1], Track) and call.args[1].rank == 1:  # packed sequences, with their batch sizes
         return None
-    return Action("recurrence", call.subject, (1 if call.args[8] else 0,), _NOTHING)
+    batch_first = call.args[8]
+    return Action("recurrence", call.subject, (1 if batch_first else 0,), _NOTHING)
 
 
 def _loss(call: Call) -> Action:
     subject = call.subject
     if call.name not in families.CLASS_LOSSES:
-        return Action(
-            "loss", subject, subject.dims(None), "the order of the scores, if labels move with them"
-        )
+        return Action("loss", subject, subject.dims(), "the order of the scores, if labels move with them")
     dims = subject.dims(min(1, subject.rank - 1))
     return Action("loss", subject, dims, "the other classes' values" if call.name == "nll_loss" else _SHIFT)
 
 
 _FAMILIES: list[tuple[Any, Callable[[Call], Action | None]]] = [
     (PRODUCTS, _product),
-    (families.CONVOLUTIONS, _convolution),
+    (families.CONVOLUTIONS, lambda call: Action("convolution", call.subject, (call.channel_dim,), _NOTHING)),
     (families.NORMALISATIONS, _normalisation),
     (families.NORMS, _norm),
     (families.SOFTMAXES, _softmax),

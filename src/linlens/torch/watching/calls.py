@@ -39,7 +39,7 @@ class Track:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def dims(self, dim: Any) -> tuple[int, ...]:
+    def dims(self, dim: Any = None) -> tuple[int, ...]:
         """A `dim` argument as non-negative numbers; None and `()` mean every axis, as in PyTorch."""
         listed = dim if isinstance(dim, list | tuple) else () if dim is None else (dim,)
         if not listed or not self.rank:
@@ -78,6 +78,11 @@ class Call:
     def subject(self) -> Track:
         first = self.argument(0, "input")
         return first if isinstance(first, Track) else self.operands[0]
+
+    @property
+    def channel_dim(self) -> int:
+        """Where a convolution or a pooling over a grid expects the channels: just before the spatial axes."""
+        return self.subject.rank - int(self.name[-2]) - 1
 
     @property
     def failed(self) -> bool:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from linlens.torch.watching.calls import Call
-
 
 def _names(words: str) -> frozenset[str]:
     """A `#` stands for the number of spatial axes."""
@@ -49,6 +47,7 @@ POOLS = GLOBAL_POOLS | _names("avg_pool#d max_pool#d")
 # "fused_attention" stands for a stock attention module that ran as one kernel.
 ATTENTIONS = _names("scaled_dot_product_attention multi_head_attention_forward fused_attention")
 RECURRENCES = _names("lstm gru rnn_tanh rnn_relu")
+SEQUENCE_LAYERS = ATTENTIONS | RECURRENCES
 CLASS_LOSSES = _names("cross_entropy nll_loss multi_margin_loss")
 LOSSES = CLASS_LOSSES | _names(
     "mse_loss l1_loss smooth_l1_loss huber_loss binary_cross_entropy binary_cross_entropy_with_logits "
@@ -56,8 +55,3 @@ LOSSES = CLASS_LOSSES | _names(
 )
 # How a loss that is written by hand brings scores and labels together.
 LABEL_ARITHMETIC = _names("mul multiply sub subtract rsub add eq ne where")
-
-
-def channel_dim(call: Call) -> int:
-    """Where a convolution or a pooling over a grid expects the channels: just before the spatial axes."""
-    return call.subject.rank - int(call.name[-2]) - 1

@@ -34,7 +34,7 @@ Rule = Callable[[Call, Shape], Axes]
 def result_axes(call: Call, position: int) -> Axes | None:
     """The axes of one of the call's results, or None where they cannot be followed."""
     shape = call.results[position]
-    if position and call.name in families.ATTENTIONS | families.RECURRENCES:
+    if position and call.name in families.SEQUENCE_LAYERS:
         return all_unknown(shape)  # attention weights and final states
     rule = _RULES.get(call.name) or (_pointwise if is_pointwise(call.name) else None)
     axes = rule(call, shape) if rule else None
@@ -69,26 +69,14 @@ def _pointwise(call: Call, shape: Shape) -> Axes:
     return broadcast([operand.axes for operand in call.operands], shape)
 
 
-def _in_place(call: Call, shape: Shape) -> Axes:
+def _same_axes(call: Call, shape: Shape) -> Axes:
     """Each axis stays where it is, though its length may change."""
     return tuple(resized(axis, size) for axis, size in zip(call.subject.axes, shape, strict=True))
-
-
-def _expanded(call: Call, shape: Shape) -> Axes:
-    return broadcast([call.subject.axes], shape)
-
-
-def _reshaped(call: Call, shape: Shape) -> Axes:
-    return reshaped(call.subject.axes, shape)
 
 
 def _inserted(axes: Axes, dim: int, axis: Axis) -> Axes:
     dim %= len(axes) + 1
     return (*axes[:dim], axis, *axes[dim:])
-
-
-def _unsqueezed(call: Call, shape: Shape) -> Axes:
-    return _inserted(call.subject.axes, call.dim(1), ())
 
 
 def _permuted(call: Call, shape: Shape) -> Axes:
@@ -101,9 +89,8 @@ def _permuted(call: Call, shape: Shape) -> Axes:
     elif call.name in ("movedim", "moveaxis"):
         sources = subject.dims(call.argument(1, "source"))
         order = [dim for dim in order if dim not in sources]
-        for target, source in sorted(
-            zip(subject.dims(call.argument(2, "destination")), sources, strict=True)
-        ):
+        targets = subject.dims(call.argument(2, "destination"))
+        for target, source in sorted(zip(targets, sources, strict=True)):
             order.insert(target, source)
     else:
         pair = call.argument(1, "dim0", "axis0", default=-2), call.argument(2, "dim1", "axis1", default=-1)
@@ -122,14 +109,6 @@ def _reduced(call: Call, shape: Shape) -> Axes:
     if call.name in ("max", "min") and len(call.operands) > 1:
         return _pointwise(call, shape)
     return _dropped(call.subject, reduced_dims(call), shape)
-
-
-def _selected(call: Call, shape: Shape) -> Axes:
-    return call.subject.without(call.subject.dims(call.dim(1, default=0)))
-
-
-def _compared(call: Call, shape: Shape) -> Axes:
-    return _dropped(*compared(call), shape)
 
 
 def _all_pairs(call: Call, shape: Shape) -> Axes:
@@ -159,13 +138,9 @@ def _looked_up(call: Call, shape: Shape) -> Axes:
     return (*call.subject.axes, (AxisFactor(name, shape[-1], "coordinate"),))
 
 
-def _new_last_axis(call: Call, shape: Shape) -> Axes:
-    return (*call.subject.axes[:-1], outputs(shape[-1]))
-
-
 def _convolved(call: Call, shape: Shape) -> Axes:
-    channels = families.channel_dim(call)
-    axes = _in_place(call, shape)
+    channels = call.channel_dim
+    axes = _same_axes(call, shape)
     kept = axes[channels]
     is_coordinate = len(kept) == 1 and kept[0].role == "coordinate"
     return (*axes[:channels], kept if is_coordinate else outputs(shape[channels]), *axes[channels + 1 :])
@@ -201,6 +176,7 @@ def _indexed(call: Call, shape: Shape) -> Axes:
 
 
 def _picked(picks: Sequence[tuple[int, Track, Sequence[Axis]]], shape: Shape) -> Axes:
+    """The axes that advanced indices give. A lone, unnamed index leaves its axis the name it had."""
     indices = [index.axes for _, index, _ in picks if not index.is_boolean]
     axes = broadcast(indices, shape)
     _, _, sources = picks[0]
@@ -241,19 +217,19 @@ def _consumed(item: Any) -> int:
 
 
 _FAMILIES: list[tuple[Any, Rule]] = [
-    (families.COPIES | families.AXES_STAY | families.POOLS, _in_place),
-    (families.NORMALISATIONS | families.SOFTMAXES, _in_place),
-    (families.EXPANSIONS, _expanded),
-    (families.RESHAPES, _reshaped),
+    (families.COPIES | families.AXES_STAY | families.POOLS, _same_axes),
+    (families.NORMALISATIONS | families.SOFTMAXES, _same_axes),
+    (families.EXPANSIONS, lambda call, shape: broadcast([call.subject.axes], shape)),
+    (families.RESHAPES, lambda call, shape: reshaped(call.subject.axes, shape)),
     (families.PERMUTATIONS, _permuted),
     (families.REDUCTIONS | families.NORMS, _reduced),
-    (families.COMPARISONS, _compared),
+    (families.COMPARISONS, lambda call, shape: _dropped(*compared(call), shape)),
     (families.CONVOLUTIONS, _convolved),
     (families.LOSSES, _loss),
-    (families.ATTENTIONS | families.RECURRENCES, _new_last_axis),
+    (families.SEQUENCE_LAYERS, lambda call, shape: (*call.subject.axes[:-1], outputs(shape[-1]))),
     (PRODUCTS, lambda call, shape: product_of(call).result_axes(shape)),
-    ({"unsqueeze"}, _unsqueezed),
-    ({"select", "unbind"}, _selected),
+    ({"unsqueeze"}, lambda call, _: _inserted(call.subject.axes, call.dim(1), ())),
+    ({"select", "unbind"}, lambda call, _: call.subject.without(call.subject.dims(call.dim(1, default=0)))),
     ({"cdist"}, _all_pairs),
     ({"cat", "concat", "concatenate"}, _joined),
     ({"stack"}, _stacked),

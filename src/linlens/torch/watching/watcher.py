@@ -18,13 +18,13 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode
 from linlens.errors import InputError, LinlensError
 from linlens.records.ledger import Code, Ledger, Site
 from linlens.torch.watching import families
+from linlens.torch.watching.axes import label_axes, named_axes
 from linlens.torch.watching.bookkeeper import Bookkeeper
-from linlens.torch.watching.naming import label_axes, named_axes
 
 Names = str | Sequence[str]
 
 # A line inside these packages tells the user nothing: the ledger gives the line that called them.
-_PLUMBING = ("torch", "linlens", "einops", "array_api_compat")
+_LIBRARY_PACKAGES = ("torch", "linlens", "einops", "array_api_compat")
 
 
 def watch(
@@ -59,9 +59,7 @@ class Watch:
     def __init__(
         self, named: Mapping[torch.Tensor, Names], labels: torch.Tensor | None, allowed: set[str], warn: bool
     ) -> None:
-        self._observer = _Observer(allowed)
-        self._warn = warn
-        self._exits: ExitStack | None = None
+        self._observer, self._warn = _Observer(allowed), warn
         for tensor, names in named.items():
             self.name(tensor, names)
         books, first = self._observer.books, next(iter(named))
@@ -81,14 +79,11 @@ class Watch:
         return tensor
 
     def __enter__(self) -> Watch:
-        if self._exits is not None:
-            raise LinlensError("This watch has been used. Call watch(...) again for another block.")
-        self._exits = self._observer.start()
+        self._observer.start()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        assert self._exits is not None
-        self._exits.close()
+        self._observer.exits.close()
         self._observer.books.close()
         first = self.ledger.first
         if first is None:
@@ -109,19 +104,20 @@ class _Observer(TorchFunctionMode):
     def __init__(self, allowed: set[str]) -> None:
         super().__init__()
         self.books = Bookkeeper(self._site, allowed)
+        self.exits = ExitStack()
         self._thread: int | None = None
         self._modules: list[nn.Module] = []
         self._paths: dict[int, str] = {}
-        self._fused: nn.Module | None = None
+        self._fused: nn.Module | None = None  # the attention module for which this mode is suspended
 
-    def start(self) -> ExitStack:
+    def start(self) -> None:
+        if self._thread is not None:
+            raise LinlensError("This watch has been used. Call watch(...) again for another block.")
         self._thread = threading.get_ident()
-        exits = ExitStack()
-        exits.enter_context(self)
-        exits.callback(self._resume)
-        exits.enter_context(register_module_forward_pre_hook(self._module_entered))
-        exits.enter_context(register_module_forward_hook(self._module_left, always_call=True))
-        return exits
+        self.exits.enter_context(self)
+        self.exits.callback(self._resume)
+        self.exits.enter_context(register_module_forward_pre_hook(self._module_entered))
+        self.exits.enter_context(register_module_forward_hook(self._module_left, always_call=True))
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -169,13 +165,10 @@ class _Observer(TorchFunctionMode):
 
     def _site(self) -> Site:
         frame: FrameType = sys._getframe()
-        while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _PLUMBING:
+        while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARY_PACKAGES:
             frame = frame.f_back
-        module = (
-            self._paths.get(id(self._modules[-1]), type(self._modules[-1]).__name__)
-            if self._modules
-            else None
-        )
+        inner = self._modules[-1] if self._modules else None
+        module = None if inner is None else self._paths.get(id(inner), type(inner).__name__)
         return Site(frame.f_code.co_filename, frame.f_lineno, module)
 
 
@@ -204,5 +197,5 @@ def _may_fuse(module: nn.Module) -> bool:
     if not isinstance(module, nn.MultiheadAttention | nn.TransformerEncoderLayer | nn.TransformerEncoder):
         return False
     attentions = [child for child in module.modules() if isinstance(child, nn.MultiheadAttention)]
-    learns = torch.is_grad_enabled() and any(weights.requires_grad for weights in module.parameters())
-    return not module.training and not learns and all(attention.batch_first for attention in attentions)
+    needs_grad = torch.is_grad_enabled() and any(weights.requires_grad for weights in module.parameters())
+    return not module.training and not needs_grad and all(attention.batch_first for attention in attentions)

@@ -45,43 +45,27 @@ def options_of(args: argparse.Namespace) -> Options:
     from linlens.extract.run_options import Options, require_torch_extra
 
     require_torch_extra(f"linlens {args.command}")
-    return Options(
-        skip_first=args.skip_first,
-        prefix=args.prefix,
-        max_length=args.max_length,
-        batch_size=args.batch_size,
-        cache=False if args.no_cache else args.cache or True,
-        revision=args.revision,
-        device=args.device,
-        dtype=args.dtype,
-        trust_remote_code=args.trust_remote_code,
-    )
+    return Options.among(vars(args) | {"cache": False if args.no_cache else args.cache or True})
 
 
-def read_inputs(args: argparse.Namespace, *, need_labels: bool) -> Dataset:
+def read_inputs(args: argparse.Namespace, *, need_labels: bool, like: Dataset | None = None) -> Dataset:
+    """DATA; or the test set, if `like` is the DATA that it must match."""
+    path, text = args.data if like is None else args.test, args.text or True
     if args.images:
-        return _read_images(args, args.data, need_labels)
-    return _with_texts(read_data(args, need_labels=need_labels, text=args.text or True), args.data)
-
-
-def read_test_inputs(args: argparse.Namespace, first: Dataset) -> Dataset:
-    if args.images:
-        return _read_images(args, args.test, need_labels=True)
-    labels, text = args.test_labels, first.choices.text or args.text or True
-    return _with_texts(
-        read_like(args, args.test, first, need_labels=True, labels=labels, text=text), args.test
-    )
+        return _read_images(args, path, need_labels)
+    if like is None:
+        dataset = read_data(args, need_labels=need_labels, text=text)
+    else:
+        text = like.choices.text or text
+        dataset = read_like(args, path, like, need_labels=need_labels, labels=args.test_labels, text=text)
+    if dataset.texts is None:
+        raise InputError(f"{path} holds no texts; expected a column of them. Name it with --text COL.")
+    return replace(dataset, X=None)
 
 
 def inputs_of(dataset: Dataset) -> Any:
     """What the model is shown: image paths, sentences of words, or texts."""
     return list(dataset.paths) if dataset.format == "images" else dataset.sentences or dataset.texts
-
-
-def _with_texts(dataset: Dataset, path: str) -> Dataset:
-    if dataset.texts is None:
-        raise InputError(f"{path} holds no texts; expected a column of them. Name it with --text COL.")
-    return replace(dataset, X=None)
 
 
 def _read_images(args: argparse.Namespace, path: str, need_labels: bool) -> Dataset:

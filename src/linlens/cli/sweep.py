@@ -7,14 +7,7 @@ from dataclasses import asdict, replace
 
 from linlens.cli import output
 from linlens.cli.data import check_outputs, pooling
-from linlens.cli.model_arguments import (
-    add_model_arguments,
-    inputs_of,
-    layer_choice,
-    options_of,
-    read_inputs,
-    read_test_inputs,
-)
+from linlens.cli.model_arguments import add_model_arguments, inputs_of, layer_choice, options_of, read_inputs
 from linlens.errors import InputError
 
 
@@ -39,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("--test-labels was given without --test; expected both or neither.")
     check_outputs([args.html], [args.data, args.labels, args.test, args.test_labels])
     data = read_inputs(args, need_labels=True)
-    test = read_test_inputs(args, data) if args.test else None
+    test = read_inputs(args, need_labels=True, like=data) if args.test else None
     del options["mask"]
     result = sweep(
         args.model,

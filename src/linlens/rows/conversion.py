@@ -47,7 +47,7 @@ def on_cluster(X: Any, address: str | None, *, name: str = "X") -> Iterator[Rows
     if address is None:
         yield as_rows(X, name=name)
         return
-    upload = _needing("dask", "cluster_upload", "A cluster")
+    upload = _needing("dask", "cluster", "A cluster")
     with upload.connect(address) as client:
         if _is_dask_array(X):
             yield _held_by(client, X, name)
@@ -112,7 +112,7 @@ def _is_dask_array(X: Any) -> bool:
 
 def _dask_rows(X: Any, device: Any, name: str) -> Rows:
     client = (
-        import_module("linlens.rows.storage.cluster_upload").current_client()
+        import_module("linlens.rows.storage.cluster").current_client()
         if "distributed" in sys.modules
         else None
     )
@@ -127,7 +127,7 @@ def _dask_rows(X: Any, device: Any, name: str) -> Rows:
 
 
 def _held_by(client: Any, X: Any, name: str) -> Rows:
-    rows = import_module("linlens.rows.storage.cluster_upload").distribute_array(
+    rows = import_module("linlens.rows.storage.cluster").distribute_array(
         client, _checked_dask_array(X, name)
     )
     require_matrix_shape(rows.shape, name)  # the length of a filtered array is known only now

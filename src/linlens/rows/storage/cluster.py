@@ -1,4 +1,4 @@
-"""Rows held by the workers of a Dask cluster. Imported on first use, with Dask.
+"""Rows held by the workers of a Dask cluster, and how they get there. Imported on first use, with Dask.
 
 A round is one task for each block, which runs the same local scan as a single machine does. What it keeps
 per row stays on its worker; the rest is added up in a tree, and only its top comes back. Everything on a
@@ -8,6 +8,8 @@ worker is the result of a task, never scattered or changed in place, so Dask can
 from __future__ import annotations
 
 import copy
+import math
+import pkgutil
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,18 +19,25 @@ from typing import Any, Self
 
 import cloudpickle
 import numpy as np
-from distributed import Client, Future, KilledWorker
+from distributed import Client, Future, KilledWorker, futures_of
 
-from linlens.errors import LinlensError
+from linlens._version import __version__
+from linlens.errors import InputError, LinlensError
 from linlens.rows.arrays import Array
 from linlens.rows.base import Meter, PerRow, RowFunction, Rows, Transform
+from linlens.rows.matrices import canonical_csr
 from linlens.rows.storage import cluster_tasks as tasks
 from linlens.rows.storage.half_precision import local_rows
-from linlens.rows.storage.local import matrix_of
+from linlens.rows.storage.local import LocalRows, matrix_of
+from linlens.rows.storage.memory_maps import piece_behind
+from linlens.rows.storage.shards import Shards
 
 # How many results one task adds up, and how many come back at most.
 _FAN_IN = 8
 _LARGEST_INLINE_BYTES = 1 << 17
+# A pass over a block this large takes far longer than scheduling it.
+_BLOCK_BYTES = 1 << 28
+_WAIT_FOR_WORKERS_SECONDS = 30
 
 
 @dataclass
@@ -74,7 +83,7 @@ class ClusterRows(Rows):
     def attach(self, values: np.ndarray) -> PerRow:
         self.meter.per_row_bytes += values.nbytes
         parts = [(values[start:stop],) for start, stop in pairwise(self._bounds)]
-        return PerRow(_Held(upload(self._client, parts), 0))
+        return PerRow(_Held(_upload(self._client, parts), 0))
 
     def collect(self, values: PerRow) -> np.ndarray:
         held = values.held
@@ -121,8 +130,8 @@ class ClusterRows(Rows):
         order = cloudpickle.dumps(tasks.Order(function, slots, self._transforms))
         self.meter.bytes_sent += len(order)
         columns = [self._beside([order], len(order)) * len(self._blocks), *columns, *per_row]
-        # Scheduling a task costs more than most of ours take, so a function is expected to keep what it kept
-        # the last time, which spares the second task of each block. If it does not, the long way follows.
+        # Scheduling costs more than most of our tasks take. A function that last gave only sums, or only
+        # per-row results, is assumed to do so again, which saves a task a block. A wrong guess is redone.
         code = getattr(function, "__code__", None)
         expected = self._kept.get(code)
         if expected == {False}:
@@ -149,7 +158,7 @@ class ClusterRows(Rows):
 
     def _beside(self, values: list[Any], size: int) -> list[Any]:
         """Small values ride in each task. Large ones pass through the scheduler once."""
-        return values if size <= _LARGEST_INLINE_BYTES else upload(self._client, values)
+        return values if size <= _LARGEST_INLINE_BYTES else _upload(self._client, values)
 
     def _map(self, task: Callable[..., Any], *columns: Any, **shared: Any) -> list[Future]:
         return self._client.map(task, *columns, pure=False, **shared)
@@ -169,9 +178,75 @@ def _kept(totals: tuple[Any, ...]) -> set[bool]:
     return {isinstance(total, tasks.Kept) for total in totals}
 
 
-def upload(client: Client, values: list[Any]) -> list[Future]:
+def _upload(client: Client, values: list[Any]) -> list[Future]:
     """Send values as tasks. The scheduler then keeps them, whereas scattered ones die with their worker."""
     frozen = [cloudpickle.dumps(value) for value in values]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         return client.map(cloudpickle.loads, frozen, pure=False)
+
+
+def connect(address: str) -> Client:
+    try:
+        return Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address!r} ({error}); expected one like tcp://HOST:8786. "
+            "Start one with `dask scheduler`, and workers with `dask worker ADDRESS`."
+        ) from error
+
+
+def current_client() -> Client | None:
+    try:
+        return Client.current()
+    except ValueError:
+        return None
+
+
+def distribute_array(client: Client, array: Any) -> Rows:
+    """A Dask array whose chunks are whole rows, computed once and held by the workers."""
+    _require_workers(client)
+    blocks = sorted(futures_of(client.persist(array)), key=lambda future: future.key[1])
+    rows = ClusterRows(client, blocks)
+    return ClusterRows(client, client.map(canonical_csr, blocks, pure=False)) if rows.is_sparse else rows
+
+
+def distribute(client: Client, matrix: Any) -> Rows:
+    """Shards and memory maps are read by the workers; any other matrix is sent to them."""
+    threads = _require_workers(client)
+    if piece := piece_behind(matrix):
+        matrix = Shards([piece])
+    n_rows, row_bytes = matrix.shape[0], LocalRows(matrix).values_per_row * matrix.dtype.itemsize
+    # The same number of equal blocks for every thread, so that none waits for another.
+    turns = math.ceil(max(n_rows * row_bytes, 1) / (threads * _BLOCK_BYTES))
+    most_rows = math.ceil(n_rows / (threads * turns))
+    if isinstance(matrix, Shards):
+        blocks = client.map(np.asarray, matrix.split(most_rows), dtype=matrix.dtype, pure=False)
+    else:
+        blocks = _upload(client, [matrix[start : start + most_rows] for start in range(0, n_rows, most_rows)])
+    return ClusterRows(client, blocks)
+
+
+def _require_workers(client: Client) -> int:
+    """The number of worker threads, once there are some and they run this version of linlens."""
+    address = client.scheduler.address
+    try:
+        client.wait_for_workers(1, timeout=_WAIT_FOR_WORKERS_SECONDS)
+    except TimeoutError as error:
+        raise InputError(
+            f"The scheduler at {address} has no workers; expected at least one. Run `dask worker {address}`."
+        ) from error
+    try:
+        versions = client.run(pkgutil.resolve_name, "linlens:__version__")
+        versions[address] = client.run_on_scheduler(pkgutil.resolve_name, "linlens:__version__")
+    except ImportError as error:
+        raise InputError(
+            f"The cluster at {address} cannot import linlens ({error}); expected it on the scheduler and on "
+            "every worker. Install it there, with the 'dask' extra."
+        ) from error
+    for process, version in versions.items():
+        if version != __version__:
+            raise InputError(
+                f"{process} runs linlens {version}; expected {__version__}, as here. Install that."
+            )
+    return max(sum(client.nthreads().values()), 1)

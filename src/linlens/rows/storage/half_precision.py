@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,8 @@ def local_rows(source: Source) -> LocalRows:
 class HalfRows(LocalRows):
     def _read(self, span: slice) -> Any:
         halves = super()._read(span)
-        n_rows, n_features = self._source.shape
-        return (
-            widen(halves) if n_rows * n_features >= _FEWEST_VALUES_FOR_KERNELS else halves.astype(np.float32)
-        )
+        is_large = math.prod(self._source.shape) >= _FEWEST_VALUES_FOR_KERNELS
+        return widen(halves) if is_large else halves.astype(np.float32)
 
 
 def widen(halves: np.ndarray) -> np.ndarray:

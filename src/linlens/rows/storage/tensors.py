@@ -51,11 +51,8 @@ def usable_device(name: Any) -> torch.device:
             f"device='{device}' needs a GPU, but torch {torch.__version__} {reason}. Check nvidia-smi and "
             "install a CUDA build of torch, or leave the device out to run on the CPU."
         )
-    index, count = (
-        torch.cuda.current_device() if device.index is None else device.index,
-        torch.cuda.device_count(),
-    )
-    if index >= count:
+    index = torch.cuda.current_device() if device.index is None else device.index
+    if index >= (count := torch.cuda.device_count()):
         raise InputError(f"device='{device}' does not exist; expected an index below {count}. Pass 'cuda:0'.")
     return torch.device("cuda", index)
 
@@ -69,14 +66,14 @@ def free_bytes(device: torch.device) -> float:
 
 def rows_on(device: torch.device, source: Source) -> TensorRows:
     """The matrix on `device` if it is there or fits there, and streamed to it otherwise."""
-    if isinstance(source, torch.Tensor) and source.device == device:
-        return TensorRows(source, device)
+    rows = TensorRows(source, device)
+    if rows.in_memory:
+        return rows
     if sparse.issparse(source):
         _require_dense_enough(source, device)
-        return TensorRows(source, device)
-    streamed = TensorRows(source, device)
+        return rows
     fits = math.prod(source.shape) * source.dtype.itemsize <= _RESIDENT_SHARE * free_bytes(device)
-    return streamed.resident() if fits else streamed
+    return rows.resident() if fits else rows
 
 
 class TensorRows(LocalRows):

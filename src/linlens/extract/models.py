@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ NO_LIMIT = 10**9
 _FEWEST_OWN_TOKENS = 2  # of a cut text: one to skip, and one to pool
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _MODEL_FILES = (".safetensors", ".bin", ".json", ".py")
+_ONE_LOAD_AT_A_TIME = threading.RLock()  # or one thread would restore the settings that another had changed
 
 
 class LoadedModel:
@@ -195,15 +198,34 @@ def _folder_digest(folder: Path) -> str:
 
 
 @contextmanager
-def _loading(what: str) -> Iterator[None]:
-    """Keep transformers' own reports of unused heads off the terminal, and explain its failures."""
-    from transformers.utils import logging
+def _quietly() -> Iterator[None]:
+    """Keep transformers' reports of unused heads off the terminal, and the caller's settings as they were."""
+    from transformers.utils import logging as reports
 
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
+    # transformers' switch also overwrites the hub's own, which the caller may have set group by group.
+    hub_bars = getattr(import_module("huggingface_hub.utils.tqdm"), "progress_bar_states", {})
+    logger = reports.get_logger("transformers")
+    # Weights that the files lack are drawn from torch's global random stream.
+    with _ONE_LOAD_AT_A_TIME, torch.random.fork_rng(devices=[]):
+        level, had_bars, had_hub_bars = logger.level, reports.is_progress_bar_enabled(), dict(hub_bars)
+        reports.set_verbosity_error()
+        reports.disable_progress_bar()
+        try:
+            yield
+        finally:
+            logger.setLevel(level)
+            if had_bars:
+                reports.enable_progress_bar()
+            hub_bars.clear()
+            hub_bars.update(had_hub_bars)
+
+
+@contextmanager
+def _loading(what: str) -> Iterator[None]:
+    """Load quietly, and explain a failure."""
     try:
-        yield
+        with _quietly():
+            yield
     except InputError:
         raise
     except Exception as error:  # the hub, safetensors, tokenizers and torch each raise their own kinds
@@ -217,7 +239,3 @@ def _loading(what: str) -> Iterator[None]:
             f"Cannot load {what}: {reason.rstrip('.')}. Expected a name on the Hugging Face hub, or a folder "
             "that save_pretrained wrote."
         ) from error
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()

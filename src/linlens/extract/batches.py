@@ -88,7 +88,7 @@ class TensorFeed(Feed):
             )
         self.rows = np.ones(max(sizes.values()), np.int64)
         attention: Any = self._values.get("attention_mask")
-        # Only a model that is told of the padding can be spared it.
+        # Padding may be moved and trimmed only if the model gets an attention mask.
         self._attention = attention.bool().cpu() if _has_rows(attention) and attention.ndim == 2 else None
         self._mask = self._attention if mask is None else mask.bool().cpu()
         self.lengths = self.rows if self._attention is None else self._attention.sum(1).numpy()

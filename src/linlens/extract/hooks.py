@@ -21,6 +21,9 @@ from linlens.extract.batches import Batch
 Side = Literal["input", "output"]
 Reduced = TypeVar("Reduced")
 
+_fast_path_lock = threading.Lock()
+_fast_path_settings: list[bool] = []
+
 
 @dataclass(frozen=True)
 class Tap:
@@ -60,30 +63,20 @@ def first_tensor(value: Any) -> torch.Tensor | None:
     return next((tensor for part in parts if (tensor := first_tensor(part)) is not None), None)
 
 
-class _FastPathOff:
+@contextmanager
+def _fast_path_off() -> Iterator[None]:
     """nn.TransformerEncoder's fast path hands its layers nested tensors, without the padding.
 
-    The switch is global, so the first of several threads turns it off and the last one restores it.
+    The switch is global. Earlier settings are stacked, so the last of several threads restores the first.
     """
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._was_fast = threading.Lock(), 0, True
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._was_fast = torch.backends.mha.get_fastpath_enabled()
-                torch.backends.mha.set_fastpath_enabled(False)
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                torch.backends.mha.set_fastpath_enabled(self._was_fast)
-
-
-_fast_path_off = _FastPathOff()
+    with _fast_path_lock:
+        _fast_path_settings.append(torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        with _fast_path_lock:
+            torch.backends.mha.set_fastpath_enabled(_fast_path_settings.pop())
 
 
 @contextmanager
@@ -93,7 +86,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     try:
         model.eval()
         # Not inference_mode: a tensor that the model caches under it could never be trained with again.
-        with _fast_path_off, torch.no_grad():
+        with _fast_path_off(), torch.no_grad():
             yield
     finally:
         # Parents first, and by the method, which an adapter may override to merge its weights.

@@ -16,7 +16,7 @@ from linlens.extract.hooks import first_tensor, is_hugging_face
 from linlens.extract.models import LoadedModel
 from linlens.extract.readout import Reader
 from linlens.extract.run_options import Options
-from linlens.extract.tokens import TextFeed, TextRules, WordFeed
+from linlens.extract.tokens import TextFeed, WordFeed
 
 _EXPECTED = "a list of texts, of sentences as lists of words, or of images or their paths; or tensors"
 
@@ -38,20 +38,10 @@ def reader_for(source: LoadedModel, inputs: Any) -> Reader:
         feed = ImageFeed(items, source.processor(images=True), skip_first=options.skip_first)
         return Reader(source.encoder("pixel_values"), feed, size)
     _require_reads(source, "input_ids", "texts")
-    tokenizer, sentence = source.processor(images=False), source.sentence
-    rules = TextRules(
-        tokenizer,
-        source.token_limit(tokenizer),
-        prefix=options.prefix if options.prefix is not None else sentence.prompt if sentence else "",
-        lower_case=sentence is not None and sentence.lower_case,
-        skip_first=options.skip_first,
-    )
-    encoder = source.encoder("input_ids")
+    encoder, sentence = source.encoder("input_ids"), source.sentence
     if isinstance(items[0], list | tuple | np.ndarray):
-        return Reader(encoder, WordFeed([_words(words, row) for row, words in enumerate(items)], rules), size)
-    for row, text in enumerate(items):
-        _require_text(text, f"Text {row}")
-    return Reader(encoder, TextFeed(items, rules), size, {sentence.pool: sentence.head} if sentence else {})
+        return Reader(encoder, WordFeed(items, source), size)
+    return Reader(encoder, TextFeed(items, source), size, {sentence.pool: sentence.head} if sentence else {})
 
 
 def _items(inputs: Any) -> list[Any]:
@@ -67,27 +57,6 @@ def _items(inputs: Any) -> list[Any]:
     if not items or (isinstance(items[0], list | tuple) and not any(map(np.size, items))):
         raise InputError(f"There are no inputs; expected {_EXPECTED}.")
     return items
-
-
-def _words(words: Any, row: int) -> list[str]:
-    if not isinstance(words, list | tuple | np.ndarray):
-        raise InputError(
-            f"Sentence {row} is a {type(words).__name__}; expected a list of words, like the first."
-        )
-    for place, word in enumerate(words):
-        _require_text(word, f"Word {place} of sentence {row}")
-    return list(words)
-
-
-def _require_text(text: Any, what: str) -> None:
-    if not isinstance(text, str):
-        raise InputError(f"{what} is {text!r:.40}; expected a string. Drop missing values, or make them ''.")
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise InputError(
-            f"{what} is not valid Unicode ({error}). Decode it with its own encoding."
-        ) from error
 
 
 def _require_no_text_options(options: Options, what: str) -> None:

@@ -22,6 +22,8 @@ from linlens.extract.hooks import Side, Tap, first_tensor, forward, observing
 
 LayerChoice = int | str
 _Signature = tuple[tuple[int, ...], str]
+# Below difflib's default, since a submodule's path is often given only in part.
+_LEAST_NAME_SIMILARITY = 0.4
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ class Trace:
 def require_submodule(model: nn.Module, name: Any) -> None:
     names = [known for known, _ in model.named_modules(remove_duplicate=False)]
     if name not in names:
-        near = get_close_matches(str(name), names, n=5, cutoff=0.4) or names[1:6] or names
+        near = get_close_matches(str(name), names, n=5, cutoff=_LEAST_NAME_SIMILARITY) or names[1:6] or names
         raise InputError(
             f"The model has no submodule {name!r}; expected a name from its named_modules(), such as "
             f"{', '.join(map(repr, near))}."

@@ -62,15 +62,12 @@ class LoadedModel:
 
     def processor(self, *, images: bool) -> Any:
         """The tokenizer, or the image processor."""
-        if self.options.processor is not None:
-            return self.options.processor
-        if images not in self._processors:
-            self._processors[images] = self._load_processor(images)
-        return self._processors[images]
-
-    def _load_processor(self, images: bool) -> Any:
         import transformers
 
+        if self.options.processor is not None:
+            return self.options.processor
+        if images in self._processors:
+            return self._processors[images]
         if not self._pinned:
             raise InputError(
                 f"A loaded {type(self.model).__name__} cannot read raw {'images' if images else 'texts'} by "
@@ -82,7 +79,7 @@ class LoadedModel:
         # Without its files, transformers builds a tokenizer that reads every word as unknown.
         if not images and len(processor) <= len(processor.all_special_ids):
             raise InputError(f"{self.name} has no tokenizer files. Save the tokenizer beside the model.")
-        return processor
+        return self._processors.setdefault(images, processor)
 
     def token_limit(self, tokenizer: Any) -> int | None:
         encoder: Any = self.encoder("input_ids")
@@ -117,7 +114,7 @@ class LoadedModel:
             self.model, loading = AutoModel.from_pretrained(
                 self.name, dtype=_DTYPES[options.dtype or "float32"], output_loading_info=True, **self._pinned
             )
-        self._notice_untrained(set(loading["missing_keys"]))
+        self._note_missing_weights(set(loading["missing_keys"]))
         return self.model.to(device)
 
     def _pin(self) -> None:
@@ -142,7 +139,7 @@ class LoadedModel:
         path = cached_file(self.name, name, revision=revision, _raise_exceptions_for_missing_entries=False)
         return None if path is None else Path(path)
 
-    def _notice_untrained(self, missing: set[str]) -> None:
+    def _note_missing_weights(self, missing: set[str]) -> None:
         used = {
             id(weight) for name in ("input_ids", "pixel_values") for weight in self.encoder(name).parameters()
         }
@@ -186,14 +183,12 @@ def _device(name: Any) -> torch.device:
 def _folder_digest(folder: Path) -> str:
     """By content: training may overwrite a checkpoint with a file of the same name, size and date."""
     # sentence-transformers numbers its subfolders. Others, such as checkpoint-500, are other models.
-    files = sorted(path for path in (*folder.glob("*"), *folder.glob("[0-9]*_*/*")) if path.is_file())
     digest = hashlib.sha256()
-    for path in files:
-        if path.suffix in _MODEL_FILES:
+    for path in sorted([*folder.glob("*"), *folder.glob("[0-9]*_*/*")]):
+        if path.suffix in _MODEL_FILES and path.is_file():
             with path.open("rb") as file:
-                digest.update(
-                    os.fsencode(path.relative_to(folder)) + hashlib.file_digest(file, "sha256").digest()
-                )
+                content = hashlib.file_digest(file, "sha256").digest()
+            digest.update(os.fsencode(path.relative_to(folder)) + content)
     return digest.hexdigest()[:40]
 
 

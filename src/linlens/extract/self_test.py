@@ -21,7 +21,7 @@ from linlens.extract.readout import PoolingSite, Reader, Vectors
 SAMPLE = 4  # inputs
 # Rounding in float32 gives about 1e-5 of the spread, and a padding bug gives about 1.
 LARGEST_ERROR = 0.01
-# What rounding alone may move, as a share of a vector's length. It decides only where the spread is tiny.
+# Rounding error relative to a vector's norm. It sets a floor under the spread, where that is tiny.
 FLOAT32_ROUNDING = 1e-5
 TF32_ROUNDING = 4e-3  # CUDA runs float32 convolutions with 10 bits of mantissa
 HALF_ROUNDING_IN_EPS = 8

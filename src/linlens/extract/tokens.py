@@ -19,20 +19,12 @@ import torch
 
 from linlens.errors import InputError
 from linlens.extract.batches import Batch, Feed
+from linlens.extract.models import LoadedModel
 from linlens.records.progress import report_progress
 from linlens.records.text import first_few
 
 # Tokens are counted and hashed a chunk at a time and made again for each batch, so they never pile up.
 CHUNK = 512
-
-
-@dataclass(frozen=True)
-class TextRules:
-    tokenizer: Any
-    limit: int | None  # the most tokens in one input
-    prefix: str = ""
-    lower_case: bool = False
-    skip_first: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,9 +40,13 @@ class _TokenFeed(Feed):
     batch_size = 64
     _pools_position_zero = False
 
-    def __init__(self, rules: TextRules) -> None:
-        self._rules = rules
-        self._tokenizer = rules.tokenizer
+    def __init__(self, source: LoadedModel) -> None:
+        options, sentence = source.options, source.sentence
+        self._tokenizer = source.processor(images=False)
+        self._limit = source.token_limit(self._tokenizer)
+        self._prefix = options.prefix if options.prefix is not None else sentence.prompt if sentence else ""
+        self._lower_case = sentence is not None and sentence.lower_case
+        self._skip_first = bool(options.skip_first)
 
     @abstractmethod
     def _encode(self, indices: Sequence[int]) -> list[_Tokens]: ...
@@ -73,15 +69,15 @@ class _TokenFeed(Feed):
         return cut, empty
 
     def _tokenize(self, texts: list[str], **options: Any) -> Any:
-        texts = [text.lower() for text in texts] if self._rules.lower_case else texts
+        texts = [text.lower() for text in texts] if self._lower_case else texts
         return self._tokenizer(texts, return_attention_mask=False, verbose=False, **options)
 
     def _too_long(self, ids: Sequence[int], room: int = 0) -> bool:
-        return self._rules.limit is not None and len(ids) + room > self._rules.limit
+        return self._limit is not None and len(ids) + room > self._limit
 
     def _skipping(self, tokens: _Tokens) -> _Tokens:
         """Where position 0 is pooled but must be skipped, the model's start token is put there instead."""
-        if not self._rules.skip_first or 0 not in tokens.spans[0]:
+        if not self._skip_first or 0 not in tokens.spans[0]:
             return tokens
         ids = [self._start_token(), *tokens.ids]
         spans = [[position + 1 for position in span] for span in tokens.spans]
@@ -110,18 +106,19 @@ class TextFeed(_TokenFeed):
 
     kind = "text"
 
-    def __init__(self, texts: Sequence[str], rules: TextRules) -> None:
-        super().__init__(rules)
+    def __init__(self, texts: Sequence[str], source: LoadedModel) -> None:
+        super().__init__(source)
+        for row, text in enumerate(texts):
+            _require_text(text, f"Text {row}")
         self._texts = texts
         cut, empty = self._survey(len(texts))
-        self.positions, self.cut = self.lengths - bool(rules.skip_first), len(cut)
+        self.positions, self.cut = self.lengths - self._skip_first, len(cut)
         remarks = {
-            f"were cut to {rules.limit} tokens (rows {first_few(cut)}).": cut,
+            f"were cut to {self._limit} tokens (rows {first_few(cut)}).": cut,
             f"are empty (rows {first_few(empty)}), so their vectors say nothing about them.": empty,
         }
-        self.notes = [
-            f"{len(rows):,} of {len(texts):,} texts {what}" for what, rows in remarks.items() if rows
-        ]
+        count = len(texts)
+        self.notes = [f"{len(rows):,} of {count:,} texts {what}" for what, rows in remarks.items() if rows]
 
     def pools_first_token(self, pool: str | int) -> bool:
         return pool in ("mean", "max") and self._pools_position_zero
@@ -129,20 +126,20 @@ class TextFeed(_TokenFeed):
     def batch(self, indices: Sequence[int]) -> Batch:
         keywords = self._keywords(self._encode(indices))
         mask = keywords["attention_mask"].bool()
-        mask[:, 0] = not self._rules.skip_first
+        mask[:, 0] = not self._skip_first
         return Batch(keywords=keywords, mask=mask)
 
     def _encode(self, indices: Sequence[int]) -> list[_Tokens]:
-        texts = [self._rules.prefix + self._texts[index] for index in indices]
+        texts = [self._prefix + self._texts[index] for index in indices]
         whole = self._tokenize(texts)
         encoded = []
         for place, index in enumerate(indices):
             ids, types = _ids_and_types(whole, place)
             if cut := self._too_long(ids):
-                shorter = self._tokenize([texts[place]], truncation=True, max_length=self._rules.limit)
+                shorter = self._tokenize([texts[place]], truncation=True, max_length=self._limit)
                 ids, types = _ids_and_types(shorter)
             ids = ids or [self._start_token()]
-            skipped = 1 if self._rules.skip_first and len(ids) > 1 else 0
+            skipped = int(self._skip_first and len(ids) > 1)
             span = list(range(skipped, len(ids)))
             encoded.append(self._skipping(_Tokens(ids, types, [span], cut, not self._texts[index].strip())))
         return encoded
@@ -153,8 +150,9 @@ class WordFeed(_TokenFeed):
 
     kind = "word"
 
-    def __init__(self, sentences: Sequence[Sequence[str]], rules: TextRules) -> None:
-        super().__init__(rules)
+    def __init__(self, sentences: Sequence[Sequence[str]], source: LoadedModel) -> None:
+        super().__init__(source)
+        sentences = [_words(words, row) for row, words in enumerate(sentences)]
         if not getattr(self._tokenizer, "is_fast", False):
             raise InputError(
                 f"{type(self._tokenizer).__name__} cannot say which tokens belong to which word; expected a "
@@ -165,8 +163,8 @@ class WordFeed(_TokenFeed):
         split = sum(len(windows) > 1 for windows in parts)
         cut, unknown = map(len, self._survey(len(self._windows)))
         remarks = {
-            f"Sentences of more than {rules.limit} tokens were read in parts": split,
-            f"Words of more than {rules.limit} tokens were cut": cut,
+            f"Sentences of more than {self._limit} tokens were read in parts": split,
+            f"Words of more than {self._limit} tokens were cut": cut,
             "Sentences with a word that gives no token were read with the unknown token for it": unknown,
         }
         self.notes = [f"{remark} ({count:,} in all)." for remark, count in remarks.items() if count]
@@ -199,8 +197,8 @@ class WordFeed(_TokenFeed):
             stand_in = self._tokenizer.unk_token or "?"
             words = [word if span else stand_in for word, span in zip(words, tokens.spans, strict=True)]
             tokens = replace(self._aligned(words), empty=True)
-        if self._rules.limit and len(words) == 1 and self._too_long(tokens.ids, self._rules.skip_first):
-            limit = self._rules.limit - self._rules.skip_first
+        if self._limit and len(words) == 1 and self._too_long(tokens.ids, self._skip_first):
+            limit = self._limit - self._skip_first
             tokens = replace(self._aligned(words, truncation=True, max_length=limit), cut=True)
         if not all(tokens.spans):
             raise InputError(
@@ -210,8 +208,8 @@ class WordFeed(_TokenFeed):
         return self._skipping(tokens)
 
     def _aligned(self, words: Sequence[str], **options: Any) -> _Tokens:
-        prefix = self._rules.prefix
-        words = [word.lower() for word in words] if self._rules.lower_case else words
+        prefix = self._prefix
+        words = [word.lower() for word in words] if self._lower_case else words
         encoding = self._tokenize([prefix + " ".join(words)], return_offsets_mapping=True, **options)
         starts = list(accumulate((len(word) + 1 for word in words[:-1]), initial=len(prefix)))
         spans: list[list[int]] = [[] for _ in words]
@@ -221,6 +219,27 @@ class WordFeed(_TokenFeed):
             if end > start and word >= 0 and end <= starts[word] + len(words[word]):
                 spans[word].append(position)
         return _Tokens(*_ids_and_types(encoding), spans)
+
+
+def _words(words: Any, row: int) -> list[str]:
+    if not isinstance(words, list | tuple | np.ndarray):
+        raise InputError(
+            f"Sentence {row} is a {type(words).__name__}; expected a list of words, like the first."
+        )
+    for place, word in enumerate(words):
+        _require_text(word, f"Word {place} of sentence {row}")
+    return list(words)
+
+
+def _require_text(text: Any, what: str) -> None:
+    if not isinstance(text, str):
+        raise InputError(f"{what} is {text!r:.40}; expected a string. Drop missing values, or make them ''.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{what} is not valid Unicode ({error}). Decode it with its own encoding."
+        ) from error
 
 
 def _ids_and_types(encoding: Any, place: int = 0) -> tuple[list[int], list[int]]:

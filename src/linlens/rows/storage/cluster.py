@@ -157,7 +157,7 @@ class ClusterRows(Rows):
         return tasks.added(received)
 
     def _beside(self, values: list[Any], size: int) -> list[Any]:
-        """Small values ride in each task. Large ones pass through the scheduler once."""
+        """Small values are sent inside each task. Large ones pass through the scheduler once."""
         return values if size <= _LARGEST_INLINE_BYTES else _upload(self._client, values)
 
     def _map(self, task: Callable[..., Any], *columns: Any, **shared: Any) -> list[Future]:

@@ -163,7 +163,7 @@ def reshaped(axes: Axes, shape: Shape) -> Axes:
             singles = singles[:1]
             result.append(tuple(factor for _, factor in singles))
         else:
-            # A batch of one rides along with the next axis, so that it can be split off again.
+            # A batch of one is merged into the next axis, so that it can be split off again.
             singles = [entry for entry in singles if entry[1].role == "example"]
             result.append((*(factor for _, factor in singles), *_between(placed, start, start * size)))
         placed = [entry for entry in placed if entry not in singles]

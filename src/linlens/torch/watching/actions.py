@@ -10,8 +10,8 @@ from linlens.records.ledger import Kind
 from linlens.torch.watching import families
 from linlens.torch.watching.axes import Axes, reshaped, roles
 from linlens.torch.watching.calls import Call, Track
+from linlens.torch.watching.contractions import PRODUCTS, product_of
 from linlens.torch.watching.following import compared, integer_indexed_dims, reduced_dims
-from linlens.torch.watching.products import PRODUCTS, product_of
 
 _LENGTH = "each vector's length"
 _SCALE_AND_OFFSET = "each vector's scale and offset (but for epsilon)"

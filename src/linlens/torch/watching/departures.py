@@ -30,8 +30,8 @@ from linlens.torch.watching.axes import (
     spoken,
 )
 from linlens.torch.watching.calls import Call, Track
+from linlens.torch.watching.contractions import PRODUCTS, product_of
 from linlens.torch.watching.following import is_pointwise
-from linlens.torch.watching.products import PRODUCTS, product_of
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from linlens.torch.watching.axes import (
     unknown,
 )
 from linlens.torch.watching.calls import Call, Track
-from linlens.torch.watching.products import PRODUCTS, product_of
+from linlens.torch.watching.contractions import PRODUCTS, product_of
 
 Rule = Callable[[Call, Shape], Axes]
 

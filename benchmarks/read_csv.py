@@ -22,7 +22,7 @@ GROWTH_MEGABYTES = (10, 100)
 
 MEASURE = """
 import resource, sys, time
-import polars, linlens.files.reading, linlens.files.columnar, linlens.files.delimited
+import polars, linlens.files.reading, linlens.files.formats.columnar, linlens.files.formats.delimited
 from linlens import read
 path = sys.argv[1]
 peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support.files import noted, refusal, written
 
 import linlens
-from linlens.files import delimited
+from linlens.files.formats import delimited
 
 X = [[1.5, 2], [3.5, -4], [5.5, 6]]
 BODY = "1.5,2,p\n3.5,-4,q\n5.5,6,p\n"

@@ -13,7 +13,7 @@ import pytest
 from support.files import written
 
 from linlens import InputError
-from linlens.files.spreadsheet import csv_pieces
+from linlens.files.csv_output import csv_pieces
 from linlens.files.writing import atomic_path, require_writable
 
 

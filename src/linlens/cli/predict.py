@@ -145,7 +145,7 @@ def _columns(model: Any, results: dict[str, np.ndarray], data: Dataset) -> dict[
 
 
 def _write(columns: dict[str, np.ndarray], kept: np.ndarray | None, path: str | None) -> None:
-    from linlens.files.spreadsheet import csv_pieces
+    from linlens.files.csv_output import csv_pieces
     from linlens.files.writing import atomic_path
 
     if path in (None, "-"):

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 from linlens.errors import InputError
 from linlens.files import limits
-from linlens.files.request import Request, listed
+from linlens.files.request import ReadRequest, listed
 from linlens.records.progress import report_progress
 
 Bytes = bytes | mmap.mmap
@@ -61,7 +61,7 @@ def refusing_damage(kind: str) -> Iterator[None]:
         ) from error
 
 
-def open_content(source: Path | IO[bytes], request: Request) -> Content:
+def open_content(source: Path | IO[bytes], request: ReadRequest) -> Content:
     if not isinstance(source, Path):
         content = Content(_read_all(source))
     else:
@@ -115,7 +115,7 @@ _COMPRESSIONS: dict[bytes, tuple[str, Callable[[IO[bytes]], Any]]] = {
 }
 
 
-def _unpacked(content: Content, request: Request) -> Content:
+def _unpacked(content: Content, request: ReadRequest) -> Content:
     head = content.data[:10]
     for magic, (kind, unpack) in _COMPRESSIONS.items():
         # The first bytes of a safetensors file are a length, which can look like anything.
@@ -126,7 +126,7 @@ def _unpacked(content: Content, request: Request) -> Content:
     return _only_member(content, request) if head.startswith(b"PK\x03\x04") else content
 
 
-def _only_member(content: Content, request: Request) -> Content:
+def _only_member(content: Content, request: ReadRequest) -> Content:
     """A zipped file. An .npz, a .pt and a workbook are zip archives too, and are left as they are."""
     with refusing_damage("zip"), content.stream() as stream, zipfile.ZipFile(stream) as archive:
         names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX/" not in name]

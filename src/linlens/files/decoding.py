@@ -9,7 +9,7 @@ import numpy as np
 from linlens.errors import InputError
 from linlens.files import limits
 from linlens.files.content import CHUNK_BYTES, HEAD_BYTES, Bytes
-from linlens.files.request import Request
+from linlens.files.request import ReadRequest
 
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -19,7 +19,7 @@ _BYTE_ORDER_MARKS = (
 )
 
 
-def as_utf8(data: Bytes, request: Request) -> Bytes:
+def as_utf8(data: Bytes, request: ReadRequest) -> Bytes:
     """Valid UTF-8 without a byte-order mark. A file that is so already is not copied."""
     encoding = request.encoding or _wide_encoding(data[:HEAD_BYTES])
     if encoding is None and _is_binary(data[:HEAD_BYTES]):

@@ -17,18 +17,19 @@ import numpy as np
 from scipy import sparse
 
 from linlens.errors import InputError
-from linlens.files import formats, limits
-from linlens.files.arrays import described, feature_key, parse_arrays
-from linlens.files.containers import Arrays, Stored
+from linlens.files import detection as formats
+from linlens.files import limits
 from linlens.files.content import naming, open_content
+from linlens.files.formats.array_files import Arrays, Stored
+from linlens.files.formats.array_roles import described, feature_key, parse_arrays
 from linlens.files.parsed import Parsed
-from linlens.files.request import LABEL_NAMES, Request, listed
+from linlens.files.request import LABEL_NAMES, ReadRequest, listed
 from linlens.records.progress import report_progress
 from linlens.records.text import counted
 from linlens.rows.storage.shards import open_shards
 
 if TYPE_CHECKING:
-    from linlens.files.table import Table
+    from linlens.files.tables.table import FileTable
 
 # If a folder holds several kinds, the first of these is its data, and the rest are papers about it.
 _KINDS = (
@@ -44,7 +45,7 @@ _KINDS = (
 _PACKED = (".gz", ".bz2", ".xz", ".zst")
 
 
-def shard_files(folder: Path, request: Request) -> list[Path]:
+def shard_files(folder: Path, request: ReadRequest) -> list[Path]:
     """In natural order, so that part-2 comes before part-10. Only folders named key=value are entered."""
     files = sorted(_walk(folder), key=lambda path: _natural(str(path.relative_to(folder))))
     for suffixes in _KINDS:
@@ -75,7 +76,7 @@ def projector_pair(files: list[Path]) -> tuple[Path, Path] | None:
 
 
 def parse_folder(
-    folder: Path, files: list[Path], request: Request, *, labels_elsewhere: bool
+    folder: Path, files: list[Path], request: ReadRequest, *, labels_elsewhere: bool
 ) -> tuple[str, Parsed]:
     request.note(
         f"read {counted(len(files), 'file')} in this order: {listed((path.name for path in files), 4)}"
@@ -84,7 +85,8 @@ def parse_folder(
     if kind in formats.ARRAY_READERS:
         arrays = _npy_sets(files, request) if kind == "npy" else _joined_arrays(files, kind, request)
         return kind, parse_arrays(arrays, request, labels_elsewhere=labels_elsewhere)
-    from linlens.files import columnar, features
+    from linlens.files.formats import columnar
+    from linlens.files.tables import feature_matrix as features
 
     can_stream = kind == "parquet" and all(path.parent == folder for path in files)
     if can_stream and (streamed := columnar.stream_parquet(files, request)):
@@ -92,17 +94,17 @@ def parse_folder(
     return kind, features.parse_table(_joined_table(folder, files, request), request)
 
 
-def _opened(path: Path, request: Request) -> Any:
+def _opened(path: Path, request: ReadRequest) -> Any:
     with naming(path.name):
         return formats.identify(open_content(path, request), request)
 
 
-def _arrays_of(path: Path, kind: str, request: Request) -> Arrays:
+def _arrays_of(path: Path, kind: str, request: ReadRequest) -> Arrays:
     with naming(path.name):
         return formats.ARRAY_READERS[kind](open_content(path, request), request)
 
 
-def _shapes_of(path: Path, kind: str, request: Request) -> Arrays:
+def _shapes_of(path: Path, kind: str, request: ReadRequest) -> Arrays:
     """A shard's arrays, opened again when one is read: a process may hold few files open."""
     return {
         name: replace(stored, load=partial(lambda name: _arrays_of(path, kind, request)[name].load(), name))
@@ -110,7 +112,7 @@ def _shapes_of(path: Path, kind: str, request: Request) -> Arrays:
     }
 
 
-def _npy_sets(files: list[Path], request: Request) -> Arrays:
+def _npy_sets(files: list[Path], request: ReadRequest) -> Arrays:
     """Files like X_0.npy, X_1.npy, y_0.npy and y_1.npy make the two arrays X and y."""
     sets: dict[str, list[Path]] = {}
     for path in files:
@@ -129,7 +131,7 @@ def _npy_sets(files: list[Path], request: Request) -> Arrays:
     return {name: _joined(sets[name], shards[name], None, len(shards[name][0].shape) > 1) for name in sets}
 
 
-def _joined_arrays(files: list[Path], kind: str, request: Request) -> Arrays:
+def _joined_arrays(files: list[Path], kind: str, request: ReadRequest) -> Arrays:
     shards = [_shapes_of(path, kind, request) for path in files]
     key = feature_key(shards[0], request)
     if not shards[0][key].shape:
@@ -173,7 +175,7 @@ def _joined(files: list[Path], parts: list[Stored], key: str | None, lazy: bool)
     return Stored(shape, parts[0].dtype, load)
 
 
-def _joined_table(folder: Path, files: list[Path], request: Request) -> Table:
+def _joined_table(folder: Path, files: list[Path], request: ReadRequest) -> FileTable:
     import polars as pl
 
     tables, size = [], 0

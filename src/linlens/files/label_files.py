@@ -7,19 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from linlens.errors import InputError
-from linlens.files import formats
-from linlens.files.arrays import described
-from linlens.files.containers import Arrays
+from linlens.files import detection as formats
 from linlens.files.content import Content, open_content, split_lines
 from linlens.files.decoding import as_utf8
+from linlens.files.formats.array_files import Arrays
+from linlens.files.formats.array_roles import described
 from linlens.files.parsed import Field, Parsed
-from linlens.files.request import LABEL_NAMES, Names, Request, listed, plain_name, quoted
+from linlens.files.request import LABEL_NAMES, Names, ReadRequest, listed, plain_name, quoted
 
 
-def add_label_file(parsed: Parsed, path: Path, request: Request) -> None:
+def add_label_file(parsed: Parsed, path: Path, request: ReadRequest) -> None:
     """Its columns also give the groups and the kept fields that the data itself lacks."""
     # How the data is written says nothing about this file.
-    own = Request(
+    own = ReadRequest(
         label=request.label_name, groups=request.groups_name, keep=request.keep, encoding=request.encoding
     )
     content = open_content(path, own)
@@ -53,7 +53,7 @@ def _row_names(fields: list[Field], n_rows: int) -> list[str] | None:
     return None
 
 
-def _likely_labels(fields: list[Field], request: Request) -> Field:
+def _likely_labels(fields: list[Field], request: ReadRequest) -> Field:
     if len(fields) == 1:
         return fields[0]
     names = (plain_name(request.label),) if request.label else LABEL_NAMES
@@ -76,8 +76,8 @@ def _array_fields(arrays: Arrays, n_rows: int) -> dict[str, Field]:
     return {name: Field(name, stored.load()) for name, stored in usable.items()}
 
 
-def _table_fields(kind: str | None, content: Content, n_rows: int, request: Request) -> dict[str, Field]:
-    from linlens.files.separators import separator_of
+def _table_fields(kind: str | None, content: Content, n_rows: int, request: ReadRequest) -> dict[str, Field]:
+    from linlens.files.formats.text_detection import separator_of
 
     if kind is None:
         content = replace(content, data=as_utf8(content.data, request), path=None)
@@ -94,7 +94,7 @@ def _table_fields(kind: str | None, content: Content, n_rows: int, request: Requ
     return {name: table.field(position) for position, name in enumerate(table.names)}
 
 
-def _line_fields(lines: list[str], suffix: str, n_rows: int, request: Request) -> dict[str, Field]:
+def _line_fields(lines: list[str], suffix: str, n_rows: int, request: ReadRequest) -> dict[str, Field]:
     import polars as pl
 
     while len(lines) > n_rows and not lines[-1].strip():

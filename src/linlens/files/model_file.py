@@ -13,8 +13,8 @@ import safetensors
 import safetensors.numpy
 
 from linlens.errors import InputError
-from linlens.files.containers import MODEL_KEY
 from linlens.files.content import refusing_damage
+from linlens.files.formats.array_files import MODEL_KEY
 from linlens.files.writing import PathLike, atomic_path
 
 # Raise this when an older release would misread a new file, and keep reading every earlier version.

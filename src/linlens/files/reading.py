@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import IO, Any
 
 from linlens.errors import InputError
-from linlens.files import folders, formats
-from linlens.files.assembly import assemble
+from linlens.files import detection as formats
+from linlens.files import folders
 from linlens.files.content import naming, open_content
+from linlens.files.dataset_builder import assemble
 from linlens.files.label_files import add_label_file
 from linlens.files.parsed import Parsed
-from linlens.files.request import Request
+from linlens.files.request import ReadRequest
 from linlens.files.writing import PathLike
 from linlens.records.dataset import Choices, Dataset
 
@@ -100,7 +101,7 @@ def read_for_command(
 
 
 def _parse(
-    source: Path | IO[bytes], files: list[Path], request: Request, *, labels_elsewhere: bool
+    source: Path | IO[bytes], files: list[Path], request: ReadRequest, *, labels_elsewhere: bool
 ) -> tuple[str, Parsed]:
     if isinstance(source, Path) and source.is_dir():
         return folders.parse_folder(source, files, request, labels_elsewhere=labels_elsewhere)
@@ -141,7 +142,7 @@ def _existing(path: PathLike) -> Path:
     return found
 
 
-def _request(options: dict[str, Any]) -> Request:
+def _request(options: dict[str, Any]) -> ReadRequest:
     options = {name: value for name, value in options.items() if value is not None}
     for name in options.keys() & {"label", "groups", "key"}:
         options[name] = str(options[name])
@@ -163,7 +164,7 @@ def _request(options: dict[str, Any]) -> Request:
         options["like"] = like = _choices_of(options["like"])
         options.setdefault("missing", like.missing)
         options.setdefault("text", like.text is not None)
-    return Request(**options)
+    return ReadRequest(**options)
 
 
 def _choices_of(first: Any) -> Choices:

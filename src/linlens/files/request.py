@@ -19,7 +19,7 @@ _RANGE = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """The options of `read`, checked. Readers append what they guess to `notes`."""
 
     label: str | None = None

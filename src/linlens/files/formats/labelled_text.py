@@ -10,7 +10,7 @@ import polars as pl
 from linlens.errors import InputError
 from linlens.files.content import Bytes, pieces, split_lines
 from linlens.files.parsed import Field, Parsed
-from linlens.files.request import Request, listed, plain_name, quoted
+from linlens.files.request import ReadRequest, listed, plain_name, quoted
 from linlens.records.text import counted
 
 CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
@@ -19,7 +19,7 @@ _CONLLU_ALIASES = {"word": "form", "pos": "upos", "label": "upos", "position": "
 _RANGE_OR_EMPTY_NODE = re.compile(r"[0-9]+[-.][0-9]+")
 
 
-def read_label_text(data: Bytes, request: Request) -> Parsed:
+def read_label_text(data: Bytes, request: ReadRequest) -> Parsed:
     """A label like TREC's "NUM:dist" has the parts "coarse" and "fine"."""
     numbers, labels, texts = [], [], []
     for number, line in _numbered_lines(data):
@@ -49,7 +49,7 @@ def read_label_text(data: Bytes, request: Request) -> Parsed:
     return parsed
 
 
-def read_conllu(data: Bytes, request: Request) -> Parsed:
+def read_conllu(data: Bytes, request: ReadRequest) -> Parsed:
     """Besides its ten columns, a label may be the name of a feature, such as "Number"."""
     words, numbers, sentence_of_row = [], [], []
     sentences: list[list[str]] = [[]]

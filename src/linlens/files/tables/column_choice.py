@@ -8,10 +8,10 @@ from collections.abc import Callable
 import polars as pl
 
 from linlens.errors import InputError
-from linlens.files.numerals import Numerals, is_missing, looks_numeric
-from linlens.files.request import LABEL_NAMES, Names, Request, listed, plain_name, quoted
-from linlens.files.table import Table
-from linlens.files.vectors import holds_vectors
+from linlens.files.request import LABEL_NAMES, Names, ReadRequest, listed, plain_name, quoted
+from linlens.files.tables.numerals import Numerals, is_missing, looks_numeric
+from linlens.files.tables.table import FileTable
+from linlens.files.tables.vector_cells import holds_vectors
 from linlens.records.dataset import Choices, Column
 from linlens.records.text import counted
 
@@ -49,7 +49,7 @@ _ADVICE = {
 
 
 def guess_features(
-    table: Table, taken: set[int], numerals: Callable[[int], Numerals], request: Request
+    table: FileTable, taken: set[int], numerals: Callable[[int], Numerals], request: ReadRequest
 ) -> tuple[Selection, dict[int, str]]:
     """The features, and the kind of each column that was left out unasked."""
     lookup = table.lookup
@@ -79,14 +79,14 @@ def guess_features(
     return selection, left_out
 
 
-def note_left_out(table: Table, left_out: dict[int, str], request: Request) -> None:
+def note_left_out(table: FileTable, left_out: dict[int, str], request: ReadRequest) -> None:
     for kind in dict.fromkeys(left_out.values()):
         names = [table.names[one] or f"Unnamed: {one}" for one in left_out if left_out[one] == kind]
         advice = f"; {_ADVICE[kind]}" if kind in _ADVICE else ""
         request.note(f"left out the {kind} column{'s' * (len(names) > 1)} {listed(names, 12)}{advice}")
 
 
-def match_features(table: Table, names: list[str], like: Choices, request: Request) -> Selection:
+def match_features(table: FileTable, names: list[str], like: Choices, request: ReadRequest) -> Selection:
     """The first file's columns, in its order. `names` are the table's, made distinct."""
     lookup = Names(names)
     positions = [lookup.named(column.name) for column in like.columns]
@@ -113,7 +113,7 @@ def likely_label(names: list[str]) -> str | None:
     return next((name for name in names if plain_name(name.rpartition(".")[2]) in LABEL_NAMES), None)
 
 
-def _kind(table: Table, position: int, numerals: Callable[[int], Numerals]) -> str:
+def _kind(table: FileTable, position: int, numerals: Callable[[int], Numerals]) -> str:
     column = table.columns[position]
     if column.null_count() == len(column):
         return "empty"
@@ -149,7 +149,7 @@ def _is_identifier(name: str) -> bool:
 
 
 def _bookkeeping(
-    table: Table, position: int, numerals: Callable[[int], Numerals], request: Request
+    table: FileTable, position: int, numerals: Callable[[int], Numerals], request: ReadRequest
 ) -> str | None:
     """Whether a column of numbers only counts, names or dates the rows."""
     name, column = table.names[position], table.columns[position]
@@ -190,7 +190,7 @@ def _bookkeeping(
     return None
 
 
-def _note_joined_vectors(selection: Selection, request: Request) -> None:
+def _note_joined_vectors(selection: Selection, request: ReadRequest) -> None:
     """An export of embeddings often carries figures on the side, which were not meant as features."""
     vectors = [column.name for _, column in selection if column.kind == "vector"]
     if vectors and len(selection) > 1 and not request.features:

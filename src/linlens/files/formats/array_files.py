@@ -17,7 +17,7 @@ from scipy import sparse
 from linlens.errors import InputError
 from linlens.files import limits
 from linlens.files.content import Content, refusing_damage
-from linlens.files.request import Request, quoted
+from linlens.files.request import ReadRequest, quoted
 from linlens.rows.arrays import dtype_named
 from linlens.rows.storage.memory_maps import SAFETENSORS_TYPES
 
@@ -47,14 +47,14 @@ class Stored:
 Arrays = dict[str, Stored]
 
 
-def npy_arrays(content: Content, request: Request) -> Arrays:
+def npy_arrays(content: Content, request: ReadRequest) -> Arrays:
     with refusing_damage(".npy"), content.stream() as stream:
         shape, order, dtype = _npy_header(stream, len(content.data), request)
         offset = stream.tell()
     return {"X": Stored(shape, dtype, partial(_mapped, content, offset, shape, dtype, order))}
 
 
-def npz_arrays(content: Content, request: Request) -> Arrays:
+def npz_arrays(content: Content, request: ReadRequest) -> Arrays:
     arrays = {}
     with refusing_damage(".npz"), content.stream() as file, zipfile.ZipFile(file) as archive:
         for member in (one for one in archive.infolist() if one.filename.endswith(".npy")):
@@ -67,7 +67,7 @@ def npz_arrays(content: Content, request: Request) -> Arrays:
     return arrays
 
 
-def safetensors_arrays(content: Content, request: Request) -> Arrays:
+def safetensors_arrays(content: Content, request: ReadRequest) -> Arrays:
     import safetensors
 
     data, arrays = content.data, {}
@@ -97,7 +97,7 @@ def _decoded(load_codes: Callable[[], np.ndarray], values: str) -> np.ndarray:
         return np.array(json.loads(values))[load_codes()]
 
 
-def _npy_header(stream: IO[bytes], size: int, request: Request) -> tuple[tuple[int, ...], Any, np.dtype]:
+def _npy_header(stream: IO[bytes], size: int, request: ReadRequest) -> tuple[tuple[int, ...], Any, np.dtype]:
     major, _ = np.lib.format.read_magic(stream)
     read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
     with warnings.catch_warnings(action="ignore"):

@@ -11,16 +11,16 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from linlens.errors import InputError
-from linlens.files import containers
-from linlens.files.arrays import parse_arrays
 from linlens.files.content import Bytes, Content, head_lines, refusing_damage
 from linlens.files.decoding import as_utf8
+from linlens.files.formats import array_files as containers
+from linlens.files.formats.array_roles import parse_arrays
+from linlens.files.formats.torch_files import torch_arrays
 from linlens.files.parsed import Parsed
-from linlens.files.request import Request, quoted
-from linlens.files.torch_files import torch_arrays
+from linlens.files.request import ReadRequest, quoted
 
 if TYPE_CHECKING:
-    from linlens.files.table import Table
+    from linlens.files.tables.table import FileTable
 
 ARRAY_READERS = {
     "npy": containers.npy_arrays,
@@ -57,7 +57,7 @@ _JSON_START = re.compile(r'\s*(?:\{\s*(?:"|$)|\[\s*(?:[\[{]|$)|\[[-+.0-9eE]+(?:,
 _CONLLU_LINE = re.compile(r"[0-9]+(?:[-.][0-9]+)?(?:\t[^\t]+){9}")
 
 
-def identify(content: Content, request: Request) -> tuple[str, Content]:
+def identify(content: Content, request: ReadRequest) -> tuple[str, Content]:
     """The format's name. Text comes back as UTF-8."""
     kind = binary_format(content)
     if kind is not None:
@@ -68,10 +68,12 @@ def identify(content: Content, request: Request) -> tuple[str, Content]:
     return request.format or _text_format(data, content.suffix, request), Content(data, content.suffix)
 
 
-def parse(kind: str, content: Content, request: Request, *, labels_elsewhere: bool) -> Parsed:
+def parse(kind: str, content: Content, request: ReadRequest, *, labels_elsewhere: bool) -> Parsed:
     if kind in ARRAY_READERS:
         return parse_arrays(ARRAY_READERS[kind](content, request), request, labels_elsewhere=labels_elsewhere)
-    from linlens.files import columnar, features, libsvm, texts, word_vectors
+    from linlens.files.formats import columnar, libsvm, word_vectors
+    from linlens.files.formats import labelled_text as texts
+    from linlens.files.tables import feature_matrix as features
 
     if kind == "parquet" and content.path and (streamed := columnar.stream_parquet([content.path], request)):
         return streamed
@@ -93,12 +95,12 @@ def parse(kind: str, content: Content, request: Request, *, labels_elsewhere: bo
     return readers[kind](content.data, request)
 
 
-def read_table(kind: str, content: Content, request: Request) -> tuple[Table, str | None]:
+def read_table(kind: str, content: Content, request: ReadRequest) -> tuple[FileTable, str | None]:
     """The table, and the name of its sheet if it has one."""
-    from linlens.files import columnar, delimited, json_rows
+    from linlens.files.formats import columnar, delimited, json_rows
 
     if kind == "workbook":
-        from linlens.files.workbook import read_workbook
+        from linlens.files.formats.workbook import read_workbook
 
         return read_workbook(content, request)
     if kind == "table":
@@ -132,9 +134,9 @@ def binary_format(content: Content) -> str | None:
     return None
 
 
-def _text_format(data: Bytes, suffix: str, request: Request) -> str:
-    from linlens.files.separators import separator_of
-    from linlens.files.word_vectors import HEADER
+def _text_format(data: Bytes, suffix: str, request: ReadRequest) -> str:
+    from linlens.files.formats.text_detection import separator_of
+    from linlens.files.formats.word_vectors import HEADER
 
     lines = [line for line in head_lines(data) if line.strip() and not line.startswith("```")]
     content = [line for line in lines if not line.lstrip().startswith("#")]
@@ -170,8 +172,8 @@ def _are_sentences(lines: list[str]) -> bool:
     return len(lines) < 20 and all(re.match(r"[^\s,;|]+ [^\t]*\s[^\t]*$", line) for line in lines)
 
 
-def _spaced_format(lines: list[str], request: Request) -> str:
-    from linlens.files.separators import separator_of
+def _spaced_format(lines: list[str], request: ReadRequest) -> str:
+    from linlens.files.formats.text_detection import separator_of
 
     rows = [line.split() for line in lines]
     firsts = [row[0] for row in rows]

@@ -12,9 +12,9 @@ import polars as pl
 from linlens.errors import InputError
 from linlens.files import limits
 from linlens.files.content import Content, refusing_damage
-from linlens.files.layout import find_layout
-from linlens.files.request import Names, Request, listed, quoted
-from linlens.files.table import Table, spelled_columns, without_filler_rows
+from linlens.files.request import Names, ReadRequest, listed, quoted
+from linlens.files.tables.header_rows import find_layout
+from linlens.files.tables.table import FileTable, spelled_columns, without_filler_rows
 
 _SAMPLE_ROWS = 200
 # The workbook reader holds every cell between the first and the last that are used, at this cost.
@@ -28,7 +28,7 @@ for _library in ("fastexcel", "calamine"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
-def read_workbook(content: Content, request: Request) -> tuple[Table, str]:
+def read_workbook(content: Content, request: ReadRequest) -> tuple[FileTable, str]:
     """The table, and the name of its sheet."""
     with refusing_damage("workbook"):
         if content.data[:2] == b"PK":
@@ -43,7 +43,7 @@ def read_workbook(content: Content, request: Request) -> tuple[Table, str]:
     sample = [list(row) for row in zip(*(column.head(_SAMPLE_ROWS) for column in columns), strict=True)]
     layout = find_layout(sample, request)
     columns = [column.slice(layout.start) for column in columns]
-    table = Table(
+    table = FileTable(
         layout.names, columns, lambda row: f"row {layout.start + row + 1}", layout.named, untyped=True
     )
     table = without_filler_rows(table, request)
@@ -65,7 +65,7 @@ def _cells(texts: pl.Series, numbers: pl.Series) -> pl.Series:
     return numbers.cast(pl.String).zip_with(is_rounded.fill_null(False), texts).fill_null("")
 
 
-def _choose_sheet(book: fastexcel.ExcelReader, request: Request) -> str:
+def _choose_sheet(book: fastexcel.ExcelReader, request: ReadRequest) -> str:
     names = book.sheet_names
     if request.key is not None and len(names) > 1:
         return names[Names(names, "sheet").require(request.key, "--key")]

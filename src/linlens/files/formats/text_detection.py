@@ -6,7 +6,7 @@ import csv
 from collections import Counter
 from contextlib import suppress
 
-from linlens.files.layout import Row, is_value
+from linlens.files.tables.header_rows import Row, is_value
 
 SEPARATORS = ("\t", ";", "|", ",")
 

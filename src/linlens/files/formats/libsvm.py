@@ -16,7 +16,7 @@ from linlens.errors import InputError
 from linlens.files.content import Bytes, pieces, split_lines
 from linlens.files.limits import MAX_FEATURES
 from linlens.files.parsed import Field, Parsed
-from linlens.files.request import Request, quoted
+from linlens.files.request import ReadRequest, quoted
 from linlens.records.dataset import Choices
 from linlens.records.text import counted
 
@@ -24,7 +24,7 @@ _PIECE_BYTES = 1 << 22
 _LARGEST_EXACT = 2**53
 
 
-def read_libsvm(data: Bytes, request: Request) -> Parsed:
+def read_libsvm(data: Bytes, request: ReadRequest) -> Parsed:
     row_parts, entry_parts, first_line = [], [], 1
     for span in pieces(data, "reading", size=_PIECE_BYTES):
         lines = split_lines(data[span])
@@ -110,7 +110,7 @@ def _refuse(bad: pl.DataFrame, complaint: str) -> NoReturn:
 
 
 def _matrix(
-    lines_of_rows: np.ndarray, entries: pl.DataFrame, request: Request
+    lines_of_rows: np.ndarray, entries: pl.DataFrame, request: ReadRequest
 ) -> tuple[sparse.csr_array, int]:
     lines = entries["line"].to_numpy()
     indices, values = (entries[name].to_numpy(writable=True) for name in ("index", "value"))
@@ -140,7 +140,7 @@ def _matrix(
     return X, base
 
 
-def _index_base(indices: np.ndarray, lines: np.ndarray, request: Request) -> int:
+def _index_base(indices: np.ndarray, lines: np.ndarray, request: ReadRequest) -> int:
     has_zero = not indices.all()
     base = request.like.index_base if request.index_base is None and request.like else request.index_base
     if base is None:

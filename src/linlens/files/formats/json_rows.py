@@ -17,15 +17,15 @@ from linlens.errors import InputError
 from linlens.files.content import Bytes, pieces, split_lines
 from linlens.files.limits import require_memory
 from linlens.files.parsed import Place, row_place
-from linlens.files.request import Request, quoted
-from linlens.files.table import Table
+from linlens.files.request import ReadRequest, quoted
+from linlens.files.tables.table import FileTable
 
 _UNNAMED = "value"
 _REMARK = re.compile(r"^[ \t]*(?:```|//).*", re.MULTILINE)
 _NUMBERS = {int, float, type(None)}
 
 
-def read_json(data: Bytes, suffix: str, request: Request) -> Table:
+def read_json(data: Bytes, suffix: str, request: ReadRequest) -> FileTable:
     first, second = [*islice(_lines(data), 2), None, None][:2]
     if (
         first is not None
@@ -82,7 +82,7 @@ def _parse(text: str, first_line: int) -> Any:
         ) from None
 
 
-def _records(document: Any, request: Request) -> list[Any]:
+def _records(document: Any, request: ReadRequest) -> list[Any]:
     """The rows of a list of records, an object of columns, or what pandas writes in any orientation."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
@@ -115,7 +115,7 @@ def _records(document: Any, request: Request) -> list[Any]:
     return [document]
 
 
-def _table(records: Iterable[Any], place: Place, request: Request) -> Table:
+def _table(records: Iterable[Any], place: Place, request: ReadRequest) -> FileTable:
     columns: dict[str, list[Any]] = {}
     count = 0
     for count, record in enumerate(records, 1):
@@ -132,7 +132,7 @@ def _table(records: Iterable[Any], place: Place, request: Request) -> Table:
         ]
     except UnicodeError as error:
         raise InputError(f"A text holds half of a character ({error}). Export the file again.") from None
-    return Table(list(columns), series, place)
+    return FileTable(list(columns), series, place)
 
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -157,7 +157,7 @@ def _packed(values: list[Any]) -> Any:
     return values
 
 
-def _series(name: str, cells: list[Any], request: Request) -> pl.Series:
+def _series(name: str, cells: list[Any], request: ReadRequest) -> pl.Series:
     kinds = set(map(type, cells)) - {type(None)}
     if kinds == {np.ndarray}:
         if all(cell is None or cell.ndim == 1 for cell in cells):

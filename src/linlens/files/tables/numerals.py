@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from linlens.errors import InputError
-from linlens.files.request import Request, quoted
+from linlens.files.request import ReadRequest, quoted
 
 # Among numbers, these say that there is none. They are compared in lower case.
 MISSING_WORDS = (
@@ -86,7 +86,7 @@ class Numerals:
         differing = self.cells.filter(self.with_point != self.with_comma)
         return differing[0].strip() if len(differing) else None
 
-    def values(self, name: str, shown: set[str], separator: str | None, request: Request) -> pl.Series:
+    def values(self, name: str, shown: set[str], separator: str | None, request: ReadRequest) -> pl.Series:
         """The numbers. `shown` holds the decimal marks that other columns leave no doubt about."""
         for habit in self.habits:
             request.note(f"column {quoted(name)}: {habit}")
@@ -97,7 +97,7 @@ class Numerals:
             request.note("read ',' as a thousands mark; --decimal changes that")
         return self.with_comma if mark == "," else self.with_point
 
-    def _inferred_mark(self, name: str, shown: set[str], separator: str | None, request: Request) -> str:
+    def _inferred_mark(self, name: str, shown: set[str], separator: str | None, request: ReadRequest) -> str:
         doubtful, like = self.doubtful, request.like
         if doubtful is None:
             return "."

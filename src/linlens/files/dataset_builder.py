@@ -9,16 +9,16 @@ import numpy as np
 from scipy import sparse
 
 from linlens.errors import InputError
-from linlens.files.gaps import feature_means, settle_gaps
-from linlens.files.labels import Labels, labels_of
 from linlens.files.limits import require_memory
+from linlens.files.missing_values import feature_means, settle_gaps
 from linlens.files.parsed import Field, Parsed
-from linlens.files.request import Request, listed, quoted
+from linlens.files.request import ReadRequest, listed, quoted
+from linlens.files.row_values import RowValues, labels_of
 from linlens.records.dataset import Choices, Dataset
 from linlens.records.text import counted
 
 
-def assemble(parsed: Parsed, request: Request, *, need_labels: bool) -> Dataset:
+def assemble(parsed: Parsed, request: ReadRequest, *, need_labels: bool) -> Dataset:
     _require_named_fields(parsed, request, need_labels)
     _require_width(parsed, request.like)
     request = replace(request, decimal=request.decimal or parsed.choices.decimal)
@@ -46,7 +46,7 @@ def assemble(parsed: Parsed, request: Request, *, need_labels: bool) -> Dataset:
     return replace(dataset, choices=_choices(parsed, dataset, labels, request), notes=tuple(request.notes))
 
 
-def _require_named_fields(parsed: Parsed, request: Request, need_labels: bool) -> None:
+def _require_named_fields(parsed: Parsed, request: ReadRequest, need_labels: bool) -> None:
     if request.label is not None and parsed.labels is None:
         raise InputError(f"--label names {request.label!r}, but {parsed.lack(request.label)}")
     for flag, name in (("--groups", request.groups), *(("An option", name) for name in request.keep)):
@@ -76,7 +76,7 @@ def _require_width(parsed: Parsed, like: Choices | None) -> None:
     )
 
 
-def _labels(parsed: Parsed, request: Request, need_labels: bool) -> Labels | None:
+def _labels(parsed: Parsed, request: ReadRequest, need_labels: bool) -> RowValues | None:
     if parsed.labels is None:
         return None
     like = request.like
@@ -87,7 +87,7 @@ def _labels(parsed: Parsed, request: Request, need_labels: bool) -> Labels | Non
     return labels
 
 
-def _per_row(field: Field, n_rows: int, request: Request, as_text: bool | None = None) -> Labels:
+def _per_row(field: Field, n_rows: int, request: ReadRequest, as_text: bool | None = None) -> RowValues:
     labels = labels_of(field, request, as_text=as_text)
     if len(labels.values) != n_rows:
         raise InputError(
@@ -98,7 +98,7 @@ def _per_row(field: Field, n_rows: int, request: Request, as_text: bool | None =
     return labels
 
 
-def _absent_rows(field: Field, absent: np.ndarray, parsed: Parsed, request: Request) -> np.ndarray:
+def _absent_rows(field: Field, absent: np.ndarray, parsed: Parsed, request: ReadRequest) -> np.ndarray:
     if absent.any() and (request.missing not in ("drop", "keep") or parsed.sentences is not None):
         raise InputError(
             f"{field.place(int(np.argmax(absent))).capitalize()}, column {quoted(field.name)}, has no value "
@@ -117,7 +117,7 @@ def _with_gaps(labels: Labels) -> np.ndarray:
     )
 
 
-def _without(dataset: Dataset, dropped: np.ndarray, request: Request) -> Dataset:
+def _without(dataset: Dataset, dropped: np.ndarray, request: ReadRequest) -> Dataset:
     kept = ~dropped
     if not kept.any():
         raise InputError(
@@ -147,7 +147,7 @@ def _without(dataset: Dataset, dropped: np.ndarray, request: Request) -> Dataset
     )
 
 
-def _choices(parsed: Parsed, dataset: Dataset, labels: Labels | None, request: Request) -> Choices:
+def _choices(parsed: Parsed, dataset: Dataset, labels: RowValues | None, request: ReadRequest) -> Choices:
     X = dataset.X
     has_means = X is not None and (
         request.missing == "mean" or (parsed.describe_cell and parsed.choices.columns)

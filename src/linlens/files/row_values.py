@@ -10,7 +10,7 @@ import numpy as np
 
 from linlens.errors import InputError
 from linlens.files.parsed import Field
-from linlens.files.request import Request, listed, quoted
+from linlens.files.request import ReadRequest, listed, quoted
 
 # "None" and "NA" are real labels among words. Among numbers, these few mark a gap.
 _GAPS_AMONG_NUMBERS = ("na", "n/a", "nan", "null", "<na>", "?", "#n/a", "\\n")
@@ -20,13 +20,13 @@ _MOST_SPELLINGS = 1000
 
 
 @dataclass(frozen=True)
-class Labels:
+class RowValues:
     values: np.ndarray
     absent: np.ndarray  # True where the file has no value; `values` holds a filler there
     spellings: tuple[tuple[float, str], ...] = ()
 
 
-def labels_of(field: Field, request: Request, *, as_text: bool | None = None) -> Labels:
+def labels_of(field: Field, request: ReadRequest, *, as_text: bool | None = None) -> RowValues:
     """`as_text` says how the first file's labels came out, so that equal labels compare equal."""
     values = field.values
     if isinstance(values, np.ndarray):
@@ -42,7 +42,7 @@ def labels_of(field: Field, request: Request, *, as_text: bool | None = None) ->
         values = values.cast(pl.Float64) if values.dtype.is_decimal() else values
         filled = values.fill_null(strategy="zero").to_numpy()
         labels = _from_array(Field(field.name, filled), request, as_text)
-        return Labels(labels.values, labels.absent | values.is_null().to_numpy())
+        return RowValues(labels.values, labels.absent | values.is_null().to_numpy())
     cells = values.cast(pl.String).fill_null("")
     words = cells.unique(maintain_order=True)
     codes = cells.cast(pl.Enum(words)).to_physical().to_numpy()
@@ -50,10 +50,10 @@ def labels_of(field: Field, request: Request, *, as_text: bool | None = None) ->
     if as_text is False or (as_text is None and field.untyped):
         distinct = _as_numbers(words, field.name, request)
     distinct = distinct or _as_words(words.to_list(), field, request)
-    return Labels(distinct.values[codes], distinct.absent[codes], distinct.spellings)
+    return RowValues(distinct.values[codes], distinct.absent[codes], distinct.spellings)
 
 
-def _from_array(field: Field, request: Request, as_text: bool | None) -> Labels:
+def _from_array(field: Field, request: ReadRequest, as_text: bool | None) -> RowValues:
     values = field.values
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
@@ -74,12 +74,12 @@ def _from_array(field: Field, request: Request, as_text: bool | None) -> Labels:
         _note_near_twins(np.unique(values).tolist(), field.name, request)
     elif as_text:
         values = values.astype(str)
-    return Labels(values, absent)
+    return RowValues(values, absent)
 
 
-def _as_numbers(words: Any, name: str, request: Request) -> Labels | None:
+def _as_numbers(words: Any, name: str, request: ReadRequest) -> RowValues | None:
     """The distinct cells as numbers, or None if they are words or if two would merge."""
-    from linlens.files.numerals import Numerals
+    from linlens.files.tables.numerals import Numerals
 
     bare = words.str.strip_chars()
     lower = bare.str.to_lowercase()
@@ -87,7 +87,7 @@ def _as_numbers(words: Any, name: str, request: Request) -> Labels | None:
     present = bare.filter(~absent)
     folded = lower.filter(~absent)
     if folded.is_in(["true", "false"]).all() and present.n_unique() == folded.n_unique():
-        return Labels((lower == "true").to_numpy(), absent.to_numpy())
+        return RowValues((lower == "true").to_numpy(), absent.to_numpy())
     if not present.str.contains(r"\d").all() or present.str.contains(r"^[-+]?0[0-9]|^[0-9]+[eE][0-9]").any():
         return None
     numerals = Numerals.parse(bare)
@@ -106,10 +106,12 @@ def _as_numbers(words: Any, name: str, request: Request) -> Labels | None:
     numbers[~given] = 0
     values = numbers.astype(np.int64) if (numbers == np.floor(numbers)).all() else numbers
     pairs = zip(values[given].tolist(), present, strict=True) if given.sum() <= _MOST_SPELLINGS else ()
-    return Labels(values, ~given, tuple({value: word for value, word in pairs if str(value) != word}.items()))
+    return RowValues(
+        values, ~given, tuple({value: word for value, word in pairs if str(value) != word}.items())
+    )
 
 
-def _as_words(words: list[str], field: Field, request: Request) -> Labels:
+def _as_words(words: list[str], field: Field, request: ReadRequest) -> RowValues:
     bare = [word.strip() for word in words]
     filled = [word for word in bare if word]
     if field.untyped and bare != words and len(set(filled)) == len(filled):
@@ -118,10 +120,10 @@ def _as_words(words: list[str], field: Field, request: Request) -> Labels:
     _note_near_twins([word for word in words if word.strip()], field.name, request)
     if field.untyped and (gaps := [word for word in bare if word.lower() in _GAPS_AMONG_NUMBERS]):
         request.note(f"took {listed(gaps)} in column {quoted(field.name)} for a value, and not for a gap")
-    return Labels(np.array(words, str), np.array([not word for word in bare], bool))
+    return RowValues(np.array(words, str), np.array([not word for word in bare], bool))
 
 
-def _note_near_twins(words: list[str], name: str, request: Request) -> None:
+def _note_near_twins(words: list[str], name: str, request: ReadRequest) -> None:
     groups: dict[str, list[str]] = {}
     for word in words:
         groups.setdefault(

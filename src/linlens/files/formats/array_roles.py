@@ -10,10 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from linlens.errors import InputError
-from linlens.files.containers import Arrays, Stored
+from linlens.files.formats.array_files import Arrays, Stored
 from linlens.files.limits import require_memory
 from linlens.files.parsed import Field, Parsed
-from linlens.files.request import LABEL_NAMES, Names, Request, listed, plain_name, quoted
+from linlens.files.request import LABEL_NAMES, Names, ReadRequest, listed, plain_name, quoted
 from linlens.records.dataset import Choices, Column
 from linlens.records.text import first_few
 
@@ -22,7 +22,7 @@ _TEXT_NAMES = ("text", "texts", "word", "words", "path", "paths", "id", "ids")
 _NOT_FEATURES = (*LABEL_NAMES, *_MASK_NAMES, "input ids", "token type ids")
 
 
-def parse_arrays(arrays: Arrays, request: Request, *, labels_elsewhere: bool) -> Parsed:
+def parse_arrays(arrays: Arrays, request: ReadRequest, *, labels_elsewhere: bool) -> Parsed:
     key = feature_key(arrays, request)
     X = _features(arrays[key], key, request)
     others = {name: stored for name, stored in arrays.items() if name != key}
@@ -50,7 +50,7 @@ def parse_arrays(arrays: Arrays, request: Request, *, labels_elsewhere: bool) ->
     return _with_columns(parsed, request)
 
 
-def feature_key(arrays: Arrays, request: Request) -> str:
+def feature_key(arrays: Arrays, request: ReadRequest) -> str:
     if not arrays:
         raise InputError("The file holds no arrays; expected features. Save a tensor, or a dict of them.")
     names = list(arrays)
@@ -85,7 +85,7 @@ def described(arrays: Arrays) -> str:
     return first_few(list(arrays), 12, lambda name: f"{quoted(name)} {list(arrays[name].shape)}")
 
 
-def _features(stored: Stored, key: str, request: Request) -> Any:
+def _features(stored: Stored, key: str, request: ReadRequest) -> Any:
     X = stored.load()
     if X.dtype.names and X.ndim == 1:
         return X
@@ -124,7 +124,7 @@ def _words(values: Any) -> list[str]:
     ]
 
 
-def _unnamed_labels(others: Arrays, key: str, n_rows: int, request: Request) -> Field | None:
+def _unnamed_labels(others: Arrays, key: str, n_rows: int, request: ReadRequest) -> Field | None:
     """The array named y; its twin, as y_train beside X_train; one named like labels; or the second of two."""
     twins = [key.replace(old, new, 1) for old in "Xx" for new in "yY" if old in key]
     usual = [name for word in LABEL_NAMES for name in others if plain_name(name) == word]
@@ -138,7 +138,7 @@ def _unnamed_labels(others: Arrays, key: str, n_rows: int, request: Request) -> 
     return Field(name, others[name].load())
 
 
-def _mask(others: Arrays, X: Any, request: Request) -> np.ndarray | None:
+def _mask(others: Arrays, X: Any, request: ReadRequest) -> np.ndarray | None:
     name = next((name for name in others if plain_name(name) in _MASK_NAMES), None)
     if name is None:
         return None
@@ -154,7 +154,7 @@ def _mask(others: Arrays, X: Any, request: Request) -> np.ndarray | None:
     return np.array(mask.reshape(X.shape[:-1]))
 
 
-def _with_columns(parsed: Parsed, request: Request) -> Parsed:
+def _with_columns(parsed: Parsed, request: ReadRequest) -> Parsed:
     """Treat the matrix as a table if its columns are picked, or are to be matched by name."""
     X, like, names = parsed.X, request.like, parsed.feature_names
     lookup = (
@@ -182,11 +182,11 @@ def _with_columns(parsed: Parsed, request: Request) -> Parsed:
     return _through_table(parsed, request)
 
 
-def _through_table(parsed: Parsed, request: Request) -> Parsed:
+def _through_table(parsed: Parsed, request: ReadRequest) -> Parsed:
     import polars as pl
 
-    from linlens.files.features import parse_table
-    from linlens.files.table import Table
+    from linlens.files.tables.feature_matrix import parse_table
+    from linlens.files.tables.table import FileTable
 
     X = parsed.X
     if sparse.issparse(X) or (X.ndim != 2 and not X.dtype.names):
@@ -209,7 +209,7 @@ def _through_table(parsed: Parsed, request: Request) -> Parsed:
         pl.Series(_words(part) if part.dtype.kind in "US" else np.array(part, part.dtype.newbyteorder("=")))
         for part in parts
     ]
-    table = parse_table(Table(names, columns, named=bool(X.dtype.names or parsed.feature_names)), request)
+    table = parse_table(FileTable(names, columns, named=bool(X.dtype.names or parsed.feature_names)), request)
     table.fields, table.groups = table.fields | parsed.fields, parsed.groups
     table.labels, table.texts = table.labels or parsed.labels, table.texts or parsed.texts
     table.choices = replace(table.choices, key=parsed.choices.key)

@@ -10,9 +10,9 @@ import polars as pl
 
 from linlens.errors import InputError
 from linlens.files.limits import require_memory
-from linlens.files.numerals import is_missing
 from linlens.files.parsed import Place
-from linlens.files.request import Request, quoted
+from linlens.files.request import ReadRequest, quoted
+from linlens.files.tables.numerals import is_missing
 
 _SCALAR = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _FRACTION = r"[-+]?[0-9]*\.[0-9]+(?:[eE][-+]?[0-9]+)?"
@@ -49,7 +49,7 @@ def holds_vectors(column: pl.Series) -> bool:
     return 2 * sum(map(looks_like_vector, sample)) > len(sample)
 
 
-def vector_matrix(column: pl.Series, name: str, place: Place, request: Request) -> np.ndarray:
+def vector_matrix(column: pl.Series, name: str, place: Place, request: ReadRequest) -> np.ndarray:
     """[rows, width], with NaN for a null row or entry. Lists of lists give [rows, tokens, width]."""
 
     def where(row: int) -> str:
@@ -96,7 +96,7 @@ def _require_one_length(
     )
 
 
-def _parse(cells: pl.Series, name: str, where: Callable[[int], str], request: Request) -> pl.Series:
+def _parse(cells: pl.Series, name: str, where: Callable[[int], str], request: ReadRequest) -> pl.Series:
     def refuse(marked: pl.Series, complaint: str, start: int = 0) -> None:
         if marked.any():
             row = start + int(marked.arg_true()[0])

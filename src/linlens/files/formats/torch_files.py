@@ -13,15 +13,15 @@ from scipy import sparse
 
 from linlens.errors import InputError, MissingExtraError
 from linlens.files import limits
-from linlens.files.containers import Arrays, Stored
 from linlens.files.content import Content, refusing_damage
-from linlens.files.request import Request
+from linlens.files.formats.array_files import Arrays, Stored
+from linlens.files.request import ReadRequest
 from linlens.rows.arrays import dtype_named
 
 _DEEPEST_NESTING = 8
 
 
-def torch_arrays(content: Content, request: Request) -> Arrays:
+def torch_arrays(content: Content, request: ReadRequest) -> Arrays:
     try:
         import torch
     except ImportError as error:

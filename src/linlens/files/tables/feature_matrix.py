@@ -12,19 +12,25 @@ import polars as pl
 
 from linlens.errors import InputError
 from linlens.files.limits import require_memory
-from linlens.files.numerals import DECIMAL_COMMA_NOTE, Numerals, is_missing
 from linlens.files.parsed import Parsed
-from linlens.files.request import Request, listed, plain_name, quoted
-from linlens.files.selection import Selection, guess_features, likely_label, match_features, note_left_out
-from linlens.files.table import Table, distinct_names, names_as_matched
-from linlens.files.vectors import vector_matrix
+from linlens.files.request import ReadRequest, listed, plain_name, quoted
+from linlens.files.tables.column_choice import (
+    Selection,
+    guess_features,
+    likely_label,
+    match_features,
+    note_left_out,
+)
+from linlens.files.tables.numerals import DECIMAL_COMMA_NOTE, Numerals, is_missing
+from linlens.files.tables.table import FileTable, distinct_names, names_as_matched
+from linlens.files.tables.vector_cells import vector_matrix
 from linlens.records.dataset import Choices, Column
 from linlens.records.text import counted
 
 _TEXT_NAMES = ("text", "sentence", "document", "content", "review", "body")
 
 
-def parse_table(table: Table, request: Request) -> Parsed:
+def parse_table(table: FileTable, request: ReadRequest) -> Parsed:
     table, parsed, taken = assign_fields(table, request)
     if request.text:
         return _with_texts(table, parsed, taken, request)
@@ -68,7 +74,7 @@ def name_features(parsed: Parsed, columns: list[Column], **choices: str | None) 
     parsed.choices = replace(parsed.choices, columns=tuple(columns), **choices)  # type: ignore[arg-type]
 
 
-def assign_fields(table: Table, request: Request) -> tuple[Table, Parsed, set[int]]:
+def assign_fields(table: FileTable, request: ReadRequest) -> tuple[FileTable, Parsed, set[int]]:
     """Find the label, the groups and the kept columns. The set holds their positions."""
     if not len(table):
         raise InputError("The table has no rows; expected data below the header. Check the export.")
@@ -92,7 +98,11 @@ def assign_fields(table: Table, request: Request) -> tuple[Table, Parsed, set[in
 
 
 def choose_features(
-    table: Table, parsed: Parsed, taken: set[int], numerals: Callable[[int], Numerals], request: Request
+    table: FileTable,
+    parsed: Parsed,
+    taken: set[int],
+    numerals: Callable[[int], Numerals],
+    request: ReadRequest,
 ) -> tuple[Selection, int | None]:
     """The features, and the column that a person would know a row by."""
     like, names = request.like, list(parsed.choices.header)
@@ -122,14 +132,14 @@ def choose_features(
     return selection, _longest(table, texts) if texts else None
 
 
-def _label_advice(table: Table) -> str:
+def _label_advice(table: FileTable) -> str:
     if not table.named:
         return f"Give the label's column by its number, 0 to {len(table.names) - 1}: --label -1 is the last."
     example = likely_label(table.names) or table.names[-1]
     return f"Name the label's column, as in --label {example}. The columns are {listed(table.names, 12)}."
 
 
-def _longest(table: Table, positions: list[int]) -> int:
+def _longest(table: FileTable, positions: list[int]) -> int:
     def length(position: int) -> float:
         return float(table.columns[position].head(1000).cast(pl.String).str.len_chars().sum())
 
@@ -140,7 +150,7 @@ def row_names(column: pl.Series) -> list[str]:
     return _as_text(column).fill_null("").to_list()
 
 
-def _with_texts(table: Table, parsed: Parsed, taken: set[int], request: Request) -> Parsed:
+def _with_texts(table: FileTable, parsed: Parsed, taken: set[int], request: ReadRequest) -> Parsed:
     wanted = request.text if isinstance(request.text, str) else request.like and request.like.text
     others = [
         one for one, column in enumerate(table.columns) if one not in taken and column.dtype == pl.String
@@ -167,7 +177,7 @@ def _with_texts(table: Table, parsed: Parsed, taken: set[int], request: Request)
     return parsed
 
 
-def _decimal_marks(table: Table, selection: Selection, numerals: Callable[[int], Numerals]) -> set[str]:
+def _decimal_marks(table: FileTable, selection: Selection, numerals: Callable[[int], Numerals]) -> set[str]:
     """The marks that some column leaves no doubt about."""
     positions = [position for position, column in selection if column.kind == "number"]
     marks = {numerals(position).mark for position in positions if table.columns[position].dtype == pl.String}
@@ -175,7 +185,11 @@ def _decimal_marks(table: Table, selection: Selection, numerals: Callable[[int],
 
 
 def _numbers(
-    table: Table, position: int, numerals: Callable[[int], Numerals], shown: set[str], request: Request
+    table: FileTable,
+    position: int,
+    numerals: Callable[[int], Numerals],
+    shown: set[str],
+    request: ReadRequest,
 ) -> pl.Series:
     cells, name = table.columns[position], table.names[position]
     if cells.dtype in (pl.Float32, pl.Float64):
@@ -197,7 +211,9 @@ def _numbers(
     return values
 
 
-def _vectors(table: Table, position: int, column: Column, request: Request) -> tuple[np.ndarray, Column]:
+def _vectors(
+    table: FileTable, position: int, column: Column, request: ReadRequest
+) -> tuple[np.ndarray, Column]:
     cells = table.columns[position]
     if cells.dtype != pl.String and not isinstance(cells.dtype, pl.List | pl.Array):
         raise InputError(f"Column {quoted(column.name)} holds {cells.dtype}; expected a vector in each cell.")
@@ -215,7 +231,7 @@ def _as_text(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.String).str.strip_chars().str.replace(r"^(-?[0-9]+)\.0$", "${1}")
 
 
-def _one_hot(cells: pl.Series, column: Column, request: Request) -> tuple[np.ndarray, Column]:
+def _one_hot(cells: pl.Series, column: Column, request: ReadRequest) -> tuple[np.ndarray, Column]:
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
         raise InputError(
             f"--one-hot names {quoted(column.name)}, which holds {cells.dtype}; expected categories."

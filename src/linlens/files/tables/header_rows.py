@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
 from linlens.errors import InputError
-from linlens.files.numerals import MISSING_WORDS, looks_numeric
-from linlens.files.request import Request, plain_name, quoted
-from linlens.files.vectors import looks_like_vector
+from linlens.files.request import ReadRequest, plain_name, quoted
+from linlens.files.tables.numerals import MISSING_WORDS, looks_numeric
+from linlens.files.tables.vector_cells import looks_like_vector
 from linlens.records.dataset import Choices
 from linlens.records.text import counted
 
@@ -23,7 +23,7 @@ _SURE_COUNT = 5
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableHead:
     names: list[str]
     named: bool
     start: int  # the first row of data
@@ -47,7 +47,7 @@ def is_remark(row: Sequence[str]) -> bool:
     return bool(row) and row[0].lstrip().startswith(("# ", "```", "// ", "#" if len(row) == 1 else "##"))
 
 
-def find_layout(rows: list[Row], request: Request) -> Layout:
+def find_layout(rows: list[Row], request: ReadRequest) -> TableHead:
     rows = [[cell.strip() for cell in row] for row in rows]
     filled = [row for row in rows if not is_blank(row)]
     if not filled:
@@ -70,7 +70,7 @@ def find_layout(rows: list[Row], request: Request) -> Layout:
     if not named:
         if request.header is None:
             request.note("found no header, so the columns are numbered from 0; --header says there is one")
-        return Layout(
+        return TableHead(
             [f"col{column}" for column in range(width)], False, top, numeric, _spare(rows[top:], width)
         )
     names, start = rows[top], top + 1
@@ -88,7 +88,7 @@ def find_layout(rows: list[Row], request: Request) -> Layout:
     ):
         request.note(f"skipped the row below the header, {_shown(rows[start])}, which holds no numbers")
         start += 1
-    return Layout(
+    return TableHead(
         names,
         True,
         start,
@@ -126,7 +126,9 @@ def _recurs(row: Row, below: list[Row], texts: list[int]) -> bool:
     )
 
 
-def _row_with_wanted_names(rows: list[Row], width: int, numeric: list[int], request: Request) -> int | None:
+def _row_with_wanted_names(
+    rows: list[Row], width: int, numeric: list[int], request: ReadRequest
+) -> int | None:
     """The row that holds the names which the caller gave, or which the first file had."""
     if request.header is False:
         return None

@@ -15,19 +15,19 @@ import pyarrow.parquet as pq
 
 from linlens.files import limits
 from linlens.files.content import Content, refusing_damage
-from linlens.files.features import assign_fields, choose_features, name_features, row_names
-from linlens.files.numerals import Numerals
 from linlens.files.parsed import Field, Parsed
-from linlens.files.request import Request
-from linlens.files.table import Table
-from linlens.files.vectors import vector_matrix
+from linlens.files.request import ReadRequest
+from linlens.files.tables.feature_matrix import assign_fields, choose_features, name_features, row_names
+from linlens.files.tables.numerals import Numerals
+from linlens.files.tables.table import FileTable
+from linlens.files.tables.vector_cells import vector_matrix
 from linlens.rows.storage.shards import open_shards
 
 _SAMPLE_ROWS = 1000
 _ONLY_PLAIN_COLUMNS_STREAM = "Features stay on disk only without --one-hot and --missing, in a .parquet file."
 
 
-def read_parquet(content: Content) -> Table:
+def read_parquet(content: Content) -> FileTable:
     with refusing_damage("Parquet"):
         file = _parquet_file(pa.BufferReader(content.data))
         limits.require_memory(sum(_column_sizes(file).values()), "This table", _ONLY_PLAIN_COLUMNS_STREAM)
@@ -40,7 +40,7 @@ def read_parquet(content: Content) -> Table:
             return _table(pl.read_parquet(content.data[:]).to_arrow())
 
 
-def read_arrow(content: Content) -> Table:
+def read_arrow(content: Content) -> FileTable:
     with refusing_damage("Arrow"):
         buffer = pa.py_buffer(content.data)
         table = (pa.ipc.open_file if content.data[:6] == b"ARROW1" else pa.ipc.open_stream)(buffer).read_all()
@@ -48,7 +48,7 @@ def read_arrow(content: Content) -> Table:
         return _table(table)
 
 
-def stream_parquet(paths: Sequence[Path], request: Request) -> Parsed | None:
+def stream_parquet(paths: Sequence[Path], request: ReadRequest) -> Parsed | None:
     """None if the files are small, or if their columns need work that only a table in memory gets."""
     are_plain = all(path.suffix.lower() in (".parquet", ".pq") for path in paths)
     if not are_plain or request.text or request.missing in ("drop", "mean"):
@@ -119,7 +119,7 @@ def _column_sizes(file: pq.ParquetFile) -> dict[str, int]:
     return sizes
 
 
-def _table(table: pa.Table) -> Table:
+def _table(table: pa.Table) -> FileTable:
     table.validate(full=True)
     index: tuple[str, ...] = ()
     with suppress(KeyError, TypeError, ValueError):
@@ -127,7 +127,7 @@ def _table(table: pa.Table) -> Table:
         index = tuple(name for name in saved if isinstance(name, str))
     while any(pa.types.is_struct(kind) and kind.num_fields for kind in table.schema.types):
         table = table.flatten()
-    return Table(table.column_names, [_series(column) for column in table.columns], index=index)
+    return FileTable(table.column_names, [_series(column) for column in table.columns], index=index)
 
 
 def _series(column: pa.ChunkedArray) -> pl.Series:

@@ -10,13 +10,13 @@ import polars as pl
 from linlens.errors import InputError
 from linlens.files.content import Bytes, head_lines, pieces, split_lines
 from linlens.files.parsed import Field, Parsed
-from linlens.files.request import Request, quoted
+from linlens.files.request import ReadRequest, quoted
 from linlens.records.text import counted
 
 HEADER = re.compile(r"\s*([0-9]{1,30})[ \t]+([0-9]{1,30})\s*")
 
 
-def read_word_vectors(data: Bytes, request: Request) -> Parsed:
+def read_word_vectors(data: Bytes, request: ReadRequest) -> Parsed:
     head = head_lines(data)
     header = HEADER.fullmatch(head[0])
     widths = sorted(

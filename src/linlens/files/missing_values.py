@@ -11,11 +11,11 @@ from scipy import sparse
 from linlens.errors import InputError
 from linlens.files.limits import require_memory
 from linlens.files.parsed import Parsed
-from linlens.files.request import Request, quoted
+from linlens.files.request import ReadRequest, quoted
 from linlens.records.text import counted
 
 
-def settle_gaps(parsed: Parsed, request: Request) -> np.ndarray:
+def settle_gaps(parsed: Parsed, request: ReadRequest) -> np.ndarray:
     """Act on `request.missing`, and return which rows are to be dropped.
 
     An array that was not parsed from text may be huge, so it is searched only on request. Whoever computes

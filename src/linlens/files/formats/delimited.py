@@ -20,11 +20,11 @@ from pyarrow import csv as arrow_csv
 
 from linlens.errors import InputError
 from linlens.files.content import Bytes, head_lines, pieces
-from linlens.files.layout import Layout, Row, find_layout, is_blank, is_remark, is_value
-from linlens.files.numerals import MISSING_WORDS
-from linlens.files.request import Request, quoted
-from linlens.files.separators import SEPARATORS, separator_of
-from linlens.files.table import Table, spelled_columns, without_filler_rows
+from linlens.files.formats.text_detection import SEPARATORS, separator_of
+from linlens.files.request import ReadRequest, quoted
+from linlens.files.tables.header_rows import Row, TableHead, find_layout, is_blank, is_remark, is_value
+from linlens.files.tables.numerals import MISSING_WORDS
+from linlens.files.tables.table import FileTable, spelled_columns, without_filler_rows
 from linlens.records.text import counted
 
 _SAMPLE_ROWS = 200
@@ -76,7 +76,7 @@ class _Text:
         return max((end.end() for end in ends), default=0)
 
 
-def read_delimited(data: Bytes, suffix: str, request: Request) -> Table:
+def read_delimited(data: Bytes, suffix: str, request: ReadRequest) -> FileTable:
     lines = head_lines(data)
     declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)
     separator = request.separator or (declared[1] if declared else separator_of(lines))
@@ -105,7 +105,7 @@ def read_delimited(data: Bytes, suffix: str, request: Request) -> Table:
         columns = _read_irregular(text, first_line, layout, request)
 
     def place(row: int) -> str:
-        rows = _data_rows(text, first_line, layout, Request())
+        rows = _data_rows(text, first_line, layout, ReadRequest())
         return f"line {next(islice(rows, row, None), (first_line + row,))[0]}"
 
     names = layout.used_names
@@ -113,7 +113,7 @@ def read_delimited(data: Bytes, suffix: str, request: Request) -> Table:
         names = layout.names
     is_typed = any(column.dtype == pl.Float64 for column in columns)
     decimal = "," if is_typed and mark == "," else None
-    table = Table(names, columns[: len(names)], place, layout.named, separator, decimal, untyped=True)
+    table = FileTable(names, columns[: len(names)], place, layout.named, separator, decimal, untyped=True)
     return without_filler_rows(table, request)
 
 
@@ -127,7 +127,7 @@ def _sample(text: _Text) -> list[tuple[int, Row]]:
     return sample
 
 
-def _refuse_bare_decimal_commas(sample: list[tuple[int, Row]], layout: Layout) -> None:
+def _refuse_bare_decimal_commas(sample: list[tuple[int, Row]], layout: TableHead) -> None:
     """Rows like 1,5 under a header with one name less are no row names from R, and no table under a title."""
     above = sample[layout.start - 1][1] if layout.start else []
     rows = [row for _, row in sample[layout.start :] if len(row) == len(layout.names)]
@@ -142,7 +142,9 @@ def _refuse_bare_decimal_commas(sample: list[tuple[int, Row]], layout: Layout) -
                 )
 
 
-def _plain_columns(rows: list[Row], layout: Layout, separator: str, request: Request) -> tuple[set[int], str]:
+def _plain_columns(
+    rows: list[Row], layout: TableHead, separator: str, request: ReadRequest
+) -> tuple[set[int], str]:
     """The columns whose first cells are numbers that can be read in only one way, and their decimal mark."""
     rows = [row for row in rows if len(row) == len(layout.names)]
     numeric = set(layout.numeric) - spelled_columns(layout.used_names, layout.named, request)
@@ -245,7 +247,7 @@ def _quoting_fault(text: _Text) -> int | None:
     return None
 
 
-def _read_irregular(text: _Text, first_line: int, layout: Layout, request: Request) -> list[pl.Series]:
+def _read_irregular(text: _Text, first_line: int, layout: TableHead, request: ReadRequest) -> list[pl.Series]:
     if (line := _quoting_fault(text)) is not None and line >= first_line:
         raise InputError(
             f"Line {line} has a quotation mark that opens a cell and does not close it. Inside a quoted "
@@ -261,7 +263,9 @@ def _read_irregular(text: _Text, first_line: int, layout: Layout, request: Reque
     return [flat.gather_every(width, column) for column in range(width)]
 
 
-def _data_rows(text: _Text, first_line: int, layout: Layout, request: Request) -> Iterator[tuple[int, Row]]:
+def _data_rows(
+    text: _Text, first_line: int, layout: TableHead, request: ReadRequest
+) -> Iterator[tuple[int, Row]]:
     width = len(layout.names)
     used = max((column + 1 for column, name in enumerate(layout.names) if name), default=width)
     footer: list[tuple[int, Row]] = []

@@ -11,14 +11,14 @@ import polars as pl
 
 from linlens.errors import InputError
 from linlens.files.parsed import Field, Place, row_place
-from linlens.files.request import Names, Request, listed, quoted
+from linlens.files.request import Names, ReadRequest, listed, quoted
 from linlens.records.text import counted
 
 _TOTAL = r"(?i)^\s*(?:grand )?(?:totals?|sum)\s*:?\s*$"
 
 
 @dataclass(frozen=True)
-class Table:
+class FileTable:
     names: list[str]
     columns: list[pl.Series]
     place: Place = row_place
@@ -39,7 +39,7 @@ class Table:
         return Field(self.names[position], self.columns[position], self.place, self.untyped)
 
 
-def names_as_matched(names: list[str], named: bool, request: Request) -> list[str]:
+def names_as_matched(names: list[str], named: bool, request: ReadRequest) -> list[str]:
     """A second file's names. Where either file lacks a header, the first file's names apply by position."""
     like = request.like
     if like is None or not like.header or (named and like.named):
@@ -56,7 +56,7 @@ def names_as_matched(names: list[str], named: bool, request: Request) -> list[st
     )
 
 
-def spelled_columns(names: list[str], named: bool, request: Request) -> set[int]:
+def spelled_columns(names: list[str], named: bool, request: ReadRequest) -> set[int]:
     """The columns whose text must be kept as it is, even where it reads as a number."""
     lookup = Names(names_as_matched(names, named, request))
     wanted = [*request.field_names, *([request.text] if isinstance(request.text, str) else [])]
@@ -68,7 +68,7 @@ def spelled_columns(names: list[str], named: bool, request: Request) -> set[int]
     )
 
 
-def distinct_names(names: list[str], request: Request) -> list[str]:
+def distinct_names(names: list[str], request: ReadRequest) -> list[str]:
     """A name of its own for each column, as pandas would give: a, a.1, and "Unnamed: 3"."""
     repeated = [name for name, count in Counter(names).items() if count > 1 and name]
     if repeated:
@@ -86,7 +86,7 @@ def distinct_names(names: list[str], request: Request) -> list[str]:
     return distinct
 
 
-def without_filler_rows(table: Table, request: Request) -> Table:
+def without_filler_rows(table: FileTable, request: ReadRequest) -> FileTable:
     """Leave out blank rows, the headers of files that were joined, and a spreadsheet's row of totals."""
     blank = _rows_where_all(table, [""] * len(table.names))
     if len(table.columns) == 1 and blank.any():
@@ -105,7 +105,7 @@ def without_filler_rows(table: Table, request: Request) -> Table:
     return replace(table, columns=columns, place=lambda row: table.place(int(rows[row])))
 
 
-def _rows_where_all(table: Table, cells: list[str]) -> np.ndarray:
+def _rows_where_all(table: FileTable, cells: list[str]) -> np.ndarray:
     matching = np.ones(len(table), bool)
     for column, cell in zip(table.columns, cells, strict=True):
         if column.dtype == pl.String:
@@ -117,7 +117,7 @@ def _rows_where_all(table: Table, cells: list[str]) -> np.ndarray:
     return matching
 
 
-def _total_cell(table: Table, last: int) -> str | None:
+def _total_cell(table: FileTable, last: int) -> str | None:
     """A word like "Total" in the last row alone. As the only text of its row, it is no one-off label."""
     texts = [column for column in table.columns if column.dtype == pl.String and (column[last] or "").strip()]
     words = [column for column in texts if column.slice(last, 1).str.contains("[A-Za-z]{2}").any()]

@@ -1,0 +1,1 @@
+"""From a table of any format, held in Arrow columns, to features and labels."""

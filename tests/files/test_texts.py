@@ -32,7 +32,7 @@ def test_conllu_has_a_row_for_each_word(tmp_path):
     ("content", "labels", "texts"),
     [
         (b"1 good , really\n0 bad , sadly\n", [1, 0], ["good , really", "bad , sadly"]),
-        (b"1 caf\xe9 \x85 ok\n\n0 caf\xc3\xa9\x0cno\n", [1, 0], ["café … ok", "café\x0cno"]),
+        (b"1 caf\xe9 \x85 ok\n\n0 caf\xe9\x0cno\n", [1, 0], ["café … ok", "café\x0cno"]),
         (b"pos a fine film\nneg 2 hours lost\n", ["pos", "neg"], ["a fine film", "2 hours lost"]),
     ],
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bz2
 import gzip
+import importlib.util
 import io
 import lzma
 import mmap
@@ -11,6 +12,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -24,12 +26,23 @@ Bytes = bytes | mmap.mmap
 CHUNK_BYTES = 1 << 24
 HEAD_BYTES = 1 << 16
 
+# A vector in one cell passes the csv module's limit of 128 kB at about 6,000 numbers. The limit belongs to
+# an instance of the module, so we lift it on an instance of our own, and the user's stays as it is.
+_csv_spec: Any = importlib.util.find_spec("_csv")
+own_csv: Any = importlib.util.module_from_spec(_csv_spec)
+_csv_spec.loader.exec_module(own_csv)
+own_csv.field_size_limit(2**31 - 1)
+
 
 @dataclass(frozen=True)
 class Content:
     data: Bytes
     suffix: str = ""  # in lower case, and that of the inner file where one was unpacked
     path: Path | None = None  # set only if the file holds exactly `data`
+
+    def __post_init__(self) -> None:
+        if not len(self.data):
+            raise InputError("The file is empty; expected rows of data. Check the export that wrote it.")
 
     def stream(self) -> IO[bytes]:
         return io.BytesIO(self.data) if self.path is None else self.path.open("rb")
@@ -71,24 +84,33 @@ def open_content(source: Path | IO[bytes], request: ReadRequest) -> Content:
                 content = Content(data, source.suffix.lower(), source)
             else:
                 content = Content(_read_all(file), source.suffix.lower())
-    content = _unpacked(content, request)
-    if not len(content.data):
-        raise InputError("The file is empty; expected rows of data. Check the export that wrote it.")
-    return content
+    return _unpacked(content, request)
 
 
-def pieces(data: Bytes, stage: str, start: int = 0, size: int = CHUNK_BYTES) -> Iterator[slice]:
+def pieces(data: Bytes, size: int, start: int = 0) -> Iterator[slice]:
     """Spans of whole lines, of about `size` bytes each, with progress."""
     while start < len(data):
         end = data.find(b"\n", start + size) + 1 or len(data)
         yield slice(start, end)
-        report_progress(stage, end, len(data))
+        report_progress("reading", end, len(data))
         start = end
 
 
 def split_lines(data: bytes) -> list[str]:
     """Unlike `str.splitlines`, this leaves form feeds and Unicode's separators inside their line."""
     return data.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n").split("\n")
+
+
+def line_batches(data: Bytes) -> Iterator[tuple[int, list[str]]]:
+    """A few megabytes of lines at a time, with the number of the first."""
+    first = 1
+    for span in pieces(data, 1 << 22):
+        yield first, (lines := split_lines(data[span]))
+        first += len(lines)
+
+
+def numbered_lines(data: Bytes) -> Iterator[tuple[int, str]]:
+    return chain.from_iterable(enumerate(lines, first) for first, lines in line_batches(data))
 
 
 def head_lines(data: Bytes, most: int = 200) -> list[str]:

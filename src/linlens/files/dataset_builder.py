@@ -18,16 +18,16 @@ from linlens.records.dataset import Choices, Dataset
 from linlens.records.text import counted
 
 
-def assemble(parsed: Parsed, request: ReadRequest, *, need_labels: bool) -> Dataset:
-    _require_named_fields(parsed, request, need_labels)
+def build_dataset(parsed: Parsed, request: ReadRequest) -> Dataset:
+    _require_named_fields(parsed, request)
     _require_width(parsed, request.like)
     request = replace(request, decimal=request.decimal or parsed.choices.decimal)
     dropped = settle_gaps(parsed, request)
-    labels = _labels(parsed, request, need_labels)
+    labels = _labels(parsed, request)
     parsed.groups = parsed.fields.get(request.groups_name or "", parsed.groups)
     groups = _per_row(parsed.groups, parsed.n_rows, request) if parsed.groups else None
     silent = replace(request, notes=[])
-    extras = {name: _per_row(parsed.fields[name], parsed.n_rows, silent) for name in request.keep}
+    extras = {name: _with_gaps(_per_row(parsed.fields[name], parsed.n_rows, silent)) for name in request.keep}
     for field, values in ((parsed.labels, labels), (parsed.groups, groups)):
         if field is not None and values is not None:
             dropped |= _absent_rows(field, values.absent & ~dropped, parsed, request)
@@ -39,20 +39,20 @@ def assemble(parsed: Parsed, request: ReadRequest, *, need_labels: bool) -> Data
         mask=parsed.mask,
         texts=parsed.texts,
         sentences=parsed.sentences,
-        extras={name: _with_gaps(extras[name]) for name in request.keep},
+        extras=extras,
     )
     if dropped.any():
         dataset = _without(dataset, dropped, request)
     return replace(dataset, choices=_choices(parsed, dataset, labels, request), notes=tuple(request.notes))
 
 
-def _require_named_fields(parsed: Parsed, request: ReadRequest, need_labels: bool) -> None:
+def _require_named_fields(parsed: Parsed, request: ReadRequest) -> None:
     if request.label is not None and parsed.labels is None:
         raise InputError(f"--label names {request.label!r}, but {parsed.lack(request.label)}")
     for flag, name in (("--groups", request.groups), *(("An option", name) for name in request.keep)):
         if name is not None and name not in parsed.fields:
             raise InputError(f"{flag} names {name!r}, but {parsed.lack(name)}")
-    if need_labels and parsed.labels is None:
+    if request.need_labels and parsed.labels is None:
         if request.label_name is not None:
             raise InputError(
                 f"The first file's labels were {request.label_name!r}, but here "
@@ -76,13 +76,13 @@ def _require_width(parsed: Parsed, like: Choices | None) -> None:
     )
 
 
-def _labels(parsed: Parsed, request: ReadRequest, need_labels: bool) -> RowValues | None:
+def _labels(parsed: Parsed, request: ReadRequest) -> RowValues | None:
     if parsed.labels is None:
         return None
     like = request.like
     as_text = like.text_labels if like is not None and like.label is not None else None
     labels = _per_row(parsed.labels, parsed.n_rows, request, as_text)
-    if like is not None and request.label is None and not need_labels and labels.absent.any():
+    if like is not None and request.label is None and not request.need_labels and labels.absent.any():
         return None  # rows that wait for a prediction
     return labels
 
@@ -108,13 +108,9 @@ def _absent_rows(field: Field, absent: np.ndarray, parsed: Parsed, request: Read
     return absent
 
 
-def _with_gaps(labels: Labels) -> np.ndarray:
-    is_numeric = labels.values.dtype.kind != "U"
-    return (
-        np.where(labels.absent, np.nan, labels.values)
-        if is_numeric and labels.absent.any()
-        else labels.values
-    )
+def _with_gaps(labels: RowValues) -> np.ndarray:
+    needs_nan = labels.values.dtype.kind != "U" and labels.absent.any()
+    return np.where(labels.absent, np.nan, labels.values) if needs_nan else labels.values
 
 
 def _without(dataset: Dataset, dropped: np.ndarray, request: ReadRequest) -> Dataset:

@@ -17,8 +17,7 @@ import numpy as np
 from scipy import sparse
 
 from linlens.errors import InputError
-from linlens.files import detection as formats
-from linlens.files import limits
+from linlens.files import detection, limits
 from linlens.files.content import naming, open_content
 from linlens.files.formats.array_files import Arrays, Stored
 from linlens.files.formats.array_roles import described, feature_key, parse_arrays
@@ -26,7 +25,7 @@ from linlens.files.parsed import Parsed
 from linlens.files.request import LABEL_NAMES, ReadRequest, listed
 from linlens.records.progress import report_progress
 from linlens.records.text import counted
-from linlens.rows.storage.shards import open_shards
+from linlens.rows.storage.shards import is_numeric, open_shards, require_alike
 
 if TYPE_CHECKING:
     from linlens.files.tables.table import FileTable
@@ -43,6 +42,7 @@ _KINDS = (
     (".csv", ".tsv"),
 )
 _PACKED = (".gz", ".bz2", ".xz", ".zst")
+_SHARD_NUMBER = re.compile(r"[-_.]?[0-9]+(-of-[0-9]+)?[-_.]?(?=\D*$)")
 
 
 def shard_files(folder: Path, request: ReadRequest) -> list[Path]:
@@ -75,33 +75,27 @@ def projector_pair(files: list[Path]) -> tuple[Path, Path] | None:
     return next(path for path in files if path not in metadata), metadata[0]
 
 
-def parse_folder(
-    folder: Path, files: list[Path], request: ReadRequest, *, labels_elsewhere: bool
-) -> tuple[str, Parsed]:
+def parse_folder(folder: Path, files: list[Path], request: ReadRequest) -> tuple[str, Parsed]:
     request.note(
         f"read {counted(len(files), 'file')} in this order: {listed((path.name for path in files), 4)}"
     )
-    kind, _ = _opened(files[0], request)
-    if kind in formats.ARRAY_READERS:
+    with naming(files[0].name):
+        kind, _ = detection.identify(files[0], request)
+    if kind in detection.ARRAY_READERS:
         arrays = _npy_sets(files, request) if kind == "npy" else _joined_arrays(files, kind, request)
-        return kind, parse_arrays(arrays, request, labels_elsewhere=labels_elsewhere)
+        return kind, parse_arrays(arrays, request)
     from linlens.files.formats import columnar
-    from linlens.files.tables import feature_matrix as features
+    from linlens.files.tables import feature_matrix
 
     can_stream = kind == "parquet" and all(path.parent == folder for path in files)
     if can_stream and (streamed := columnar.stream_parquet(files, request)):
         return kind, streamed
-    return kind, features.parse_table(_joined_table(folder, files, request), request)
-
-
-def _opened(path: Path, request: ReadRequest) -> Any:
-    with naming(path.name):
-        return formats.identify(open_content(path, request), request)
+    return kind, feature_matrix.parse_table(_joined_table(folder, files, request), request)
 
 
 def _arrays_of(path: Path, kind: str, request: ReadRequest) -> Arrays:
     with naming(path.name):
-        return formats.ARRAY_READERS[kind](open_content(path, request), request)
+        return detection.ARRAY_READERS[kind](open_content(path, request), request)
 
 
 def _shapes_of(path: Path, kind: str, request: ReadRequest) -> Arrays:
@@ -116,17 +110,10 @@ def _npy_sets(files: list[Path], request: ReadRequest) -> Arrays:
     """Files like X_0.npy, X_1.npy, y_0.npy and y_1.npy make the two arrays X and y."""
     sets: dict[str, list[Path]] = {}
     for path in files:
-        sets.setdefault(re.sub(r"[-_.]?[0-9]+(-of-[0-9]+)?[-_.]?(?=\D*$)", "", path.stem) or "X", []).append(
-            path
-        )
+        sets.setdefault(_SHARD_NUMBER.sub("", path.stem) or "X", []).append(path)
     shards = {name: [_shapes_of(path, "npy", request)["X"] for path in paths] for name, paths in sets.items()}
     are_alike = len({stored.shape[1:] for parts in shards.values() for stored in parts}) == 1
-    if (
-        are_alike
-        and len(sets) > 2
-        and len(sets) == len(files)
-        and not sets.keys() & {*LABEL_NAMES, request.key}
-    ):
+    if are_alike and len(sets) == len(files) > 2 and not sets.keys() & {*LABEL_NAMES, request.key}:
         sets, shards = {"X": files}, {"X": [parts[0] for parts in shards.values()]}  # named without numbers
     return {name: _joined(sets[name], shards[name], None, len(shards[name][0].shape) > 1) for name in sets}
 
@@ -156,17 +143,11 @@ def _joined_arrays(files: list[Path], kind: str, request: ReadRequest) -> Arrays
 
 
 def _joined(files: list[Path], parts: list[Stored], key: str | None, lazy: bool) -> Stored:
-    for path, part in zip(files, parts, strict=True):
-        if not part.shape or part.shape[1:] != parts[0].shape[1:] or part.is_numeric != parts[0].is_numeric:
-            raise InputError(
-                f"{path.name} holds {part.dtype} {list(part.shape)}, and {files[0].name} holds "
-                f"{parts[0].dtype} {list(parts[0].shape)}; expected shards that differ only in their number "
-                "of rows."
-            )
+    require_alike([path.name for path in files], parts)
     shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
 
     def load() -> Any:
-        if lazy and parts[0].is_numeric and all(path.suffix.lower() not in _PACKED for path in files):
+        if lazy and is_numeric(parts[0].dtype) and all(path.suffix.lower() not in _PACKED for path in files):
             return open_shards(files, key=key)
         limits.require_memory(math.prod(shape) * parts[0].dtype.itemsize, "These shards")
         loaded = [one if sparse.issparse(one := part.load()) else np.array(one) for part in parts]
@@ -176,30 +157,26 @@ def _joined(files: list[Path], parts: list[Stored], key: str | None, lazy: bool)
 
 
 def _joined_table(folder: Path, files: list[Path], request: ReadRequest) -> FileTable:
-    import polars as pl
+    import pyarrow as pa
+
+    from linlens.files.tables.arrow_cells import TEXT, stacked
 
     tables, size = [], 0
     for done, path in enumerate(files, 1):
-        kind, content = _opened(path, request)
         with naming(path.name):
-            if kind not in formats.TABLE_FORMATS:
+            kind, content = detection.identify(path, request)
+            if kind not in detection.TABLE_FORMATS:
                 raise InputError(f"This is a {kind} file; expected a table, like the other shards.")
-            table, _ = formats.read_table(kind, content, request)
+            table = detection.read_table(kind, content, request)
         keys = dict(unquote(part).split("=", 1) for part in path.relative_to(folder).parts[:-1])
         keys = {name: value for name, value in keys.items() if name not in table.names}
-        constants = [pl.repeat(value, len(table), eager=True) for value in keys.values()]
-        tables.append(
-            replace(
-                table,
-                names=[*table.names, *keys],
-                columns=[*table.columns, *constants],
-                untyped=table.untyped or bool(keys),
-            )
-        )
-        size += sum(int(column.estimated_size()) for column in table.columns)
+        constants = [pa.repeat(pa.scalar(value, TEXT), len(table)) for value in keys.values()]
+        names, columns = [*table.names, *keys], [*table.columns, *constants]
+        tables.append(replace(table, names=names, columns=columns, untyped=table.untyped or bool(keys)))
+        size += sum(column.nbytes for column in table.columns)
         limits.require_memory(size, "These shards")
         report_progress("reading shards", done, len(files))
-    first, frames = tables[0], []
+    first, shards = tables[0], []
     for path, table in zip(files, tables, strict=True):
         if sorted(table.names) != sorted(first.names):
             raise InputError(
@@ -207,10 +184,10 @@ def _joined_table(folder: Path, files: list[Path], request: ReadRequest) -> File
                 f"{listed(set(table.names) ^ set(first.names))}; expected the same in every shard."
             )
         order = range(len(first.names)) if table.names == first.names else map(table.names.index, first.names)
-        frames.append(pl.DataFrame({str(new): table.columns[old] for new, old in enumerate(order)}))
+        shards.append([table.columns[position] for position in order])
     try:
-        columns = pl.concat(frames, how="vertical_relaxed").get_columns()
-    except pl.exceptions.PolarsError as error:
+        columns = [stacked(parts) for parts in zip(*shards, strict=True)]
+    except pa.ArrowException as error:
         raise InputError(
             f"The shards give one column different types ({error}). Export them again."
         ) from error
@@ -221,7 +198,7 @@ def _joined_table(folder: Path, files: list[Path], request: ReadRequest) -> File
         shard = bisect_right(starts, row) - 1
         return f"{places[shard](row - starts[shard])} of {files[shard].name}"
 
-    return replace(first, columns=columns, place=place)
+    return replace(first, columns=columns, place=place, key=None)
 
 
 def _walk(folder: Path) -> Iterator[Path]:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import csv
 from dataclasses import replace
 from pathlib import Path
 
 from linlens.errors import InputError
-from linlens.files import detection as formats
-from linlens.files.content import Content, open_content, split_lines
-from linlens.files.decoding import as_utf8
+from linlens.files import detection
+from linlens.files.content import Content, open_content, own_csv, split_lines
 from linlens.files.formats.array_files import Arrays
 from linlens.files.formats.array_roles import described
 from linlens.files.parsed import Field, Parsed
@@ -23,9 +21,9 @@ def add_label_file(parsed: Parsed, path: Path, request: ReadRequest) -> None:
         label=request.label_name, groups=request.groups_name, keep=request.keep, encoding=request.encoding
     )
     content = open_content(path, own)
-    kind = formats.binary_format(content)
-    if kind in formats.ARRAY_READERS:
-        fields = _array_fields(formats.ARRAY_READERS[kind](content, own), parsed.n_rows)
+    kind = detection.binary_format(content)
+    if kind in detection.ARRAY_READERS:
+        fields = _array_fields(detection.ARRAY_READERS[kind](content, own), parsed.n_rows)
     else:
         fields = _table_fields(kind, content, parsed.n_rows, own)
     lookup = Names(list(fields))
@@ -46,8 +44,8 @@ def add_label_file(parsed: Parsed, path: Path, request: ReadRequest) -> None:
 def _row_names(fields: list[Field], n_rows: int) -> list[str] | None:
     """A column of words that is different in every row, as the Embedding Projector's metadata has."""
     for field in fields:
-        if field.untyped and len(field.values) == field.values.n_unique() == n_rows:
-            words = field.values.cast(str).fill_null("").to_list()
+        if field.untyped and len(field.values) == len(field.values.unique()) == n_rows:
+            words = ["" if cell is None else str(cell) for cell in field.values.to_pylist()]
             if any(character.isalpha() for character in words[0]):
                 return words
     return None
@@ -77,6 +75,7 @@ def _array_fields(arrays: Arrays, n_rows: int) -> dict[str, Field]:
 
 
 def _table_fields(kind: str | None, content: Content, n_rows: int, request: ReadRequest) -> dict[str, Field]:
+    from linlens.files.decoding import as_utf8
     from linlens.files.formats.text_detection import separator_of
 
     if kind is None:
@@ -90,17 +89,17 @@ def _table_fields(kind: str | None, content: Content, n_rows: int, request: Read
         ):
             return _line_fields(lines, content.suffix, n_rows, request)
         kind = "jsonl" if is_json else "table"
-    table, _ = formats.read_table(kind, content, request)
+    table = detection.read_table(kind, content, request)
     return {name: table.field(position) for position, name in enumerate(table.names)}
 
 
 def _line_fields(lines: list[str], suffix: str, n_rows: int, request: ReadRequest) -> dict[str, Field]:
-    import polars as pl
+    import pyarrow as pa
 
     while len(lines) > n_rows and not lines[-1].strip():
         lines.pop()
     if suffix == ".csv":
-        lines = [",".join(row) for row in csv.reader(lines)]
+        lines = [",".join(row) for row in own_csv.reader(lines)]
     name, first_line = "labels", 1
     # A first line that recurs is a label, and the file is then one too long.
     is_header = len(lines) == n_rows + 1 and (
@@ -110,6 +109,5 @@ def _line_fields(lines: list[str], suffix: str, n_rows: int, request: ReadReques
     if is_header:
         name, first_line = lines.pop(0).strip(), 2
         request.note(f"took the first line, {quoted(name)}, for a header")
-    return {
-        name: Field(name, pl.Series(lines, dtype=pl.String), lambda row: f"line {row + first_line}", True)
-    }
+    cells = pa.array(lines, pa.large_string())
+    return {name: Field(name, cells, lambda row: f"line {row + first_line}", True)}

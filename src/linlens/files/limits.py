@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zipfile
+from typing import IO
 
 from linlens.errors import InputError
 from linlens.records.text import size_in_words
@@ -34,7 +35,8 @@ def require_memory(n_bytes: float, what: str, advice: str = _USE_A_STREAMED_FORM
         )
 
 
-def require_unpacked_size(archive: zipfile.ZipFile) -> None:
+def require_unpacked_size(archive: IO[bytes]) -> None:
     """A zip reader stops at each member's declared size, so the declarations can be trusted."""
-    packed = [member for member in archive.infolist() if member.compress_type != zipfile.ZIP_STORED]
+    packed = [one for one in zipfile.ZipFile(archive).infolist() if one.compress_type != zipfile.ZIP_STORED]
     require_memory(sum(member.file_size for member in packed), "Unpacked, this archive")
+    archive.seek(0)

@@ -12,6 +12,14 @@ from linlens.records.dataset import Choices
 
 Place = Callable[[int], str]  # from a row's number to where a person finds it, such as "line 7"
 
+LARGEST_EXACT = 2**53
+
+
+def as_whole_numbers(labels: np.ndarray) -> np.ndarray:
+    """As integers, if every one of these floats is exactly one."""
+    are_whole = (np.abs(labels) <= LARGEST_EXACT).all() and (labels == np.floor(labels)).all()
+    return labels.astype(np.int64) if are_whole else labels
+
 
 def row_place(row: int) -> str:
     return f"row {row}"
@@ -19,7 +27,7 @@ def row_place(row: int) -> str:
 
 @dataclass(frozen=True)
 class Field:
-    """One value for each row: a NumPy array, or a Polars series, whose text is as the file spelled it."""
+    """One value for each row: a NumPy array, or an Arrow column, whose text is as the file spelled it."""
 
     name: str
     values: Any

@@ -11,12 +11,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from linlens.errors import InputError
-from linlens.files import detection as formats
-from linlens.files import folders
-from linlens.files.content import naming, open_content
-from linlens.files.dataset_builder import assemble
+from linlens.files import detection, folders
+from linlens.files.content import naming
+from linlens.files.dataset_builder import build_dataset
 from linlens.files.label_files import add_label_file
-from linlens.files.parsed import Parsed
 from linlens.files.request import ReadRequest
 from linlens.files.writing import PathLike
 from linlens.records.dataset import Choices, Dataset
@@ -33,7 +31,7 @@ _FORMAT_WORDS = {
 }
 _ALLOWED = {
     "missing": ("refuse", "drop", "mean", "keep"),
-    "format": formats.TEXT_FORMATS,
+    "format": detection.TEXT_FORMATS,
     "decimal": (".", ","),
     "header": (True, False),
     "index_base": (0, 1),
@@ -71,47 +69,31 @@ def read(
 
     Whatever was guessed or left out is in the result's `notes`.
     """
-    return read_for_command(**locals(), need_labels=False)
+    return read_for_command(**locals())
 
 
-def read_for_command(
-    path: PathLike | IO[bytes], *, need_labels: bool, labels: PathLike | None = None, **options: Any
-) -> Dataset:
-    """`read`, but able to insist on labels, and to leave even small shards on disk, with stream=True."""
-    request = _request(options)
-    source = _source(path)
-    label_file = None if labels is None else _existing(labels)
+def read_for_command(path: PathLike | IO[bytes], **options: Any) -> Dataset:
+    """`read`, with two more options: `need_labels`, and `stream`, which leaves even small shards on disk."""
+    request, source = _request(options), _source(path)
     name = "standard input" if path == "-" else str(source if isinstance(source, Path) else "the open file")
     with naming(name):
         files = [source] if isinstance(source, Path) else []
         if files and files[0].is_dir():
             files = folders.shard_files(files[0], request)
-            if label_file is None and (pair := folders.projector_pair(files)):
-                source, label_file = pair
+            if request.labels is None and (pair := folders.projector_pair(files)):
+                source, request = pair[0], replace(request, labels=pair[1])
                 request.note(f"took {pair[0].name} for the vectors and {pair[1].name} for their labels")
-        kind, parsed = _parse(source, files, request, labels_elsewhere=label_file is not None)
-    if label_file is not None:
-        with naming(str(label_file)):
-            add_label_file(parsed, label_file, request)
+        if isinstance(source, Path) and source.is_dir():
+            kind, parsed = folders.parse_folder(source, files, request)
+        else:
+            kind, parsed = detection.parse_file(source, request)
+    if request.labels is not None:
+        with naming(str(request.labels)):
+            add_label_file(parsed, request.labels, request)
     with naming(name):
-        dataset = assemble(parsed, request, need_labels=need_labels)
-    return replace(
-        dataset, format=kind, paths=tuple(path.absolute() for path in (*files, label_file) if path)
-    )
-
-
-def _parse(
-    source: Path | IO[bytes], files: list[Path], request: ReadRequest, *, labels_elsewhere: bool
-) -> tuple[str, Parsed]:
-    if isinstance(source, Path) and source.is_dir():
-        return folders.parse_folder(source, files, request, labels_elsewhere=labels_elsewhere)
-    kind, content = formats.identify(open_content(source, request), request)
-    parsed = formats.parse(kind, content, request, labels_elsewhere=labels_elsewhere)
-    if request.text and parsed.texts is None:
-        raise InputError(
-            f"This is a {kind} file of numbers; expected texts. Give a table with a column of text."
-        )
-    return kind, parsed
+        dataset = build_dataset(parsed, request)
+    paths = tuple(path.absolute() for path in (*files, request.labels) if path)
+    return replace(dataset, format=kind, paths=paths)
 
 
 def _source(path: Any) -> Path | IO[bytes]:
@@ -151,6 +133,8 @@ def _request(options: dict[str, Any]) -> ReadRequest:
         options[name] = tuple(map(str, [value] if isinstance(value, str | int) else value))
     if not isinstance(options.get("text", False), bool):
         options["text"] = str(options["text"])
+    if "labels" in options:
+        options["labels"] = _existing(options["labels"])
     if "format" in options:
         options["format"] = _FORMAT_WORDS.get(options["format"], options["format"])
     if "separator" in options:

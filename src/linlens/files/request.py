@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from linlens.errors import InputError
 from linlens.records.dataset import Choices, Missing
@@ -39,6 +40,8 @@ class ReadRequest:
     index_base: int | None = None
     like: Choices | None = None
     stream: bool = False  # leave a folder or a Parquet file on disk, whatever its size
+    need_labels: bool = False
+    labels: Path | None = None  # the file that holds them, if they have their own
     notes: list[str] = field(default_factory=list)
 
     def note(self, message: str) -> None:
@@ -58,6 +61,11 @@ class ReadRequest:
     def field_names(self) -> list[str]:
         """The columns or arrays that are wanted for each row, but not as features."""
         return [name for name in (self.label_name, self.groups_name, *self.keep) if name is not None]
+
+    @property
+    def column_names(self) -> list[str]:
+        """Those, and the column of texts."""
+        return [*self.field_names, *([self.text] if isinstance(self.text, str) else [])]
 
     @property
     def picks_columns(self) -> bool:

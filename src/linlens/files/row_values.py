@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from dataclasses import dataclass
 from typing import Any
@@ -9,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from linlens.errors import InputError
-from linlens.files.parsed import Field
+from linlens.files.parsed import LARGEST_EXACT, Field, as_whole_numbers
 from linlens.files.request import ReadRequest, listed, quoted
 
 # "None" and "NA" are real labels among words. Among numbers, these few mark a gap.
 _GAPS_AMONG_NUMBERS = ("na", "n/a", "nan", "null", "<na>", "?", "#n/a", "\\n")
-_LARGEST_EXACT = 2**53
 # More distinct numbers than this are measurements, whose spelling is of no interest.
 _MOST_SPELLINGS = 1000
 
@@ -31,25 +31,26 @@ def labels_of(field: Field, request: ReadRequest, *, as_text: bool | None = None
     values = field.values
     if isinstance(values, np.ndarray):
         return _from_array(field, request, as_text)
-    import polars as pl
+    import pyarrow as pa
 
-    if values.dtype.is_nested() or values.dtype in (pl.Binary, pl.Object):
+    from linlens.files.tables.arrow_cells import is_number, is_opaque, mask, to_floats, to_text
+
+    if is_opaque(values):
         raise InputError(
-            f"Column {quoted(field.name)} holds {values.dtype}; expected one label for each row. "
+            f"Column {quoted(field.name)} holds {values.type}; expected one label for each row. "
             "Several labels for one row are not supported: fit one of them at a time."
         )
-    if values.dtype.is_numeric() or values.dtype == pl.Boolean:
-        values = values.cast(pl.Float64) if values.dtype.is_decimal() else values
-        filled = values.fill_null(strategy="zero").to_numpy()
+    if is_number(values.type):
+        values = to_floats(values) if pa.types.is_decimal(values.type) else values
+        filled = np.asarray(values.fill_null(pa.scalar(0).cast(values.type)))
         labels = _from_array(Field(field.name, filled), request, as_text)
-        return RowValues(labels.values, labels.absent | values.is_null().to_numpy())
-    cells = values.cast(pl.String).fill_null("")
-    words = cells.unique(maintain_order=True)
-    codes = cells.cast(pl.Enum(words)).to_physical().to_numpy()
+        return RowValues(labels.values, labels.absent | mask(values.is_null()))
+    encoded = pa.chunked_array(to_text(values).fill_null("")).combine_chunks().dictionary_encode()
+    words, codes = encoded.dictionary, np.asarray(encoded.indices)
     distinct = None
     if as_text is False or (as_text is None and field.untyped):
         distinct = _as_numbers(words, field.name, request)
-    distinct = distinct or _as_words(words.to_list(), field, request)
+    distinct = distinct or _as_words(words.to_pylist(), field, request)
     return RowValues(distinct.values[codes], distinct.absent[codes], distinct.spellings)
 
 
@@ -79,33 +80,36 @@ def _from_array(field: Field, request: ReadRequest, as_text: bool | None) -> Row
 
 def _as_numbers(words: Any, name: str, request: ReadRequest) -> RowValues | None:
     """The distinct cells as numbers, or None if they are words or if two would merge."""
+    from linlens.files.tables.arrow_cells import contains, stripped
     from linlens.files.tables.numerals import Numerals
 
-    bare = words.str.strip_chars()
-    lower = bare.str.to_lowercase()
-    absent = lower.is_in(["", *_GAPS_AMONG_NUMBERS])
-    present = bare.filter(~absent)
-    folded = lower.filter(~absent)
-    if folded.is_in(["true", "false"]).all() and present.n_unique() == folded.n_unique():
-        return RowValues((lower == "true").to_numpy(), absent.to_numpy())
-    if not present.str.contains(r"\d").all() or present.str.contains(r"^[-+]?0[0-9]|^[0-9]+[eE][0-9]").any():
+    bare = stripped(words)
+    given = ~contains(bare, f"(?i)^(?:{'|'.join(map(re.escape, _GAPS_AMONG_NUMBERS))})?$")
+    present = bare.filter(given)
+    n_spellings = len(present.unique())
+    if contains(present, "(?i)^(?:true|false)$").all():
+        truths = contains(bare, "(?i)^true$")
+        return RowValues(truths, ~given) if len(np.unique(truths[given])) == n_spellings else None
+    if not contains(present, r"\p{Nd}").all() or contains(present, "^[-+]?0[0-9]|^[0-9]+[eE][0-9]").any():
         return None
     numerals = Numerals.parse(bare)
     if request.decimal is None and numerals.mark is None and "," in (numerals.doubtful or ""):
         return None
     is_comma = (request.decimal or numerals.mark) == ","
-    numbers = (numerals.with_comma if is_comma else numerals.with_point).to_numpy(writable=True)
-    given = ~absent.to_numpy()
-    if not np.isfinite(numbers[given]).all() or np.abs(numbers[given]).max() > _LARGEST_EXACT:
+    numbers = np.where(given, numerals.with_comma if is_comma else numerals.with_point, 0)
+    if not np.isfinite(numbers).all() or np.abs(numbers).max() > LARGEST_EXACT:
         return None
-    if numerals.habits and not (numbers[given] < 0).any():
+    if numerals.habits and not (numbers < 0).any():
         return None  # "10%" and "$5" as classes are names
-    if len(np.unique(numbers[given])) < present.n_unique() <= _MOST_SPELLINGS:
+    if len(np.unique(numbers[given])) < n_spellings <= _MOST_SPELLINGS:
         request.note(f"column {quoted(name)} spells one number in several ways, which are kept apart as text")
         return None
-    numbers[~given] = 0
-    values = numbers.astype(np.int64) if (numbers == np.floor(numbers)).all() else numbers
-    pairs = zip(values[given].tolist(), present, strict=True) if given.sum() <= _MOST_SPELLINGS else ()
+    values = as_whole_numbers(numbers)
+    pairs = (
+        zip(values[given].tolist(), present.to_pylist(), strict=True)
+        if len(present) <= _MOST_SPELLINGS
+        else ()
+    )
     return RowValues(
         values, ~given, tuple({value: word for value, word in pairs if str(value) != word}.items())
     )
@@ -126,9 +130,8 @@ def _as_words(words: list[str], field: Field, request: ReadRequest) -> RowValues
 def _note_near_twins(words: list[str], name: str, request: ReadRequest) -> None:
     groups: dict[str, list[str]] = {}
     for word in words:
-        groups.setdefault(
-            "".join(unicodedata.normalize("NFKC", word).casefold().split()).rstrip("."), []
-        ).append(word)
+        folded = "".join(unicodedata.normalize("NFKC", word).casefold().split()).rstrip(".")
+        groups.setdefault(folded, []).append(word)
     twins = [" and ".join(map(quoted, group[:4])) for group in groups.values() if len(group) > 1]
     if twins:
         more = f"; and {len(twins) - 3} more" if len(twins) > 3 else ""

@@ -1,12 +1,13 @@
-"""Named arrays out of .npy, .npz and safetensors files. Nothing is unpickled."""
+"""Named arrays out of .npy, .npz, safetensors and torch files. No code in a file is ever run."""
 
 from __future__ import annotations
 
 import json
 import math
+import pickle
 import warnings
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any
@@ -14,17 +15,18 @@ from typing import IO, Any
 import numpy as np
 from scipy import sparse
 
-from linlens.errors import InputError
+from linlens.errors import InputError, MissingExtraError
 from linlens.files import limits
 from linlens.files.content import Content, refusing_damage
 from linlens.files.request import ReadRequest, quoted
 from linlens.rows.arrays import dtype_named
-from linlens.rows.storage.memory_maps import SAFETENSORS_TYPES
+from linlens.rows.storage.memory_maps import SAFETENSORS_TYPES, safetensors_header
 
 # The key of the metadata that marks a safetensors file as one of our models.
 MODEL_KEY = "linlens.model"
 
 _ZIP_HEADER_BYTES = 30
+_DEEPEST_NESTING = 8
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,6 @@ class Stored:
     @classmethod
     def of(cls, array: Any) -> Stored:
         return cls(array.shape, array.dtype, lambda: array)
-
-    @property
-    def is_numeric(self) -> bool:
-        return self.dtype.kind in "fiub" or "float" in self.dtype.name
 
 
 Arrays = dict[str, Stored]
@@ -68,23 +66,17 @@ def npz_arrays(content: Content, request: ReadRequest) -> Arrays:
 
 
 def safetensors_arrays(content: Content, request: ReadRequest) -> Arrays:
-    import safetensors
-
-    data, arrays = content.data, {}
     with refusing_damage("safetensors"):
-        # The library checks the header against the file. It can neither map a tensor nor give bfloat16.
-        safetensors.safe_open(content.path, "np") if content.path else safetensors.deserialize(data[:])
-        start = 8 + int.from_bytes(data[:8], "little")
-        header = json.loads(data[8:start])
-    metadata = header.pop("__metadata__", None) or {}
+        metadata, tensors = safetensors_header(content.path or content.data[:])
     if MODEL_KEY in metadata:
         raise InputError("This is a saved model; expected data. The order is: linlens predict MODEL DATA.")
-    for name, entry in header.items():
-        if entry["dtype"] not in SAFETENSORS_TYPES:
-            request.note(f"left out {quoted(name)}, whose type {entry['dtype']} is not supported")
+    arrays = {}
+    for name, (kind, shape, offset) in tensors.items():
+        if kind not in SAFETENSORS_TYPES:
+            request.note(f"left out {quoted(name)}, whose type {kind} is not supported")
             continue
-        shape, dtype = tuple(entry["shape"]), dtype_named(SAFETENSORS_TYPES[entry["dtype"]])
-        load = partial(_mapped, content, start + entry["data_offsets"][0], shape, dtype)
+        dtype = dtype_named(SAFETENSORS_TYPES[kind])
+        load = partial(_mapped, content, offset, shape, dtype)
         arrays[name] = Stored(shape, dtype, load)
         if f"{name}.values" in metadata:
             arrays[name] = Stored(shape, np.dtype(str), partial(_decoded, load, metadata[f"{name}.values"]))
@@ -148,14 +140,74 @@ def _npz_member(
 
 def _scipy_matrix(content: Content, arrays: Arrays) -> Any:
     with refusing_damage("SciPy .npz"), content.stream() as stream:
-        limits.require_unpacked_size(zipfile.ZipFile(stream))
+        limits.require_unpacked_size(stream)
         shape = arrays["shape"].load().tolist()
         if max(shape) > limits.MAX_FEATURES:
             raise InputError(
                 f"The matrix declares shape {shape}; the limit is {limits.MAX_FEATURES:,} a side."
             )
-        stream.seek(0)
         matrix = sparse.load_npz(stream)
         if hasattr(matrix, "check_format"):
             matrix.check_format(full_check=True)
         return sparse.csr_array(matrix)
+
+
+def torch_arrays(content: Content, request: ReadRequest) -> Arrays:
+    """Only tensors and plain values are unpickled."""
+    try:
+        import torch
+    except ImportError as error:
+        raise MissingExtraError.naming("torch", "Reading a file that torch saved") from error
+    is_zip = content.data[:2] == b"PK"
+    with refusing_damage("torch"), content.stream() as stream, warnings.catch_warnings(action="ignore"):
+        if is_zip:
+            limits.require_unpacked_size(stream)
+        is_large = is_zip and content.path is not None and len(content.data) > limits.STREAM_ABOVE_BYTES
+        try:
+            with torch.sparse.check_sparse_tensor_invariants():
+                source = str(content.path) if is_large else stream
+                saved = torch.load(source, map_location="cpu", weights_only=True, mmap=is_large)
+        except pickle.UnpicklingError as error:
+            raise InputError(
+                "The file holds Python objects other than tensors, or is damaged. Loading those could run "
+                "code, so they are refused. Save tensors only: torch.save({'X': features, 'y': labels}, "
+                "path)."
+            ) from error
+        return {name or "X": Stored.of(array) for name, array in _leaves(saved, "", torch, 0)}
+
+
+def _leaves(saved: Any, name: str, torch: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    """Tensors and lists of plain values, under names like "train.X"."""
+    if isinstance(saved, torch.Tensor):
+        yield name, _from_tensor(saved, torch)
+        return
+    if isinstance(saved, list | tuple) and saved:
+        if all(isinstance(item, str) for item in saved) or all(
+            isinstance(item, int | float) for item in saved
+        ):
+            yield name, np.array(saved)
+            return
+        are_rows = all(isinstance(item, torch.Tensor) and item.shape == saved[0].shape for item in saved)
+        if are_rows and (saved[0].ndim <= 1 or (saved[0].ndim == 2 and len(saved[0]) == 1)):
+            limits.require_memory(len(saved) * saved[0].numel() * saved[0].itemsize, "This list of tensors")
+            yield name, _from_tensor(torch.cat(saved) if saved[0].ndim == 2 else torch.stack(saved), torch)
+            return
+        saved = dict(enumerate(saved))
+    if isinstance(saved, Mapping) and depth < _DEEPEST_NESTING:
+        for key, item in saved.items():
+            yield from _leaves(item, f"{name}.{key}" if name else str(key), torch, depth + 1)
+
+
+def _from_tensor(tensor: Any, torch: Any) -> Any:
+    tensor = tensor.detach()
+    if tensor.layout != torch.strided:
+        entries = tensor.to_sparse_coo().coalesce()
+        if max(entries.shape) > limits.MAX_FEATURES:
+            raise InputError(f"A tensor declares shape {list(entries.shape)}, which is beyond the limit.")
+        return sparse.csr_array((entries.values().double().numpy(), entries.indices().numpy()), entries.shape)
+    if tensor.nbytes > tensor.untyped_storage().nbytes():
+        limits.require_memory(tensor.nbytes, f"A tensor of shape {list(tensor.shape)}")
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(dtype_named("bfloat16"))
+    is_float8 = tensor.is_floating_point() and tensor.element_size() == 1
+    return (tensor.float() if is_float8 else tensor.dequantize() if tensor.is_quantized else tensor).numpy()

@@ -16,13 +16,14 @@ from linlens.files.parsed import Field, Parsed
 from linlens.files.request import LABEL_NAMES, Names, ReadRequest, listed, plain_name, quoted
 from linlens.records.dataset import Choices, Column
 from linlens.records.text import first_few
+from linlens.rows.storage.shards import is_numeric
 
 _MASK_NAMES = ("mask", "attention mask")
 _TEXT_NAMES = ("text", "texts", "word", "words", "path", "paths", "id", "ids")
 _NOT_FEATURES = (*LABEL_NAMES, *_MASK_NAMES, "input ids", "token type ids")
 
 
-def parse_arrays(arrays: Arrays, request: ReadRequest, *, labels_elsewhere: bool) -> Parsed:
+def parse_arrays(arrays: Arrays, request: ReadRequest) -> Parsed:
     key = feature_key(arrays, request)
     X = _features(arrays[key], key, request)
     others = {name: stored for name, stored in arrays.items() if name != key}
@@ -37,7 +38,7 @@ def parse_arrays(arrays: Arrays, request: ReadRequest, *, labels_elsewhere: bool
         if (position := lookup.named(name)) is not None:
             parsed.fields[name] = Field(list(others)[position], list(others.values())[position].load())
     parsed.labels = parsed.fields.get(request.label_name or "")
-    if parsed.labels is None and request.label is None and not labels_elsewhere:
+    if parsed.labels is None and request.label is None and request.labels is None:
         parsed.labels = _unnamed_labels(others, key, parsed.n_rows, request)
     if request.groups_name is None and _first(others, ("groups",), (parsed.n_rows,)) == "groups":
         request.note("took the array 'groups' for the groups; --groups names another")
@@ -64,7 +65,7 @@ def feature_key(arrays: Arrays, request: ReadRequest) -> str:
     matrices = [
         name
         for name, stored in arrays.items()
-        if len(stored.shape) > 1 and stored.is_numeric and plain_name(name) not in wanted_names
+        if len(stored.shape) > 1 and is_numeric(stored.dtype) and plain_name(name) not in wanted_names
     ]
     if len(arrays) > 1 and len(matrices) != 1:
         raise InputError(
@@ -89,7 +90,7 @@ def _features(stored: Stored, key: str, request: ReadRequest) -> Any:
     X = stored.load()
     if X.dtype.names and X.ndim == 1:
         return X
-    if not stored.is_numeric:
+    if not is_numeric(stored.dtype):
         raise InputError(
             f"{quoted(key)} has dtype {X.dtype}; expected real numbers. Choose another with --key."
         )
@@ -157,14 +158,8 @@ def _mask(others: Arrays, X: Any, request: ReadRequest) -> np.ndarray | None:
 def _with_columns(parsed: Parsed, request: ReadRequest) -> Parsed:
     """Treat the matrix as a table if its columns are picked, or are to be matched by name."""
     X, like, names = parsed.X, request.like, parsed.feature_names
-    lookup = (
-        Names(names or [f"col{column}" for column in range(X.shape[-1])]) if request.field_names else None
-    )
-    inside = [
-        name
-        for name in request.field_names
-        if name not in parsed.fields and lookup and lookup.find(name) is not None
-    ]
+    absent = [name for name in request.field_names if name not in parsed.fields]
+    inside = any(Names(_column_names(parsed)).find(name) is not None for name in absent)
     if like is not None and like.columns:
         expected = [name for column in like.columns for name in column.feature_names]
         is_plain = all(column.kind == "number" for column in like.columns)
@@ -182,9 +177,14 @@ def _with_columns(parsed: Parsed, request: ReadRequest) -> Parsed:
     return _through_table(parsed, request)
 
 
-def _through_table(parsed: Parsed, request: ReadRequest) -> Parsed:
-    import polars as pl
+def _column_names(parsed: Parsed) -> list[str]:
+    return parsed.feature_names or [f"col{column}" for column in range(parsed.X.shape[-1])]
 
+
+def _through_table(parsed: Parsed, request: ReadRequest) -> Parsed:
+    import pyarrow as pa
+
+    from linlens.files.tables.arrow_cells import TEXT, nested
     from linlens.files.tables.feature_matrix import parse_table
     from linlens.files.tables.table import FileTable
 
@@ -203,14 +203,15 @@ def _through_table(parsed: Parsed, request: ReadRequest) -> Parsed:
                 f"The fields {listed(odd)} hold neither numbers nor text. Save the others alone."
             )
     else:
-        names = parsed.feature_names or [f"col{column}" for column in range(X.shape[1])]
-        parts = list(np.asarray(X, np.float64).T)
+        names, parts = _column_names(parsed), list(np.asarray(X, np.float64).T)
     columns = [
-        pl.Series(_words(part) if part.dtype.kind in "US" else np.array(part, part.dtype.newbyteorder("=")))
+        pa.array(_words(part), TEXT)
+        if part.dtype.kind in "US"
+        else nested(pa.array(np.array(part, part.dtype.newbyteorder("=")).ravel()), part.shape[1:])
         for part in parts
     ]
-    table = parse_table(FileTable(names, columns, named=bool(X.dtype.names or parsed.feature_names)), request)
+    named = bool(X.dtype.names or parsed.feature_names)
+    table = parse_table(FileTable(names, columns, named=named, key=parsed.choices.key), request)
     table.fields, table.groups = table.fields | parsed.fields, parsed.groups
     table.labels, table.texts = table.labels or parsed.labels, table.texts or parsed.texts
-    table.choices = replace(table.choices, key=parsed.choices.key)
     return table

@@ -6,10 +6,8 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -17,8 +15,14 @@ from linlens.files import limits
 from linlens.files.content import Content, refusing_damage
 from linlens.files.parsed import Field, Parsed
 from linlens.files.request import ReadRequest
+from linlens.files.tables.arrow_cells import (
+    TEXT,
+    Cells,
+    is_text,
+    nested,
+    stacked,
+)
 from linlens.files.tables.feature_matrix import assign_fields, choose_features, name_features, row_names
-from linlens.files.tables.numerals import Numerals
 from linlens.files.tables.table import FileTable
 from linlens.files.tables.vector_cells import vector_matrix
 from linlens.rows.storage.shards import open_shards
@@ -27,20 +31,14 @@ _SAMPLE_ROWS = 1000
 _ONLY_PLAIN_COLUMNS_STREAM = "Features stay on disk only without --one-hot and --missing, in a .parquet file."
 
 
-def read_parquet(content: Content) -> FileTable:
+def read_parquet(content: Content, request: ReadRequest) -> FileTable:
     with refusing_damage("Parquet"):
         file = _parquet_file(pa.BufferReader(content.data))
         limits.require_memory(sum(_column_sizes(file).values()), "This table", _ONLY_PLAIN_COLUMNS_STREAM)
-        try:
-            return _table(file.read())
-        except pa.ArrowInvalid as error:
-            # Older PyArrow cannot read a null in a column of fixed-size lists.
-            if "Expected all lists to be of size" not in str(error):
-                raise
-            return _table(pl.read_parquet(content.data[:]).to_arrow())
+        return _table(file.read())
 
 
-def read_arrow(content: Content) -> FileTable:
+def read_arrow(content: Content, request: ReadRequest) -> FileTable:
     with refusing_damage("Arrow"):
         buffer = pa.py_buffer(content.data)
         table = (pa.ipc.open_file if content.data[:6] == b"ARROW1" else pa.ipc.open_stream)(buffer).read_all()
@@ -65,12 +63,11 @@ def stream_parquet(paths: Sequence[Path], request: ReadRequest) -> Parsed | None
     trial = replace(request, notes=[])
     stored_names = head.names
     head, parsed, taken = assign_fields(head, trial)
-    numerals = cache(lambda position: Numerals.parse(head.columns[position]))
-    selection, naming = choose_features(head, parsed, taken, numerals, trial)
+    selection, naming = choose_features(head, parsed, taken, trial)
     columns = []
     for position, column in selection:
         cells = head.columns[position]
-        if column.kind == "category" or cells.dtype == pl.String or stored_names[position] not in sizes[0]:
+        if column.kind == "category" or is_text(cells) or stored_names[position] not in sizes[0]:
             return None
         shape = (
             vector_matrix(cells, column.name, head.place, trial).shape if column.kind == "vector" else (0, 1)
@@ -79,12 +76,10 @@ def stream_parquet(paths: Sequence[Path], request: ReadRequest) -> Parsed | None
             return None
         columns.append(replace(column, width=shape[1]))
 
-    def whole(name: str) -> pl.Series:
+    def whole(name: str) -> Cells:
         with refusing_damage("Parquet"):
             parts = [_table(_parquet_file(path).read([name])) for path in paths]
-            return pl.concat(
-                [part.columns[part.names.index(name)].to_frame() for part in parts], how="vertical_relaxed"
-            ).to_series()
+            return stacked([part.columns[part.names.index(name)] for part in parts])
 
     def reread(field: Field) -> Field:
         return Field(field.name, whole(stored_names[head.names.index(field.name)]))
@@ -127,18 +122,24 @@ def _table(table: pa.Table) -> FileTable:
         index = tuple(name for name in saved if isinstance(name, str))
     while any(pa.types.is_struct(kind) and kind.num_fields for kind in table.schema.types):
         table = table.flatten()
-    return FileTable(table.column_names, [_series(column) for column in table.columns], index=index)
+    return FileTable(table.column_names, [_plain(column) for column in table.columns], index=index)
 
 
-def _series(column: pa.ChunkedArray) -> pl.Series:
-    if isinstance(column.type, pa.BaseExtensionType):
-        shape = getattr(column.type, "shape", ())  # a tensor in each cell
-        stored = pa.chunked_array([chunk.storage for chunk in column.chunks], column.type.storage_type)
-        return _series(stored).reshape((-1, *shape)) if len(shape) > 1 else _series(stored)
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    series = pl.DataFrame(pl.from_arrow(pa.table({"cells": column}), rechunk=False)).to_series()
-    if series.dtype == pl.Binary:
-        with suppress(pl.exceptions.PolarsError):
-            return series.cast(pl.String)  # older writers mark text as bytes
-    return series
+def _plain(column: Cells) -> Cells:
+    """Arrow has many encodings of the same values, and the table's readers know few."""
+    kind = column.type
+    if isinstance(kind, pa.BaseExtensionType):
+        stored = pa.chunked_array([chunk.storage for chunk in column.chunks], kind.storage_type)
+        if len(shape := getattr(kind, "shape", ())) < 2:
+            return _plain(stored)
+        tensors = stored.combine_chunks()  # one in each cell
+        return pa.FixedSizeListArray.from_arrays(
+            nested(tensors.values, shape[1:]), shape[0], mask=tensors.is_null()
+        )
+    if pa.types.is_dictionary(kind):
+        values = _plain(pa.chunked_array([], kind.value_type)).type
+        return column.cast(pa.dictionary(kind.index_type, values)).cast(values)
+    if not pa.types.is_nested(kind) and ("string" in str(kind) or "binary" in str(kind)):
+        with suppress(pa.ArrowInvalid):
+            return column.cast(TEXT)  # older writers mark text as bytes
+    return column

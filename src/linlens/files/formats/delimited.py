@@ -6,7 +6,6 @@ but knows line numbers and lets us pass over remarks and blank rows.
 
 from __future__ import annotations
 
-import csv
 import io
 import re
 from collections.abc import Iterator
@@ -14,15 +13,23 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from linlens.errors import InputError
-from linlens.files.content import Bytes, head_lines, pieces
+from linlens.files.content import Bytes, Content, head_lines, own_csv, pieces
 from linlens.files.formats.text_detection import SEPARATORS, separator_of
 from linlens.files.request import ReadRequest, quoted
-from linlens.files.tables.header_rows import Row, TableHead, find_layout, is_blank, is_remark, is_value
+from linlens.files.tables.arrow_cells import (
+    TEXT,
+    Cells,
+    contains,
+    is_text,
+    mask,
+    stripped,
+)
+from linlens.files.tables.header_rows import Row, TableHead, find_head, is_blank, is_remark, is_value
 from linlens.files.tables.numerals import MISSING_WORDS
 from linlens.files.tables.table import FileTable, spelled_columns, without_filler_rows
 from linlens.records.text import counted
@@ -43,26 +50,23 @@ _THOUSANDS_OR_DECIMALS = re.compile(r"\s*[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*")
 _WITH_COMMA = r"^[^A-Za-z\[\]]{0,3}[0-9][0-9. ]*,[0-9]+[^A-Za-z,\[\]]{0,3}$"
 _NULLS = {form for word in MISSING_WORDS for form in (word, word.upper(), word.title())} | {"NaN"}
 
-# A vector in one cell passes the default of 128 kB at about 6,000 numbers.
-csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
-
 
 @dataclass(frozen=True)
-class _Text:
+class _DelimitedText:
     data: Bytes
     separator: str
     has_quoting: bool = True
 
     def rows(self, *, strict: bool = False) -> Iterator[tuple[int, Row]]:
         """Each row, with the line that it starts on."""
-        chunks = (self.data[span].decode() for span in pieces(self.data, "reading", size=1 << 18))
+        chunks = (self.data[span].decode() for span in pieces(self.data, 1 << 18))
         lines: Iterator[str] = chain.from_iterable(io.StringIO(chunk, newline="") for chunk in chunks)
         if self.separator == " ":
             lines = (line.replace("\t", " ").strip() for line in lines)
-        reader = csv.reader(
+        reader = own_csv.reader(
             lines,
             delimiter=self.separator,
-            quoting=csv.QUOTE_MINIMAL if self.has_quoting else csv.QUOTE_NONE,
+            quoting=own_csv.QUOTE_MINIMAL if self.has_quoting else own_csv.QUOTE_NONE,
             skipinitialspace=True,
             strict=strict,
         )
@@ -76,7 +80,8 @@ class _Text:
         return max((end.end() for end in ends), default=0)
 
 
-def read_delimited(data: Bytes, suffix: str, request: ReadRequest) -> FileTable:
+def read_delimited(content: Content, request: ReadRequest) -> FileTable:
+    data, suffix = content.data, content.suffix
     lines = head_lines(data)
     declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)
     separator = request.separator or (declared[1] if declared else separator_of(lines))
@@ -88,36 +93,38 @@ def read_delimited(data: Bytes, suffix: str, request: ReadRequest) -> FileTable:
     if request.separator is None and separator != {".tsv": "\t", ".tab": "\t"}.get(suffix, ","):
         word = {"\t": "tabs", " ": "spaces"}.get(separator, repr(separator))
         request.note(f"took {word} to separate the columns; --separator changes that")
-    text = _Text(data, separator)
+    text = _DelimitedText(data, separator)
     if separator == "\t" and _quoting_fault(text):
         # Many TSV writers never quote, so a quotation mark in their files is only text.
-        text = _Text(data, separator, has_quoting=False)
+        text = _DelimitedText(data, separator, has_quoting=False)
     sample = _sample(text)
-    layout = find_layout([[] if declared and line == 1 else row for line, row in sample], request)
-    if layout.start >= len(sample):
+    head = find_head([[] if declared and line == 1 else row for line, row in sample], request)
+    if head.start >= len(sample):
         raise InputError("The file has a header but no rows; expected data below it. Check the export.")
-    first_line = sample[layout.start][0]
+    first_line = sample[head.start][0]
     if separator == "," and request.separator is None:
-        _refuse_bare_decimal_commas(sample, layout)
-    typed, mark = _plain_columns([row for _, row in sample[layout.start :]], layout, separator, request)
-    columns = _read_regular(text, first_line, len(layout.names), typed, mark)
+        _refuse_bare_decimal_commas(sample, head)
+    typed, mark = _plain_columns([row for _, row in sample[head.start :]], head, separator, request)
+    columns = _read_regular(text, first_line, len(head.names), typed, mark)
     if columns is None:
-        columns = _read_irregular(text, first_line, layout, request)
+        columns = _read_irregular(text, first_line, head, request)
 
     def place(row: int) -> str:
-        rows = _data_rows(text, first_line, layout, ReadRequest())
+        rows = _data_rows(text, first_line, head, ReadRequest())
         return f"line {next(islice(rows, row, None), (first_line + row,))[0]}"
 
-    names = layout.used_names
-    if any(column.str.strip_chars().str.len_bytes().sum() for column in columns[len(names) :]):
-        names = layout.names
-    is_typed = any(column.dtype == pl.Float64 for column in columns)
+    names = head.used_names
+    if any(
+        is_text(column) and mask(pc.not_equal(stripped(column), "")).any() for column in columns[len(names) :]
+    ):
+        names = head.names
+    is_typed = any(not is_text(column) for column in columns)
     decimal = "," if is_typed and mark == "," else None
-    table = FileTable(names, columns[: len(names)], place, layout.named, separator, decimal, untyped=True)
+    table = FileTable(names, columns[: len(names)], place, head.named, separator, decimal, untyped=True)
     return without_filler_rows(table, request)
 
 
-def _sample(text: _Text) -> list[tuple[int, Row]]:
+def _sample(text: _DelimitedText) -> list[tuple[int, Row]]:
     sample, cells = [], 0
     for line, row in islice(text.rows(), _SAMPLE_ROWS):
         sample.append((line, row))
@@ -127,14 +134,14 @@ def _sample(text: _Text) -> list[tuple[int, Row]]:
     return sample
 
 
-def _refuse_bare_decimal_commas(sample: list[tuple[int, Row]], layout: TableHead) -> None:
+def _refuse_bare_decimal_commas(sample: list[tuple[int, Row]], head: TableHead) -> None:
     """Rows like 1,5 under a header with one name less are no row names from R, and no table under a title."""
-    above = sample[layout.start - 1][1] if layout.start else []
-    rows = [row for _, row in sample[layout.start :] if len(row) == len(layout.names)]
-    if above and len(above) == len(layout.names) - 1 and not is_remark(above):
+    above = sample[head.start - 1][1] if head.start else []
+    rows = [row for _, row in sample[head.start :] if len(row) == len(head.names)]
+    if above and len(above) == len(head.names) - 1 and not is_remark(above):
         for column in range(len(above)):
             if all(row[column].lstrip("-").isdigit() and row[column + 1].isdigit() for row in rows):
-                line, row = sample[layout.start]
+                line, row = sample[head.start]
                 raise InputError(
                     f"Line {line}, {quoted(','.join(row))}, has one cell more than the line above it: either "
                     "a number has a decimal comma and no quotes, or the header lacks a name. Export the "
@@ -143,11 +150,11 @@ def _refuse_bare_decimal_commas(sample: list[tuple[int, Row]], layout: TableHead
 
 
 def _plain_columns(
-    rows: list[Row], layout: TableHead, separator: str, request: ReadRequest
+    rows: list[Row], head: TableHead, separator: str, request: ReadRequest
 ) -> tuple[set[int], str]:
     """The columns whose first cells are numbers that can be read in only one way, and their decimal mark."""
-    rows = [row for row in rows if len(row) == len(layout.names)]
-    numeric = set(layout.numeric) - spelled_columns(layout.used_names, layout.named, request)
+    rows = [row for row in rows if len(row) == len(head.names)]
+    numeric = set(head.numeric) - spelled_columns(head.used_names, head.named, request)
     cells = {column: [row[column] for row in rows if row[column] not in _NULLS] for column in numeric}
     for mark in request.decimal or ".,":
         pattern = _PLAIN_NUMBER[mark]
@@ -165,8 +172,8 @@ def _plain_columns(
 
 
 def _read_regular(
-    text: _Text, first_line: int, width: int, typed: set[int], mark: str
-) -> list[pl.Series] | None:
+    text: _DelimitedText, first_line: int, width: int, typed: set[int], mark: str
+) -> list[Cells] | None:
     data, start = text.data, text.offset_of(first_line)
     is_quoted = text.has_quoting and data.find(b'"', start) >= 0
     if (
@@ -176,9 +183,7 @@ def _read_regular(
     ):
         return None
     names = [str(column) for column in range(width)]
-    types = {
-        name: pa.float64() if column in typed else pa.large_string() for column, name in enumerate(names)
-    }
+    types = {name: pa.float64() if column in typed else TEXT for column, name in enumerate(names)}
     # Each block costs something for each column, so wide tables get larger ones.
     block = min(max(_BLOCK_BYTES, width << 15), 4 * _BLOCK_BYTES)
     options = (
@@ -195,26 +200,19 @@ def _read_regular(
     piece = len(data) if is_quoted else _BLOCKS_PER_THREAD * block * pa.cpu_count()
     try:
         table = pa.concat_tables(
-            [arrow_csv.read_csv(buffer[span], *options) for span in pieces(data, "reading", start, piece)]
+            [arrow_csv.read_csv(buffer[span], *options) for span in pieces(data, piece, start)]
         )
     except pa.ArrowInvalid as error:
-        return (
-            _read_regular(text, first_line, width, set(), mark)
-            if typed and "conversion" in str(error)
-            else None
-        )
-    columns = pl.DataFrame(pl.from_arrow(table, rechunk=False)).get_columns()
+        is_mistyped = typed and "conversion" in str(error)
+        return _read_regular(text, first_line, width, set(), mark) if is_mistyped else None
     # A comma between digits anywhere puts the meaning of every point in doubt.
-    if (
-        typed
-        and mark == "."
-        and any(one.dtype == pl.String and one.str.contains(_WITH_COMMA).any() for one in columns)
-    ):
+    texts = filter(is_text, table.columns)
+    if typed and mark == "." and any(contains(column, _WITH_COMMA).any() for column in texts):
         return _read_regular(text, first_line, width, set(), mark)
-    return columns
+    return table.columns
 
 
-def _quotes_are_regular(text: _Text, start: int) -> bool:
+def _quotes_are_regular(text: _DelimitedText, start: int) -> bool:
     """Whether every quotation mark opens a cell, closes one or is doubled. Arrow lets the others pass."""
     codes = np.frombuffer(text.data, np.uint8)[start:]
     beside = np.zeros(256, bool)
@@ -229,7 +227,7 @@ def _quotes_are_regular(text: _Text, start: int) -> bool:
     return seen % 2 == 0
 
 
-def _quoting_fault(text: _Text) -> int | None:
+def _quoting_fault(text: _DelimitedText) -> int | None:
     """The line of the first row with a quoted cell that is never closed, or that has text after its end."""
     if not text.has_quoting or text.data.find(b'"') < 0:
         return None
@@ -240,34 +238,35 @@ def _quoting_fault(text: _Text) -> int | None:
     trimmed = text.data if text.separator == " " else re.sub(rb'" +(?=%s)' % ends, b'"', text.data)
     next_line = 1
     try:
-        for line, row in _Text(trimmed, text.separator).rows(strict=True):
+        for line, row in _DelimitedText(trimmed, text.separator).rows(strict=True):
             next_line = line + 1 + sum(cell.count("\n") for cell in row)
-    except csv.Error:
+    except own_csv.Error:
         return next_line
     return None
 
 
-def _read_irregular(text: _Text, first_line: int, layout: TableHead, request: ReadRequest) -> list[pl.Series]:
+def _read_irregular(
+    text: _DelimitedText, first_line: int, head: TableHead, request: ReadRequest
+) -> list[Cells]:
     if (line := _quoting_fault(text)) is not None and line >= first_line:
         raise InputError(
             f"Line {line} has a quotation mark that opens a cell and does not close it. Inside a quoted "
-            "cell, "
-            'write " as ""; or export the file again.'
+            'cell, write " as ""; or export the file again.'
         )
-    width = len(layout.names)
-    rows = (row for _, row in _data_rows(text, first_line, layout, request))
-    parts = [pl.Series([], dtype=pl.String)]
+    width = len(head.names)
+    rows = (row for _, row in _data_rows(text, first_line, head, request))
+    parts = []
     while cells := list(chain.from_iterable(islice(rows, _CELLS_AT_A_TIME // width + 1))):
-        parts.append(pl.Series(cells, dtype=pl.String))
-    flat = pl.concat(parts).rechunk()
-    return [flat.gather_every(width, column) for column in range(width)]
+        parts.append(pa.array(cells, TEXT))
+    flat = pa.chunked_array(parts, TEXT).combine_chunks()
+    return [flat.take(np.arange(column, len(flat), width)) for column in range(width)]
 
 
 def _data_rows(
-    text: _Text, first_line: int, layout: TableHead, request: ReadRequest
+    text: _DelimitedText, first_line: int, head: TableHead, request: ReadRequest
 ) -> Iterator[tuple[int, Row]]:
-    width = len(layout.names)
-    used = max((column + 1 for column, name in enumerate(layout.names) if name), default=width)
+    width = len(head.names)
+    used = max((column + 1 for column, name in enumerate(head.names) if name), default=width)
     footer: list[tuple[int, Row]] = []
     for line, row in text.rows():
         if line < first_line or not row:
@@ -278,7 +277,7 @@ def _data_rows(
             yield line, row if len(row) == width else [*row, *[""] * width][:width]
         elif is_remark(row):
             request.note("skipped the remarks between or below the rows")
-        elif 0 in layout.numeric and not any(map(is_value, row)) and re.search(r"[^\W\d_]{3}", row[0]):
+        elif 0 in head.numeric and not any(map(is_value, row)) and re.search(r"[^\W\d_]{3}", row[0]):
             footer.append((line, row))
         else:
             raise _ragged(line, row, width, text.separator)

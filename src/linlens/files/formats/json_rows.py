@@ -10,14 +10,17 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
 from linlens.errors import InputError
-from linlens.files.content import Bytes, pieces, split_lines
+from linlens.files.content import Bytes, Content, numbered_lines
 from linlens.files.limits import require_memory
 from linlens.files.parsed import Place, row_place
 from linlens.files.request import ReadRequest, quoted
+from linlens.files.tables.arrow_cells import (
+    TEXT,
+    Cells,
+)
 from linlens.files.tables.table import FileTable
 
 _UNNAMED = "value"
@@ -25,13 +28,11 @@ _REMARK = re.compile(r"^[ \t]*(?:```|//).*", re.MULTILINE)
 _NUMBERS = {int, float, type(None)}
 
 
-def read_json(data: Bytes, suffix: str, request: ReadRequest) -> FileTable:
-    first, second = [*islice(_lines(data), 2), None, None][:2]
-    if (
-        first is not None
-        and (second is not None or suffix in (".jsonl", ".ndjson"))
-        and _is_record(first[1], second is None)
-    ):
+def read_json(content: Content, request: ReadRequest) -> FileTable:
+    data = content.data
+    first = [line for _, line in islice(_lines(data), 2)]
+    may_be_lines = len(first) == 2 or (first and content.suffix in (".jsonl", ".ndjson"))
+    if may_be_lines and _is_record(first[0], len(first) == 1):
         numbers: list[int] = []
 
         def records() -> Iterator[Any]:
@@ -44,9 +45,8 @@ def read_json(data: Bytes, suffix: str, request: ReadRequest) -> FileTable:
 
 
 def _lines(data: Bytes) -> Iterator[tuple[int, str]]:
-    lines = (line for span in pieces(data, "reading", size=1 << 20) for line in split_lines(data[span]))
     return (
-        (number, line) for number, line in enumerate(lines, 1) if line.strip() and not _REMARK.match(line)
+        (number, line) for number, line in numbered_lines(data) if line.strip() and not _REMARK.match(line)
     )
 
 
@@ -127,12 +127,12 @@ def _table(records: Iterable[Any], place: Place, request: ReadRequest) -> FileTa
             cells += [None] * (count - 1 - len(cells))
             cells.append(_packed(value) if isinstance(value, list) else value)
     try:
-        series = [
-            _series(name, cells + [None] * (count - len(cells)), request) for name, cells in columns.items()
+        arrays = [
+            _column(name, cells + [None] * (count - len(cells)), request) for name, cells in columns.items()
         ]
     except UnicodeError as error:
         raise InputError(f"A text holds half of a character ({error}). Export the file again.") from None
-    return FileTable(list(columns), series, place)
+    return FileTable(list(columns), arrays, place)
 
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -157,24 +157,27 @@ def _packed(values: list[Any]) -> Any:
     return values
 
 
-def _series(name: str, cells: list[Any], request: ReadRequest) -> pl.Series:
+def _column(name: str, cells: list[Any], request: ReadRequest) -> Cells:
     kinds = set(map(type, cells)) - {type(None)}
     if kinds == {np.ndarray}:
         if all(cell is None or cell.ndim == 1 for cell in cells):
-            return pl.Series(pa.array(cells, pa.large_list(pa.float64())))
-        nested = [None if cell is None else list(np.atleast_2d(cell)) for cell in cells]
-        return pl.Series(pa.array(nested, pa.large_list(pa.large_list(pa.float64()))))
+            return pa.array(cells, pa.large_list(pa.float64()))
+        matrices = [None if cell is None else list(np.atleast_2d(cell)) for cell in cells]
+        return pa.array(matrices, pa.large_list(pa.large_list(pa.float64())))
     if kinds <= {bool} or kinds == {str}:
-        return pl.Series(cells, dtype=pl.String if kinds == {str} else pl.Boolean)
+        return pa.array(cells, TEXT if kinds == {str} else pa.bool_())
     if kinds <= {int, float} and all(abs(cell) < 2**63 for cell in cells if type(cell) is int):
-        return pl.Series(cells, dtype=pl.Int64 if kinds == {int} else pl.Float64, strict=False)
+        return pa.array(
+            cells if kinds == {int} else [None if cell is None else float(cell) for cell in cells]
+        )
     vectors = sum(isinstance(cell, np.ndarray) and cell.size > 0 for cell in cells)
     if list in kinds and not vectors:
-        return pl.Series([[str(cell)] if cell else None for cell in cells], dtype=pl.List(pl.String))
+        lists = [None if isinstance(cell, np.ndarray) or not cell else [str(cell)] for cell in cells]
+        return pa.array(lists, pa.large_list(TEXT))
     if str in kinds and kinds & {int, float, bool}:
         request.note(f"{quoted(name)} mixes text with numbers; all its values were read as text")
     spelled = [
         cell if cell is None or isinstance(cell, str) else json.dumps(cell, default=np.ndarray.tolist)
         for cell in cells
     ]
-    return pl.Series(spelled, dtype=pl.String)
+    return pa.array(spelled, TEXT)

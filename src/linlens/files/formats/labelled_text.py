@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
-import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from linlens.errors import InputError
-from linlens.files.content import Bytes, pieces, split_lines
+from linlens.files.content import Bytes, numbered_lines
 from linlens.files.parsed import Field, Parsed
 from linlens.files.request import ReadRequest, listed, plain_name, quoted
+from linlens.files.tables.arrow_cells import (
+    TEXT,
+    Cells,
+    contains,
+    replaced,
+)
 from linlens.records.text import counted
 
 CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
@@ -22,7 +28,7 @@ _RANGE_OR_EMPTY_NODE = re.compile(r"[0-9]+[-.][0-9]+")
 def read_label_text(data: Bytes, request: ReadRequest) -> Parsed:
     """A label like TREC's "NUM:dist" has the parts "coarse" and "fine"."""
     numbers, labels, texts = [], [], []
-    for number, line in _numbered_lines(data):
+    for number, line in numbered_lines(data):
         if line.strip():
             label, *rest = line.split(None, 1)
             if label.startswith("__label__") and rest and rest[0].startswith("__label__"):
@@ -36,10 +42,10 @@ def read_label_text(data: Bytes, request: ReadRequest) -> Parsed:
         request.note(
             f"{counted(empty, 'line')} with a label and no text, the first on line {numbers[texts.index('')]}"
         )
-    whole = pl.Series(labels)
+    whole = pa.array(labels, TEXT)
     columns = {"label": whole, "0": whole}
-    if whole.str.contains(":", literal=True).all():
-        columns |= {"coarse": whole.str.replace(":.*", ""), "fine": whole}
+    if contains(whole, ":").all():
+        columns |= {"coarse": replaced(whole, ":.*", ""), "fine": whole}
     fields = {
         name: Field("label", cells, lambda row: f"line {numbers[row]}", True)
         for name, cells in columns.items()
@@ -53,7 +59,7 @@ def read_conllu(data: Bytes, request: ReadRequest) -> Parsed:
     """Besides its ten columns, a label may be the name of a feature, such as "Number"."""
     words, numbers, sentence_of_row = [], [], []
     sentences: list[list[str]] = [[]]
-    for number, line in _numbered_lines(data):
+    for number, line in numbered_lines(data):
         if not line.strip():
             sentences += [[]] if sentences[-1] else []
             continue
@@ -73,35 +79,31 @@ def read_conllu(data: Bytes, request: ReadRequest) -> Parsed:
         sentence_of_row.append(len(sentences) - 1)
     if not words:
         raise InputError("The file has no words; expected CoNLL-U sentences.")
-    frame = pl.DataFrame(words, schema=dict.fromkeys(CONLLU_COLUMNS, pl.String), orient="row")
-    frame = frame.with_columns(sentence=pl.Series(sentence_of_row))
+    columns = {name: pa.array([cells[at] for cells in words], TEXT) for at, name in enumerate(CONLLU_COLUMNS)}
+    columns["sentence"] = pa.array(sentence_of_row)
     label = request.label_name or "upos"
     if request.label_name is None:
         request.note("took the part of speech, 'upos', for the label; --label names another column")
     parsed = Parsed(
-        None, len(words), texts=frame["form"].to_list(), groups=Field("sentence", frame["sentence"])
+        None, len(words), texts=columns["form"].to_pylist(), groups=Field("sentence", columns["sentence"])
     )
     parsed.sentences = [sentence for sentence in sentences if sentence]
     parsed.lack = lambda name: (
-        f"CoNLL-U has the columns {listed(frame.columns, 12)}, and features such as 'Number'."
+        f"CoNLL-U has the columns {listed(columns, 12)}, and features such as 'Number'."
     )
     for name in (label, *request.field_names):
-        if (column := _conllu_column(frame, name)) is not None:
-            is_number = column.name in ("id", "head")
-            parsed.fields[name] = Field(name, column, lambda row: f"line {numbers[row]}", is_number)
+        column = _CONLLU_ALIASES.get(plain_name(name), plain_name(name))
+        cells = columns[column] if column in columns else _feature(columns["feats"], name)
+        if cells is not None:
+            parsed.fields[name] = Field(
+                name, cells, lambda row: f"line {numbers[row]}", column in ("id", "head")
+            )
     parsed.labels = parsed.fields.get(label)
     return parsed
 
 
-def _conllu_column(frame: pl.DataFrame, name: str) -> pl.Series | None:
-    column = _CONLLU_ALIASES.get(plain_name(name), plain_name(name))
-    if column in frame.columns:
-        return frame[column]
+def _feature(feats: Cells, name: str) -> Cells | None:
     if not name.isalnum():
         return None
-    values = frame["feats"].str.extract(rf"(?i)(?:^|\|){name}=([^|]*)")
-    return values.fill_null("_") if values.count() else None
-
-
-def _numbered_lines(data: Bytes) -> Iterator[tuple[int, str]]:
-    return enumerate((line for span in pieces(data, "reading") for line in split_lines(data[span])), 1)
+    values = pc.struct_field(pc.extract_regex(feats, rf"(?i)(?:^|\|){name}=(?P<value>[^|]*)"), 0)
+    return values.fill_null("_") if values.null_count < len(values) else None

@@ -9,30 +9,33 @@ import re
 from typing import NoReturn
 
 import numpy as np
-import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from linlens.errors import InputError
-from linlens.files.content import Bytes, pieces, split_lines
+from linlens.files.content import Bytes, line_batches
 from linlens.files.limits import MAX_FEATURES
-from linlens.files.parsed import Field, Parsed
+from linlens.files.parsed import Field, Parsed, as_whole_numbers
 from linlens.files.request import ReadRequest, quoted
+from linlens.files.tables.arrow_cells import (
+    TEXT,
+    contains,
+    mask,
+    replaced,
+    stripped,
+    to_floats,
+)
 from linlens.records.dataset import Choices
 from linlens.records.text import counted
 
-_PIECE_BYTES = 1 << 22
-_LARGEST_EXACT = 2**53
+_ENTRY = "^[-+]?[0-9]+:"
+_QUERY = re.compile("qid:[-+]?[0-9]{1,19}")
 
 
 def read_libsvm(data: Bytes, request: ReadRequest) -> Parsed:
-    row_parts, entry_parts, first_line = [], [], 1
-    for span in pieces(data, "reading", size=_PIECE_BYTES):
-        lines = split_lines(data[span])
-        rows, entries = _parse(lines, first_line)
-        row_parts.append(rows)
-        entry_parts.append(entries)
-        first_line += len(lines)
-    rows, entries = pl.concat(row_parts), pl.concat(entry_parts)
+    parts = [_parse(lines, first_line) for first_line, lines in line_batches(data)]
+    rows, entries = (pa.concat_tables(part) for part in zip(*parts, strict=True))
     if not len(rows):
         raise InputError("The file has only comments; expected lines like '+1 1:0.5 3:2'.")
     lines_of_rows = rows["line"].to_numpy()
@@ -47,73 +50,67 @@ def read_libsvm(data: Bytes, request: ReadRequest) -> Parsed:
     parsed.describe_cell = lambda row, feature: (
         f"{place(row).capitalize()}, index {feature + base}, holds {X[row, feature]}"
     )
-    if rows["label"].count():
-        labels = rows["label"].to_numpy()
-        are_whole = (np.abs(labels) < _LARGEST_EXACT).all() and (labels == np.floor(labels)).all()
-        parsed.labels = Field("label", labels.astype(np.int64) if are_whole else labels, place)
-    if rows["qid"].count():
+    if rows["label"].null_count < len(rows):
+        parsed.labels = Field("label", as_whole_numbers(rows["label"].to_numpy()), place)
+    if rows["qid"].null_count < len(rows):
         parsed.fields["qid"] = Field("qid", rows["qid"], place)
     return parsed
 
 
-def _parse(lines: list[str], first_line: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _parse(text: list[str], first_line: int) -> tuple[pa.Table, pa.Table]:
     """A row for each line that holds data, and one for each index:value."""
-    word = pl.col("word")
-    words = (
-        pl.DataFrame({"word": lines}, schema={"word": pl.String})
-        .with_row_index("line", first_line)
-        .with_columns(
-            word.str.replace(r"(#|```).*", "").str.replace_all(r"[^\S ]|\ufeff", " ").str.split(" ")
-        )
-        .explode("word")
-        .filter(word.str.len_bytes() > 0)
-        .with_columns(first=(pl.col("line") != pl.col("line").shift()).fill_null(True))
+    split = pc.utf8_split_whitespace(stripped(replaced(pa.array(text, TEXT), "(?:#|```).*|\ufeff", " ")))
+    is_word = mask(pc.not_equal(split.flatten(), ""))
+    words, lines = (
+        split.flatten().filter(is_word),
+        first_line + np.asarray(split.value_parent_indices())[is_word],
     )
-    is_label = pl.col("first") & ~word.str.contains(":", literal=True)
-    labels = words.filter(is_label).with_columns(label=word.cast(pl.Float64, strict=False))
-    if len(bad := labels.filter(pl.col("label").is_null())):
-        if re.fullmatch(r"[-+.0-9]+(,[-+.0-9]+)+,?", bad["word"][0]):
-            _refuse(
+    firsts = np.flatnonzero(np.diff(lines, prepend=0))
+
+    def refuse(position: int, complaint: str) -> NoReturn:
+        raise InputError(f"Line {lines[position]} has {quoted(words[position])} as {complaint}.")
+
+    has_label = ~contains(words.take(firsts), ":")
+    labels = to_floats(pc.if_else(has_label, words.take(firsts), None))
+    for bad in firsts[has_label & mask(labels.is_null())]:
+        if re.fullmatch(r"[-+.0-9]+(,[-+.0-9]+)+,?", words[bad].as_py()):
+            refuse(
                 bad, "several labels; expected one. Multilabel data is not supported: fit one label at a time"
             )
-        _refuse(bad, "the label; expected a number. Number the classes, or name another format with --format")
-    is_query = word.str.starts_with("qid:")
-    queries = words.filter(is_query).select(
-        "line", "word", qid=word.str.slice(4).cast(pl.Int64, strict=False)
-    )
-    if len(bad := queries.filter(pl.col("qid").is_null() | pl.col("line").is_duplicated())):
-        _refuse(bad, "its query; expected one qid:N, with a whole number. Correct the line")
-    halves = word.str.splitn(":", 2)
-    entries = words.filter(~is_label & ~is_query).with_columns(
-        index=halves.struct[0].cast(pl.Int64, strict=False),
-        value=halves.struct[1].cast(pl.Float64, strict=False),
-    )
-    index = pl.col("index")
-    if len(
-        bad := entries.filter(
-            index.is_null() | pl.col("value").is_null() | ~index.is_between(0, MAX_FEATURES)
-        )
-    ):
-        if re.match(r"[0-9]{9,}:", bad["word"][0]):
-            _refuse(
+        refuse(bad, "the label; expected a number. Number the classes, or name another format with --format")
+
+    is_query = mask(pc.starts_with(words, "qid:"))
+    queries: dict[int, int] = {}
+    for at, word in zip(np.flatnonzero(is_query), words.filter(is_query).to_pylist(), strict=True):
+        if lines[at] in queries or not _QUERY.fullmatch(word) or abs(int(word[4:])) >= 2**63:
+            refuse(at, "its query; expected one qid:N, with a whole number. Correct the line")
+        queries[lines[at]] = int(word[4:])
+
+    is_entry = ~is_query
+    is_entry[firsts[has_label]] = False
+    entries = words.filter(is_entry)
+    # What has no index stands in as two empty halves, so that every entry gives two.
+    entries = pc.if_else(contains(entries, _ENTRY), entries, ":")
+    halves = to_floats(pc.split_pattern(entries, ":", max_splits=1).flatten())
+    indices, values = np.asarray(halves).reshape(-1, 2).T
+    is_bad = mask(halves.is_null())[1::2] | (indices < 0) | (indices > MAX_FEATURES)
+    for bad in np.flatnonzero(is_entry)[is_bad]:
+        if re.match(r"[0-9]{9,}:", words[bad].as_py()):
+            refuse(
                 bad, f"an entry; the limit for an index is {MAX_FEATURES:,}. Renumber or hash the features"
             )
-        _refuse(bad, "an entry; expected index:value, as in 3:0.5. Correct the line")
-    rows = words.filter("first").select("line")
-    for part, name in ((labels, "label"), (queries, "qid")):
-        rows = rows.join(part.select("line", name), on="line", how="left", maintain_order="left")
-    return rows, entries.select("line", index.cast(pl.Int32), "value")
-
-
-def _refuse(bad: pl.DataFrame, complaint: str) -> NoReturn:
-    raise InputError(f"Line {bad['line'][0]} has {quoted(bad['word'][0])} as {complaint}.")
+        refuse(bad, "an entry; expected index:value, as in 3:0.5. Correct the line")
+    qids = pa.array(map(queries.get, lines[firsts].tolist()), pa.int64())
+    return (
+        pa.table({"line": lines[firsts], "label": labels, "qid": qids}),
+        pa.table({"line": lines[is_entry], "index": indices.astype(np.int32), "value": values}),
+    )
 
 
 def _matrix(
-    lines_of_rows: np.ndarray, entries: pl.DataFrame, request: ReadRequest
+    lines_of_rows: np.ndarray, entries: pa.Table, request: ReadRequest
 ) -> tuple[sparse.csr_array, int]:
-    lines = entries["line"].to_numpy()
-    indices, values = (entries[name].to_numpy(writable=True) for name in ("index", "value"))
+    lines, indices, values = (np.require(column, requirements="W") for column in entries.columns)
     like = request.like
     base = _index_base(indices, lines, request)
     indices -= base

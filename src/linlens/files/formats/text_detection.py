@@ -1,14 +1,87 @@
-"""Which character separates the columns of a text file."""
+"""Which format a text file has, and which character separates its columns."""
 
 from __future__ import annotations
 
-import csv
+import re
 from collections import Counter
 from contextlib import suppress
 
+from linlens.errors import InputError
+from linlens.files.content import Bytes, head_lines, own_csv
+from linlens.files.formats.word_vectors import HEADER
+from linlens.files.request import ReadRequest, quoted
+from linlens.files.tables.arrow_cells import NUMBER
 from linlens.files.tables.header_rows import Row, is_value
 
 SEPARATORS = ("\t", ";", "|", ",")
+
+_LIBSVM_SUFFIXES = (".svm", ".libsvm", ".svmlight")
+_LIBSVM_LINE = re.compile(
+    r"\s*(?:[^\s:]+\s+)?(?:(?:qid:\S+|-?[0-9]+:(?:[-+.0-9e]+|-?nan|-?inf))(?:\s+|$))+", re.IGNORECASE
+)
+_NUMBER = re.compile(NUMBER)
+_JSON_START = re.compile(r'\s*(?:\{\s*(?:"|$)|\[\s*(?:[\[{]|$)|\[[-+.0-9eE]+(?:, ?[-+.0-9eE]+)+\]\s*$)')
+_CONLLU_LINE = re.compile(r"[0-9]+(?:[-.][0-9]+)?(?:\t[^\t]+){9}")
+
+
+def text_format(data: Bytes, suffix: str, request: ReadRequest) -> str:
+    lines = [line for line in head_lines(data) if line.strip() and not line.startswith("```")]
+    content = [line for line in lines if not line.lstrip().startswith("#")]
+    if suffix in (".jsonl", ".ndjson", ".json") or (lines and _JSON_START.match(lines[0])):
+        return "jsonl"
+    if request.separator is not None or not lines:
+        return "table"
+    if suffix == ".conllu" or (
+        content and all(_CONLLU_LINE.fullmatch(line) for line in content[:5]) and "\t_" in content[0]
+    ):
+        return "conllu"
+    if suffix in _LIBSVM_SUFFIXES or _is_libsvm(content):
+        return "libsvm"
+    if suffix in (".csv", ".tsv", ".tab") or request.header is not None:
+        return "table"
+    header = HEADER.fullmatch(lines[0])
+    if suffix == ".vec" or (header and len(lines) > 1 and len(lines[1].split()) > 2):
+        return "word-vectors"
+    if separator_of(lines, spaces=False) and not _are_sentences(lines):
+        return "table"
+    return _spaced_format(lines, request)
+
+
+def _is_libsvm(lines: list[str]) -> bool:
+    """A row of zeros is only a label, so those lines count neither way."""
+    bare = [line.partition("#")[0] for line in lines]
+    with_entries = [line for line in bare if not _NUMBER.fullmatch(line.strip())]
+    return 2 * sum(_LIBSVM_LINE.fullmatch(line) is not None for line in with_entries) > len(with_entries)
+
+
+def _are_sentences(lines: list[str]) -> bool:
+    """A few `label text` lines may each happen to hold one comma."""
+    return len(lines) < 20 and all(re.match(r"[^\s,;|]+ [^\t]*\s[^\t]*$", line) for line in lines)
+
+
+def _spaced_format(lines: list[str], request: ReadRequest) -> str:
+    rows = [line.split() for line in lines]
+    firsts = [row[0] for row in rows]
+    are_vectors = [len(row) > 2 and all(map(_NUMBER.fullmatch, row[1:])) for row in rows]
+    are_words = len(set(firsts)) > 0.9 * len(firsts) and not all(map(_NUMBER.fullmatch, firsts))
+    if are_words and are_vectors[0] and sum(are_vectors) > len(rows) / 2 and request.label is None:
+        return "word-vectors"
+    separator = separator_of(lines)
+    if (separator == " " and not request.text) or all(len(row) == 1 for row in rows):
+        return "table"
+    are_labels = 2 * len(set(firsts)) <= len(firsts) or all(
+        re.fullmatch(r"[-+]?[0-9]+|__label__.+", one) for one in firsts
+    )
+    is_prose = any(line[0].isspace() for line in lines) or 2 * sum(len(row) > 1 for row in rows) < len(rows)
+    if (are_labels and not is_prose) or (request.text and len(rows) < 20 and separator in (None, " ")):
+        return "label-text"
+    if separator is not None or request.field_names:
+        return "table"
+    raise InputError(
+        f"The file begins {quoted(lines[0], 60)}, which is no table, LIBSVM, word vectors, 'label text' "
+        "lines or CoNLL-U that could be recognised. If it is one of those, name it with --format or "
+        "--separator."
+    )
 
 
 def separator_of(lines: list[str], *, spaces: bool = True) -> str | None:
@@ -17,8 +90,8 @@ def separator_of(lines: list[str], *, spaces: bool = True) -> str | None:
     scores = {}
     for separator in SEPARATORS:
         if any(separator in line for line in lines):
-            with suppress(csv.Error):
-                rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+            with suppress(own_csv.Error):
+                rows = list(own_csv.reader(lines, delimiter=separator, skipinitialspace=True))
                 evenness, numeric = _regularity(rows[len(rows) // 4 :])
                 if evenness > (0.5 if spaces else 0.9):
                     # The header counts too: it has no decimal commas, and no lists in its cells.

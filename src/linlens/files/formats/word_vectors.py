@@ -5,12 +5,21 @@ from __future__ import annotations
 import re
 
 import numpy as np
-import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from linlens.errors import InputError
-from linlens.files.content import Bytes, head_lines, pieces, split_lines
+from linlens.files.content import Bytes, head_lines, line_batches
 from linlens.files.parsed import Field, Parsed
 from linlens.files.request import ReadRequest, quoted
+from linlens.files.tables.arrow_cells import (
+    FLOAT,
+    TEXT,
+    contains,
+    mask,
+    replaced,
+    to_floats,
+)
 from linlens.records.text import counted
 
 HEADER = re.compile(r"\s*([0-9]{1,30})[ \t]+([0-9]{1,30})\s*")
@@ -27,48 +36,35 @@ def read_word_vectors(data: Bytes, request: ReadRequest) -> Parsed:
         raise InputError(
             f"The file of {len(data):,} bytes cannot hold vectors of {width:,} numbers. Check its first line."
         )
-    parts, first_line = [], 1
-    for span in pieces(data, "reading", size=1 << 22):
-        lines = split_lines(data[span])
-        frame = pl.DataFrame({"text": lines}).with_row_index("line", first_line)
-        parts.append(_parse(frame.slice(int(bool(header) and first_line == 1)), width))
-        first_line += len(lines)
-    rows = pl.concat(parts)
-    if not len(rows) or (header and int(header[1]) != len(rows)):
+    parts = [_parse(batch, first, width, bool(header)) for first, batch in line_batches(data)]
+    lines, words, X = (np.concatenate(part) for part in zip(*parts, strict=True))
+    if not len(X) or (header and int(header[1]) != len(X)):
         raise InputError(
-            f"The first line declares {quoted(head[0])} words and numbers, but {counted(len(rows), 'word')} "
+            f"The first line declares {quoted(head[0])} words and numbers, but {counted(len(X), 'word')} "
             "follow. If the file was shortened on purpose, correct or remove that line."
         )
-    X = rows["vector"].list.to_array(width).to_numpy(writable=True)
-    parsed = Parsed(np.ascontiguousarray(X), len(rows), texts=rows["word"].to_list())
-    parsed.fields["word"] = Field("word", rows["word"])
+    parsed = Parsed(X, len(X), fields={"word": Field("word", pa.array(words, TEXT))}, texts=words.tolist())
     parsed.lack = lambda name: "word vectors have only 'word'. --format table reads the file as columns."
-    parsed.describe_cell = lambda row, feature: (
-        f"Line {rows['line'][row]}, number {feature}, is {X[row, feature]}"
-    )
+    parsed.describe_cell = lambda row, feature: f"Line {lines[row]}, number {feature}, is {X[row, feature]}"
     return parsed
 
 
-def _parse(lines: pl.DataFrame, width: int) -> pl.DataFrame:
-    """The numbers are counted from the end of a line, since a few of GloVe's words hold spaces."""
-    cells = pl.col("cells")
-    rows = (
-        lines.with_columns(pl.col("text").str.replace_all("\t| {2,}", " ").str.strip_chars_end(" "))
-        .filter(pl.col("text") != "")
-        .with_columns(cells=pl.col("text").str.split(" "))
-        .with_columns(spare=cells.list.len().cast(pl.Int64) - width)
-        .with_columns(words=cells.list.head(pl.col("spare").clip(1)))
-        .with_columns(vector=cells.list.tail(width).cast(pl.List(pl.Float64), strict=False))
-    )
-    has_extra_number = (pl.col("spare") > 1) & pl.col("words").list.last().cast(
-        pl.Float64, strict=False
-    ).is_not_null()
-    bad = rows.filter(
-        (pl.col("spare") < 1) | has_extra_number | (pl.col("vector").list.drop_nulls().list.len() != width)
-    )
-    if len(bad):
+def _parse(lines: list[str], first_line: int, width: int, has_header: bool) -> tuple[np.ndarray, ...]:
+    """The number, the word and the vector of each line that is not blank."""
+    text = pc.utf8_rtrim(replaced(pa.array(lines, TEXT), "\t| {2,}", " "), " ")
+    numbers = first_line + np.arange(len(lines))
+    is_row = mask(pc.not_equal(text, "")) & (numbers > has_header)
+    text, numbers = text.filter(is_row), numbers[is_row]
+    # The numbers are counted from the end of a line, since a few of GloVe's words hold spaces.
+    cells = pc.split_pattern(text, " ", max_splits=width, reverse=True)
+    words, vectors = pc.list_element(cells, 0), pc.list_slice(cells, 1)
+    values = to_floats(vectors.flatten())
+    is_bad = (np.asarray(vectors.value_lengths()) < width) | contains(words, f" {FLOAT}$")
+    if values.null_count:
+        is_bad[np.asarray(vectors.value_parent_indices().filter(values.is_null()))] = True
+    if is_bad.any():
         raise InputError(
-            f"Line {bad['line'][0]} is {quoted(bad['text'][0])}; expected a word and "
+            f"Line {numbers[is_bad.argmax()]} is {quoted(text[is_bad.argmax()])}; expected a word and "
             f"{counted(width, 'number')}. Correct the line, or name another format with --format."
         )
-    return rows.select("line", "vector", word=pl.col("words").list.join(" "))
+    return numbers, np.asarray(words), np.asarray(values).reshape(-1, width)

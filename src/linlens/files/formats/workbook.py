@@ -5,15 +5,24 @@ from __future__ import annotations
 import logging
 import re
 import zipfile
+from contextlib import ExitStack
 
 import fastexcel
-import polars as pl
+import numpy as np
+import pyarrow.compute as pc
 
 from linlens.errors import InputError
 from linlens.files import limits
 from linlens.files.content import Content, refusing_damage
 from linlens.files.request import Names, ReadRequest, listed, quoted
-from linlens.files.tables.header_rows import find_layout
+from linlens.files.tables.arrow_cells import (
+    TEXT,
+    Cells,
+    contains,
+    to_floats,
+    to_text,
+)
+from linlens.files.tables.header_rows import find_head
 from linlens.files.tables.table import FileTable, spelled_columns, without_filler_rows
 
 _SAMPLE_ROWS = 200
@@ -23,46 +32,50 @@ _BYTES_PER_CELL = 64
 _PRINTED_PRECISION = 1e-9
 _AS_PRINTED = r"^-?(?:0|[1-9][0-9]*)(?:\.[0-9]{0,8}[1-9])?$"
 
-# They log types that they could not guess and styles that they could not read. We use neither.
-for _library in ("fastexcel", "calamine"):
-    logging.getLogger(_library).addHandler(logging.NullHandler())
 
-
-def read_workbook(content: Content, request: ReadRequest) -> tuple[FileTable, str]:
-    """The table, and the name of its sheet."""
-    with refusing_damage("workbook"):
+def read_workbook(content: Content, request: ReadRequest) -> FileTable:
+    with refusing_damage("workbook"), ExitStack() as restoring:
+        # They log types that they could not guess and styles that they could not read. We use neither.
+        for logger in map(logging.getLogger, ("fastexcel", "calamine")):
+            logger.addHandler(quiet := logging.NullHandler())
+            restoring.callback(logger.removeHandler, quiet)
         if content.data[:2] == b"PK":
             _require_room(content)
         book = fastexcel.read_excel(content.data[:])
         sheet = _choose_sheet(book, request)
         texts, numbers = (
-            book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind).to_polars()
+            book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind).to_arrow().columns
             for kind in ("string", "float")
         )
-    columns = list(map(_cells, texts.get_columns(), numbers.get_columns()))
-    sample = [list(row) for row in zip(*(column.head(_SAMPLE_ROWS) for column in columns), strict=True)]
-    layout = find_layout(sample, request)
-    columns = [column.slice(layout.start) for column in columns]
+    columns = list(map(_cells, texts, numbers))
+    sample = [
+        list(row) for row in zip(*(column[:_SAMPLE_ROWS].to_pylist() for column in columns), strict=True)
+    ]
+    head = find_head(sample, request)
+    columns = [column.slice(head.start) for column in columns]
     table = FileTable(
-        layout.names, columns, lambda row: f"row {layout.start + row + 1}", layout.named, untyped=True
+        head.names, columns, lambda row: f"row {head.start + row + 1}", head.named, untyped=True, key=sheet
     )
     table = without_filler_rows(table, request)
     spelled = spelled_columns(table.names, table.named, request)
-    for position in set(layout.numeric) - spelled:
+    for position in set(head.numeric) - spelled:
         # A cell that the workbook holds as a number has no doubtful decimal mark.
-        cells = table.columns[position].replace("", None)
-        values = cells.cast(pl.Float64, strict=False)
-        if values.count() == cells.count() and not cells.str.contains("^0[0-9]").any():
+        cells = table.columns[position]
+        values = to_floats(cells)
+        if (
+            not contains(cells.filter(values.is_null()), "(?s).").any()
+            and not contains(cells, "^0[0-9]").any()
+        ):
             table.columns[position] = values
-    return table, sheet
+    return table
 
 
-def _cells(texts: pl.Series, numbers: pl.Series) -> pl.Series:
+def _cells(texts: Cells, numbers: Cells) -> Cells:
     """Each cell as text, with every digit of those that are numbers."""
-    printed = texts.cast(pl.Float64, strict=False)
-    is_rounded = texts.str.contains(_AS_PRINTED) & (printed != numbers)
-    is_rounded &= (printed - numbers).abs() <= _PRINTED_PRECISION
-    return numbers.cast(pl.String).zip_with(is_rounded.fill_null(False), texts).fill_null("")
+    texts = texts.cast(TEXT).fill_null("")
+    error = np.asarray(pc.abs(pc.subtract(to_floats(texts), numbers)))
+    is_rounded = contains(texts, _AS_PRINTED) & (error > 0) & (error <= _PRINTED_PRECISION)
+    return pc.if_else(is_rounded, to_text(numbers), texts)
 
 
 def _choose_sheet(book: fastexcel.ExcelReader, request: ReadRequest) -> str:
@@ -86,7 +99,7 @@ def _choose_sheet(book: fastexcel.ExcelReader, request: ReadRequest) -> str:
 def _require_room(content: Content) -> None:
     """One stray cell in the far corner of a sheet would make the reader ask for a terabyte."""
     with content.stream() as stream, zipfile.ZipFile(stream) as archive:
-        limits.require_unpacked_size(archive)
+        limits.require_unpacked_size(stream)
         for name in (name for name in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]*\.xml", name)):
             xml = archive.read(name)
             height = max(map(int, re.findall(rb'row [^>]*?\br="([0-9]+)"', xml)), default=0)

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 
-import polars as pl
+import numpy as np
+import pyarrow as pa
 
 from linlens.errors import InputError
 from linlens.files.request import LABEL_NAMES, Names, ReadRequest, listed, plain_name, quoted
-from linlens.files.tables.numerals import Numerals, is_missing, looks_numeric
+from linlens.files.tables.arrow_cells import (
+    contains,
+    is_number,
+    is_text,
+    to_floats,
+)
+from linlens.files.tables.numerals import is_missing, looks_numeric
 from linlens.files.tables.table import FileTable
 from linlens.files.tables.vector_cells import holds_vectors
 from linlens.records.dataset import Choices, Column
@@ -18,19 +24,7 @@ from linlens.records.text import counted
 Selection = list[tuple[int, Column]]  # a position in the table, and what is made of it
 
 _UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|_c0|\.\.\.1")
-_INDEX_NAMES = (
-    "index",
-    "idx",
-    "level 0",
-    "row",
-    "rowid",
-    "row nr",
-    "row number",
-    "rownames",
-    "#",
-    "no",
-    "nr",
-)
+_INDEX_NAME = re.compile(r"index|idx|level 0|row(id|names| nr| number)?|#|no|nr")
 _IDENTIFIER = re.compile(r"(?i:(^|[\s_.-])(id|ids|uuid|guid))$|[a-z](Id|ID)$|(?i:^id[\s_.-])")
 _DATE = r"^\s*([0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}|[0-9]{1,2}:[0-9]{2})"
 _CODE = r"^\s*0[0-9]+\s*$"  # a leading zero, as in a postcode
@@ -49,7 +43,7 @@ _ADVICE = {
 
 
 def guess_features(
-    table: FileTable, taken: set[int], numerals: Callable[[int], Numerals], request: ReadRequest
+    table: FileTable, taken: set[int], request: ReadRequest
 ) -> tuple[Selection, dict[int, str]]:
     """The features, and the kind of each column that was left out unasked."""
     lookup = table.lookup
@@ -63,9 +57,9 @@ def guess_features(
     left_out: dict[int, str] = {}
     for position in (one for one in candidates if one not in taken and one not in dropped):
         name = table.names[position]
-        kind = "category" if position in coded else _kind(table, position, numerals)
+        kind = "category" if position in coded else _kind(table, position)
         if kind == "number" and not asked:
-            kind = _bookkeeping(table, position, numerals, request) or kind
+            kind = _bookkeeping(table, position, request) or kind
         if kind in ("number", "vector", "category"):
             selection.append((position, Column(name, kind)))  # type: ignore[arg-type]
         elif asked:
@@ -113,30 +107,27 @@ def likely_label(names: list[str]) -> str | None:
     return next((name for name in names if plain_name(name.rpartition(".")[2]) in LABEL_NAMES), None)
 
 
-def _kind(table: FileTable, position: int, numerals: Callable[[int], Numerals]) -> str:
+def _kind(table: FileTable, position: int) -> str:
     column = table.columns[position]
-    if column.null_count() == len(column):
+    if column.null_count == len(column):
         return "empty"
-    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+    if is_number(column.type):
         return "number"
-    if column.dtype.is_temporal():
+    if pa.types.is_temporal(column.type):
         return "date"
-    if column.dtype != pl.String:
+    if not is_text(column):
         return "vector" if holds_vectors(column) else "unusable"
-    sample = column.gather_every(len(column) // _SAMPLE_CELLS + 1)
+    sample = column[:: len(column) // _SAMPLE_CELLS + 1]
     # Parsing a whole column is wasted on text, so it is done only where the sample shows some number.
-    if any(map(looks_numeric, sample.drop_nulls())):
-        share = numerals(position).share
-    elif is_missing(sample).all():
-        sample = column.filter(~is_missing(column)).head(_SAMPLE_CELLS)
+    may_be_numbers = any(map(looks_numeric, sample.drop_null().to_pylist()))
+    if is_missing(sample).all():
+        sample, may_be_numbers = column.filter(~is_missing(column))[:_SAMPLE_CELLS], True
         if not len(sample):
             return "empty"
-        share = numerals(position).share
-    else:
-        share = 0.0
-    if share < 1 and _is_identifier(table.names[position]):
+    share = table.numerals(position).share if may_be_numbers else 0.0
+    if share < 1 and _IDENTIFIER.search(table.names[position]):
         return "identifier"
-    if share < 1 and 2 * sample.str.contains(_DATE).sum() > len(sample):
+    if share < 1 and 2 * contains(sample, _DATE).sum() > len(sample):
         return "date"
     if share < 1 and holds_vectors(column):
         return "vector"
@@ -144,44 +135,33 @@ def _kind(table: FileTable, position: int, numerals: Callable[[int], Numerals]) 
     return "number" if share >= 0.5 else "text"
 
 
-def _is_identifier(name: str) -> bool:
-    return _IDENTIFIER.search(name) is not None
-
-
-def _bookkeeping(
-    table: FileTable, position: int, numerals: Callable[[int], Numerals], request: ReadRequest
-) -> str | None:
+def _bookkeeping(table: FileTable, position: int, request: ReadRequest) -> str | None:
     """Whether a column of numbers only counts, names or dates the rows."""
     name, column = table.names[position], table.columns[position]
     plain = plain_name(name)
     is_first = position == 0 and len(table.names) > 1
     if name in table.index or (is_first and table.named and (not name or _UNNAMED.fullmatch(name))):
         return "row index"
-    if (
-        column.dtype == pl.String
-        and column.str.contains(_CODE).any()
-        and not column.str.contains("[.,]").any()
-    ):
+    if is_text(column) and contains(column, _CODE).any() and not contains(column, "[.,]").any():
         return "identifier"
-    maybe_index = plain in _INDEX_NAMES or _UNNAMED.fullmatch(name) is not None
-    if not (is_first or maybe_index or _is_identifier(name) or _TIME_NAME.search(plain)):
+    maybe_index = _INDEX_NAME.fullmatch(plain) or _UNNAMED.fullmatch(name)
+    if not (is_first or maybe_index or _IDENTIFIER.search(name) or _TIME_NAME.search(plain)):
         return None
-    values = (
-        numerals(position).with_point if column.dtype == pl.String else column.cast(pl.Float64)
-    ).drop_nulls()
+    values = table.numerals(position).with_point if is_text(column) else np.asarray(to_floats(column))
+    values = values[~np.isnan(values)]
     if len(values) and _TIME_NAME.search(plain):
-        if any(values.is_between(*span).all() for span in _DATE_SPANS):
+        if any(first <= values.min() and values.max() <= last for first, last in _DATE_SPANS):
             return "date"
         request.note(f"used {quoted(name)} as a number, though it is named like a date; --drop leaves it out")
-    if not len(values) or not (values == values.floor()).all():
+    if not len(values) or not (values == np.floor(values)).all():
         return None
-    if _is_identifier(name):
+    if _IDENTIFIER.search(name):
         return "identifier"
     if maybe_index and (
-        values.n_unique() == len(values) or plain == "index" or name.startswith(("Unn", "__"))
+        len(np.unique(values)) == len(values) or plain == "index" or name.startswith(("Unn", "__"))
     ):
         return "row index"
-    if len(values) >= _SURE_COUNTER_ROWS and values[0] in (0, 1) and (values.diff().drop_nulls() == 1).all():
+    if len(values) >= _SURE_COUNTER_ROWS and values[0] in (0, 1) and (values[1:] == values[:-1] + 1).all():
         if not table.named:
             return "row index"
         request.note(

@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from itertools import groupby
 
 import numpy as np
-import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from linlens.errors import InputError
 from linlens.files.limits import require_memory
 from linlens.files.parsed import Parsed
 from linlens.files.request import ReadRequest, listed, plain_name, quoted
+from linlens.files.tables.arrow_cells import (
+    TEXT,
+    Cells,
+    is_number,
+    is_opaque,
+    is_text,
+    mask,
+    replaced,
+    stripped,
+    to_features,
+    to_text,
+)
 from linlens.files.tables.column_choice import (
     Selection,
     guess_features,
@@ -21,35 +32,37 @@ from linlens.files.tables.column_choice import (
     match_features,
     note_left_out,
 )
-from linlens.files.tables.numerals import DECIMAL_COMMA_NOTE, Numerals, is_missing
+from linlens.files.tables.numerals import DECIMAL_COMMA_NOTE, is_missing
 from linlens.files.tables.table import FileTable, distinct_names, names_as_matched
 from linlens.files.tables.vector_cells import vector_matrix
 from linlens.records.dataset import Choices, Column
 from linlens.records.text import counted
+from linlens.rows.storage.parquet import is_vector
+from linlens.rows.threads import parallel_map
 
 _TEXT_NAMES = ("text", "sentence", "document", "content", "review", "body")
+_CELLS_AT_A_TIME = 1 << 19
 
 
 def parse_table(table: FileTable, request: ReadRequest) -> Parsed:
     table, parsed, taken = assign_fields(table, request)
     if request.text:
         return _with_texts(table, parsed, taken, request)
-    numerals = cache(lambda position: Numerals.parse(table.columns[position].cast(pl.String)))
-    selection, naming = choose_features(table, parsed, taken, numerals, request)
+    selection, naming = choose_features(table, parsed, taken, request)
     parsed.texts = None if naming is None else row_names(table.columns[naming])
-    shown = _decimal_marks(table, selection, numerals)
+    # The decimal marks that some column leaves no doubt about.
+    written = [one for one, column in selection if column.kind == "number" and is_text(table.columns[one])]
+    shown = {mark for mark in (table.decimal, *(table.numerals(one).mark for one in written)) if mark}
     if table.decimal and not request.decimal:
         request.note(DECIMAL_COMMA_NOTE)
-    parts: list[pl.Series | np.ndarray] = []
-    columns = []
+    parts, columns = [], []
     for position, column in selection:
-        part: pl.Series | np.ndarray
         if column.kind == "category":
             part, column = _one_hot(table.columns[position], column, request)
         elif column.kind == "vector":
             part, column = _vectors(table, position, column, request)
         else:
-            part = _numbers(table, position, numerals, shown, request)
+            part = _numbers(table, position, shown, request)
         parts.append(part)
         columns.append(column)
     parsed.X = _side_by_side(parts, len(table))
@@ -57,7 +70,7 @@ def parse_table(table: FileTable, request: ReadRequest) -> Parsed:
 
     def describe_cell(row: int, feature: int) -> str:
         position = selection[int(np.searchsorted(ends, feature, side="right"))][0]
-        cell = table.columns[position].slice(row, 1).to_list()[0]
+        cell = table.columns[position][row].as_py()
         state = f"holds {quoted(cell)}"
         if cell is None or not str(cell).strip():
             state = "has no value" if table.untyped else "is null"
@@ -93,7 +106,9 @@ def assign_fields(table: FileTable, request: ReadRequest) -> tuple[FileTable, Pa
             if table.named and plain_name(table.names[position]) != plain_name(name):
                 request.note(f"took {name!r} to mean column {position}, {quoted(table.names[position])}")
     parsed.labels = parsed.fields.get(request.label_name) if request.label_name is not None else None
-    parsed.choices = Choices(header=tuple(distinct_names(table.names, request)), named=table.named)
+    parsed.choices = Choices(
+        header=tuple(distinct_names(table.names, request)), named=table.named, key=table.key
+    )
     return table, parsed, taken
 
 
@@ -101,7 +116,6 @@ def choose_features(
     table: FileTable,
     parsed: Parsed,
     taken: set[int],
-    numerals: Callable[[int], Numerals],
     request: ReadRequest,
 ) -> tuple[Selection, int | None]:
     """The features, and the column that a person would know a row by."""
@@ -109,16 +123,13 @@ def choose_features(
     if like is not None and like.columns:
         selection = match_features(table, names, like, request)
         used = taken | {position for position, _ in selection}
-        texts = [
-            one for one, column in enumerate(table.columns) if one not in used and column.dtype == pl.String
-        ]
-        return selection, _longest(table, texts) if texts else None
+        return selection, _longest(table, _texts_beside(table, used))
     label = likely_label(table.names)
     if like is not None and parsed.labels is None and label is not None and not request.features:
         request.note(f"took {quoted(label)} for the label, and not for a feature")
         parsed.labels = table.field(table.names.index(label))
         taken = taken | {table.names.index(label)}
-    selection, left_out = guess_features(table, taken, numerals, request)
+    selection, left_out = guess_features(table, taken, request)
     if not selection:
         found = "; ".join(f"{quoted(table.names[one])} is {kind}" for one, kind in list(left_out.items())[:6])
         raise InputError(
@@ -129,7 +140,7 @@ def choose_features(
     note_left_out(table, left_out, request)
     texts = [position for position, kind in left_out.items() if kind in ("text", "identifier")]
     selection = [(position, replace(column, name=names[position])) for position, column in selection]
-    return selection, _longest(table, texts) if texts else None
+    return selection, _longest(table, texts)
 
 
 def _label_advice(table: FileTable) -> str:
@@ -139,84 +150,75 @@ def _label_advice(table: FileTable) -> str:
     return f"Name the label's column, as in --label {example}. The columns are {listed(table.names, 12)}."
 
 
-def _longest(table: FileTable, positions: list[int]) -> int:
-    def length(position: int) -> float:
-        return float(table.columns[position].head(1000).cast(pl.String).str.len_chars().sum())
-
-    return max(positions, key=length)
+def _texts_beside(table: FileTable, taken: set[int]) -> list[int]:
+    return [one for one, column in enumerate(table.columns) if one not in taken and is_text(column)]
 
 
-def row_names(column: pl.Series) -> list[str]:
-    return _as_text(column).fill_null("").to_list()
+def _longest(table: FileTable, positions: list[int]) -> int | None:
+    def length(position: int) -> int:
+        return pc.sum(pc.utf8_length(to_text(table.columns[position][:1000])), min_count=0).as_py()
+
+    return max(positions, key=length, default=None)
+
+
+def row_names(column: Cells) -> list[str]:
+    return _as_name(column).fill_null("").to_pylist()
 
 
 def _with_texts(table: FileTable, parsed: Parsed, taken: set[int], request: ReadRequest) -> Parsed:
     wanted = request.text if isinstance(request.text, str) else request.like and request.like.text
-    others = [
-        one for one, column in enumerate(table.columns) if one not in taken and column.dtype == pl.String
-    ]
+    others = _texts_beside(table, taken)
+    usual = [one for one in others if plain_name(table.names[one]) in _TEXT_NAMES]
     # Without a header there is no name to give, so "text" asks for the column that holds it.
     if isinstance(wanted, str) and (table.named or wanted != "text"):
         position = table.lookup.require(wanted, "--text")
-    elif others:
-        usual = [one for one in others if plain_name(table.names[one]) in _TEXT_NAMES]
-        position = _longest(table, usual or others)
+    elif (longest := _longest(table, usual or others)) is not None:
+        position = longest
         request.note(f"took column {quoted(table.names[position])} for the text; --text names another")
     else:
         raise InputError(f"The table has no column of text among {listed(table.names)}. Name it with --text.")
     column = table.columns[position]
-    if column.dtype.is_nested():
-        raise InputError(f"Column {quoted(table.names[position])} holds {column.dtype}; expected text.")
-    if column.null_count():
-        request.note(f"read {counted(column.null_count(), 'null text')} as empty")
+    if is_opaque(column):
+        raise InputError(f"Column {quoted(table.names[position])} holds {column.type}; expected text.")
+    if column.null_count:
+        request.note(f"read {counted(column.null_count, 'null text')} as empty")
     if parsed.labels is None and not table.named and len(table.columns) == 2:
         request.note(f"took column {1 - position} for the label")
         parsed.labels = table.field(1 - position)
-    parsed.texts = column.cast(pl.String).fill_null("").to_list()
+    parsed.texts = to_text(column).fill_null("").to_pylist()
     parsed.choices = replace(parsed.choices, text=table.names[position])
     return parsed
-
-
-def _decimal_marks(table: FileTable, selection: Selection, numerals: Callable[[int], Numerals]) -> set[str]:
-    """The marks that some column leaves no doubt about."""
-    positions = [position for position, column in selection if column.kind == "number"]
-    marks = {numerals(position).mark for position in positions if table.columns[position].dtype == pl.String}
-    return {mark for mark in (*marks, table.decimal) if mark is not None}
 
 
 def _numbers(
     table: FileTable,
     position: int,
-    numerals: Callable[[int], Numerals],
     shown: set[str],
     request: ReadRequest,
-) -> pl.Series:
+) -> Cells:
     cells, name = table.columns[position], table.names[position]
-    if cells.dtype in (pl.Float32, pl.Float64):
-        return cells
-    if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
-        return cells.cast(pl.Float32 if cells.dtype.is_float() else pl.Float64)
-    if cells.dtype != pl.String:
-        raise InputError(
-            f"Column {quoted(name)} holds {cells.dtype}; expected numbers, as in the first file."
-        )
-    values = numerals(position).values(name, shown, table.separator, request)
-    if values.null_count() and len(faults := (values.is_null() & ~is_missing(cells)).arg_true()):
+    if is_number(cells.type) or pa.types.is_null(cells.type):
+        return to_features(cells)
+    if not is_text(cells):
+        raise InputError(f"Column {quoted(name)} holds {cells.type}; expected numbers, as in the first file.")
+    values = table.numerals(position).values(name, shown, table.separator, request)
+    unread = np.flatnonzero(np.isnan(values))
+    if len(faults := unread[~is_missing(cells.take(unread))]):
         raise InputError(
             f"{table.place(faults[0]).capitalize()}, column {quoted(name)}, holds "
             f"{quoted(cells[faults[0]])}; expected a number ({counted(len(faults), 'such cell')} in the "
             "column). Correct it, or leave the column out with --drop. --one-hot codes it as categories, "
             "and --decimal sets the decimal mark."
         )
-    return values
+    return pa.array(values)
 
 
 def _vectors(
     table: FileTable, position: int, column: Column, request: ReadRequest
 ) -> tuple[np.ndarray, Column]:
     cells = table.columns[position]
-    if cells.dtype != pl.String and not isinstance(cells.dtype, pl.List | pl.Array):
-        raise InputError(f"Column {quoted(column.name)} holds {cells.dtype}; expected a vector in each cell.")
+    if not is_text(cells) and not is_vector(cells.type):
+        raise InputError(f"Column {quoted(column.name)} holds {cells.type}; expected a vector in each cell.")
     matrix = vector_matrix(cells, column.name, table.place, request)
     if request.like is not None and request.like.columns and matrix.shape[-1] != column.width:
         raise InputError(
@@ -226,43 +228,56 @@ def _vectors(
     return matrix, replace(column, width=matrix.shape[-1])
 
 
-def _as_text(cells: pl.Series) -> pl.Series:
+def _as_name(cells: Cells) -> Cells:
     """3 and 3.0 are one category or identifier, whichever format holds them."""
-    return cells.cast(pl.String).str.strip_chars().str.replace(r"^(-?[0-9]+)\.0$", "${1}")
+    return replaced(stripped(to_text(cells)), r"^(-?[0-9]+)\.0$", r"\1")
 
 
-def _one_hot(cells: pl.Series, column: Column, request: ReadRequest) -> tuple[np.ndarray, Column]:
-    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
+def _one_hot(cells: Cells, column: Column, request: ReadRequest) -> tuple[np.ndarray, Column]:
+    if is_opaque(cells):
         raise InputError(
-            f"--one-hot names {quoted(column.name)}, which holds {cells.dtype}; expected categories."
+            f"--one-hot names {quoted(column.name)}, which holds {cells.type}; expected categories."
         )
-    words = _as_text(cells.fill_nan(None) if cells.dtype.is_float() else cells).replace("", None)
-    categories = column.categories or tuple(sorted(words.drop_nulls().unique()))
+    words = _as_name(cells).fill_null("")
+    distinct = [word for word in pc.unique(words).to_pylist() if word]
+    categories = column.categories or tuple(sorted(distinct))
     if not categories:
         raise InputError(f"--one-hot names {quoted(column.name)}, which is empty. Leave it out.")
     what = f"Coding the {len(categories):,} categories of {quoted(column.name)}"
     require_memory(8 * len(cells) * len(categories), what, "Leave the column out, or merge rare categories.")
-    codes = (
-        words.cast(pl.Enum(categories), strict=False).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
-    )
-    if len(unseen := words.filter(codes < 0).drop_nulls().unique(maintain_order=True)):
+    codes = np.asarray(pc.index_in(words, pa.array(categories, TEXT)).fill_null(-1))
+    known = set(categories)
+    if unseen := [word for word in distinct if word not in known]:
         request.note(f"column {quoted(column.name)} has new categories, coded as all zeros: {listed(unseen)}")
     if len({plain_name(category) for category in categories}) < len(categories):
         request.note(f"column {quoted(column.name)} has categories that differ only in case or spaces")
     matrix = (codes[:, None] == np.arange(len(categories))).astype(np.float64)
-    matrix[words.is_null().to_numpy()] = np.nan
+    matrix[mask(pc.equal(words, ""))] = np.nan
     return matrix, replace(column, width=len(categories), categories=categories)
 
 
-def _side_by_side(parts: list[pl.Series | np.ndarray], n_rows: int) -> np.ndarray:
+def _side_by_side(parts: list[Cells | np.ndarray], n_rows: int) -> np.ndarray:
     if len(parts) > 1 and any(isinstance(part, np.ndarray) and part.ndim > 2 for part in parts):
         raise InputError("A column of [token, feature] matrices cannot be joined to others. Use --features.")
     require_memory(8 * n_rows * len(parts), "This table")
     blocks: list[np.ndarray] = []
-    for are_series, run in groupby(parts, lambda part: isinstance(part, pl.Series)):
-        if are_series:
-            frame = pl.DataFrame({str(position): part for position, part in enumerate(run)})
-            blocks.append(frame.to_numpy(order="c", writable=True))
-        else:
-            blocks += run  # type: ignore[arg-type]
+    for are_matrices, run in groupby(parts, lambda part: isinstance(part, np.ndarray)):
+        alike = list(run)
+        blocks += alike if are_matrices else [_row_major(alike)]
     return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+
+
+def _row_major(columns: list[Cells]) -> np.ndarray:
+    """Columns of floats as a matrix, transposed in batches that fit in the cache."""
+    batches = pa.table(columns, [""] * len(columns)).to_batches(_CELLS_AT_A_TIME // len(columns) + 1)
+    starts = np.cumsum([0, *map(len, batches)])
+    is_single = all(column.type == pa.float32() for column in columns)
+    matrix = np.empty((starts[-1], len(columns)), np.float32 if is_single else np.float64)
+
+    def fill(batch: int) -> None:
+        matrix[starts[batch] : starts[batch + 1]] = batches[batch].to_tensor(
+            null_to_nan=True, row_major=False
+        )
+
+    parallel_map(fill, range(len(batches)))
+    return matrix

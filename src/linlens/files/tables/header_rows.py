@@ -47,7 +47,7 @@ def is_remark(row: Sequence[str]) -> bool:
     return bool(row) and row[0].lstrip().startswith(("# ", "```", "// ", "#" if len(row) == 1 else "##"))
 
 
-def find_layout(rows: list[Row], request: ReadRequest) -> TableHead:
+def find_head(rows: list[Row], request: ReadRequest) -> TableHead:
     rows = [[cell.strip() for cell in row] for row in rows]
     filled = [row for row in rows if not is_blank(row)]
     if not filled:
@@ -133,9 +133,8 @@ def _row_with_wanted_names(
     if request.header is False:
         return None
     like = request.like
-    given = [*request.field_names, *([request.text] if isinstance(request.text, str) else [])]
     known = [column.name for column in like.columns] if like and like.named else []
-    wanted = {plain_name(name) for name in (*given, *known) if not looks_numeric(name)} - {""}
+    wanted = {plain_name(name) for name in (*request.column_names, *known) if not looks_numeric(name)} - {""}
     # Below a row of numbers, a name is no header but a label that happens to be spelled like one.
     above = takewhile(lambda row: not _is_all_values(row, width), rows[:_MOST_ROWS_ABOVE])
     cells = [set(map(plain_name, row)) for row in rows[: len(list(above)) + 1]] if wanted else []

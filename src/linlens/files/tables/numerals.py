@@ -5,10 +5,21 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-import polars as pl
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from linlens.errors import InputError
 from linlens.files.request import ReadRequest, quoted
+from linlens.files.tables.arrow_cells import (
+    TEXT,
+    Cells,
+    contains,
+    mask,
+    replaced,
+    stripped,
+    to_floats,
+)
 
 # Among numbers, these say that there is none. They are compared in lower case.
 MISSING_WORDS = (
@@ -21,13 +32,9 @@ DECIMAL_COMMA_NOTE = "read ',' as the decimal mark; --decimal changes that"
 
 _CURRENCY = "[$€£¥₹]"
 _GAP = "[ '\u00a0\u2009\u202f\u2019]"
-_TYPOGRAPHIC = {chr(0xFF10 + digit): str(digit) for digit in range(10)} | {
-    "\u2212": "-",
-    "\u2013": "-",
-    "\uff0d": "-",
-    "\uff0e": ".",
-    "\uff0c": ",",
-}
+_NEGATIVE = "^[(]([0-9.,' \u00a0]+)[)]$|^([0-9.,' \u00a0]+)-$"
+# Full-width digits and marks, the minus sign and the en dash.
+_TYPOGRAPHIC = {chr(0xFEE0 + ord(plain)): plain for plain in "0123456789-.,"} | {"\u2212": "-", "\u2013": "-"}
 _LOOKS_NUMERIC = re.compile(
     rf"[-+\u2212\u2013($€£¥₹ ]{{0,4}}(?:[.,]?\d(?:[\d.,]|{_GAP}\d)*(?:e[-+]?\d+)?|inf|infinity)"
     r"[-)%$€£¥₹ \u00a0]{0,4}|true|false",
@@ -40,60 +47,57 @@ def looks_numeric(cell: str) -> bool:
     return _LOOKS_NUMERIC.fullmatch(cell.strip()) is not None
 
 
-def is_missing(cells: pl.Series) -> pl.Series:
-    return cells.str.strip_chars().str.to_lowercase().is_in(MISSING_WORDS).fill_null(True)
+def is_missing(cells: Cells) -> np.ndarray:
+    return mask(pc.is_in(pc.utf8_lower(stripped(cells.fill_null(""))), pa.array(MISSING_WORDS, TEXT)))
 
 
 @dataclass(frozen=True)
 class Numerals:
-    """A column of text, parsed under both decimal marks. A cell that is no number under one is null there."""
+    """A column of text, parsed under both decimal marks. A cell that is no number under one is NaN there."""
 
-    cells: pl.Series
-    with_point: pl.Series
-    with_comma: pl.Series
+    cells: Cells
+    with_point: np.ndarray
+    with_comma: np.ndarray
     habits: tuple[str, ...] = ()  # what was read besides digits
 
     @classmethod
-    def parse(cls, cells: pl.Series) -> Numerals:
-        stripped = cells.str.strip_chars()
-        plain = stripped.cast(pl.Float64, strict=False)
-        if plain.null_count() == stripped.null_count() or is_missing(stripped.filter(plain.is_null())).all():
-            doubtful = stripped.str.contains(r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$")
-            others = pl.select(pl.when(~stripped.str.contains(".", literal=True)).then(plain)).to_series()
-            thousands = pl.select(pl.when(doubtful).then((plain * 1000).round()).otherwise(others))
-            return cls(cells, plain, thousands.to_series())
-        bare, divisor, habits = _without_ornament(stripped)
+    def parse(cls, cells: Cells) -> Numerals:
+        cells = stripped(cells)
+        plain = np.asarray(to_floats(cells))
+        if is_missing(cells.filter(np.isnan(plain))).all():
+            with_comma = np.where(contains(cells, r"\."), np.nan, plain)
+            doubtful = contains(cells, r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$")
+            with_comma[doubtful] = (plain[doubtful] * 1000).round()
+            return cls(cells, plain, with_comma)
+        bare, divisor, habits = _without_ornament(cells)
         return cls(cells, _with_mark(bare, ".", ",") / divisor, _with_mark(bare, ",", ".") / divisor, habits)
 
     @property
     def share(self) -> float:
         """Of the cells that hold anything, the share that are numbers."""
-        if not self.with_point.null_count() and not self.with_point.is_nan().any():
-            return 1.0
-        filled = ~is_missing(self.cells)
-        read = (self.with_point.is_not_null() | self.with_comma.is_not_null()) & filled
-        return int(read.sum()) / max(int(filled.sum()), 1)
+        unread = np.isnan(self.with_point) & np.isnan(self.with_comma)
+        return (~unread).sum() / max(len(unread) - is_missing(self.cells.filter(unread)).sum(), 1)
 
     @property
     def mark(self) -> str | None:
         """The decimal mark under which more cells are numbers."""
-        points, commas = self.with_point.count(), self.with_comma.count()
-        return None if points == commas else ".,"[commas > points]
+        lead = int(np.isnan(self.with_comma).sum() - np.isnan(self.with_point).sum())
+        return ".,"[lead < 0] if lead else None
 
     @property
     def doubtful(self) -> str | None:
         """A cell, like 1,234, whose value depends on the mark."""
-        differing = self.cells.filter(self.with_point != self.with_comma)
-        return differing[0].strip() if len(differing) else None
+        differs = (self.with_point < self.with_comma) | (self.with_point > self.with_comma)  # NaN is neither
+        return self.cells[differs.argmax()].as_py() if differs.any() else None
 
-    def values(self, name: str, shown: set[str], separator: str | None, request: ReadRequest) -> pl.Series:
+    def values(self, name: str, shown: set[str], separator: str | None, request: ReadRequest) -> np.ndarray:
         """The numbers. `shown` holds the decimal marks that other columns leave no doubt about."""
         for habit in self.habits:
             request.note(f"column {quoted(name)}: {habit}")
         mark = request.decimal or self.mark or self._inferred_mark(name, shown, separator, request)
         if mark == "," and request.decimal is None:
             request.note(DECIMAL_COMMA_NOTE)
-        elif mark == "." and self.cells.filter(self.with_point.is_not_null()).str.contains(",").any():
+        elif mark == "." and (contains(self.cells, ",") & ~np.isnan(self.with_point)).any():
             request.note("read ',' as a thousands mark; --decimal changes that")
         return self.with_comma if mark == "," else self.with_point
 
@@ -115,41 +119,38 @@ class Numerals:
         )
 
 
-def _without_ornament(cells: pl.Series) -> tuple[pl.Series, pl.Series, tuple[str, ...]]:
+def _without_ornament(cells: Cells) -> tuple[Cells, np.ndarray, tuple[str, ...]]:
     """The cells with an ordinary sign and no symbols, and what to divide each by."""
     habits = []
-    cells = cells.str.replace_many(list(_TYPOGRAPHIC), list(_TYPOGRAPHIC.values()))
-    truth = cells.str.to_lowercase().replace_strict({"true": "1", "false": "0"}, default=None)
-    if truth.count() and is_missing(cells.filter(truth.is_null())).all():
-        cells = truth
+    if contains(cells, f"[{''.join(_TYPOGRAPHIC)}]").any():
+        for typographic, plain in _TYPOGRAPHIC.items():
+            cells = pc.replace_substring(cells, typographic, plain)
+    is_truth = contains(cells, "(?i)^(?:true|false)$")
+    if is_truth.any() and is_missing(cells.filter(~is_truth)).all():
+        cells = replaced(replaced(cells, "(?i)true", "1"), "(?i)false", "0")
         habits.append("read true as 1 and false as 0")
-    symbols = cells.str.extract(f"({_CURRENCY})").drop_nulls().unique()
+    symbols = pc.unique(pc.struct_field(pc.extract_regex(cells, f"(?P<sign>{_CURRENCY})"), 0)).drop_null()
     if len(symbols) == 1:
-        cells = cells.str.replace(rf"\s*{_CURRENCY}\s*", "")
+        cells = replaced(cells, rf"(?s)\s*{_CURRENCY}\s*(.*)", r"\1")
         habits.append(f"left out the sign {symbols[0]}")
-    percent = cells.str.ends_with("%").fill_null(False)
+    percent = contains(cells, "%$")
     if percent.any():
-        cells = cells.str.replace(r"\s*%$", "")
+        cells = replaced(cells, r"\s*%$", "")
         habits.append("divided percentages by 100")
-    signed = cells.str.replace(r"^\(([0-9.,' \u00a0]+)\)$|^([0-9.,' \u00a0]+)-$", "-${1}${2}")
-    if (signed != cells).any():
+    if contains(cells, _NEGATIVE).any():
+        cells = replaced(cells, _NEGATIVE, r"-\1\2")
         habits.append("read numbers in brackets, or with a minus after them, as negative")
-    if signed.str.contains(f"[0-9]{_GAP}[0-9]").any():
+    if contains(cells, f"[0-9]{_GAP}[0-9]").any():
         habits.append("read gaps between digits as thousands marks")
-    return signed, percent.cast(pl.Float64) * 99 + 1, tuple(habits)
+    return cells, np.where(percent, 100, 1), tuple(habits)
 
 
-def _with_mark(cells: pl.Series, decimal: str, thousands: str) -> pl.Series:
+def _with_mark(cells: Cells, decimal: str, thousands: str) -> np.ndarray:
     mark = f"(?:{_GAP}|[{thousands}])"
     # Groups of three digits, or of two above the first thousand, as in India.
     groups = f"(?:[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}})"
-    cell = pl.lit(cells)
-    digits = (
-        pl.when(cell.str.contains(f"^[-+]?{groups}(?:[{decimal}][0-9]*)?$"))
-        .then(cell.str.replace_all(mark, ""))
-        .when(~cell.str.contains(thousands, literal=True))
-        .then(cell)
-    )
-    return pl.select(
-        digits.str.replace(decimal, ".", literal=True).cast(pl.Float64, strict=False)
-    ).to_series()
+    is_grouped = contains(cells, f"^[-+]?{groups}(?:[{decimal}][0-9]*)?$")
+    digits = pc.if_else(contains(cells, f"[{thousands}]"), None, cells)
+    if is_grouped.any():
+        digits = pc.if_else(is_grouped, replaced(cells, mark, ""), digits)
+    return np.asarray(to_floats(pc.replace_substring(digits, decimal, ".")))

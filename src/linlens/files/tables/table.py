@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
-import polars as pl
+import pyarrow.compute as pc
 
 from linlens.errors import InputError
 from linlens.files.parsed import Field, Place, row_place
 from linlens.files.request import Names, ReadRequest, listed, quoted
+from linlens.files.tables.arrow_cells import (
+    Cells,
+    contains,
+    is_text,
+    mask,
+    stripped,
+)
+from linlens.files.tables.numerals import Numerals
 from linlens.records.text import counted
 
 _TOTAL = r"(?i)^\s*(?:grand )?(?:totals?|sum)\s*:?\s*$"
@@ -20,13 +30,14 @@ _TOTAL = r"(?i)^\s*(?:grand )?(?:totals?|sum)\s*:?\s*$"
 @dataclass(frozen=True)
 class FileTable:
     names: list[str]
-    columns: list[pl.Series]
+    columns: list[Cells]
     place: Place = row_place
     named: bool = True
     separator: str | None = None
     decimal: str | None = None  # set if columns that are numbers already had a decimal comma
     untyped: bool = False  # whether the format writes numbers as text
     index: tuple[str, ...] = ()  # the columns that the file itself calls its row index
+    key: str | None = None  # the sheet or the array that it came from
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -34,6 +45,12 @@ class FileTable:
     @cached_property
     def lookup(self) -> Names:
         return Names(self.names)
+
+    @cached_property
+    def numerals(self) -> Callable[[int], Numerals]:
+        """The column of text at a position, parsed once."""
+        columns = self.columns  # a reference to the table would keep it alive until the next collection
+        return cache(lambda position: Numerals.parse(columns[position]))
 
     def field(self, position: int) -> Field:
         return Field(self.names[position], self.columns[position], self.place, self.untyped)
@@ -59,7 +76,7 @@ def names_as_matched(names: list[str], named: bool, request: ReadRequest) -> lis
 def spelled_columns(names: list[str], named: bool, request: ReadRequest) -> set[int]:
     """The columns whose text must be kept as it is, even where it reads as a number."""
     lookup = Names(names_as_matched(names, named, request))
-    wanted = [*request.field_names, *([request.text] if isinstance(request.text, str) else [])]
+    wanted = request.column_names
     if request.like is not None:
         wanted += [column.name for column in request.like.columns if column.kind == "category"]
     found = {position for name in wanted if (position := lookup.find(name)) is not None}
@@ -101,17 +118,17 @@ def without_filler_rows(table: FileTable, request: ReadRequest) -> FileTable:
         rows = rows[:-1]
     if len(rows) == len(table):
         return table
-    columns = [column.gather(rows) for column in table.columns]
+    columns = [column.take(rows) for column in table.columns]
     return replace(table, columns=columns, place=lambda row: table.place(int(rows[row])))
 
 
 def _rows_where_all(table: FileTable, cells: list[str]) -> np.ndarray:
     matching = np.ones(len(table), bool)
     for column, cell in zip(table.columns, cells, strict=True):
-        if column.dtype == pl.String:
-            matching &= (column.fill_null("").str.strip_chars() == cell).to_numpy()
+        if is_text(column):
+            matching &= mask(pc.equal(stripped(column.fill_null("")), cell))
         else:
-            matching &= column.is_null().to_numpy() & (cell == "")
+            matching &= mask(column.is_null()) & (cell == "")
         if not matching.any():
             break
     return matching
@@ -119,8 +136,8 @@ def _rows_where_all(table: FileTable, cells: list[str]) -> np.ndarray:
 
 def _total_cell(table: FileTable, last: int) -> str | None:
     """A word like "Total" in the last row alone. As the only text of its row, it is no one-off label."""
-    texts = [column for column in table.columns if column.dtype == pl.String and (column[last] or "").strip()]
-    words = [column for column in texts if column.slice(last, 1).str.contains("[A-Za-z]{2}").any()]
-    if len(words) == 1 and len(table.columns) > 1 and words[0].slice(last, 1).str.contains(_TOTAL).any():
-        return words[0][last] if words[0].str.contains(_TOTAL).sum() == 1 else None
+    texts = filter(is_text, table.columns)
+    words = [column for column in texts if re.search("[A-Za-z]{2}", column[last].as_py() or "")]
+    if len(words) == 1 and len(table.columns) > 1 and re.search(_TOTAL, cell := words[0][last].as_py()):
+        return cell if contains(words[0], _TOTAL).sum() == 1 else None
     return None

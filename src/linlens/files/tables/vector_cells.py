@@ -6,24 +6,38 @@ import re
 from collections.abc import Callable
 
 import numpy as np
-import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from linlens.errors import InputError
 from linlens.files.limits import require_memory
 from linlens.files.parsed import Place
 from linlens.files.request import ReadRequest, quoted
+from linlens.files.tables.arrow_cells import (
+    NUMBER,
+    Cells,
+    contains,
+    is_number,
+    is_text,
+    mask,
+    replaced,
+    stacked,
+    stripped,
+    to_features,
+    to_floats,
+)
 from linlens.files.tables.numerals import is_missing
+from linlens.rows.storage.parquet import is_vector
 
-_SCALAR = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _FRACTION = r"[-+]?[0-9]*\.[0-9]+(?:[eE][-+]?[0-9]+)?"
 _GAP = "(?:[,;|] ?| +)"
 _WRAPPER = r"(?:np\.|numpy\.|torch\.)?(?:tensor|array|vector)\("
 _SCALAR_WRAPPER = r"(?:(?:np|numpy)\.(?:float|int|uint)[0-9]*|tensor)\("
 # In brackets; or without them, if there are many numbers or fractions, which a telephone number lacks.
 _VECTOR_START = re.compile(
-    rf"\s*(?:(?:{_WRAPPER})?[\[{{][\[\s]*(?:{_SCALAR_WRAPPER})?(?:{_SCALAR}|nan|-?inf)\s*[\s,;\])}}]"
-    rf"|\(\s*(?:{_SCALAR_WRAPPER})?{_SCALAR}\)?,"
-    rf"|{_SCALAR}(?:{_GAP}{_SCALAR}){{7}}|(?:{_SCALAR}{_GAP})?{_FRACTION}{_GAP}{_SCALAR}(?:{_GAP}|$))",
+    rf"\s*(?:(?:{_WRAPPER})?[\[{{][\[\s]*(?:{_SCALAR_WRAPPER})?(?:{NUMBER}|nan|-?inf)\s*[\s,;\])}}]"
+    rf"|\(\s*(?:{_SCALAR_WRAPPER})?{NUMBER}\)?,"
+    rf"|{NUMBER}(?:{_GAP}{NUMBER}){{7}}|(?:{NUMBER}{_GAP})?{_FRACTION}{_GAP}{NUMBER}(?:{_GAP}|$))",
     re.IGNORECASE,
 )
 _WORD = re.compile(r"\b(?!nan|inf|none|null)[^\W\d_]{2}|[0-9][-/:][0-9]", re.IGNORECASE)
@@ -36,44 +50,41 @@ def looks_like_vector(cell: str) -> bool:
     return start is not None and (any(mark in start.group() for mark in "[{(") or not _WORD.search(cell))
 
 
-def holds_vectors(column: pl.Series) -> bool:
-    if isinstance(column.dtype, pl.List | pl.Array):
-        inner = column.dtype
-        while isinstance(inner, pl.List | pl.Array):
-            inner = inner.inner  # type: ignore[assignment]
-        return inner.is_numeric() or inner == pl.Boolean
-    if column.dtype != pl.String:
-        return False
-    filled = column.drop_nulls().head(1000)
-    sample = filled.filter(~is_missing(filled)).head(20).to_list()
-    return 2 * sum(map(looks_like_vector, sample)) > len(sample)
+def holds_vectors(column: Cells) -> bool:
+    if is_text(column):
+        filled = column.drop_null()[:1000]
+        sample = filled.filter(~is_missing(filled))[:20].to_pylist()
+        return 2 * sum(map(looks_like_vector, sample)) > len(sample)
+    inner = column.type
+    while is_vector(inner):
+        inner = inner.value_type
+    return is_vector(column.type) and is_number(inner)
 
 
-def vector_matrix(column: pl.Series, name: str, place: Place, request: ReadRequest) -> np.ndarray:
+def vector_matrix(column: Cells, name: str, place: Place, request: ReadRequest) -> np.ndarray:
     """[rows, width], with NaN for a null row or entry. Lists of lists give [rows, tokens, width]."""
 
     def where(row: int) -> str:
         return f"{place(row).capitalize()}, column {quoted(name)},"
 
-    if column.dtype == pl.String:
-        column = _parse(column, name, where, request)
-    shape, values = [len(column)], column
-    present = np.ones(len(column), bool)
-    while isinstance(values.dtype, pl.List | pl.Array):
-        values = values.arr.to_list() if isinstance(values.dtype, pl.Array) else values
-        lengths = values.list.len().fill_null(0).to_numpy()
-        if len(shape) == 1:
-            present = lengths > 0
-            if not present.any():
-                raise InputError(f"Column {quoted(name)} holds no vectors, only empty cells. Use --drop.")
-            values, lengths = (
-                (values, lengths) if present.all() else (values.filter(present), lengths[present])
+    values = _parse(column, name, where, request) if is_text(column) else column
+    present = mask(pc.greater(pc.list_value_length(values), 0))
+    if not present.any():
+        raise InputError(f"Column {quoted(name)} holds no vectors, only empty cells. Use --drop.")
+    shape, rows = [len(column)], np.flatnonzero(present)
+    values = values if present.all() else values.filter(present)
+    while is_vector(values.type):
+        lengths = np.asarray(pc.list_value_length(values).fill_null(0))
+        if not lengths.min() == lengths.max() > 0:
+            odd = int(np.argmax(lengths != lengths[0]))
+            raise InputError(
+                f"{where(rows[odd * len(rows) // len(lengths)])} holds a vector of length {lengths[odd]}, "
+                f"but {place(rows[0])} holds one of length {lengths[0]}; expected one length. Pool or pad "
+                "the vectors first, or leave the column out with --drop."
             )
-        _require_one_length(lengths, np.flatnonzero(present), where, place)
         shape.append(int(lengths[0]))
-        values = values.explode()
-    single = values.dtype.is_float() and values.dtype != pl.Float64
-    flat = values.cast(pl.Float32 if single else pl.Float64).to_numpy(writable=True)
+        values = pc.list_flatten(values)
+    flat = np.require(to_features(values), requirements="W")
     if present.all():
         return flat.reshape(shape)
     require_memory(flat.itemsize * np.prod(shape, dtype=float), f"Column {quoted(name)}")
@@ -82,64 +93,47 @@ def vector_matrix(column: pl.Series, name: str, place: Place, request: ReadReque
     return matrix
 
 
-def _require_one_length(
-    lengths: np.ndarray, rows: np.ndarray, where: Callable[[int], str], place: Place
-) -> None:
-    if lengths.min() == lengths.max() > 0:
-        return
-    odd = int(np.argmax(lengths != lengths[0]))
-    row = int(rows[odd * len(rows) // len(lengths)])
-    raise InputError(
-        f"{where(row)} holds a vector of length {lengths[odd]}, but {place(int(rows[0]))} holds one of "
-        f"length {lengths[0]}; expected one length. Pool or pad the vectors first, or leave the column out "
-        "with --drop."
-    )
-
-
-def _parse(cells: pl.Series, name: str, where: Callable[[int], str], request: ReadRequest) -> pl.Series:
-    def refuse(marked: pl.Series, complaint: str, start: int = 0) -> None:
-        if marked.any():
-            row = start + int(marked.arg_true()[0])
-            raise InputError(f"{where(row)} holds {quoted(cells[row], 60)}: {complaint}")
+def _parse(cells: Cells, name: str, where: Callable[[int], str], request: ReadRequest) -> Cells:
+    def refuse(rows: np.ndarray, complaint: str) -> None:
+        if len(rows):
+            raise InputError(f"{where(rows[0])} holds {quoted(cells[rows[0]], 60)}: {complaint}")
 
     refuse(
-        cells.str.contains(r"\.\.\.|\u2026"),
+        np.flatnonzero(contains(cells, "[.]{3}|\u2026")),
         "the vector was printed with '...', so most of its values are lost. Export it again, as Parquet or "
         ".npy, or with .tolist() in each cell.",
     )
-    refuse(cells.str.contains(r"\][\s,]*\["), "that is a matrix; expected one vector. Pool it first.")
-    for opening, closing in ("[]", "{}", "()"):
-        counts = [cells.str.count_matches(bracket, literal=True) for bracket in (opening, closing)]
-        refuse(counts[0] != counts[1], "the vector is cut short, as spreadsheets do. Export it again.")
-    if cells.str.contains(r"tensor\(").any():
+    matrices = np.flatnonzero(contains(cells, r"\](?:\s|,)*\["))
+    refuse(matrices, "that is a matrix; expected one vector. Pool it first.")
+    for brackets in ("[]", "{}", "()"):
+        uneven = mask(pc.not_equal(*(pc.count_substring_regex(cells, rf"\{one}") for one in brackets)))
+        refuse(np.flatnonzero(uneven), "the vector is cut short, as spreadsheets do. Export it again.")
+    if contains(cells, r"tensor\(").any():
         request.note(f"column {quoted(name)} holds printed tensors, which are rounded to about 4 decimals")
-    elif cells.head(100).str.contains(r"array\(|^\s*\[[^,]*[0-9.]\s+[-0-9][^,]*$").any():
+    elif contains(cells[:100], r"array\(|^\s*\[[^,]*[0-9.]\s+[-0-9][^,]*$").any():
         request.note(f"column {quoted(name)} holds printed NumPy arrays, which are rounded to 8 digits")
-    parts = []
-    for start in range(0, len(cells), _ROWS_AT_A_TIME):
-        words = _split(cells.slice(start, _ROWS_AT_A_TIME))
-        numbers = words.cast(pl.List(pl.Float64), strict=False)
-        unread = numbers.list.drop_nulls().list.len() != words.list.len()
-        refuse(
-            unread,
-            "expected a list of numbers. Correct the cell, or leave the column out with --drop.",
-            start,
-        )
-        parts.append(numbers)
-    return pl.concat(parts)
+
+    def numbers_from(start: int) -> Cells:
+        words = _split(cells[start : start + _ROWS_AT_A_TIME])
+        try:
+            return words.cast(pa.large_list(pa.float64()))
+        except pa.ArrowInvalid:
+            rows = pc.list_parent_indices(words).filter(to_floats(pc.list_flatten(words)).is_null())
+            advice = "Correct the cell, or leave the column out with --drop."
+            refuse(start + np.asarray(rows), f"expected a list of numbers. {advice}")
+            raise
+
+    return stacked([numbers_from(start) for start in range(0, len(cells), _ROWS_AT_A_TIME)])
 
 
-def _split(cells: pl.Series) -> pl.Series:
-    cell = pl.lit(cells)
-    bare = (
-        cell.str.replace(r"(?s)([\]}]).*=.*$", "${1}")  # device=, dtype=, grad_fn=
-        .str.replace_all(rf"(?i){_WRAPPER}|{_SCALAR_WRAPPER}|[\[\](){{}}]", "")
-        .str.replace_all("None|null|NULL", "nan")
-        .str.strip_chars()
-        .str.strip_suffix(",")
-    )
+def _split(cells: Cells) -> Cells:
+    bare = pc.if_else(is_missing(cells) | contains(cells, r"^\s*\[\s*\]\s*$"), None, cells)
+    bare = replaced(bare, r"(?s)([\]}]).*=.*$", r"\1")  # device=, dtype=, grad_fn=
+    bare = replaced(bare, rf"(?i){_WRAPPER}|{_SCALAR_WRAPPER}|[\[\](){{}}]", "")
+    bare = replaced(stripped(replaced(bare, "None|null|NULL", "nan")), ",$", "")
     # Between semicolons or bars, a comma is the decimal mark.
-    pointed = pl.when(bare.str.contains("[;|]")).then(bare.str.replace_all(",", ".", literal=True))
-    words = pointed.otherwise(bare).str.replace_all(r"\s*[,;|]\s*|\s+", ",").str.split(",")
-    empty = is_missing(cells) | cells.str.contains(r"^\s*\[\s*\]\s*$")
-    return pl.select(pl.when(~empty).then(words)).to_series()
+    if (is_pointed := contains(bare, "[;|]")).any():
+        bare = pc.if_else(is_pointed, pc.replace_substring(bare, ",", "."), bare)
+    # A pattern costs far more for each match than a literal, so the usual gap goes first.
+    bare = replaced(pc.replace_substring(bare, ", ", ","), r"\s*[;|]\s*|\s+,\s*|,?\s+", ",")
+    return pc.split_pattern(bare, ",")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
 import mmap
@@ -23,7 +24,6 @@ SAFETENSORS_TYPES = {
     "F8_E4M3": "float8_e4m3fn",
     "F8_E5M2": "float8_e5m2",
 }
-_LONGEST_SAFETENSORS_HEADER = 100_000_000  # the format's own limit
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ class MappedPiece:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (len(range(self.stored_shape[0])[self.start : self.stop]), *self.stored_shape[1:])
+        rows = [len(range(count)[self.start : self.stop]) for count in self.stored_shape[:1]]
+        return (*rows, *self.stored_shape[1:])
 
     @property
     def dtype(self) -> np.dtype:
@@ -102,26 +103,41 @@ def npy_piece(path: Path) -> MappedPiece:
     return MappedPiece(path, array.offset, dtype, array.shape, not array.flags.c_contiguous)
 
 
+def safetensors_header(
+    source: Path | bytes,
+) -> tuple[dict[str, str], dict[str, tuple[str, tuple[int, ...], int]]]:
+    """The metadata, and each tensor's type, shape and offset in the file."""
+    import safetensors
+
+    # The library checks the header against the file. It can neither map a tensor nor give bfloat16.
+    safetensors.safe_open(source, "np") if isinstance(source, Path) else safetensors.deserialize(source)
+    with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        start = file.tell()
+    metadata = header.pop("__metadata__", None) or {}
+    return metadata, {
+        name: (one["dtype"], tuple(one["shape"]), start + one["data_offsets"][0])
+        for name, one in header.items()
+    }
+
+
 def safetensors_piece(path: Path, key: str | None) -> MappedPiece:
+    from safetensors import SafetensorError
+
     try:
-        with path.open("rb") as file:
-            length = int.from_bytes(file.read(8), "little")
-            header = json.loads(file.read(min(length, _LONGEST_SAFETENSORS_HEADER)))
-        shapes = {name: tuple(entry["shape"]) for name, entry in header.items() if name != "__metadata__"}
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        _, tensors = safetensors_header(path)
+    except (OSError, SafetensorError) as error:
         raise unreadable(path, error) from error
-    matrices = [name for name, shape in shapes.items() if len(shape) >= 2]
+    matrices = [name for name, (_, shape, _) in tensors.items() if len(shape) >= 2]
     chosen = key or (matrices[0] if len(matrices) == 1 else "X")
-    if chosen not in shapes:
-        raise InputError(f"{path} has no tensor {chosen!r}; it holds {shapes}. Name the features with --key.")
-    entry = header[chosen]
-    if entry["dtype"] not in SAFETENSORS_TYPES:
+    if chosen not in tensors:
         raise InputError(
-            f"{chosen!r} in {path} has type {entry['dtype']}; expected {', '.join(SAFETENSORS_TYPES)}. "
+            f"{path} has no tensor {chosen!r}; it holds {list(tensors)}. Name the features with --key."
+        )
+    kind, shape, offset = tensors[chosen]
+    if kind not in SAFETENSORS_TYPES:
+        raise InputError(
+            f"{chosen!r} in {path} has type {kind}; expected {', '.join(SAFETENSORS_TYPES)}. "
             "Save it as float16 or wider."
         )
-    dtype = dtype_named(SAFETENSORS_TYPES[entry["dtype"]])
-    piece = MappedPiece(path, 8 + length + entry["data_offsets"][0], dtype, shapes[chosen])
-    if piece.stored_shape:
-        piece.mapped()  # a truncated file is refused now, not in the middle of a fit
-    return piece
+    return MappedPiece(path, offset, dtype_named(SAFETENSORS_TYPES[kind]), shape)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -53,7 +52,7 @@ class ParquetPiece:
 
     def _values(self, column: pa.Array, name: str, first_row: int) -> np.ndarray:
         column, width = _plain(column), self.widths[name]
-        if _is_vector(column.type):
+        if is_vector(column.type):
             lengths = pc.list_value_length(column).fill_null(-1).to_numpy()
             for row in np.flatnonzero(lengths != width)[:1]:
                 found = "is null" if lengths[row] < 0 else f"has length {lengths[row]}"
@@ -61,7 +60,7 @@ class ParquetPiece:
                     f"Row {first_row + row} of {name!r} in {self.path} {found}; expected a vector of length "
                     f"{width}, like the first. Drop that row or embed it again."
                 )
-        values = column.flatten() if _is_vector(column.type) else column
+        values = column.flatten() if is_vector(column.type) else column
         if not pa.types.is_floating(values.type):
             values = values.cast(pa.float64(), safe=False)
         return values.to_numpy(zero_copy_only=False).reshape(len(column), width)
@@ -74,7 +73,7 @@ def parquet_pieces(path: Path, key: str | Sequence[str] | None) -> list[ParquetP
         names = _feature_columns(path, types, key)
         dtype = np.result_type(*(_number_type(path, name, types[name]) for name in names))
         counts = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
-        widths = {name: _first_length(file, name) if _is_vector(types[name]) else 1 for name in names}
+        widths = {name: _first_length(file, name) if is_vector(types[name]) else 1 for name in names}
     starts = np.cumsum([0, *counts]).tolist()
     return [
         ParquetPiece(path, group, starts[group], count, widths, dtype) for group, count in enumerate(counts)
@@ -87,17 +86,11 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
         with pq.ParquetFile(path, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False) as file:
             yield file
     except (OSError, pa.ArrowException) as error:
-        # Older PyArrow cannot read a null among fixed-size lists, and counts its place in the batch from 1.
-        if null := re.search(r"lists to be of size=\d+ but index (\d+) had size=0", str(error)):
-            raise InputError(
-                f"Row {int(null[1]) - 1} of a batch of {path} is null; expected a vector. Drop that row or "
-                "embed it again. A newer PyArrow names the row exactly."
-            ) from error
         raise unreadable(path, error) from error
 
 
 def _feature_columns(path: Path, types: dict[str, pa.DataType], key: str | Sequence[str] | None) -> list[str]:
-    vectors = [name for name, kind in types.items() if _is_vector(kind)]
+    vectors = [name for name, kind in types.items() if is_vector(kind)]
     names = vectors if key is None else [key] if isinstance(key, str) else list(key)
     if not names or (key is None and len(names) > 1):
         raise InputError(
@@ -113,7 +106,7 @@ def _feature_columns(path: Path, types: dict[str, pa.DataType], key: str | Seque
 
 
 def _number_type(path: Path, name: str, kind: pa.DataType) -> np.dtype:
-    element = kind.value_type if _is_vector(kind) else kind
+    element = kind.value_type if is_vector(kind) else kind
     if pa.types.is_floating(element):
         return np.dtype(f"f{element.bit_width // 8}")
     if pa.types.is_integer(element) or pa.types.is_boolean(element):
@@ -136,5 +129,5 @@ def _plain(column: pa.Array) -> pa.Array:
     return column.storage if isinstance(column, pa.ExtensionArray) else column
 
 
-def _is_vector(kind: pa.DataType) -> bool:
+def is_vector(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)

@@ -154,22 +154,25 @@ class Shards:
 def open_shards(paths: Sequence[PathLike], *, key: str | Sequence[str] | None = None) -> Shards:
     """These files, in this order. `key` names a safetensors tensor, or Parquet's feature columns."""
     pieces = [piece for path in paths for piece in _pieces_of(Path(path).absolute(), key)]
-    if scalars := [
-        piece.name for piece in pieces if isinstance(piece, MappedPiece) and not piece.stored_shape
-    ]:
-        raise InputError(f"{scalars[0]} holds a single number; expected rows. Keep it apart from the shards.")
-    pieces = [piece for piece in pieces if piece.shape[0]]
+    pieces = [piece for piece in pieces if piece.shape[:1] != (0,)]
     if not pieces:
         raise InputError(f"{', '.join(map(str, paths[:3]))} holds no rows; expected some. Write it again.")
-    first = pieces[0]
-    for piece in pieces:
-        if piece.shape[1:] != first.shape[1:] or _is_numeric(piece.dtype) != _is_numeric(first.dtype):
+    require_alike([piece.name for piece in pieces], pieces)
+    return Shards(pieces)
+
+
+def require_alike(names: Sequence[str], parts: Sequence[Any]) -> None:
+    """Refuse shards that cannot stand one below the other. Each part has a shape and a dtype."""
+    first = parts[0]
+    for name, part in zip(names, parts, strict=True):
+        if not part.shape:
+            raise InputError(f"{name} holds a single number; expected rows. Keep it apart from the shards.")
+        if part.shape[1:] != first.shape[1:] or is_numeric(part.dtype) != is_numeric(first.dtype):
             raise InputError(
-                f"{piece.name} holds {piece.dtype} {list(piece.shape)}, but {first.name} holds {first.dtype} "
+                f"{name} holds {part.dtype} {list(part.shape)}, but {names[0]} holds {first.dtype} "
                 f"{list(first.shape)}; expected shards that differ only in their number of rows. "
                 "Keep other arrays in another folder."
             )
-    return Shards(pieces)
 
 
 def _pieces_of(path: Path, key: Any) -> Sequence[Piece]:
@@ -185,8 +188,8 @@ def _pieces_of(path: Path, key: Any) -> Sequence[Piece]:
     return parquet_pieces(path, key)
 
 
-def _is_numeric(dtype: np.dtype) -> bool:
-    return dtype.kind in "fiub" or dtype.name == "bfloat16"
+def is_numeric(dtype: np.dtype) -> bool:
+    return dtype.kind in "fiub" or "float" in dtype.name  # bfloat16 and float8 have no kind
 
 
 def _common_type(types: set[np.dtype]) -> np.dtype:

@@ -1,5 +1,7 @@
 """Folders of shards, and features that stay on disk."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -39,6 +41,16 @@ def test_partitions_become_a_column(tmp_path):
     written(tmp_path, "", "_SUCCESS")
     data = linlens.read(tmp_path, label="y")
     assert (data.X[:, 0].tolist(), data.y.tolist()) == ([1.5, 3.5, 2.5], ["big cat", "big cat", "dog"])
+
+
+def test_shards_whose_column_types_differ_keep_their_values(tmp_path):
+    for number, cells in enumerate(([True], [2], [0.5], [Decimal("1.15")])):
+        pq.write_table(pa.table({"a": cells}), tmp_path / f"{number}.parquet")
+    assert linlens.read(tmp_path).X[:, 0].tolist() == [1, 2, 0.5, 1.15]
+    pq.write_table(pa.table({"a": ["7.25"]}), tmp_path / "0.parquet")
+    assert linlens.read(tmp_path).X[:, 0].tolist() == [7.25, 2, 0.5, 1.15]
+    pq.write_table(pa.table({"a": [[1.0]]}), tmp_path / "0.parquet")
+    assert "different types" in refusal(tmp_path)
 
 
 def test_a_fault_names_its_shard(tmp_path):

@@ -283,6 +283,12 @@ def test_shapes_of_json(tmp_path, name, text, expected):
     assert linlens.read(written(tmp_path, text, name)).X.tolist() == expected
 
 
+def test_empty_lists_beside_lists_of_words_are_left_out(tmp_path):
+    text = '{"a": 1.5, "tags": []}\n{"a": 2.5, "tags": ["new"]}\n'
+    data = linlens.read(written(tmp_path, text, "rows.jsonl"))
+    assert (data.X.tolist(), noted(data, "unusable column 'tags'")) == ([[1.5], [2.5]], True)
+
+
 def test_json_numbers_may_be_in_quotes(tmp_path):
     text = '// exported\n{"e": ["0.5", "1"], "n": "2.5"}\n{"e": [1, 2], "n": 3}\n'
     assert linlens.read(written(tmp_path, text, "rows.jsonl")).X.tolist() == [[0.5, 1, 2.5], [1, 2, 3]]

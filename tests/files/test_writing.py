@@ -82,3 +82,19 @@ def test_text_stays_text_and_negative_numbers_stay_numbers():
     assert header == ["'=name", "score"]
     assert [row[0] for row in rows] == [f"'{cell}" for cell in cells[:6]] + cells[6:]
     assert {row[1] for row in rows} == {"-0.5"}
+
+
+def test_numbers_are_written_exactly_and_dropped_rows_stay_empty():
+    scores = np.array([3.0, 0.1 + 0.2, 2.5e-6, 1e-5, 12345678901.0, 1e16, np.nan])
+    columns = {"score": scores, "n": np.arange(7), "word": np.array(["", "a", "b,c", "d", "e", "f", "g"])}
+    assert "".join(csv_pieces(columns, np.arange(8) != 1)).splitlines() == [
+        "score,n,word",
+        '3.0,0,""',
+        ",,",
+        "0.30000000000000004,1,a",
+        '2.5e-6,2,"b,c"',
+        "0.00001,3,d",
+        "12345678901.0,4,e",
+        "1e+16,5,f",
+        ",6,g",
+    ]

@@ -22,11 +22,8 @@ def settle_gaps(parsed: Parsed, request: ReadRequest) -> np.ndarray:
     with it later refuses NaN.
     """
     dropped = np.zeros(parsed.n_rows, bool)
-    if (
-        parsed.X is None
-        or request.missing == "keep"
-        or (request.missing == "refuse" and not parsed.describe_cell)
-    ):
+    is_searched = request.missing != "keep" and (request.missing != "refuse" or parsed.describe_cell)
+    if parsed.X is None or not is_searched:
         return dropped
     if not parsed.describe_cell and not sparse.issparse(parsed.X):
         advice = "Remove the missing values first, and leave out --missing."
@@ -38,11 +35,9 @@ def settle_gaps(parsed: Parsed, request: ReadRequest) -> np.ndarray:
 
     def describe(entry: int) -> str:
         row, feature = int(rows[entry]), int(features[entry])
-        return (
-            parsed.describe_cell(row, feature)
-            if parsed.describe_cell
-            else f"Row {row}, feature {feature}, is {values[entry]}"
-        )
+        if parsed.describe_cell:
+            return parsed.describe_cell(row, feature)
+        return f"Row {row}, feature {feature}, is {values[entry]}"
 
     if np.isinf(values).any():
         raise InputError(

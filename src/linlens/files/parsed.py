@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,10 @@ def as_whole_numbers(labels: np.ndarray) -> np.ndarray:
 
 def row_place(row: int) -> str:
     return f"row {row}"
+
+
+def line_place(lines: Sequence[int] | np.ndarray) -> Place:
+    return lambda row: f"line {lines[row]}"
 
 
 @dataclass(frozen=True)

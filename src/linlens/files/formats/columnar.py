@@ -15,13 +15,7 @@ from linlens.files import limits
 from linlens.files.content import Content, refusing_damage
 from linlens.files.parsed import Field, Parsed
 from linlens.files.request import ReadRequest
-from linlens.files.tables.arrow_cells import (
-    TEXT,
-    Cells,
-    is_text,
-    nested,
-    stacked,
-)
+from linlens.files.tables.arrow_cells import TEXT, Cells, is_text, nested, stacked
 from linlens.files.tables.feature_matrix import assign_fields, choose_features, name_features, row_names
 from linlens.files.tables.table import FileTable
 from linlens.files.tables.vector_cells import vector_matrix
@@ -69,12 +63,12 @@ def stream_parquet(paths: Sequence[Path], request: ReadRequest) -> Parsed | None
         cells = head.columns[position]
         if column.kind == "category" or is_text(cells) or stored_names[position] not in sizes[0]:
             return None
-        shape = (
-            vector_matrix(cells, column.name, head.place, trial).shape if column.kind == "vector" else (0, 1)
-        )
-        if len(shape) > 2:
-            return None
-        columns.append(replace(column, width=shape[1]))
+        if column.kind == "vector":
+            matrix = vector_matrix(cells, column.name, head.place, trial)
+            if matrix.ndim > 2:
+                return None
+            column = replace(column, width=matrix.shape[1])
+        columns.append(column)
 
     def whole(name: str) -> Cells:
         with refusing_damage("Parquet"):
@@ -88,10 +82,8 @@ def stream_parquet(paths: Sequence[Path], request: ReadRequest) -> Parsed | None
     parsed.n_rows = len(parsed.X)
     parsed.fields = {name: reread(field) for name, field in parsed.fields.items()}
     parsed.labels = parsed.labels and reread(parsed.labels)
-    if (
-        naming is not None
-        and sum(one.get(stored_names[naming], 0) for one in sizes) < limits.STREAM_ABOVE_BYTES / 8
-    ):
+    most = limits.STREAM_ABOVE_BYTES / 8  # for the names of the rows, which become Python strings
+    if naming is not None and sum(one.get(stored_names[naming], 0) for one in sizes) < most:
         parsed.texts = row_names(whole(stored_names[naming]))
     name_features(parsed, columns)
     request.notes.extend(trial.notes)
@@ -130,12 +122,11 @@ def _plain(column: Cells) -> Cells:
     kind = column.type
     if isinstance(kind, pa.BaseExtensionType):
         stored = pa.chunked_array([chunk.storage for chunk in column.chunks], kind.storage_type)
-        if len(shape := getattr(kind, "shape", ())) < 2:
+        if len(shape := list(getattr(kind, "shape", ()))) < 2:
             return _plain(stored)
         tensors = stored.combine_chunks()  # one in each cell
-        return pa.FixedSizeListArray.from_arrays(
-            nested(tensors.values, shape[1:]), shape[0], mask=tensors.is_null()
-        )
+        rows = nested(tensors.values, shape[1:])
+        return pa.FixedSizeListArray.from_arrays(rows, shape[0], mask=tensors.is_null())
     if pa.types.is_dictionary(kind):
         values = _plain(pa.chunked_array([], kind.value_type)).type
         return column.cast(pa.dictionary(kind.index_type, values)).cast(values)

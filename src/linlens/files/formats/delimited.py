@@ -21,14 +21,7 @@ from linlens.errors import InputError
 from linlens.files.content import Bytes, Content, head_lines, own_csv, pieces
 from linlens.files.formats.text_detection import SEPARATORS, separator_of
 from linlens.files.request import ReadRequest, quoted
-from linlens.files.tables.arrow_cells import (
-    TEXT,
-    Cells,
-    contains,
-    is_text,
-    mask,
-    stripped,
-)
+from linlens.files.tables.arrow_cells import TEXT, Cells, contains, is_text, mask, stripped
 from linlens.files.tables.header_rows import Row, TableHead, find_head, is_blank, is_remark, is_value
 from linlens.files.tables.numerals import MISSING_WORDS
 from linlens.files.tables.table import FileTable, spelled_columns, without_filler_rows
@@ -176,11 +169,8 @@ def _read_regular(
 ) -> list[Cells] | None:
     data, start = text.data, text.offset_of(first_line)
     is_quoted = text.has_quoting and data.find(b'"', start) >= 0
-    if (
-        text.separator == " "
-        or not text.separator.isascii()
-        or (is_quoted and not _quotes_are_regular(text, start))
-    ):
+    is_plain_separator = text.separator != " " and text.separator.isascii()
+    if not is_plain_separator or (is_quoted and not _quotes_are_regular(text, start)):
         return None
     names = [str(column) for column in range(width)]
     types = {name: pa.float64() if column in typed else TEXT for column, name in enumerate(names)}

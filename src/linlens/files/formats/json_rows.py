@@ -15,12 +15,9 @@ import pyarrow as pa
 from linlens.errors import InputError
 from linlens.files.content import Bytes, Content, numbered_lines
 from linlens.files.limits import require_memory
-from linlens.files.parsed import Place, row_place
+from linlens.files.parsed import Place, line_place, row_place
 from linlens.files.request import ReadRequest, quoted
-from linlens.files.tables.arrow_cells import (
-    TEXT,
-    Cells,
-)
+from linlens.files.tables.arrow_cells import TEXT, Cells
 from linlens.files.tables.table import FileTable
 
 _UNNAMED = "value"
@@ -40,7 +37,7 @@ def read_json(content: Content, request: ReadRequest) -> FileTable:
                 numbers.append(number)
                 yield _parse(line, number)
 
-        return _table(records(), lambda row: f"line {numbers[row]}", request)
+        return _table(records(), line_place(numbers), request)
     return _table(_records(_parse(_REMARK.sub("", data[:].decode()), 1), request), row_place, request)
 
 

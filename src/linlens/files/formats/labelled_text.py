@@ -9,14 +9,9 @@ import pyarrow.compute as pc
 
 from linlens.errors import InputError
 from linlens.files.content import Bytes, numbered_lines
-from linlens.files.parsed import Field, Parsed
+from linlens.files.parsed import Field, Parsed, line_place
 from linlens.files.request import ReadRequest, listed, plain_name, quoted
-from linlens.files.tables.arrow_cells import (
-    TEXT,
-    Cells,
-    contains,
-    replaced,
-)
+from linlens.files.tables.arrow_cells import TEXT, Cells, contains, replaced
 from linlens.records.text import counted
 
 CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
@@ -46,10 +41,7 @@ def read_label_text(data: Bytes, request: ReadRequest) -> Parsed:
     columns = {"label": whole, "0": whole}
     if contains(whole, ":").all():
         columns |= {"coarse": replaced(whole, ":.*", ""), "fine": whole}
-    fields = {
-        name: Field("label", cells, lambda row: f"line {numbers[row]}", True)
-        for name, cells in columns.items()
-    }
+    fields = {name: Field("label", cells, line_place(numbers), True) for name, cells in columns.items()}
     parsed = Parsed(None, len(texts), fields.get(request.label_name or "label"), fields, texts=texts)
     parsed.lack = lambda name: f"a file of 'label text' lines has only {listed(set(columns) - {'0'})}."
     return parsed
@@ -93,11 +85,9 @@ def read_conllu(data: Bytes, request: ReadRequest) -> Parsed:
     )
     for name in (label, *request.field_names):
         column = _CONLLU_ALIASES.get(plain_name(name), plain_name(name))
-        cells = columns[column] if column in columns else _feature(columns["feats"], name)
-        if cells is not None:
-            parsed.fields[name] = Field(
-                name, cells, lambda row: f"line {numbers[row]}", column in ("id", "head")
-            )
+        values = columns[column] if column in columns else _feature(columns["feats"], name)
+        if values is not None:
+            parsed.fields[name] = Field(name, values, line_place(numbers), column in ("id", "head"))
     parsed.labels = parsed.fields.get(label)
     return parsed
 

@@ -16,16 +16,9 @@ from scipy import sparse
 from linlens.errors import InputError
 from linlens.files.content import Bytes, line_batches
 from linlens.files.limits import MAX_FEATURES
-from linlens.files.parsed import Field, Parsed, as_whole_numbers
+from linlens.files.parsed import Field, Parsed, as_whole_numbers, line_place
 from linlens.files.request import ReadRequest, quoted
-from linlens.files.tables.arrow_cells import (
-    TEXT,
-    contains,
-    mask,
-    replaced,
-    stripped,
-    to_floats,
-)
+from linlens.files.tables.arrow_cells import TEXT, contains, mask, replaced, stripped, to_floats
 from linlens.records.dataset import Choices
 from linlens.records.text import counted
 
@@ -38,15 +31,11 @@ def read_libsvm(data: Bytes, request: ReadRequest) -> Parsed:
     rows, entries = (pa.concat_tables(part) for part in zip(*parts, strict=True))
     if not len(rows):
         raise InputError("The file has only comments; expected lines like '+1 1:0.5 3:2'.")
-    lines_of_rows = rows["line"].to_numpy()
-    X, base = _matrix(lines_of_rows, entries, request)
-
-    def place(row: int) -> str:
-        return f"line {lines_of_rows[row]}"
-
-    parsed = Parsed(
-        X, len(rows), choices=Choices(index_base=base), lack=lambda name: "LIBSVM has only 'qid'."
-    )
+    row_lines = rows["line"].to_numpy()
+    X, base = _matrix(row_lines, entries, request)
+    place = line_place(row_lines)
+    parsed = Parsed(X, len(rows), choices=Choices(index_base=base))
+    parsed.lack = lambda name: "LIBSVM has only 'qid'."
     parsed.describe_cell = lambda row, feature: (
         f"{place(row).capitalize()}, index {feature + base}, holds {X[row, feature]}"
     )
@@ -61,13 +50,11 @@ def _parse(text: list[str], first_line: int) -> tuple[pa.Table, pa.Table]:
     """A row for each line that holds data, and one for each index:value."""
     split = pc.utf8_split_whitespace(stripped(replaced(pa.array(text, TEXT), "(?:#|```).*|\ufeff", " ")))
     is_word = mask(pc.not_equal(split.flatten(), ""))
-    words, lines = (
-        split.flatten().filter(is_word),
-        first_line + np.asarray(split.value_parent_indices())[is_word],
-    )
+    words = split.flatten().filter(is_word)
+    lines = first_line + np.asarray(split.value_parent_indices())[is_word]
     firsts = np.flatnonzero(np.diff(lines, prepend=0))
 
-    def refuse(position: int, complaint: str) -> NoReturn:
+    def refuse(position: int | np.integer, complaint: str) -> NoReturn:
         raise InputError(f"Line {lines[position]} has {quoted(words[position])} as {complaint}.")
 
     has_label = ~contains(words.take(firsts), ":")
@@ -107,16 +94,14 @@ def _parse(text: list[str], first_line: int) -> tuple[pa.Table, pa.Table]:
     )
 
 
-def _matrix(
-    lines_of_rows: np.ndarray, entries: pa.Table, request: ReadRequest
-) -> tuple[sparse.csr_array, int]:
+def _matrix(row_lines: np.ndarray, entries: pa.Table, request: ReadRequest) -> tuple[sparse.csr_array, int]:
     lines, indices, values = (np.require(column, requirements="W") for column in entries.columns)
     like = request.like
     base = _index_base(indices, lines, request)
     indices -= base
     width = int(indices.max(initial=-1)) + 1
-    starts = np.append(np.searchsorted(lines, lines_of_rows), len(lines))
-    shape = (len(lines_of_rows), max(width, like.n_features or 0) if like else width)
+    starts = np.append(np.searchsorted(lines, row_lines), len(lines))
+    shape = (len(row_lines), max(width, like.n_features or 0) if like else width)
     if not shape[1]:
         raise InputError("The file has labels but no features; expected lines like '+1 1:0.5 3:2'.")
     X = sparse.csr_array((values, indices, starts.astype(np.int32) if len(lines) < 2**31 else starts), shape)

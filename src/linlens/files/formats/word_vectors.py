@@ -12,14 +12,7 @@ from linlens.errors import InputError
 from linlens.files.content import Bytes, head_lines, line_batches
 from linlens.files.parsed import Field, Parsed
 from linlens.files.request import ReadRequest, quoted
-from linlens.files.tables.arrow_cells import (
-    FLOAT,
-    TEXT,
-    contains,
-    mask,
-    replaced,
-    to_floats,
-)
+from linlens.files.tables.arrow_cells import FLOAT, TEXT, contains, mask, replaced, to_floats
 from linlens.records.text import counted
 
 HEADER = re.compile(r"\s*([0-9]{1,30})[ \t]+([0-9]{1,30})\s*")

@@ -9,12 +9,7 @@ import pyarrow as pa
 
 from linlens.errors import InputError
 from linlens.files.request import LABEL_NAMES, Names, ReadRequest, listed, plain_name, quoted
-from linlens.files.tables.arrow_cells import (
-    contains,
-    is_number,
-    is_text,
-    to_floats,
-)
+from linlens.files.tables.arrow_cells import contains, is_number, is_text, to_floats
 from linlens.files.tables.numerals import is_missing, looks_numeric
 from linlens.files.tables.table import FileTable
 from linlens.files.tables.vector_cells import holds_vectors
@@ -69,11 +64,27 @@ def guess_features(
             )
         elif name or kind != "empty":
             left_out[position] = kind
-    _note_joined_vectors(selection, request)
+    if not selection:
+        found = "; ".join(f"{quoted(table.names[one])} is {kind}" for one, kind in list(left_out.items())[:6])
+        raise InputError(
+            f"The table has no numeric columns to use as features ({found or 'none is left'}). Turn text "
+            "into features with 'linlens embed' (in Python, read it with text=COLUMN), code categories with "
+            "--one-hot, or name the columns with --features."
+        )
+    _note_guesses(table, selection, left_out, request)
     return selection, left_out
 
 
-def note_left_out(table: FileTable, left_out: dict[int, str], request: ReadRequest) -> None:
+def _note_guesses(
+    table: FileTable, selection: Selection, left_out: dict[int, str], request: ReadRequest
+) -> None:
+    # An export of embeddings often carries figures on the side, which were not meant as features.
+    vectors = [column.name for _, column in selection if column.kind == "vector"]
+    if vectors and len(selection) > 1 and not request.features:
+        request.note(
+            f"joined {listed(column.name for _, column in selection)} into one vector for each row; "
+            f"--features {vectors[0]} uses that column alone"
+        )
     for kind in dict.fromkeys(left_out.values()):
         names = [table.names[one] or f"Unnamed: {one}" for one in left_out if left_out[one] == kind]
         advice = f"; {_ADVICE[kind]}" if kind in _ADVICE else ""
@@ -168,13 +179,3 @@ def _bookkeeping(table: FileTable, position: int, request: ReadRequest) -> str |
             f"column {quoted(name)} counts the rows; if it is a saved index, leave it out with --drop"
         )
     return None
-
-
-def _note_joined_vectors(selection: Selection, request: ReadRequest) -> None:
-    """An export of embeddings often carries figures on the side, which were not meant as features."""
-    vectors = [column.name for _, column in selection if column.kind == "vector"]
-    if vectors and len(selection) > 1 and not request.features:
-        request.note(
-            f"joined {listed(column.name for _, column in selection)} into one vector for each row; "
-            f"--features {vectors[0]} uses that column alone"
-        )

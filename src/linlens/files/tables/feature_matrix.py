@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from linlens.errors import InputError
 from linlens.files.limits import require_memory
-from linlens.files.parsed import Parsed
+from linlens.files.parsed import Parsed, Place
 from linlens.files.request import ReadRequest, listed, plain_name, quoted
 from linlens.files.tables.arrow_cells import (
     TEXT,
@@ -25,13 +25,7 @@ from linlens.files.tables.arrow_cells import (
     to_features,
     to_text,
 )
-from linlens.files.tables.column_choice import (
-    Selection,
-    guess_features,
-    likely_label,
-    match_features,
-    note_left_out,
-)
+from linlens.files.tables.column_choice import Selection, guess_features, likely_label, match_features
 from linlens.files.tables.numerals import DECIMAL_COMMA_NOTE, is_missing
 from linlens.files.tables.table import FileTable, distinct_names, names_as_matched
 from linlens.files.tables.vector_cells import vector_matrix
@@ -42,6 +36,7 @@ from linlens.rows.threads import parallel_map
 
 _TEXT_NAMES = ("text", "sentence", "document", "content", "review", "body")
 _CELLS_AT_A_TIME = 1 << 19
+_FEWEST_ROWS_AT_A_TIME = 512  # each batch costs something for each column
 
 
 def parse_table(table: FileTable, request: ReadRequest) -> Parsed:
@@ -60,7 +55,7 @@ def parse_table(table: FileTable, request: ReadRequest) -> Parsed:
         if column.kind == "category":
             part, column = _one_hot(table.columns[position], column, request)
         elif column.kind == "vector":
-            part, column = _vectors(table, position, column, request)
+            part, column = _vectors(table.columns[position], table.place, column, request)
         else:
             part = _numbers(table, position, shown, request)
         parts.append(part)
@@ -106,17 +101,13 @@ def assign_fields(table: FileTable, request: ReadRequest) -> tuple[FileTable, Pa
             if table.named and plain_name(table.names[position]) != plain_name(name):
                 request.note(f"took {name!r} to mean column {position}, {quoted(table.names[position])}")
     parsed.labels = parsed.fields.get(request.label_name) if request.label_name is not None else None
-    parsed.choices = Choices(
-        header=tuple(distinct_names(table.names, request)), named=table.named, key=table.key
-    )
+    header = tuple(distinct_names(table.names, request))
+    parsed.choices = Choices(header=header, named=table.named, key=table.key)
     return table, parsed, taken
 
 
 def choose_features(
-    table: FileTable,
-    parsed: Parsed,
-    taken: set[int],
-    request: ReadRequest,
+    table: FileTable, parsed: Parsed, taken: set[int], request: ReadRequest
 ) -> tuple[Selection, int | None]:
     """The features, and the column that a person would know a row by."""
     like, names = request.like, list(parsed.choices.header)
@@ -130,14 +121,6 @@ def choose_features(
         parsed.labels = table.field(table.names.index(label))
         taken = taken | {table.names.index(label)}
     selection, left_out = guess_features(table, taken, request)
-    if not selection:
-        found = "; ".join(f"{quoted(table.names[one])} is {kind}" for one, kind in list(left_out.items())[:6])
-        raise InputError(
-            f"The table has no numeric columns to use as features ({found or 'none is left'}). Turn text "
-            "into features with 'linlens embed' (in Python, read it with text=COLUMN), code categories with "
-            "--one-hot, or name the columns with --features."
-        )
-    note_left_out(table, left_out, request)
     texts = [position for position, kind in left_out.items() if kind in ("text", "identifier")]
     selection = [(position, replace(column, name=names[position])) for position, column in selection]
     return selection, _longest(table, texts)
@@ -190,12 +173,7 @@ def _with_texts(table: FileTable, parsed: Parsed, taken: set[int], request: Read
     return parsed
 
 
-def _numbers(
-    table: FileTable,
-    position: int,
-    shown: set[str],
-    request: ReadRequest,
-) -> Cells:
+def _numbers(table: FileTable, position: int, shown: set[str], request: ReadRequest) -> Cells:
     cells, name = table.columns[position], table.names[position]
     if is_number(cells.type) or pa.types.is_null(cells.type):
         return to_features(cells)
@@ -213,13 +191,10 @@ def _numbers(
     return pa.array(values)
 
 
-def _vectors(
-    table: FileTable, position: int, column: Column, request: ReadRequest
-) -> tuple[np.ndarray, Column]:
-    cells = table.columns[position]
+def _vectors(cells: Cells, place: Place, column: Column, request: ReadRequest) -> tuple[np.ndarray, Column]:
     if not is_text(cells) and not is_vector(cells.type):
         raise InputError(f"Column {quoted(column.name)} holds {cells.type}; expected a vector in each cell.")
-    matrix = vector_matrix(cells, column.name, table.place, request)
+    matrix = vector_matrix(cells, column.name, place, request)
     if request.like is not None and request.like.columns and matrix.shape[-1] != column.width:
         raise InputError(
             f"Column {quoted(column.name)} holds vectors of length {matrix.shape[-1]}; expected "
@@ -234,23 +209,22 @@ def _as_name(cells: Cells) -> Cells:
 
 
 def _one_hot(cells: Cells, column: Column, request: ReadRequest) -> tuple[np.ndarray, Column]:
+    name = quoted(column.name)
     if is_opaque(cells):
-        raise InputError(
-            f"--one-hot names {quoted(column.name)}, which holds {cells.type}; expected categories."
-        )
+        raise InputError(f"--one-hot names {name}, which holds {cells.type}; expected categories.")
     words = _as_name(cells).fill_null("")
     distinct = [word for word in pc.unique(words).to_pylist() if word]
     categories = column.categories or tuple(sorted(distinct))
     if not categories:
-        raise InputError(f"--one-hot names {quoted(column.name)}, which is empty. Leave it out.")
-    what = f"Coding the {len(categories):,} categories of {quoted(column.name)}"
+        raise InputError(f"--one-hot names {name}, which is empty. Leave it out.")
+    what = f"Coding the {len(categories):,} categories of {name}"
     require_memory(8 * len(cells) * len(categories), what, "Leave the column out, or merge rare categories.")
     codes = np.asarray(pc.index_in(words, pa.array(categories, TEXT)).fill_null(-1))
     known = set(categories)
     if unseen := [word for word in distinct if word not in known]:
-        request.note(f"column {quoted(column.name)} has new categories, coded as all zeros: {listed(unseen)}")
+        request.note(f"column {name} has new categories, coded as all zeros: {listed(unseen)}")
     if len({plain_name(category) for category in categories}) < len(categories):
-        request.note(f"column {quoted(column.name)} has categories that differ only in case or spaces")
+        request.note(f"column {name} has categories that differ only in case or spaces")
     matrix = (codes[:, None] == np.arange(len(categories))).astype(np.float64)
     matrix[mask(pc.equal(words, ""))] = np.nan
     return matrix, replace(column, width=len(categories), categories=categories)
@@ -269,15 +243,14 @@ def _side_by_side(parts: list[Cells | np.ndarray], n_rows: int) -> np.ndarray:
 
 def _row_major(columns: list[Cells]) -> np.ndarray:
     """Columns of floats as a matrix, transposed in batches that fit in the cache."""
-    batches = pa.table(columns, [""] * len(columns)).to_batches(_CELLS_AT_A_TIME // len(columns) + 1)
+    size = max(_CELLS_AT_A_TIME // len(columns), _FEWEST_ROWS_AT_A_TIME)
+    batches = pa.table(columns, [""] * len(columns)).to_batches(size)
     starts = np.cumsum([0, *map(len, batches)])
     is_single = all(column.type == pa.float32() for column in columns)
     matrix = np.empty((starts[-1], len(columns)), np.float32 if is_single else np.float64)
 
-    def fill(batch: int) -> None:
-        matrix[starts[batch] : starts[batch + 1]] = batches[batch].to_tensor(
-            null_to_nan=True, row_major=False
-        )
+    def fill(at: int) -> None:
+        matrix[starts[at] : starts[at + 1]] = batches[at].to_tensor(null_to_nan=True, row_major=False)
 
     parallel_map(fill, range(len(batches)))
     return matrix

@@ -55,9 +55,8 @@ def find_head(rows: list[Row], request: ReadRequest) -> TableHead:
     body = [row for row in filled if len(row) > 1 or not is_remark(row)] or filled
     width = max(Counter(map(len, body[len(body) // 3 :])).items(), key=lambda item: (item[1], item[0]))[0]
     body = [row for row in body if len(row) == width]
-    numeric = [
-        column for column in range(width) if _mostly_values([row[column] for row in body[len(body) // 2 :]])
-    ]
+    lower_half = body[len(body) // 2 :]
+    numeric = [column for column in range(width) if _mostly_values([row[column] for row in lower_half])]
     top = _row_with_wanted_names(rows, width, numeric, request)
     named = top is not None
     if top is None:
@@ -70,9 +69,8 @@ def find_head(rows: list[Row], request: ReadRequest) -> TableHead:
     if not named:
         if request.header is None:
             request.note("found no header, so the columns are numbered from 0; --header says there is one")
-        return TableHead(
-            [f"col{column}" for column in range(width)], False, top, numeric, _spare(rows[top:], width)
-        )
+        names = [f"col{column}" for column in range(width)]
+        return TableHead(names, False, top, numeric, _spare(rows[top:], width))
     names, start = rows[top], top + 1
     if len(names) == width - 1 and _has_row_names(rows[start:], width):
         names = ["", *names]
@@ -80,28 +78,17 @@ def find_head(rows: list[Row], request: ReadRequest) -> TableHead:
         names = [names[0][2:].strip(), *names[1:]]  # as numpy.savetxt writes a header
     if len(_values_in(names, numeric)) > len(numeric) / 2 and request.header is None:
         request.note(f"took the first row, {_shown(names)}, for a header; --no-header says that it is data")
-    texts = sorted(set(range(width)) - set(numeric))
-    if (
-        start + 1 < len(rows)
-        and _is_units(rows[start], numeric)
-        and not _recurs(rows[start], rows[start + 1 :], texts)
-    ):
+    may_be_units = start + 1 < len(rows) and _is_units(rows[start], numeric)
+    if may_be_units and not _recurs(rows[start], rows[start + 1 :], numeric):
         request.note(f"skipped the row below the header, {_shown(rows[start])}, which holds no numbers")
         start += 1
-    return TableHead(
-        names,
-        True,
-        start,
-        [column for column in numeric if column < len(names)],
-        _spare([names, *rows[start:]], len(names)),
-    )
+    numeric = [column for column in numeric if column < len(names)]
+    return TableHead(names, True, start, numeric, _spare([names, *rows[start:]], len(names)))
 
 
 def _spare(rows: list[Row], width: int) -> int:
-    empty = takewhile(
-        lambda column: not any(row[column:] and row[column] for row in rows), range(width - 1, 0, -1)
-    )
-    return len(list(empty))
+    used = (column for column in range(width - 1, 0, -1) if any(row[column:] and row[column] for row in rows))
+    return width - 1 - next(used, 0)
 
 
 def _mostly_values(cells: list[str]) -> bool:
@@ -118,12 +105,11 @@ def _words_in(row: Row, numeric: list[int]) -> list[str]:
     return [cell for cell in cells if not is_value(cell) and cell.lower() not in MISSING_WORDS]
 
 
-def _recurs(row: Row, below: list[Row], texts: list[int]) -> bool:
+def _recurs(row: Row, below: list[Row], numeric: list[int]) -> bool:
     """Whether one of the row's words comes again in its column, as a label does and a name does not."""
     others = [other for other in below if other != row and len(other) >= len(row)]
-    return any(
-        other[column] == row[column] != "" for other in others for column in texts if column < len(row)
-    )
+    texts = set(range(len(row))) - set(numeric)
+    return any(other[column] == row[column] != "" for other in others for column in texts)
 
 
 def _row_with_wanted_names(
@@ -147,8 +133,7 @@ def _row_with_wanted_names(
     if not scores:
         return None
     top = -max(scores)[2]
-    texts = sorted(set(range(width)) - set(numeric))
-    return None if _values_in(rows[top], numeric) and _recurs(rows[top], rows[top + 1 :], texts) else top
+    return None if _values_in(rows[top], numeric) and _recurs(rows[top], rows[top + 1 :], numeric) else top
 
 
 def _is_all_values(row: Row, width: int) -> bool:
@@ -187,25 +172,19 @@ def _first_full_row(rows: list[Row], body: list[Row], numeric: list[int]) -> int
 
 def _is_header(rows: list[Row], top: int, numeric: list[int], like: Choices | None) -> bool:
     first = rows[top]
-    if (
-        like is not None
-        and like.named
-        and len(like.columns) > 1
-        and {one.name for one in like.columns} <= set(first)
-    ):
+    known = like.columns if like is not None and like.named else ()
+    if len(known) > 1 and {column.name for column in known} <= set(first):
         return True
     below = [row for row in rows[top + 1 :] if len(row) >= len(first)]
-    texts = [column for column in range(len(first)) if column not in numeric]
-    recurs = _recurs(first, below, texts)
+    recurs = _recurs(first, below, numeric)
     if not numeric:
         return not recurs and max(map(len, first)) <= _LONGEST_NAME
     values, words = _values_in(first, numeric), _words_in(first, numeric)
     if not values:
         is_above_index = not first[0] and [row[0] for row in below[:2]] in (["0", "1"], ["1", "2"])
         return bool(words) or (is_above_index and not recurs)
-    if values == [str(number) for number in range(len(values))] and (
-        len(values) > 1 or words or not first[0]
-    ):
+    counts_from_zero = values == [str(number) for number in range(len(values))]
+    if counts_from_zero and (len(values) > 1 or words or not first[0]):
         counting = [column for column in numeric if column < len(first) and first[column] in values]
         whole = all(row[column].lstrip("+-").isdigit() for row in below[:20] for column in counting)
         if not recurs and (words or len(values) >= _SURE_COUNT or not whole):
@@ -214,7 +193,7 @@ def _is_header(rows: list[Row], top: int, numeric: list[int], like: Choices | No
         return True
     if like is not None and not like.named:
         return False
-    if not recurs and (words or _could_be_numbers_as_names(first, below, values, texts)):
+    if not recurs and (words or _could_be_numbers_as_names(first, below, values, numeric)):
         raise InputError(
             f"The first row, {_shown(first)}, could be a header with numbers as names, or a row of data with "
             f"{quoted(words[0]) if words else 'a label of its own'} in it. Say which: --header or "
@@ -223,15 +202,15 @@ def _is_header(rows: list[Row], top: int, numeric: list[int], like: Choices | No
     return False
 
 
-def _could_be_numbers_as_names(first: Row, below: list[Row], values: list[str], texts: list[int]) -> bool:
+def _could_be_numbers_as_names(first: Row, below: list[Row], values: list[str], numeric: list[int]) -> bool:
     """Years or wavelengths: whole numbers that rise, and rise in no row of the data."""
 
     def rising(cells: list[str]) -> bool:
         whole = all(cell.isascii() and cell.isdigit() and len(cell) < 10 for cell in cells)
         return whole and all(int(left) < int(right) for left, right in pairwise(cells))
 
-    columns = [column for column in range(len(first)) if column not in texts]
-    if len(values) < 2 or not rising(values) or not (texts or len(values) >= _SURE_COUNT):
+    columns = [column for column in numeric if column < len(first)]
+    if len(values) < 2 or not rising(values) or (len(columns) == len(first) and len(values) < _SURE_COUNT):
         return False
     return len(below) > 1 and not any(rising([row[column] for column in columns]) for row in below)
 

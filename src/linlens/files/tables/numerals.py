@@ -11,15 +11,7 @@ import pyarrow.compute as pc
 
 from linlens.errors import InputError
 from linlens.files.request import ReadRequest, quoted
-from linlens.files.tables.arrow_cells import (
-    TEXT,
-    Cells,
-    contains,
-    mask,
-    replaced,
-    stripped,
-    to_floats,
-)
+from linlens.files.tables.arrow_cells import TEXT, Cells, contains, mask, replaced, stripped, to_floats
 
 # Among numbers, these say that there is none. They are compared in lower case.
 MISSING_WORDS = (

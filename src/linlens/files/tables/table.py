@@ -14,13 +14,7 @@ import pyarrow.compute as pc
 from linlens.errors import InputError
 from linlens.files.parsed import Field, Place, row_place
 from linlens.files.request import Names, ReadRequest, listed, quoted
-from linlens.files.tables.arrow_cells import (
-    Cells,
-    contains,
-    is_text,
-    mask,
-    stripped,
-)
+from linlens.files.tables.arrow_cells import Cells, contains, is_text, mask, stripped
 from linlens.files.tables.numerals import Numerals
 from linlens.records.text import counted
 

@@ -21,9 +21,10 @@ REPEATS = 3
 GROWTH_MEGABYTES = (10, 100)
 
 MEASURE = """
-import resource, sys, time
-import polars, linlens.files.reading, linlens.files.formats.columnar, linlens.files.formats.delimited
+import io, resource, sys, time
+import polars
 from linlens import read
+read(io.StringIO("a,b\\n1,2\\n"))  # loads the readers
 path = sys.argv[1]
 peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 before, start = peak(), time.perf_counter()

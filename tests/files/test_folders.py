@@ -44,11 +44,11 @@ def test_partitions_become_a_column(tmp_path):
 
 
 def test_shards_whose_column_types_differ_keep_their_values(tmp_path):
-    for number, cells in enumerate(([True], [2], [0.5], [Decimal("1.15")])):
+    for number, cells in enumerate(([True], [2**60], [0.5], [Decimal("1.15")])):
         pq.write_table(pa.table({"a": cells}), tmp_path / f"{number}.parquet")
-    assert linlens.read(tmp_path).X[:, 0].tolist() == [1, 2, 0.5, 1.15]
+    assert linlens.read(tmp_path).X[:, 0].tolist() == [1, 2**60, 0.5, 1.15]
     pq.write_table(pa.table({"a": ["7.25"]}), tmp_path / "0.parquet")
-    assert linlens.read(tmp_path).X[:, 0].tolist() == [7.25, 2, 0.5, 1.15]
+    assert linlens.read(tmp_path).X[:, 0].tolist() == [7.25, 2**60, 0.5, 1.15]
     pq.write_table(pa.table({"a": [[1.0]]}), tmp_path / "0.parquet")
     assert "different types" in refusal(tmp_path)
 

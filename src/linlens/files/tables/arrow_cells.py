@@ -97,6 +97,7 @@ def stacked(parts: Sequence[Cells]) -> Cells:
     if len({part.type for part in parts}) > 1:
         if any(map(is_text, parts)):
             parts = [to_text(part) for part in parts]
-        parts = [to_floats(part) if pa.types.is_decimal(part.type) else part for part in parts]
+        elif any(pa.types.is_floating(part.type) or pa.types.is_decimal(part.type) for part in parts):
+            parts = [to_features(part) if is_number(part.type) else part for part in parts]
         parts = [part.cast(pa.int8()) if part.type == pa.bool_() else part for part in parts]
     return pa.concat_tables([pa.table({"": part}) for part in parts], promote_options="permissive")[0]

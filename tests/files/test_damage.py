@@ -183,6 +183,8 @@ def test_a_binary_file_that_is_cut_short_is_refused(form, tmp_path):
 
 def plain_libsvm(text):
     """The format, read in the plainest way."""
+    if text.count("\r") > 2 * text.count("\n"):
+        text = text.replace("\r", "\n")  # the line ends of a classic Mac
     lines = [line.partition("#")[0].split() for line in text.split("\n")]
     pairs = [[word.split(":") for word in words[":" not in words[0] :]] for words in lines if words]
     return [sorted((int(index), float(value)) for index, value in row if float(value)) for row in pairs]

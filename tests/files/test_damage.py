@@ -183,6 +183,7 @@ def test_a_binary_file_that_is_cut_short_is_refused(form, tmp_path):
 
 def plain_libsvm(text):
     """The format, read in the plainest way."""
+    text = text.removesuffix("\x1a")  # the end-of-file mark of DOS
     if text.count("\r") > 2 * text.count("\n"):
         text = text.replace("\r", "\n")  # the line ends of a classic Mac
     lines = [line.partition("#")[0].split() for line in text.split("\n")]

@@ -7,8 +7,8 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 from support.oracle import LOSSES, classifier
 
 from linlens import InputError, LinearSVMCV, LogisticRegressionCV
+from linlens.data.target import class_target
 from linlens.estimators.folds import checked_folds
-from linlens.solve import Task
 
 
 def chooser(loss, **options):
@@ -65,7 +65,7 @@ def test_the_path_takes_fewer_passes_than_separate_fits():
 def test_groups_never_straddle_a_fold():
     _, y = sample()
     groups = np.array([f"g{i % 17}" for i in range(300)])
-    folds = checked_folds(4, Task(y, 2, np.ones(300), "logistic"), np.arange(2), groups)
+    folds = checked_folds(4, class_target(y, 300), np.ones(300), groups)
     assert sorted(np.concatenate([held for _, held in folds])) == list(range(300))
     assert all(set(groups[train]).isdisjoint(groups[held]) for train, held in folds)
 

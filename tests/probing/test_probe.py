@@ -232,7 +232,8 @@ def test_rare_classes_are_named_and_give_no_nan():
 def test_test_labels_are_matched_by_spelling_and_unseen_ones_count_as_errors():
     X, y = planted(100, 4, strength=9)
     labels = np.array([*y[:19].astype(str), "other"])
-    result = probe(X[20:], y[20:], test=(X[:20], labels), C=1, **QUICK)
+    with pytest.warns(UserWarning, match="matched by spelling"):
+        result = probe(X[20:], y[20:], test=(X[:20], labels), C=1, **QUICK)
     assert result.test.accuracy == 0.95
     assert "'other'" in codes(result)["unseen_classes"].message
 

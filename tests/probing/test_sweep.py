@@ -17,10 +17,10 @@ from support.tiny_models import (  # noqa: F401
 from torch import nn
 
 import linlens
+from linlens.data.target import Target
 from linlens.errors import InputError
 from linlens.probing.samples import Sample
 from linlens.probing.sweep.representations import usual_labels
-from linlens.probing.targets import Target
 from linlens.rows import as_rows
 
 
@@ -160,7 +160,12 @@ def test_words_are_grouped_and_get_selectivity_and_the_first_token_finding():
 
 def test_a_word_gets_its_usual_label_and_a_new_word_that_of_the_rare_ones():
     def words(types, labels):
-        return Sample(as_rows(np.c_[types]), Target(np.array(labels), None), None, types=np.array(types))
+        return Sample(
+            as_rows(np.c_[types]),
+            Target.of_codes(np.array(labels), np.arange(3)),
+            None,
+            types=np.array(types),
+        )
 
     train = words([0, 0, 0, 0, 0, 1, 1, 2, 3], [0, 0, 0, 0, 1, 0, 2, 2, 2])
     assert usual_labels(train, words([0, 1, 4], [0, 0, 0])).tolist() == [0, 2, 2]

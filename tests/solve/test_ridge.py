@@ -4,10 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import linalg, sparse
 
-from linlens import InputError
+from linlens import InputError, Ridge
+from linlens.data.target import Target
 from linlens.rows import as_rows
+from linlens.solve import prepare, solve, state_problem
 from linlens.solve.methods import least_squares as ridge
-from linlens.solve.methods.least_squares import RidgeProblem
+from linlens.solve.methods.least_squares import LeastSquares, ridge_grid
 
 
 def optimum(X, y, C, weights):
@@ -19,6 +21,10 @@ def optimum(X, y, C, weights):
     q, r = np.linalg.qr(stacked)
     w = linalg.solve_triangular(r, q.T @ goal)
     return w, offset - mean @ w, 0.5 * np.sum((stacked @ w - goal) ** 2)
+
+
+def solved(X, y, C, weights, **options):
+    return solve(state_problem(prepare(as_rows(X)), Target("numeric", y), "squared", C, weights), **options)
 
 
 def problem(seed, n, d, is_sparse):
@@ -41,8 +47,7 @@ def test_the_certificate_brackets_the_optimum(seed, shape, is_sparse, C, gram, m
     X, y, weights = problem(seed, *shape, is_sparse)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ridge, "_LARGEST_GRAM", 100 * gram)
-        rows = as_rows(sparse.csr_array(X) if is_sparse else X)
-        found = RidgeProblem(rows, weights).solve(y, C, max_iter=max_iter)
+        found = solved(sparse.csr_array(X) if is_sparse else X, y, C, weights, max_iter=max_iter)
     w, b, best = optimum(X, y, C, weights)
     proof = found.certificate
     errors = y - X @ found.coef[0] - found.intercept[0]
@@ -60,9 +65,9 @@ def test_the_certificate_brackets_the_optimum(seed, shape, is_sparse, C, gram, m
 def test_the_path_agrees_with_single_solves(shape, gram, monkeypatch):
     monkeypatch.setattr(ridge, "_LARGEST_GRAM", 100 * gram)
     X, y, weights = problem(0, *shape, False)
-    prepared = RidgeProblem(as_rows(X), weights)
-    Cs = prepared.grid()
-    for C, w in zip(Cs, prepared.path(y, Cs)[0], strict=True):
+    design = prepare(as_rows(X))
+    prepared, Cs = LeastSquares(design, weights), ridge_grid(design, weights)
+    for C, w in zip(Cs, prepared.path(y, Cs)[:, :-1], strict=True):
         expected = optimum(X, y, C, weights)[0]
         assert np.linalg.norm(w - expected) <= (1e-6 if gram else 1e-2) * np.linalg.norm(expected)
 
@@ -70,9 +75,9 @@ def test_the_path_agrees_with_single_solves(shape, gram, monkeypatch):
 def test_a_timestamp_column_costs_no_digits():
     X, y, weights = problem(1, 200, 4, False)
     X = np.column_stack([X, 1.7e12 + 1e8 * np.random.default_rng(0).normal(size=200)])
-    prepared, Cs = RidgeProblem(as_rows(X), weights), np.array([1e-3, 1.0, 1e3])
-    for C, on_path in zip(Cs, prepared.path(y, Cs)[0], strict=True):
-        found, expected = prepared.solve(y, C), optimum(X, y, C, weights)[0]
+    prepared, Cs = LeastSquares(prepare(as_rows(X)), weights), np.array([1e-3, 1.0, 1e3])
+    for C, on_path in zip(Cs, prepared.path(y, Cs)[:, :-1], strict=True):
+        found, expected = solved(X, y, C, weights), optimum(X, y, C, weights)[0]
         assert found.certificate.status == "certified"
         assert found.coef[0] == pytest.approx(expected, rel=1e-7)
         assert on_path == pytest.approx(expected, rel=1e-6)
@@ -80,19 +85,20 @@ def test_a_timestamp_column_costs_no_digits():
 
 def test_a_whole_path_reads_the_data_once_more():
     X, y, _ = problem(0, 50, 5, False)
-    rows = as_rows(X.astype(np.float32))
-    prepared = RidgeProblem(rows)
-    before = rows.meter.rows_read
-    prepared.path(y, prepared.grid())
-    assert rows.meter.rows_read - before == 50
+    design = prepare(as_rows(X.astype(np.float32)))
+    prepared, Cs = LeastSquares(design, np.ones(50)), ridge_grid(design, np.ones(50))
+    before = design.rows.meter.rows_read
+    prepared.path(y, Cs)
+    assert design.rows.meter.rows_read - before == 50
 
 
 def test_constant_data_and_constant_targets_are_solved():
-    flat = RidgeProblem(as_rows(np.ones((5, 2)))).solve(np.arange(5.0), 1.0)
+    flat = solved(np.ones((5, 2)), np.arange(5.0), 1.0, np.ones(5))
     assert (flat.intercept[0], flat.certificate.status) == (pytest.approx(2), "certified")
-    assert RidgeProblem(as_rows(np.eye(3))).solve(np.ones(3), 1.0).certificate.gap == 0
+    for constant in (1.0, 0.1, 1e15 / 3):
+        assert Ridge().fit(np.eye(3), np.full(3, constant), [1, 2, 4]).certificate_.gap == 0
 
 
 def test_nan_is_named():
     with pytest.raises(InputError, match="row 1, column 0"):
-        RidgeProblem(as_rows(np.array([[1.0], [np.nan]])))
+        Ridge().fit([[1.0], [np.nan]], [1, 2])

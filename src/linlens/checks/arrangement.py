@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from linlens.data.target import Target, class_target, label_array
 from linlens.errors import InputError
 from linlens.records.text import counted
 from linlens.rows import Rows
@@ -86,15 +87,6 @@ class AxisLayout:
 
 
 @dataclass(frozen=True)
-class Labels:
-    """`classes[codes[i]]` is row i's label. `per_item` says that an item's tokens all inherit one label."""
-
-    classes: tuple[Any, ...]
-    codes: np.ndarray
-    per_item: bool = False
-
-
-@dataclass(frozen=True)
 class Vectors:
     """`rows` are the unmasked ones of `unmasked`. `numbers` are the row numbers that the user knows them by,
     `items` their batch items and `positions` their places within those."""
@@ -105,7 +97,8 @@ class Vectors:
     numbers: np.ndarray
     items: np.ndarray | None
     positions: np.ndarray | None
-    labels: Labels | None
+    labels: Target | None
+    labels_per_item: bool
 
 
 def arrange(
@@ -119,12 +112,12 @@ def arrange(
     layout = AxisLayout(shape, names, order, unmasked.n_rows, masked=mask is not None)
     kept = np.arange(layout.total) if mask is None else _kept_rows(mask, layout)
     rows = unmasked if len(kept) == layout.total else unmasked.select(kept)
-    labels = None if y is None else _labels(y, layout, kept)
+    labels = (None, False) if y is None else _labels(y, layout, kept)
     if not layout.inner_axes:
-        return Vectors(layout, rows, unmasked, kept, None, None, labels)
+        return Vectors(layout, rows, unmasked, kept, None, None, *labels)
     numbers = _as_read(np.arange(layout.total).reshape(_leading_shape(layout)), layout)[kept]
     items, positions = np.divmod(kept, math.prod(shape[axis] for axis in layout.inner_axes))
-    return Vectors(layout, rows, unmasked, numbers, items, positions.astype(np.int32), labels)
+    return Vectors(layout, rows, unmasked, numbers, items, positions.astype(np.int32), *labels)
 
 
 def _is_one_of(name: str, known: set[str]) -> bool:
@@ -188,8 +181,11 @@ def _kept_rows(mask: Any, layout: AxisLayout) -> np.ndarray:
     return np.flatnonzero(_as_read(flags.reshape(leading), layout))
 
 
-def _labels(y: Any, layout: AxisLayout, kept: np.ndarray) -> Labels:
-    values, leading, batch = to_numpy(y), _leading_shape(layout), layout.shape[layout.order[0]] or 1
+def _labels(y: Any, layout: AxisLayout, kept: np.ndarray) -> tuple[Target, bool]:
+    """Also whether an item's tokens all inherit one label."""
+    if isinstance(y, Target):
+        return y, False
+    values, leading, batch = label_array(y, "y"), _leading_shape(layout), layout.shape[layout.order[0]] or 1
     per_item = values.size != layout.total
     if values.shape in (leading, (*leading, 1), (layout.total,)):
         values = _as_read(values.reshape(leading), layout)[kept]
@@ -200,12 +196,6 @@ def _labels(y: Any, layout: AxisLayout, kept: np.ndarray) -> Labels:
         raise InputError(
             f"y has shape {values.shape}; expected {leading}, one label for each vector{alternative}."
         )
-    try:
-        classes, codes = np.unique(values, return_inverse=True)
-    except TypeError as error:
-        raise InputError(f"y mixes types or has missing labels ({error}); expected one type.") from error
-    if (classes != classes).any() or classes[0] is None:
-        raise InputError(
-            "y has missing labels (NaN or None); expected a label for each row. Mask those rows out."
-        )
-    return Labels(tuple(classes.tolist()), codes.astype(np.int32), per_item)
+    return class_target(
+        values, len(values), "y, without the masked rows," if layout.masked else "y"
+    ), per_item

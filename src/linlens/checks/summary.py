@@ -13,6 +13,7 @@ from linlens.checks.duplicates import Fingerprints, fingerprints_of, row_norms
 from linlens.checks.findings.wrong_axis import normalized_axes
 from linlens.checks.point_cloud import Cloud
 from linlens.checks.sketches import RowSample, RunningMoments, draw, moments_of, precision
+from linlens.data.target import class_target
 from linlens.errors import InputError
 from linlens.rows import Block, Gather
 from linlens.rows.arrays import Array, to_numpy
@@ -136,15 +137,15 @@ class Summary:
 def summarize(vectors: Vectors, seed: int, *, covariance: bool = True) -> Summary:
     rows, labels = in_small_blocks(vectors.rows), vectors.labels
     codes, class_count = None, 0
-    if labels is not None and len(labels.classes) * rows.n_features <= _MOST_CLASS_VALUES:
-        codes, class_count = rows.attach(labels.codes), len(labels.classes)
+    if labels is not None and labels.n_classes * rows.n_features <= _MOST_CLASS_VALUES:
+        codes, class_count = rows.attach(labels.values), labels.n_classes
     tokens = vectors.layout.has_tokens and not rows.is_sparse
     moments, bad_values, class_sums, parts = rows.scan(
         _summarize_block, codes, class_count, covariance, tokens
     )
     norms, digests, projections = (np.concatenate([part[i] for part in parts]) for i in range(3))
     steps = _sequence_steps([part[3] for part in parts], vectors.items) if tokens else None
-    row_codes = None if labels is None else labels.codes
+    row_codes = None if labels is None else labels.values.astype(np.int32)
     per_row = RowFacts(vectors.numbers, norms, digests, projections, row_codes, vectors.positions, steps)
     usable = np.flatnonzero(norms > 0)
     fitting = SAMPLE_ROWS if rows.is_sparse else _SAMPLE_VALUES // rows.n_features
@@ -159,9 +160,9 @@ def summarize(vectors: Vectors, seed: int, *, covariance: bool = True) -> Summar
         longest=draw(rows, usable, -norms[usable], _LONGEST_ROWS),
         runs=(per_row,),
         normalized_axes=normalized_axes(vectors, moments),
-        classes=None if labels is None else labels.classes,
+        classes=None if labels is None else labels.names,
         class_sums=class_sums if class_count else None,
-        labels_per_item=labels is not None and labels.per_item,
+        labels_per_item=vectors.labels_per_item,
     )
 
 
@@ -215,6 +216,8 @@ def _joined_classes(first: Summary, second: Summary) -> tuple[Any, np.ndarray | 
     """The classes of both, their sums, and the new code of each of the second's classes."""
     if first.classes is None or second.classes is None:
         return None, None, np.empty(0, np.int32)
+    both = [*first.classes, *second.classes]
+    class_target(both, len(both))  # batches obey the rule for one y
     code = {label: position for position, label in enumerate(first.classes)}
     recoded = np.array([code.setdefault(label, len(code)) for label in second.classes], np.int32)
     if first.class_sums is None or second.class_sums is None or len(code) * first.width > _MOST_CLASS_VALUES:

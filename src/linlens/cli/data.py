@@ -12,6 +12,7 @@ from linlens.cli import output
 from linlens.errors import InputError
 
 if TYPE_CHECKING:
+    from linlens.fitting.fitted_model import FittedModel
     from linlens.records.dataset import Choices, Dataset
 
 # These say how a file is written, so they hold for every file of one command.
@@ -90,6 +91,20 @@ def read_like(
     """A second file, with the first one's choices and its columns matched by name."""
     options = {name: getattr(args, name, None) for name in _DIALECT}
     return _read(args, path, need_labels, options | {"like": first} | overrides)
+
+
+def read_model(path: str) -> tuple[FittedModel, Any]:
+    """The model that predicts, and the scikit-learn pipeline that it ends, if the file holds one."""
+    from linlens.files import model_description
+
+    if (model := model_description.read_model(path)) is not None:
+        return model, None
+    from linlens.estimators.persistence import as_record, load
+
+    last = pipeline = load(path)
+    while hasattr(last, "steps"):
+        last = last[-1]
+    return replace(as_record(last), choices=pipeline.choices_), pipeline
 
 
 def features_of(dataset: Dataset, args: argparse.Namespace) -> Any:

@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
 
     from linlens.files.reading import read
     from linlens.files.writing import atomic_path
-    from linlens.probing.probe import probe
+    from linlens.probing.probe import probe_as_record
 
     report, model, features = (args.out / name for name in ("report.html", "model.safetensors", "digits.npz"))
     args.out.mkdir(parents=True, exist_ok=True)
@@ -45,7 +45,9 @@ def run(args: argparse.Namespace) -> int:
     )
 
     data = read(features)
-    result = probe(data.X, data.y, feature_names=data.feature_names, permutations=999, learning_curve=True)
+    result = probe_as_record(
+        data.X, data.y, feature_names=data.feature_names, permutations=999, learning_curve=True
+    )
     status = deliver(result, args, data, html=report, model=model)
     output.note(f"the data is in {features}; next, try: linlens inspect {features}")
     return status

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from linlens.cli import data as reading
@@ -10,6 +11,7 @@ from linlens.cli import output
 from linlens.errors import InputError
 
 if TYPE_CHECKING:
+    from linlens.fitting.fitted_model import FittedModel
     from linlens.records.dataset import Dataset
     from linlens.records.fit import FitResult
 
@@ -61,51 +63,51 @@ def run(args: argparse.Namespace) -> int:
     if not args.C > 0:
         raise InputError(f"-C is {args.C:g}; expected a positive number, or inf. Try -C 1.")
     data = reading.read_data(args, need_labels=True, keep=[args.weights] if args.weights else None)
-    X = reading.features_of(data, args)
     weights = data.extras[args.weights] if args.weights else None
-    model = _model(args).fit(X, data.y, sample_weight=weights)
-    result = _result(model, X, data, weights, args)
-    output.show(result, as_json=args.json)
+    model, accuracy = _fitted(reading.features_of(data, args), data.y, weights, args)
+    output.show(_result(model, accuracy, data, args), as_json=args.json)
     if args.output:
-        from linlens.estimators.persistence import save
-
-        save(model, args.output, dataset=data)
-        output.note(f"wrote the model to {args.output}")
-    return 0 if result.certificate.converged else 1
+        output.write_model(model, args.output, data)
+    return 0 if model.certificate.converged else 1
 
 
-def _model(args: argparse.Namespace) -> Any:
-    from linlens.estimators.classifiers import classifier_for
-    from linlens.estimators.model import LinearModel
+def _fitted(X: Any, y: Any, weights: Any, args: argparse.Namespace) -> tuple[FittedModel, float]:
+    """The model, and its accuracy on these rows, which are pooled already."""
+    from linlens.data.expansion import warn_of_raw_powers
+    from linlens.data.feature_map import FeatureMap
+    from linlens.data.row_weights import row_weights
+    from linlens.fitting.options import FitOptions
+    from linlens.fitting.training import checked_problem, model_of, shortfall
+    from linlens.rows import as_rows
+    from linlens.solve import solve
 
-    options = {name: getattr(args, name) for name in ("reduction", "class_weight", "tol", "max_iter")}
-    options = {name: value for name, value in options.items() if value is not None}
-    options["fit_intercept"] = not args.no_intercept
-    estimator = classifier_for(args.loss.replace("-", "_"), args.C, **options)
-    if args.scale == "none" and args.degree == 1:
-        return estimator
-    return LinearModel(estimator, scale=args.scale, degree=args.degree)
+    given = {name: value for name, value in vars(args).items() if value is not None}
+    options = FitOptions.among(args.loss.replace("-", "_"), given | {"fit_intercept": not args.no_intercept})
+    rows = as_rows(X)
+    shares = row_weights(weights, rows.n_rows)
+    feature_map = FeatureMap.fit(rows, scale=args.scale, degree=args.degree, pool=args.pool, weights=shares)
+    warn_of_raw_powers(rows, args.scale, args.degree, None)
+    problem = checked_problem(feature_map.training_view(rows), y, weights, options)
+    model = model_of(solve(problem, tol=options.tol, max_iter=options.max_iter), problem.target, options)
+    if not model.certificate.converged:
+        output.warning(shortfall(model.certificate, options))
+    accuracy = model.accuracy(model.scores(problem.design.source), y, weights)
+    return model if feature_map.is_identity else replace(model, feature_map=feature_map), accuracy
 
 
-def _result(model: Any, X: Any, data: Dataset, weights: Any, args: argparse.Namespace) -> FitResult:
-    import numpy as np
-
+def _result(model: FittedModel, accuracy: float, data: Dataset, args: argparse.Namespace) -> FitResult:
     from linlens.records.fit import FitResult
 
-    names = data.feature_names
-    if args.degree > 1:
-        names = model.feature_map_.names(names) if model.coef_.shape[1] <= _MOST_NAMES else None
+    names, support = data.feature_names, model.details.get("support_")
+    if model.feature_map is not None and args.degree > 1:
+        names = model.feature_map.names(names) if model.coef.shape[1] <= _MOST_NAMES else None
     return FitResult(
         rows=len(data),
-        features=model.n_features_in_,
-        classes=model.classes_,
+        features=model.n_features,
         **{name: getattr(args, name) for name in ("loss", "C", "reduction", "scale", "degree", "pool")},
-        coef=model.coef_,
-        intercept=model.intercept_,
-        certificate=model.certificate_,
-        steps=int(np.max(model.n_iter_)),
-        training_accuracy=model.score(X, data.y, weights),
-        support_vectors=len(model.support_) if hasattr(model, "support_") else None,
+        **{name: getattr(model, name) for name in ("classes", "coef", "intercept", "certificate", "steps")},
+        training_accuracy=accuracy,
+        support_vectors=None if support is None else len(support),
         feature_names=names,
         notes=data.notes,
     )

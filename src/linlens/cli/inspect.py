@@ -50,15 +50,11 @@ def run(args: argparse.Namespace) -> int:
 def _inspection(args: argparse.Namespace) -> Inspection:
     from linlens.checks.inspector import inspect
 
-    model = None
-    if args.model:
-        from linlens.estimators.persistence import load
-
-        model = load(args.model)
+    model, pipeline = reading.read_model(args.model) if args.model else (None, None)
     # Missing values are what the inspector is there to report, so they are kept and not refused.
     options: dict[str, Any] = {"need_labels": False, "missing": args.missing or "keep"}
     read = partial(reading.read_data, args, **options)
-    data = _read_matching(lambda like: read(like=like), getattr(model, "choices_", None), args.data)
+    data = _read_matching(lambda like: read(like=like), model and model.choices, args.data)
     X, mask = _vectors(data, args)
     against = against_mask = None
     if args.against:
@@ -67,7 +63,7 @@ def _inspection(args: argparse.Namespace) -> Inspection:
     inspection = inspect(
         X,
         data.y,
-        model=model,
+        model=model if pipeline is None else pipeline,
         axes=args.axes if len(X.shape) == len(data.X.shape) else None,
         mask=mask,
         against=against,

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 from linlens.records.text import printable
 
 if TYPE_CHECKING:
+    from linlens.fitting.fitted_model import FittedModel
+    from linlens.records.dataset import Dataset
     from linlens.records.result import Result
 
 
@@ -39,6 +41,13 @@ def show(result: Result, *, as_json: bool) -> None:
 def write_report(result: Result, path: str | os.PathLike[str] | None) -> None:
     if path:
         note(f"wrote the report to {result.to_html(path)}")
+
+
+def write_model(model: FittedModel, path: str | os.PathLike[str], training_file: Dataset) -> None:
+    from linlens.files.model_description import write_model
+
+    write_model(model, path, training_file)
+    note(f"wrote the model to {path}")
 
 
 def print_result(text: object) -> None:

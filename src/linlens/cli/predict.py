@@ -13,6 +13,7 @@ from linlens.errors import InputError
 if TYPE_CHECKING:
     import numpy as np
 
+    from linlens.fitting.fitted_model import FittedModel
     from linlens.records.dataset import Dataset
 
 
@@ -40,80 +41,74 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     reading.check_outputs([args.output], [args.model, args.data, args.labels])
-
-    from linlens.estimators.persistence import load
-
-    model = load(args.model)
-    if model.choices_.columns and (args.features or args.drop):
+    model, pipeline = reading.read_model(args.model)
+    assert model.choices is not None
+    if model.choices.columns and (args.features or args.drop):
         raise InputError(
             "The model names its own columns, so --features and --drop have no effect. Leave them out."
         )
-    data = reading.read_data(args, need_labels=False, like=model.choices_, keep=args.keep)
-    results = _results(model, _features(model, data, args))
-    if data.y is not None and hasattr(model, "classes_"):
-        _note_accuracy(results["predictions"], data.y, model.classes_)
+    data = reading.read_data(args, need_labels=False, like=model.choices, keep=args.keep)
+    scores = _scores(model, pipeline, data, args)
+    results = _results(model, scores)
+    if data.y is not None and model.classes is not None:
+        _note_accuracy(scores, data.y, model.classes)
     if data.kept is not None:
         output.note("the rows that were left out have no prediction, and keep their place in the output")
     if args.json:
-        classes = getattr(model, "classes_", None)
         aligned = {name: _aligned(values, data.kept) for name, values in results.items()}
-        output.print_json(
-            {"rows": len(aligned["predictions"]), "classes": classes, **aligned, "notes": data.notes}
-        )
+        rows = len(aligned["predictions"])
+        output.print_json({"rows": rows, "classes": model.classes, **aligned, "notes": data.notes})
     if args.output or not args.json:
-        _write(_columns(model, results, data), data.kept, args.output)
+        _write(_columns(model, dict(model.choices.spellings), results, data), data.kept, args.output)
     return 0
 
 
-def _features(model: Any, data: Dataset, args: argparse.Namespace) -> Any:
+def _scores(model: FittedModel, pipeline: Any, data: Dataset, args: argparse.Namespace) -> np.ndarray:
     from linlens.rows import as_rows
     from linlens.rows.views.rescaled import whole_matrix
 
-    stored = getattr(model, "pool", None)
-    if stored is not None and args.pool not in (None, stored):
+    if pipeline is not None:
+        with warnings.catch_warnings():
+            warnings.filterwarnings(
+                "ignore", "X does not have valid feature names"
+            )  # the reader matched them
+            method = pipeline.predict if model.classes is None else pipeline.decision_function
+            return method(whole_matrix(as_rows(reading.features_of(data, args))))
+    if model.pool is not None and args.pool not in (None, model.pool):
         raise InputError(
-            f"--pool is {args.pool}, but the model was fitted with --pool {stored}. Leave it out."
+            f"--pool is {args.pool}, but the model was fitted with --pool {model.pool}. Leave it out."
         )
-    if stored is not None:
-        args.pool = stored if len(data.X.shape) > 2 else None
-    X = reading.features_of(data, args)
-    # scikit-learn's steps need an array.
-    return whole_matrix(as_rows(X)) if hasattr(model, "steps") else X
+    if model.pool is not None:
+        args.pool = model.pool if len(data.X.shape) > 2 else None
+    return model.scores(reading.features_of(data, args))
 
 
-def _results(model: Any, X: Any) -> dict[str, np.ndarray]:
-    """From one pass over the data."""
+def _results(model: FittedModel, scores: np.ndarray) -> dict[str, np.ndarray]:
     import numpy as np
 
-    from linlens.estimators.classifiers import LogLoss
-    from linlens.geometry.scores import distances_of, log_probabilities, predicted_codes
-    from linlens.geometry.weights import unwrapped
+    from linlens.geometry.scores import distances_of, log_probabilities
 
-    predictor = unwrapped(model)[0]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "X does not have valid feature names")  # the reader matched them
-        if not hasattr(model, "classes_"):
-            return {"predictions": model.predict(X)}
-        scores = model.decision_function(X)
-    results = {
-        "predictions": model.classes_[predicted_codes(scores)],
-        "scores": scores,
-        "distances": distances_of(scores, predictor.coef_),
-    }
-    if isinstance(predictor, LogLoss):
+    results = {"predictions": model.decide(scores)}
+    scores = scores.ravel() if len(model.coef) == 1 else scores
+    if model.classes is not None:
+        results |= {"scores": scores, "distances": distances_of(scores, model.coef)}
+    if model.probabilistic:
         results["confidences"] = np.exp(log_probabilities(scores).max(axis=1))
     return results
 
 
-def _note_accuracy(predictions: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> None:
-    import numpy as np
+def _note_accuracy(scores: np.ndarray, y: np.ndarray, classes: np.ndarray) -> None:
+    from linlens.data.target import class_target, recoded
+    from linlens.geometry.scores import predicted_codes
 
-    if labels.dtype.kind == "U" or classes.dtype.kind not in "fiub":
-        predictions, labels, classes = (values.astype(str) for values in (predictions, labels, classes))
-    right, unknown = int((predictions == labels).sum()), int((~np.isin(labels, classes)).sum())
+    try:
+        codes = recoded(class_target(y, len(y)), classes, "The file", by_spelling=True).values
+    except InputError as error:  # the predictions do not depend on the labels
+        return output.note(f"no accuracy: {error}")
+    right, unknown = int((predicted_codes(scores) == codes).sum()), int((codes >= len(classes)).sum())
     caveat = f"; {unknown:,} have a label that the model does not know" if unknown else ""
-    output.note(
-        f"accuracy {right / len(labels):.4f} on the file's labels ({right:,} of {len(labels):,} rows){caveat}"
+    return output.note(
+        f"accuracy {right / len(y):.4f} on the file's labels ({right:,} of {len(y):,} rows){caveat}"
     )
 
 
@@ -122,14 +117,15 @@ def _aligned(values: np.ndarray, kept: np.ndarray | None) -> list[Any]:
     return list(rows) if kept is None else [next(rows) if is_kept else None for is_kept in kept]
 
 
-def _columns(model: Any, results: dict[str, np.ndarray], data: Dataset) -> dict[str, np.ndarray]:
+def _columns(
+    model: FittedModel, spellings: dict[float, str], results: dict[str, np.ndarray], data: Dataset
+) -> dict[str, np.ndarray]:
     import numpy as np
 
     columns = {"prediction": results["predictions"]}
-    if hasattr(model, "classes_"):
-        spellings = dict(model.choices_.spellings)
-        words = [spellings.get(label, str(label)) for label in model.classes_.tolist()]
-        columns["prediction"] = np.array(words)[np.searchsorted(model.classes_, results["predictions"])]
+    if model.classes is not None:
+        words = [spellings.get(label, str(label)) for label in model.classes.tolist()]
+        columns["prediction"] = np.array(words)[np.searchsorted(model.classes, results["predictions"])]
         for name in ("score", "distance"):
             values = results[f"{name}s"]
             columns |= (

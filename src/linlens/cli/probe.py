@@ -88,7 +88,7 @@ def run(args: argparse.Namespace) -> int:
     if bool(args.versus_test) != bool(args.versus and args.test):
         raise InputError("--versus with --test needs --versus-test, and --versus-test needs both of them.")
 
-    from linlens.probing.probe import probe
+    from linlens.probing.probe import probe_as_record
 
     keep = [args.control_task] if args.control_task else None
     data = reading.read_data(args, need_labels=True, keep=keep)
@@ -106,7 +106,7 @@ def run(args: argparse.Namespace) -> int:
     if args.versus:
         options |= _other_representation(args, data, test)
 
-    result = probe(
+    result = probe_as_record(
         reading.features_of(data, args),
         data.y,
         groups=data.groups,
@@ -119,13 +119,14 @@ def run(args: argparse.Namespace) -> int:
 
 def deliver(result: ProbeResult, args: argparse.Namespace, data: Dataset, *, html: Any, model: Any) -> int:
     """Print the result first, so that a file that cannot be written does not lose it."""
+    from linlens.probing.probe import uncertified
+
     result = replace(result, reproduce=replace(result.reproduce, call=args.call))
+    for message in uncertified(result):
+        output.warning(message)
     output.show(result, as_json=args.json)
     if model:
-        from linlens.estimators.persistence import save
-
-        save(result.model, model, dataset=data)
-        output.note(f"wrote the model to {model}")
+        output.write_model(result.model, model, data)
     output.write_report(result, html)
     return 0 if result.certificate.converged else 1
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from linlens.errors import InputError
-from linlens.rows import Rows, as_rows, column_names
+from linlens.rows import Rows, column_names
 
 
 def remember_columns(estimator: Any, names: Sequence[str] | None) -> None:
@@ -51,11 +51,3 @@ def require_same_width(rows: Rows, expected: int, model: str) -> None:
             f"X has {rows.n_features} features, but {model} is expecting {expected} features as input. "
             "Use the same columns, layer and pooling as in fit."
         )
-
-
-def rows_like_training(estimator: Any, X: Any) -> Rows:
-    """X on the estimator's device, once its columns are known to be those of training."""
-    rows = as_rows(X, device=estimator.device)
-    require_same_columns(X, getattr(estimator, "feature_names_in_", None))
-    require_same_width(rows, estimator.n_features_in_, type(estimator).__name__)
-    return rows

@@ -45,8 +45,10 @@ def require_room(monomials: Monomials, size: int, purpose: str, advice: str, *, 
     )
 
 
-def warn_of_raw_powers(rows: Rows, degree: int, names: Sequence[str] | None) -> None:
+def warn_of_raw_powers(rows: Rows, scale: str, degree: int, names: Sequence[str] | None) -> None:
     """Unscaled powers of years or prices make a valid problem, but seldom the one that was meant."""
+    if degree == 1 or scale != "none":
+        return
     with np.errstate(all="ignore"):
         found = moments(rows)
     require_finite_result(rows, found.mean)

@@ -1,152 +1,254 @@
-"""Labels and weights, checked once and turned into class codes and one weight a row."""
+"""What a model predicts. Every label that enters linlens is checked and encoded here, once.
+
+Labels are of one type that sorts, and none is missing or infinite. Two that differ are never one class.
+"""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from numbers import Real
+from typing import Any, Literal
 
 import numpy as np
 
 from linlens.errors import InputError
+from linlens.records.text import first_few
 from linlens.rows.arrays import to_numpy
 
-# Fractional labels pass for classes only when they are this few, and each is used more than once.
-_MOST_FRACTIONAL_CLASSES = 20
+TargetKind = Literal["binary", "multiclass", "numeric"]
+
+# With more distinct numbers than this, labels look more like measurements than like classes.
+_FEW_NUMBERS = 20
+_ROWS_PER_CLASS = 2
+_NUMERIC_STRATA = 10
+# From here on, float64 no longer holds every whole number.
+_WHOLE_FLOATS = 2**53
 
 
-def label_array(y: Any, n_rows: int | None = None) -> np.ndarray:
-    """One label a row, each of the type that it came in."""
-    if y is None:
+class Quantity(IntEnum):
+    """How strongly labels that were given as classes look like a quantity."""
+
+    NO = 0
+    PERHAPS = 1  # many numbers, but whole ones that repeat
+    PROBABLY = 2  # many numerals with fractions, or whole numbers that seldom repeat
+    SURELY = 3  # fractions that are many, or seldom repeat
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """`values` are codes into `classes`, or float64 numbers where the kind is "numeric".
+
+    In a test set, the codes from `len(classes)` up stand for the `unseen` labels.
+    """
+
+    kind: TargetKind
+    values: np.ndarray
+    classes: np.ndarray | None = None
+    unseen: tuple[Any, ...] = ()
+
+    @classmethod
+    def of_codes(cls, codes: np.ndarray, classes: np.ndarray, unseen: tuple[Any, ...] = ()) -> Target:
+        return cls("binary" if len(classes) == 2 else "multiclass", codes, classes, unseen)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def names(self) -> tuple[Any, ...]:
+        return () if self.classes is None else (*self.classes.tolist(), *self.unseen)
+
+    @property
+    def n_classes(self) -> int:
+        return 0 if self.classes is None else len(self.classes)
+
+    @property
+    def outputs(self) -> int:
+        """How many scores a model gives a row."""
+        return self.n_classes if self.kind == "multiclass" else 1
+
+    @property
+    def strata(self) -> np.ndarray:
+        """What a split keeps in balance: the classes, or the deciles of a number."""
+        if self.kind != "numeric":
+            return self.values
+        count = min(_NUMERIC_STRATA, max(len(self) // _NUMERIC_STRATA, 1))
+        return np.argsort(np.argsort(self.values, kind="stable")) * count // len(self)
+
+    def holding(self, values: np.ndarray) -> Target:
+        return replace(self, values=values)
+
+    def against_rest(self, code: int) -> Target:
+        return Target.of_codes((self.values == code).astype(np.intp), np.array([False, True]))
+
+    def decode(self, values: np.ndarray) -> np.ndarray:
+        if self.classes is None:
+            return values
+        return (np.array(self.names, dtype=object) if self.unseen else self.classes)[values]
+
+
+def class_target(y: Any, n_rows: int, name: str = "y", expected: str = "a label") -> Target:
+    """The sorted classes, and each row's position among them. A `Target` passes through."""
+    if isinstance(y, Target):
+        return y
+    labels = per_row(y, n_rows, name)
+    if labels.dtype.kind == "c":
+        raise InputError(f"Complex data not supported: {name} is complex; expected class labels.")
+    if (missing := _missing(labels)).any():
+        row = int(missing.argmax())
         raise InputError(
-            "A classifier requires y to be passed, but the target y is None. Pass one label a row."
+            f"{name} is missing at row {row} (it contains NaN, infinity or None: {labels[row]}); expected "
+            f"{expected} in every row. Drop or mask the rows with missing labels, {missing.sum():,} in all."
         )
-    try:
-        labels = to_numpy(y)
-    except ValueError as error:
-        raise InputError(f"y is not rectangular ({error}); expected one label a row.") from error
-    if (
-        isinstance(y, list | tuple)
-        and labels.dtype.kind == "U"
-        and not all(isinstance(item, str) for item in y)
-    ):
-        labels = np.array(y, dtype=object)  # NumPy would have turned the numbers into text
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        from sklearn.exceptions import DataConversionWarning
-
-        message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
-        labels = labels[:, 0]
-    if labels.ndim != 1:
-        raise InputError(
-            f"y has shape {labels.shape}; y should be a 1d array of one label a row. If it is one-hot, "
-            "pass y.argmax(1)."
-        )
-    if n_rows is not None and len(labels) != n_rows:
-        raise InputError(
-            f"X has {n_rows:,} rows but y has {len(labels):,} labels; expected one label a row (found input "
-            "variables with inconsistent numbers of samples). Check that both were filtered alike."
-        )
-    return labels
-
-
-def encode_labels(y: Any, n_rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and each row's position among them."""
-    labels = label_array(y, n_rows)
-    _refuse_missing(labels)
     try:
         classes, codes = np.unique(labels, return_inverse=True)
     except TypeError as error:
         kinds = ", ".join(sorted({type(label).__name__ for label in labels}))
         raise InputError(
-            f"y mixes labels of types {kinds}; expected one type that sorts. Convert them."
+            f"{name} mixes labels of types {kinds}; expected one type that sorts. Convert them."
         ) from error
-    if labels.dtype.kind == "c":
-        raise InputError("Complex data not supported: y is complex; expected class labels.")
-    fractional = labels.dtype.kind == "f" and np.any(classes != np.round(classes))
-    if fractional and len(classes) > min(_MOST_FRACTIONAL_CLASSES, len(labels) / 2):
-        raise InputError(
-            f"Unknown label type: continuous. y has {len(classes):,} distinct numbers in {len(labels):,} "
-            "rows; expected classes. Bin the values, or use probe(X, y, loss='squared') for a number."
-        )
-    return classes, codes
+    return Target.of_codes(codes, classes)
 
 
-def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
-    if sample_weight is None:
-        return np.ones(n_rows)
+def numeric_target(y: Any, n_rows: int, name: str = "y") -> Target:
+    """Finite float64 numbers. Dates and durations count in their own unit."""
+    values = per_row(y, n_rows, name)
+    if values.dtype.kind == "c":
+        raise InputError(f"Complex data not supported: {name} is complex; expected real numbers.")
     try:
-        weights = np.array(to_numpy(sample_weight), dtype=np.float64)
+        numbers = values.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise InputError(f"sample_weight is not numeric ({error}); expected one number a row.") from error
-    if weights.ndim == 0:
-        weights = np.full(n_rows, weights)
-    if weights.shape != (n_rows,):
         raise InputError(
-            f"sample_weight has shape {weights.shape}; expected ({n_rows},). Pass one weight a row."
-        )
-    bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
-    if len(bad):
-        raise InputError(
-            f"sample_weight is {weights[bad[0]]} at row {bad[0]}; expected finite weights, none negative. "
-            "Use 0 to leave a row out."
-        )
-    if not weights.any():
-        raise InputError("Every sample weight is zero; expected at least one positive weight in two classes.")
-    return weights
-
-
-def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """What `class_weight` multiplies each class's rows by. `totals` are the classes' sample weights."""
-    if class_weight is None:
-        return np.ones(len(classes))
-    if isinstance(class_weight, str) and class_weight == "balanced":
-        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
-    if not isinstance(class_weight, Mapping):
-        raise InputError(f"class_weight is {class_weight!r}; expected None, 'balanced' or a dict by label.")
-    labels = classes.tolist()
-    unknown = [key for key in class_weight if key not in labels]
-    # A fold may lack a class, so a spare key is harmless once every class that is here has its own.
-    if unknown and any(label not in class_weight for label in labels):
-        raise InputError(
-            f"class_weight names {unknown[0]!r}, which is not a label; expected keys among {labels[:10]}. "
-            "Check their type and spelling."
-        )
-    try:
-        factors = np.array([class_weight.get(label, 1.0) for label in labels], dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"class_weight is {class_weight!r}; expected a number for each label.") from error
-    if not np.all(np.isfinite(factors) & (factors >= 0)):
-        raise InputError(f"class_weight is {class_weight!r}; expected finite weights, none negative.")
-    return factors
-
-
-def weighted_classes(
-    y: Any, sample_weight: Any, class_weight: Any, n_rows: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Classes, codes and weights. A class with no weight is left out, as if its rows were not there."""
-    classes, codes = encode_labels(y, n_rows)
-    weights = row_weights(sample_weight, n_rows)
-    weights *= class_factors(class_weight, classes, np.bincount(codes, weights))[codes]
-    present = np.bincount(codes, weights) > 0
-    if present.sum() < 2:
-        which = "y has" if len(classes) < 2 else "The rows with positive weight have"
-        found = f"only one class, {classes[present].tolist()[0]!r}" if present.any() else "no class"
-        raise InputError(f"{which} {found}; expected at least two. Check the label column and any filter.")
-    return classes[present], np.where(present, np.cumsum(present) - 1, 0)[codes], weights
-
-
-def _refuse_missing(labels: np.ndarray) -> None:
-    if labels.dtype.kind in "fmM":
-        missing = ~np.isfinite(labels)
-    elif labels.dtype.kind == "O":
-        # pandas' NA compares to nothing, not even falsely.
-        missing = np.array([label is None or str(label == label) != "True" for label in labels], dtype=bool)
-    else:
-        return
-    if missing.any():
+            f"{name} is not numeric ({error}); the squared loss expects a number for each row. For classes, "
+            "use the logistic or hinge loss."
+        ) from error
+    if (missing := _missing(values if values.dtype.kind in "Mm" else numbers)).any():
         row = int(missing.argmax())
+        raise InputError(f"{name} holds {values[row]} at row {row}; expected finite numbers. Drop that row.")
+    return Target("numeric", numbers)
+
+
+def recoded(given: Target, classes: np.ndarray, name: str = "y", *, by_spelling: bool = False) -> Target:
+    """The same labels as codes into a model's `classes`. Those that it lacks are `unseen`.
+
+    Text is never a number in silence. One file's reader may give 1 where another's gave "1", so with
+    `by_spelling` they are matched with a warning; otherwise that is an error.
+    """
+    found, known = np.asarray(given.classes), classes
+    if found.dtype.kind == known.dtype.kind and found.dtype.kind in "Mm":
+        found, known = (side.astype(np.result_type(found, known)) for side in (found, known))
+    labels, code_of = found.tolist(), {label: code for code, label in enumerate(known.tolist())}
+    first = next(iter(code_of))
+    if isinstance(labels[0], str) != isinstance(first, str):
+        mismatch = f"{name} holds labels like {labels[0]!r}, and the model's classes are like {first!r}"
+        if not by_spelling:
+            raise InputError(f"{mismatch}; expected one type. Check the labels' type and spelling.")
+        spelled = {str(label): code for label, code in code_of.items()}
+        code_of = {label: spelled[str(label)] for label in labels if str(label) in spelled}
+        if code_of:
+            message = f"{mismatch}, so they were matched by spelling. Convert them to one type."
+            warnings.warn(message, stacklevel=2)
+    unseen = tuple(label for label in labels if label not in code_of)
+    code_of |= {label: len(known) + place for place, label in enumerate(unseen)}
+    return Target.of_codes(np.array([code_of[label] for label in labels])[given.values], classes, unseen)
+
+
+def model_target(y: Any, n_rows: int, classes: np.ndarray | None, outputs: int) -> Target:
+    """Labels that must all be among a model's classes.
+
+    A model without classes, such as an `nn.Linear`, is taken to number them from 0 or to have them sorted.
+    """
+    count = max(outputs, 2)
+    given = class_target(y, n_rows, expected=f"one of the model's {count} classes")
+    target = recoded(given, _implied_classes(given, count) if classes is None else classes)
+    if target.unseen:
         raise InputError(
-            f"y is missing at row {row} (it contains NaN, infinity or None: {labels[row]}); expected a label "
-            f"in every row. Drop the {missing.sum():,} unlabelled."
+            f"y holds {first_few(target.unseen, spell=repr)}; expected the model's classes, "
+            f"{first_few(target.names[: target.n_classes], 8, repr)}. Check the labels' type and spelling."
         )
+    return target
+
+
+def quantity_of(classes: np.ndarray, n_rows: int) -> Quantity:
+    """A fit refuses what is surely a quantity. A probe refuses what probably is, and warns of the rest."""
+    if classes.dtype.kind in "Mm" or (classes.dtype.kind != "f" and len(classes) <= _FEW_NUMBERS):
+        return Quantity.NO
+    try:
+        numbers = classes.astype(np.float64)
+    except (TypeError, ValueError):
+        return Quantity.NO
+    many = len(classes) > _FEW_NUMBERS and bool(np.isfinite(numbers).all())
+    fractional, sparse = np.any(numbers != np.round(numbers)), n_rows < _ROWS_PER_CLASS * len(classes)
+    if fractional and classes.dtype.kind == "f" and (many or sparse):
+        return Quantity.SURELY
+    return Quantity.NO if not many else Quantity.PROBABLY if fractional or sparse else Quantity.PERHAPS
+
+
+def group_codes(groups: Any, n_rows: int, name: str = "groups") -> np.ndarray | None:
+    return None if groups is None else class_target(groups, n_rows, name).values
+
+
+def per_row(values: Any, n_rows: int, name: str) -> np.ndarray:
+    """One value a row, each of the type that it came in."""
+    if values is None:
+        raise InputError(
+            f"A fit requires {name} to be passed, but the target {name} is None; expected one value a row."
+        )
+    vector = label_array(values, name)
+    if vector.ndim == 2 and vector.shape[1] == 1:
+        vector = vector[:, 0]
+    if vector.ndim != 1:
+        raise InputError(
+            f"{name} has shape {vector.shape}; expected one value a row, so {name} should be a 1d array. "
+            f"Fit one target at a time; if it is one-hot, pass {name}.argmax(1)."
+        )
+    if len(vector) != n_rows:
+        raise InputError(
+            f"X has {n_rows:,} rows but {name} has {len(vector):,}; expected one label for each row, not "
+            f"inconsistent numbers of samples ({len(vector):,} values for {n_rows:,} rows). Check that both "
+            "were filtered alike."
+        )
+    return vector
+
+
+def label_array(values: Any, name: str) -> np.ndarray:
+    """An array of any shape. NumPy alone would turn `[1, "1"]` into one label, and drop a mask."""
+    if np.ma.is_masked(values):
+        return np.array(values.tolist(), dtype=object)  # None where it is masked
+    try:
+        array = to_numpy(values)
+    except ValueError as error:
+        raise InputError(f"{name} is not rectangular ({error}); expected one value a row.") from error
+    coerces = array.dtype.kind in "US" or (array.dtype.kind == "f" and np.any(abs(array) >= _WHOLE_FLOATS))
+    if coerces and isinstance(values, list | tuple):
+        objects = np.array(values, dtype=object)
+        return array if np.array_equal(objects, array.astype(object)) else objects
+    return array
+
+
+def _missing(labels: np.ndarray) -> np.ndarray:
+    if labels.dtype.kind != "O":
+        return ~np.isfinite(labels) if labels.dtype.kind in "fmM" else np.zeros(0, bool)
+    # pandas' NA compares to nothing, not even falsely.
+    return np.array(
+        [
+            label is None
+            or str(label == label) != "True"
+            or (isinstance(label, Real) and abs(label) == np.inf)
+            for label in labels
+        ],
+        dtype=bool,
+    )
+
+
+def _implied_classes(given: Target, count: int) -> np.ndarray:
+    if given.n_classes == count:
+        return np.asarray(given.classes)
+    for classes in [np.arange(count), *([np.array([-1, 1])] if count == 2 else [])]:
+        if set(given.names) <= set(classes.tolist()):
+            return classes
+    raise InputError(
+        f"y holds {first_few(given.names, 8, repr)}; expected the model's {count} classes. Number them "
+        "from 0, or name them in order with classes=."
+    )

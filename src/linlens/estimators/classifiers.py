@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 
-from linlens.estimators.linear import LinearClassifier
-from linlens.estimators.options import require_c, require_choice
+from linlens.estimators.base import LinearClassifier
+from linlens.fitting.options import require_choice
 from linlens.geometry.scores import log_probabilities
-from linlens.solve import solve
-from linlens.solve.problem import DEFAULT_MAX_ITER, DEFAULT_TOL, LossName
+from linlens.solve.problem import DEFAULT_MAX_ITER, DEFAULT_TOL
 
 
-class MarginLoss(LinearClassifier):
+class SvmClassifier(LinearClassifier):
     loss: str
 
-    def _loss_name(self) -> LossName:
+    def _loss_name(self) -> str:
         require_choice("loss", self.loss, ("hinge", "squared_hinge"))
-        return cast(LossName, self.loss)
+        return self.loss
 
 
-class LogLoss(LinearClassifier):
+class LogisticClassifier(LinearClassifier):
     def predict_proba(self, X: Any) -> np.ndarray:
         """One column for each of `classes_`."""
         return np.exp(self.predict_log_proba(X))
@@ -29,7 +28,7 @@ class LogLoss(LinearClassifier):
     def predict_log_proba(self, X: Any) -> np.ndarray:
         return log_probabilities(self.decision_function(X))
 
-    def _loss_name(self) -> LossName:
+    def _loss_name(self) -> str:
         return "logistic"
 
 
@@ -57,14 +56,10 @@ class _AtOneC(LinearClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Find the optimum to within `tol`, and prove it in `certificate_`."""
-        require_c(self.C)
-        training = self._training(X, y, sample_weight)
-        C, start = self._sum_convention(self.C, training.task), self._earlier(training)
-        solution = solve(training.design, training.task, C, tol=self.tol, max_iter=self.max_iter, start=start)
-        return self._keep(training, solution)
+        return self._fit_at_one_c(X, y, sample_weight)
 
 
-class LogisticRegression(LogLoss, _AtOneC):
+class LogisticRegression(LogisticClassifier, _AtOneC):
     """Minimise `0.5 ||w||^2 + C * sum(weight * log loss)`; multinomial with more than two classes.
 
     The intercept is free, and the data is never rescaled. `reduction="mean"` multiplies C by the weighted
@@ -73,7 +68,7 @@ class LogisticRegression(LogLoss, _AtOneC):
     """
 
 
-class LinearSVM(MarginLoss, _AtOneC):
+class LinearSVM(SvmClassifier, _AtOneC):
     """Minimise `0.5 ||w||^2 + C * sum(weight * loss)`; one class against the rest with more than two.
 
     `loss` is "hinge" or "squared_hinge", and the other options are those of `LogisticRegression`. `C=inf`
@@ -105,7 +100,3 @@ class LinearSVM(MarginLoss, _AtOneC):
             device=device,
         )
         self.loss = loss
-
-
-def classifier_for(loss: str, C: float, **options: Any) -> LogisticRegression | LinearSVM:
-    return LogisticRegression(C, **options) if loss == "logistic" else LinearSVM(C, loss=loss, **options)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -10,9 +11,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from linlens.errors import InputError
-from linlens.estimators.classifiers import LogLoss, MarginLoss
+from linlens.estimators.base import LinearClassifier
+from linlens.estimators.classifiers import LogisticClassifier, SvmClassifier
 from linlens.estimators.folds import checked_folds
-from linlens.estimators.linear import LinearClassifier
 from linlens.solve import select_c, solve
 from linlens.solve.problem import DEFAULT_MAX_ITER, DEFAULT_TOL
 
@@ -47,28 +48,28 @@ class _CrossValidated(LinearClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Rows of one group stay on one side of every fold."""
         Cs = _checked_grid(self.Cs)
-        training = self._training(X, y, sample_weight)
-        design, task = training.design, training.task
-        folds = checked_folds(self.cv, task, training.classes, groups)
-        mean, fold_tol = self.reduction == "mean", max(self.tol, _FOLD_TOL)
-        path = select_c(
-            design, task, folds, Cs, mean=mean, tol=fold_tol, max_iter=self.max_iter, keep_weights=True
+        problem, options = self._problem(X, y, sample_weight)
+        folds, mean = (
+            checked_folds(self.cv, problem.target, problem.weights, groups),
+            self.reduction == "mean",
         )
+        limits: dict[str, Any] = {"tol": max(self.tol, _FOLD_TOL), "max_iter": self.max_iter}
+        path = select_c(problem, folds, Cs, mean=mean, keep_weights=True, **limits)
         if path.unconverged:
             message = (
-                f"{path.unconverged} of the folds' {path.accuracy.size} fits were not certified, so the "
+                f"{path.unconverged} of the folds' {path.score.size} fits were not certified, so the choice "
+                "of C may be off. Raise max_iter."
             )
-            warnings.warn(
-                message + "choice of C may be off. Raise max_iter.", ConvergenceWarning, stacklevel=2
-            )
-        C = self._sum_convention(path.C, task)
-        start = self._earlier(training) if getattr(self, "C_", None) == path.C else None
-        solution = solve(design, task, C, tol=self.tol, max_iter=self.max_iter, start=start or path.start())
-        self.C_, self.Cs_, self.scores_, self.coefs_paths_ = path.C, path.Cs, path.accuracy, path.weights
-        return self._keep(training, solution)
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        start = self._warm_start(problem) if getattr(self, "C_", None) == path.C else None
+        solution = solve(
+            replace(problem, C=path.C), tol=self.tol, max_iter=self.max_iter, start=start or path.start
+        )
+        choice = {"C_": path.C, "Cs_": path.Cs, "scores_": path.score, "coefs_paths_": path.weights}
+        return self._keep(X, problem, solution, options, choice, stacklevel=3)
 
 
-class LogisticRegressionCV(LogLoss, _CrossValidated):
+class LogisticRegressionCV(LogisticClassifier, _CrossValidated):
     """`LogisticRegression` at the C with the best held-out accuracy, with ties going to the lower loss.
 
     `Cs` is a list of values, or the size of a grid that follows the data's scale and grows while the best
@@ -78,7 +79,7 @@ class LogisticRegressionCV(LogLoss, _CrossValidated):
     """
 
 
-class LinearSVMCV(MarginLoss, _CrossValidated):
+class LinearSVMCV(SvmClassifier, _CrossValidated):
     """`LinearSVM` with C chosen as `LogisticRegressionCV` chooses it."""
 
     def __init__(

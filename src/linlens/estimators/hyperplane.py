@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from linlens.data.columns import require_same_columns
+from linlens.data.target import Target, model_target
 from linlens.errors import InputError
+from linlens.fitting.audit import audit
+from linlens.fitting.options import FitOptions, require_choice
 from linlens.geometry.influence import influence
-from linlens.geometry.labels import codes_of
 from linlens.geometry.margins import margins
 from linlens.geometry.scores import distances_of, scores_of
 from linlens.geometry.vectors import alignment, lengths
@@ -112,8 +114,11 @@ class Hyperplane:
     def margins(self, X: Any, y: Any) -> Margins:
         """The shares of rows on the wrong side, inside the margin and beyond it, and the rows to look at."""
         scores = self._scores(X)
-        classes, codes = codes_of(y, self._classes, len(self._W), len(scores))
-        support_vectors = None if self._support is None else len(self._support)
+        target, support_vectors = (
+            self._target(y, len(scores)),
+            None if self._support is None else len(self._support),
+        )
+        codes, classes = target.values, np.asarray(target.classes)
         return margins(
             scores, codes, self._W, classes, one_vs_rest=self._one_vs_rest, support_vectors=support_vectors
         )
@@ -145,19 +150,12 @@ class Hyperplane:
 
         `loss` is "logistic", "hinge" or "squared_hinge"; the other arguments are the estimators'.
         """
-        from linlens.estimators.audit import audit  # here, because the estimators import this module
-
-        rows = self._rows(X)
-        classes, codes = codes_of(y, self._classes, len(self._W), rows.n_rows)
-        problem: dict[str, Any] = {
-            "loss": loss,
-            "C": C,
-            "reduction": reduction,
-            "fit_intercept": fit_intercept,
-        }
-        problem |= {"sample_weight": sample_weight, "class_weight": class_weight, "tol": tol}
-        found = audit(rows, self._W, self._b, classes, codes, **problem)
-        return replace(found, optimum=self._same_space(Hyperplane.from_model(found.optimum, classes=classes)))
+        require_choice("loss", loss, ("logistic", "hinge", "squared_hinge"))
+        rows, options = self._rows(X), FitOptions(loss, C, reduction, fit_intercept, class_weight, tol)
+        found = audit(rows, self._W, self._b, self._target(y, rows.n_rows), sample_weight, options)
+        optimum = Hyperplane(found.optimum.coef, found.optimum.intercept, classes=found.optimum.classes)
+        optimum._support, optimum._one_vs_rest = found.optimum.details.get("support_"), loss != "logistic"
+        return replace(found, optimum=self._same_space(optimum))
 
     def canonical(self, X: Any, y: Any = None) -> Hyperplane:
         """The same boundary, scaled so that the nearest row has `y * s = 1`.
@@ -169,7 +167,7 @@ class Hyperplane:
         if y is None:
             functional = np.abs(scores)
         else:
-            functional = np.where(codes_of(y, self._classes, 1, len(scores))[1] == 1, scores, -scores)
+            functional = np.where(self._target(y, len(scores)).values == 1, scores, -scores)
         row = int(functional.argmin())
         if functional[row] <= 0:
             place = "on the boundary" if functional[row] == 0 else "on the wrong side"
@@ -200,7 +198,7 @@ class Hyperplane:
     def between(self, negative: Any, positive: Any) -> Hyperplane:
         """The boundary between two of the classes, `w = w_positive - w_negative`."""
         known = np.arange(max(len(self._W), 2)) if self._classes is None else self._classes
-        _, (low, high) = codes_of([negative, positive], known, len(self._W), 2)
+        low, high = model_target([negative, positive], 2, known, len(self._W)).values
         if low == high:
             raise InputError(f"Both classes are {positive!r}; expected two different ones.")
         mix = np.eye(len(known))[high] - np.eye(len(known))[low]
@@ -223,6 +221,9 @@ class Hyperplane:
     def _rows(self, X: Any) -> Rows:
         require_same_columns(X, self._columns)
         return as_rows(X if self._preprocessing is None else self._preprocessing(X))
+
+    def _target(self, y: Any, n_rows: int) -> Target:
+        return model_target(y, n_rows, self._classes, len(self._W))
 
     def _scores(self, X: Any) -> np.ndarray:
         return scores_of(self._rows(X), self._W, self._b)

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from linlens.data.columns import input_names, remember_columns, require_same_columns
 from linlens.data.expansion import warn_of_raw_powers
 from linlens.data.feature_map import FeatureMap, pooled_rows
-from linlens.data.target import row_weights
+from linlens.data.row_weights import row_weights
 from linlens.errors import InputError
 from linlens.records.margins import Margins
 from linlens.rows import Rows, column_names
@@ -54,25 +54,12 @@ class LinearModel(MetaEstimatorMixin, BaseEstimator):
                 "read a lazy view. For any other, use a Pipeline with PolynomialBasis."
             )
         rows = pooled_rows(X, self.pool, mask, device=getattr(self.estimator, "device", None))
-        weights = row_weights(sample_weight, rows.n_rows)
-        feature_map = FeatureMap.fit(
-            rows, scale=self.scale, degree=self.degree, pool=self.pool, weights=weights
-        )
-        if self.degree > 1 and self.scale == "none":
-            warn_of_raw_powers(rows, self.degree, column_names(X))
+        settings: dict[str, Any] = {"scale": self.scale, "degree": self.degree, "pool": self.pool}
+        feature_map = FeatureMap.fit(rows, **settings, weights=row_weights(sample_weight, rows.n_rows))
+        warn_of_raw_powers(rows, feature_map.scale, self.degree, column_names(X))
         estimator = self._estimator_to_fit()
         estimator.fit(feature_map.training_view(rows), y, sample_weight=sample_weight, **fit_params)
         return self._adopt(estimator, feature_map, column_names(X))
-
-    @classmethod
-    def _from_fitted(
-        cls, estimator: Any, feature_map: FeatureMap, feature_names: Sequence[str] | None = None
-    ) -> Self:
-        """From an estimator that was fitted on `feature_map.view(X)`. Not a public method."""
-        model = cls(
-            clone(estimator), scale=feature_map.scale, degree=feature_map.degree, pool=feature_map.pool
-        )
-        return model._adopt(estimator, feature_map, feature_names)
 
     def view(self, X: Any, mask: Any = None) -> Rows:
         """X as the weights see it: a lazy matrix that linlens's estimators and functions accept."""

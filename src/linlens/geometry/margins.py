@@ -78,7 +78,7 @@ def margins(
     )
 
 
-def hinge_losses(functional: np.ndarray) -> np.ndarray:
+def _hinge_losses(functional: np.ndarray) -> np.ndarray:
     return np.maximum(1 - functional, 0)
 
 
@@ -102,7 +102,12 @@ def _figures(placed: _Placement, labels: list[Any], listed: int) -> dict[str, An
     m = placed.functional
     wrong, beyond = m < 0, m >= 1 - ON_THE_MARGIN
     offenders = placed.among(wrong)
-    means = {"wrong_side": wrong, "inside": ~wrong & ~beyond, "beyond": beyond, "hinge_loss": hinge_losses(m)}
+    means = {
+        "wrong_side": wrong,
+        "inside": ~wrong & ~beyond,
+        "beyond": beyond,
+        "hinge_loss": _hinge_losses(m),
+    }
     return {
         "rows": len(m),
         "nearest": _lowest(placed, np.abs(m - 1), labels, listed),

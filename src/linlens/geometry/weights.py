@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,13 @@ from linlens.rows.arrays import is_tensor, to_numpy
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The steps before the weights: each a `LinearModel`, or the front of a pipeline."""
+    """The steps before the weights: each a `LinearModel`, a `FittedModel` or the front of a pipeline."""
 
     steps: tuple[Any, ...]
 
     def __call__(self, X: Any) -> Any:
         for step in self.steps:
-            X = step.view(X) if hasattr(step, "feature_map_") else step.transform(X)
+            X = step.view(X) if hasattr(step, "view") else step.transform(X)
         return X
 
     def names(self, columns: Any) -> Any:
@@ -50,6 +50,8 @@ def weights_of(model: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         )
     if isinstance(model, tuple) and len(model) == 2:
         return *checked_weights(*model), None
+    if hasattr(model, "feature_map"):  # a FittedModel
+        return *checked_weights(model.coef, model.intercept), model.classes
     if hasattr(model, "w") and hasattr(model, "b"):
         return *checked_weights(model.w, model.b), getattr(model, "classes", None)
     if is_tensor(getattr(model, "weight", None)) and model.weight.ndim == 2 and hasattr(model, "bias"):
@@ -80,9 +82,10 @@ def unwrapped(model: Any) -> tuple[Any, Preprocessing | None]:
             if not model.feature_map_.is_identity:
                 steps.append(copy.copy(model))  # so that fitting it again changes nothing here
             model = model.estimator_
-        elif isinstance(
-            getattr(model, "_preprocessing", None), Preprocessing
-        ):  # a Hyperplane of such a model
+        elif getattr(model, "feature_map", None) is not None:
+            steps += [] if model.feature_map.is_identity else [model]
+            model = replace(model, feature_map=None, feature_names=None)
+        elif isinstance(getattr(model, "_preprocessing", None), Preprocessing):  # a Hyperplane of such a one
             steps.extend(model._preprocessing.steps)
             model = copy.copy(model)
             model._preprocessing = None

@@ -15,7 +15,7 @@ from linlens.records.probe import Transfer, Versus
 
 
 def transfer_to(fit: Fit, name: str, sample: Sample) -> Transfer:
-    score = metrics.score_of(sample.values, fit.plane.predict(fit.mapped(sample.rows)))
+    score = metrics.score_of(sample.values, fit.model.predict(fit.mapped(sample.rows)))
     baseline = metrics.score_of(sample.values, np.full(len(sample), constant_answer(fit.sample.target)))
     interval = metrics.interval_of(score, Sampling(sample.groups))
     return Transfer(name, len(sample), score.value, interval, baseline.value)
@@ -28,7 +28,7 @@ def compare_representation(experiment: Experiment, data: Sample, test: Sample | 
     return Versus(
         features=data.rows.n_features,
         C=other.final.C,
-        certificate=other.final.solution.certificate,
+        certificate=other.final.model.certificate,
         score=other.score.value,
         interval=metrics.interval_of(other.score, other.sampling),
         difference=difference,

@@ -6,11 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from linlens.data.target import Target
+from linlens.fitting.fitted_model import FittedModel
+from linlens.geometry.scores import scores_of
 from linlens.probing import metrics
 from linlens.probing.experiments import Experiment, Trial
 from linlens.probing.intervals import Sampling, Statistic
-from linlens.probing.learners import CONTROL_TOL, Plane
-from linlens.probing.targets import Target, group_labels
+from linlens.probing.learners import CONTROL_TOL
+from linlens.probing.splits import group_labels
 from linlens.probing.training import Fit
 from linlens.records.probe import Permutation
 from linlens.records.progress import listening, report_progress
@@ -76,7 +79,9 @@ def control_labels(types: np.ndarray, labels: np.ndarray, rng: np.random.Generat
 
 
 def direction_control(experiment: Experiment) -> Control:
-    predicted = experiment.pooled(lambda trial: simple_plane(trial.fit).predict(trial.rows))
+    predicted = experiment.pooled(
+        lambda trial: trial.fit.model.decide(scores_of(trial.rows, *moment_weights(trial.fit)))
+    )
     description = "The nearest class mean: the direction between the means, with nothing fitted."
     if experiment.target.classes is None:
         description = "The direction of the features' covariance with the target, with only a slope fitted."
@@ -90,11 +95,11 @@ def as_control(description: str, score: Statistic, probe: Statistic, sampling: S
     return Control(description, metric, score.value, interval, sampling.difference(probe, score))
 
 
-def simple_plane(fit: Fit) -> Plane:
-    """The decision that first moments alone give."""
+def moment_weights(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+    """The weights and intercepts that first moments alone give."""
     rows, values = fit.learner.rows, fit.sample.values
-    if fit.plane.codes is None:
-        return _covariance_plane(rows, values)
+    if fit.model.classes is None:
+        return _covariance_weights(rows, values)
     counts = np.bincount(values)
     (sums,) = rows.scan(_class_sums, rows.attach(values), rows.place(np.arange(len(counts))))
     means = to_numpy(sums).T / counts[:, None]
@@ -103,7 +108,7 @@ def simple_plane(fit: Fit) -> Plane:
     intercept = -coef @ center - 0.5 * np.sum(coef**2, axis=1)
     if len(counts) == 2:
         coef, intercept = np.diff(coef, axis=0), np.diff(intercept)
-    return Plane(coef, intercept, fit.plane.codes)
+    return coef, intercept
 
 
 def permutation_test(experiment: Experiment, count: int) -> Permutation:
@@ -156,9 +161,9 @@ def _refitted_score(experiment: Experiment, rng: np.random.Generator) -> float:
     return metrics.score_of(values[experiment.numbers], predicted).value
 
 
-def _refit(trial: Trial, values: np.ndarray) -> Plane:
+def _refit(trial: Trial, values: np.ndarray) -> FittedModel:
     with listening(None):
-        return trial.fit.learner.fit(values, trial.fit.C, CONTROL_TOL)[0]
+        return trial.fit.learner.fit(values, trial.fit.C, CONTROL_TOL)
 
 
 def _relabelled(
@@ -167,20 +172,20 @@ def _relabelled(
     """`labels` has each trial's training and held-out labels."""
     trained, predicted = [], []
     for trial, (values, _) in zip(experiment.trials, labels, strict=True):
-        plane = _refit(trial, values)
-        trained.append(metrics.score_of(values, plane.predict(trial.fit.learner.rows)).value)
-        predicted.append(plane.predict(trial.rows))
+        model = _refit(trial, values)
+        trained.append(metrics.score_of(values, model.predict(trial.fit.learner.rows)).value)
+        predicted.append(model.predict(trial.rows))
     score = metrics.score_of(np.concatenate([held for _, held in labels]), np.concatenate(predicted))
     control = as_control(description, score, experiment.score, experiment.sampling)
     return replace(control, train_score=float(np.mean(trained)))
 
 
-def _covariance_plane(rows: Rows, values: np.ndarray) -> Plane:
+def _covariance_weights(rows: Rows, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     centred = values - values.mean()
     direction = to_numpy(rows.scan(weighted_sum, rows.attach(centred / len(values)))[0])[None]
-    along = Plane(direction, np.zeros(1), None).predict(rows)
+    along = scores_of(rows, direction, np.zeros(1))[:, 0]
     slope = np.mean((along - along.mean()) * centred) / along.var() if along.var() > 0 else 0.0
-    return Plane(slope * direction, np.array([values.mean() - slope * along.mean()]), None)
+    return slope * direction, np.array([values.mean() - slope * along.mean()])
 
 
 def _class_sums(block: Block, codes: Array, classes: Array) -> tuple[Array]:

@@ -12,10 +12,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from linlens.fitting.fitted_model import FittedModel
 from linlens.geometry.scores import log_probabilities
 from linlens.probing import metrics
 from linlens.probing.experiments import Experiment
-from linlens.probing.learners import CONTROL_TOL, Plane, learner_for
+from linlens.probing.learners import CONTROL_TOL, Learner
 from linlens.probing.training import Fit
 from linlens.records.probe import CodeLength, LearningPoint
 from linlens.records.progress import listening
@@ -31,7 +32,7 @@ class Beginnings:
     def __init__(self, experiment: Experiment) -> None:
         self._experiment = experiment
         self._orders: dict[Fit, np.ndarray] = {}
-        self._planes: dict[tuple[Fit, int], Plane] = {}
+        self._models: dict[tuple[Fit, int], FittedModel] = {}
 
     def learning_curve(self) -> tuple[LearningPoint, ...]:
         experiment, points = self._experiment, []
@@ -41,10 +42,10 @@ class Beginnings:
                 continue
             trained, predicted = [], []
             for trial, count in zip(experiment.trials, counts, strict=True):
-                plane, seen = self._plane(trial.fit, count), self._span(trial.fit, 0, count)
-                fitted = plane.predict(trial.fit.learner.rows.select(seen))
+                model, seen = self._model(trial.fit, count), self._span(trial.fit, 0, count)
+                fitted = model.predict(trial.fit.learner.rows.select(seen))
                 trained.append(metrics.score_of(trial.fit.sample.values[seen], fitted).value)
-                predicted.append(plane.predict(trial.rows))
+                predicted.append(model.predict(trial.rows))
             score = metrics.score_of(experiment.target.values, np.concatenate(predicted))
             interval = metrics.interval_of(score, experiment.sampling)
             points.append(
@@ -58,9 +59,9 @@ class Beginnings:
         ends = sorted({max(round(share * total), _FEWEST_ROWS) for share in _SHARES})
         bits = [ends[0] * math.log2(n_classes)]
         for start, end in pairwise(ends):
-            block, plane = self._span(fit, start, end), self._plane(fit, start)
-            scores = plane.scores(fit.learner.rows.select(block))
-            bits.append(_bits(plane, scores, fit.sample.values[block], start, n_classes))
+            block, model = self._span(fit, start, end), self._model(fit, start)
+            scores = model.scores(fit.learner.rows.select(block))
+            bits.append(_bits(model, scores, fit.sample.values[block], start, n_classes))
         uniform = total * math.log2(n_classes)
         return CodeLength(sum(bits), uniform, uniform / sum(bits), tuple(ends), tuple(bits))
 
@@ -73,23 +74,23 @@ class Beginnings:
             self._orders[fit] = order
         return np.sort(self._orders[fit][start:end])
 
-    def _plane(self, fit: Fit, count: int) -> Plane:
+    def _model(self, fit: Fit, count: int) -> FittedModel:
         if count == len(fit.sample):
-            return fit.plane
-        if (fit, count) not in self._planes:
+            return fit.model
+        if (fit, count) not in self._models:
             seen = self._span(fit, 0, count)
             with listening(None):
-                learner = learner_for(fit.learner.rows.select(seen), self._experiment.settings.loss)
-                self._planes[fit, count] = learner.fit(fit.sample.values[seen], fit.C, CONTROL_TOL)[0]
-        return self._planes[fit, count]
+                learner = Learner(fit.learner.rows.select(seen), self._experiment.settings.loss)
+                self._models[fit, count] = learner.fit(fit.sample.values[seen], fit.C, CONTROL_TOL)
+        return self._models[fit, count]
 
 
-def _bits(plane: Plane, scores: np.ndarray, codes: np.ndarray, rows_seen: int, n_classes: int) -> float:
+def _bits(model: FittedModel, scores: np.ndarray, codes: np.ndarray, rows_seen: int, n_classes: int) -> float:
     """A class that has not yet occurred would cost infinitely much, so it gets Laplace's `1 / (rows + K)`."""
-    assert plane.codes is not None
+    assert model.classes is not None
     escape = 1 / (rows_seen + n_classes)
     logarithms = np.full((len(codes), n_classes), math.log(escape))
-    logarithms[:, plane.codes] = math.log1p(-escape * (n_classes - len(plane.codes))) + (
-        log_probabilities(scores) if len(plane.codes) > 1 else 0
+    logarithms[:, model.classes] = math.log1p(-escape * (n_classes - len(model.classes))) + (
+        log_probabilities(scores) if len(model.classes) > 1 else 0
     )
     return float(-logarithms[np.arange(len(codes)), codes].sum() / math.log(2))

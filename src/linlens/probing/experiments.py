@@ -12,13 +12,13 @@ from functools import cached_property
 
 import numpy as np
 
+from linlens.data.target import Target
 from linlens.errors import InputError
 from linlens.probing import metrics
 from linlens.probing.intervals import CROSS_VALIDATION_INFLATION, Sampling, Statistic
 from linlens.probing.samples import Sample
 from linlens.probing.settings import Settings
 from linlens.probing.splits import hold_out, make_folds, units_per_stratum
-from linlens.probing.targets import Target
 from linlens.probing.training import Fit, train
 from linlens.records.probe import Evaluation
 from linlens.records.progress import listening, report_progress
@@ -74,7 +74,7 @@ class Experiment:
 
     @cached_property
     def predicted(self) -> np.ndarray:
-        return self.final.plane.decide(self.scores)
+        return self.final.model.decide(self.scores)
 
     @cached_property
     def score(self) -> Statistic:
@@ -93,12 +93,12 @@ class Experiment:
         if len(self.trials) == 1:
             return ()
         return tuple(
-            metrics.score_of(trial.test.values, trial.fit.plane.decide(trial.scores)).value
+            metrics.score_of(trial.test.values, trial.fit.model.decide(trial.scores)).value
             for trial in self.trials
         )
 
     def figures(self) -> Scores:
-        target, probabilistic = self.target, self.settings.loss == "logistic"
+        target, probabilistic = self.target, self.settings.probabilistic
         if target.classes is None:
             return metrics.numeric_scores(target.values, self.predicted, self.sampling)
         found = metrics.class_scores(
@@ -167,7 +167,7 @@ def _require_units(data: Sample, least: int) -> None:
 def _trial(training: Sample, test: Sample, settings: Settings) -> Trial:
     fit = train(training, settings)
     rows = fit.mapped(test.rows)
-    return Trial(fit, test, rows, fit.plane.scores(rows))
+    return Trial(fit, test, rows, fit.model.scores(rows))
 
 
 def _trials(pairs: list[tuple[Sample, Sample]], settings: Settings, stage: str) -> list[Trial]:

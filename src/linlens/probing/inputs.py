@@ -4,17 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from linlens.data.columns import require_same_columns
 from linlens.data.feature_map import pooled_rows
+from linlens.data.target import (
+    Quantity,
+    Target,
+    class_target,
+    group_codes,
+    numeric_target,
+    per_row,
+    quantity_of,
+    recoded,
+)
 from linlens.errors import InputError
 from linlens.probing.samples import Sample
 from linlens.probing.settings import Settings
-from linlens.probing.targets import Target, group_codes, make_target, matching_target, per_row
 from linlens.records.dataset import Dataset
+from linlens.records.text import first_few
 from linlens.rows import Rows, as_rows, column_names, require_finite
 
 
@@ -30,27 +41,26 @@ class Inputs:
     texts: Sequence[str] | None
 
 
-def checked_inputs(
-    given: Dataset,
-    settings: Settings,
-    *,
-    test: Any,
-    types: tuple[Any, Any],
-    transfer: Any,
-    versus: tuple[Any, Any],
-    as_classes: bool,
-    device: Any,
-) -> Inputs:
-    """`types` and `versus` each pair what is given for the data with what is given for the test set."""
+def checked_inputs(X: Any, y: Any, options: SimpleNamespace, settings: Settings) -> Inputs:
+    """`options` are the other arguments of `probe`."""
+    test, transfer, versus = options.test, options.transfer, (options.versus, options.versus_test)
     if transfer is not None and not isinstance(transfer, Mapping):
         raise InputError(f"transfer is a {type(transfer).__name__}; expected a dict, as {{'name': (X, y)}}.")
-    reader, columns = _Reader(settings.pool, device, given.mask is not None), column_names(given.X)
-    data = reader.data(given, settings.loss, as_classes)
-    names = columns if given.feature_names is None else [str(name) for name in given.feature_names]
+    given = Dataset(
+        X,
+        y,
+        groups=options.groups,
+        mask=options.mask,
+        texts=None if options.texts is None else list(options.texts),
+    )
+    reader, columns = _Reader(settings.pool, options.device, given.mask is not None), column_names(X)
+    rows = reader.rows(X, given.mask, "X")
+    data = _sample(rows, probe_target(y, rows.n_rows, settings, as_classes=options.as_classes), given, "")
+    names = columns if options.feature_names is None else [str(name) for name in options.feature_names]
     if names is not None and len(names) != data.rows.n_features:
         raise InputError(f"There are {len(names):,} feature names; expected {data.rows.n_features:,}.")
     held = None if test is None else reader.test(test, data, columns, "test")
-    data, held = with_types(data, held, *types)
+    data, held = with_types(data, held, options.types, options.test_types)
     elsewhere = {
         str(name): reader.test(one, data, columns, f"transfer[{name!r}]")
         for name, one in (transfer or {}).items()
@@ -81,19 +91,15 @@ class _Reader:
             )
         return pooled_rows(X, self.pool, mask, device=self.device)
 
-    def data(self, given: Dataset, loss: str, as_classes: bool) -> Sample:
-        rows = self.rows(given.X, given.mask, "X")
-        target = make_target(per_row(given.y, rows.n_rows, "y"), loss, as_classes=as_classes)
-        return _sample(rows, target, given, "")
-
     def test(self, test: Any, data: Sample, columns: Sequence[str] | None, name: str) -> Sample:
         given = _as_dataset(test, name)
         require_same_columns(given.X, columns)
         rows = self.rows(given.X, given.mask, name)
         _require_width(rows, data.rows, name)
         require_finite(rows, name=name)
-        labels = per_row(given.y, rows.n_rows, f"{name}'s y")
-        return _sample(rows, matching_target(labels, data.target, f"{name}'s y"), given, f"{name}'s ")
+        return _sample(
+            rows, matching_target(given.y, rows.n_rows, data.target, f"{name}'s y"), given, f"{name}'s "
+        )
 
     def other_representation(
         self, X: Any, test_X: Any, data: Sample, test: Sample | None
@@ -120,6 +126,53 @@ class _Reader:
             )
         require_finite(rows, name=name)
         return replace(sample, rows=rows)
+
+
+def probe_target(
+    y: Any, n_rows: int, settings: Settings, *, as_classes: bool, advice: str = "pass"
+) -> Target:
+    """`advice` is the way to the squared loss from the caller."""
+    if settings.numeric:
+        return _varying(y, n_rows, "y")
+    target = class_target(y, n_rows)
+    if target.n_classes < 2:
+        raise InputError(
+            f"y has one class, {target.names[0]!r}; expected at least two. Check the label column."
+        )
+    if not as_classes and quantity_of(np.asarray(target.classes), n_rows) >= Quantity.PROBABLY:
+        numbers = np.array(target.classes, np.float64)
+        raise InputError(
+            f"y has {len(numbers):,} distinct numbers in {n_rows:,} rows, from {numbers.min():g} to "
+            f"{numbers.max():g}; expected classes. To probe a quantity, {advice} loss='squared' "
+            "(--loss squared). If each number really is a class, pass as_classes=True (--as-classes)."
+        )
+    return target
+
+
+def matching_target(y: Any, n_rows: int, training: Target, name: str) -> Target:
+    """A test set's labels in the training labels' codes."""
+    if training.classes is None:
+        return _varying(y, n_rows, name)
+    if isinstance(y, Target):
+        return y
+    target = recoded(class_target(y, n_rows, name), training.classes, name, by_spelling=True)
+    if target.values.min() >= target.n_classes:
+        raise InputError(
+            f"{name} has the labels {first_few(target.unseen, spell=repr)}; expected some of the training "
+            f"labels, {first_few(training.names, spell=repr)}. Check that both use the same label column and "
+            "spelling."
+        )
+    return target
+
+
+def _varying(y: Any, n_rows: int, name: str) -> Target:
+    target = numeric_target(y, n_rows, name)
+    if np.ptp(target.values) == 0:
+        raise InputError(
+            f"{name} is {target.values[0]:g} in every row; expected a target that varies. Check the "
+            "label column."
+        )
+    return target
 
 
 def _as_dataset(given: Any, name: str) -> Dataset:

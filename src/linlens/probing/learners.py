@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, cast
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from linlens.geometry.scores import predicted_codes, scores_of
+from linlens.data.target import Target
+from linlens.fitting.fitted_model import FittedModel
+from linlens.fitting.options import RIDGE_MAX_ITER, FitOptions
+from linlens.fitting.training import model_of
 from linlens.probing.settings import Settings
 from linlens.probing.splits import Split
 from linlens.records.probe import Curve
 from linlens.rows import Rows
-from linlens.solve import Path, Task, prepare, select_c, solve
-from linlens.solve.methods.least_squares import RidgeProblem
-from linlens.solve.problem import LossName
+from linlens.solve import Path, Problem, Solution, prepare, select_c, solve, state_problem
+from linlens.solve.certificate import certificate_of
+from linlens.solve.losses import LOSSES
 
 # A control's score moves by far less than its interval once the objective is this near its optimum.
 CONTROL_TOL = 1e-3
@@ -26,30 +29,12 @@ _CLEARLY_LOWER_LOSS = 0.95
 
 
 @dataclass(frozen=True, eq=False)
-class Plane:
-    """Weights (1 or K, d) and intercepts. `codes` lists the classes that they decide among, if any."""
-
-    coef: np.ndarray
-    intercept: np.ndarray
-    codes: np.ndarray | None
-
-    def scores(self, rows: Rows) -> np.ndarray:
-        return scores_of(rows, self.coef, self.intercept)
-
-    def decide(self, scores: np.ndarray) -> np.ndarray:
-        return scores[:, 0] if self.codes is None else self.codes[predicted_codes(scores)]
-
-    def predict(self, rows: Rows) -> np.ndarray:
-        return self.decide(self.scores(rows))
-
-
-@dataclass(frozen=True, eq=False)
 class Choice:
     """The path over C, each fold's weights at the best C, and a solution to start the refit from."""
 
     curve: Curve
     fold_coefs: list[np.ndarray]
-    start: Any = None
+    start: Solution | None
 
     @property
     def C(self) -> float:
@@ -60,73 +45,61 @@ class Choice:
         return float(self.curve.validation[self.curve.best])
 
 
-class Classifier:
+class Learner:
+    """Its models act on these rows as they are, and their classes are the codes that occur."""
+
     def __init__(self, rows: Rows, loss: str) -> None:
-        self.rows, self._loss, self._design = rows, cast(LossName, loss), prepare(rows, fit_intercept=True)
+        self.rows, self._design, self._numeric = rows, prepare(rows), LOSSES[loss].numeric
+        self._options = FitOptions(loss, max_iter=RIDGE_MAX_ITER) if self._numeric else FitOptions(loss)
+        self.latest: Solution | None = None
 
     def fit(
-        self, values: np.ndarray, C: float, tol: float, *, among: np.ndarray | None = None, start: Any = None
-    ) -> tuple[Plane, Any]:
-        """The weights for the classes that occur, and the solver's own record. `among` selects rows."""
-        codes, task = self._task(values, among)
-        if len(codes) == 1:
-            return Plane(np.zeros((1, self.rows.n_features)), np.zeros(1), codes), None
-        solution = solve(self._design, task, C, tol=tol, start=start, polish=tol < CONTROL_TOL)
-        return Plane(solution.coef, solution.intercept, codes), solution
+        self,
+        values: np.ndarray,
+        C: float,
+        tol: float,
+        *,
+        among: np.ndarray | None = None,
+        start: Solution | None = None,
+    ) -> FittedModel:
+        """`among` selects rows."""
+        problem, options = self._problem(values, C, among), replace(self._options, C=C, tol=tol)
+        if problem.target.n_classes == 1:  # no finite intercept is optimal, and any model answers rightly
+            nothing = (
+                np.zeros((1, self.rows.n_features)),
+                np.zeros(1),
+                certificate_of(math.inf, 0, tol, False),
+            )
+            return model_of(Solution(*nothing), problem.target, options)
+        # Ridge takes only the Gram matrix from its start, which serves any target.
+        start = self.latest if self._numeric else start
+        self.latest = solve(
+            problem, tol=tol, max_iter=options.max_iter, start=start, polish=tol < CONTROL_TOL
+        )
+        return model_of(self.latest, problem.target, options)
 
     def choose(self, values: np.ndarray, folds: list[Split], settings: Settings) -> Choice:
-        task = self._task(values, None)[1]
-        if settings.Cs is None:
-            path = select_c(self._design, task, folds, _GRID_SIZE, patience=_PATIENCE)
-        else:
-            path = select_c(self._design, task, folds, settings.Cs)
+        problem = self._problem(values, 1.0, None)
+        path = select_c(
+            problem, folds, settings.Cs or _GRID_SIZE, patience=None if settings.Cs else _PATIENCE
+        )
         best = path.best
-        if self._loss == "logistic" and settings.preset is None:
+        if problem.loss.probabilistic and settings.preset is None:
             best = _best_calibrated(path, sum(len(held) for _, held in folds))
-        curve = _curve(path.Cs, path.train_accuracy, path.accuracy, best)
+        spread = path.score.std(axis=0, ddof=1) if len(folds) > 1 else None
+        curve = Curve(path.Cs, path.train_score.mean(axis=0), path.score.mean(axis=0), spread, best)
         if best != path.best:
-            path = select_c(self._design, task, folds, path.Cs[[best]])
-        return Choice(curve, [solution.coef for solution in path.solutions], path.start())
+            path = select_c(problem, folds, path.Cs[[best]])
+        return Choice(curve, path.fold_coefs, path.start)
 
-    def _task(self, values: np.ndarray, among: np.ndarray | None) -> tuple[np.ndarray, Task]:
-        codes, labels = np.unique(values, return_inverse=True)
+    def _problem(self, values: np.ndarray, C: float, among: np.ndarray | None) -> Problem:
+        target = (
+            Target("numeric", values)
+            if self._numeric
+            else Target.of_codes(*np.unique(values, return_inverse=True)[::-1])
+        )
         weights = np.ones(len(values)) if among is None else np.bincount(among, minlength=len(values)) * 1.0
-        return codes, Task(labels=labels, n_classes=len(codes), weights=weights, loss=self._loss)
-
-
-class Regressor:
-    def __init__(self, rows: Rows) -> None:
-        self.rows, self._problem = rows, RidgeProblem(rows)
-
-    def fit(
-        self, values: np.ndarray, C: float, tol: float, *, among: np.ndarray | None = None, start: Any = None
-    ) -> tuple[Plane, Any]:
-        if among is None:
-            solution = self._problem.solve(values, C, tol=tol)
-        else:
-            solution = RidgeProblem(self.rows.select(among)).solve(values[among], C, tol=tol)
-        return Plane(solution.coef, solution.intercept, None), solution
-
-    def choose(self, values: np.ndarray, folds: list[Split], settings: Settings) -> Choice:
-        grid = self._problem.grid() if settings.Cs is None else np.array(settings.Cs)
-        # One variance serves all folds, since a small fold's own is too noisy to divide by.
-        variance = values.var() or 1.0
-        coefs, trained, validated = [], [], []
-        for train, validation in folds:
-            coef, intercept = RidgeProblem(self.rows.select(train)).path(values[train], grid)
-            explained = 1 - (scores_of(self.rows, coef, intercept) - values[:, None]) ** 2 / variance
-            coefs.append(coef)
-            trained.append(explained[train].mean(axis=0))
-            validated.append(explained[validation].mean(axis=0))
-        best = int(np.mean(validated, axis=0).argmax())
-        return Choice(_curve(grid, np.array(trained), np.array(validated), best), [W[[best]] for W in coefs])
-
-
-Learner = Classifier | Regressor
-
-
-def learner_for(rows: Rows, loss: str) -> Learner:
-    return Regressor(rows) if loss == "squared" else Classifier(rows, loss)
+        return state_problem(self._design, target, self._options.loss, C, weights)
 
 
 def _best_calibrated(path: Path, validated: int) -> int:
@@ -134,13 +107,8 @@ def _best_calibrated(path: Path, validated: int) -> int:
 
     Where accuracy is flat in C, its peak is luck, and may fall on a C so small that every probability is 1/K.
     """
-    accuracy, loss = path.accuracy.mean(axis=0), path.loss.mean(axis=0)
+    accuracy, loss = path.score.mean(axis=0), path.loss.mean(axis=0)
     peak = min(accuracy[path.best], 1.0)
     as_good = accuracy >= peak - np.sqrt(peak * (1 - peak) / validated)
     rival = int(np.where(as_good, loss, np.inf).argmin())
     return rival if as_good[rival] and loss[rival] < _CLEARLY_LOWER_LOSS * loss[path.best] else path.best
-
-
-def _curve(Cs: np.ndarray, train: np.ndarray, validation: np.ndarray, best: int) -> Curve:
-    spread = validation.std(axis=0, ddof=1) if len(validation) > 1 else None
-    return Curve(np.asarray(Cs), train.mean(axis=0), validation.mean(axis=0), spread, int(best))

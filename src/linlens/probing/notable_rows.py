@@ -1,4 +1,4 @@
-"""What a reader wants to see of a fitted probe: its model, its margins, and the rows worth a look."""
+"""What a reader wants to see of a fitted probe: its margins, its influence, and the rows worth a look."""
 
 from __future__ import annotations
 
@@ -9,12 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from linlens.estimators.classifiers import classifier_for
-from linlens.estimators.model import LinearModel
-from linlens.estimators.ridge import Ridge
 from linlens.geometry.influence import influence
 from linlens.geometry.margins import margins
 from linlens.probing.experiments import Experiment, Trial
+from linlens.probing.settings import Settings
 from linlens.records.influence import Influence
 from linlens.records.margins import ClassMargins, Margins
 from linlens.records.probe import NotableRow
@@ -26,41 +24,27 @@ _LONGEST_TEXT = 500
 Listing = TypeVar("Listing", Margins, ClassMargins)
 
 
-def fitted_model(experiment: Experiment, names: Sequence[str] | None) -> LinearModel:
-    fit, settings = experiment.final, experiment.settings
-    estimator: Any
-    if settings.loss == "squared":
-        estimator = Ridge(fit.C, tol=settings.tol)
-        estimator._adopt(fit.solution)
-    else:
-        estimator = classifier_for(settings.loss, fit.C, tol=settings.tol)
-        estimator._adopt(fit.sample.target.classes, fit.solution, fit.sample.values)
-        if hasattr(estimator, "support_"):
-            estimator.support_ = fit.sample.numbers[estimator.support_]
-    return LinearModel._from_fitted(estimator, fit.feature_map, names)
-
-
 def shown_trial(experiment: Experiment) -> Trial:
     """The final probe on its held-out rows or, where it was fitted on every row, on those."""
     fit = experiment.final
     if experiment.evaluation != "nested":
         return experiment.trials[-1]
-    return Trial(fit, fit.sample, fit.learner.rows, fit.plane.scores(fit.learner.rows))
+    return Trial(fit, fit.sample, fit.learner.rows, fit.model.scores(fit.learner.rows))
 
 
 def influence_of(trial: Trial, names: Sequence[str] | None) -> Influence:
     classes, fit = trial.test.target.classes, trial.fit
-    return influence(trial.rows, fit.plane.coef, classes, names=fit.feature_map.names(names))
+    return influence(trial.rows, fit.model.coef, classes, names=fit.feature_map.names(names))
 
 
-def margins_of(trial: Trial, loss: str) -> Margins | None:
+def margins_of(trial: Trial, settings: Settings) -> Margins | None:
     """With the rows numbered as the user knows them."""
     classes = trial.test.target.classes
     if classes is None:
         return None
     known = np.flatnonzero(trial.test.values < len(classes))
     scores, codes = trial.scores[known], trial.test.values[known]
-    found = margins(scores, codes, trial.fit.plane.coef, classes, one_vs_rest=loss != "logistic")
+    found = margins(scores, codes, trial.fit.model.coef, classes, one_vs_rest=not settings.probabilistic)
     numbers = trial.test.numbers[known]
     return replace(
         _renumbered(found, numbers),
@@ -88,7 +72,7 @@ def notable_rows(experiment: Experiment, shown: Margins | None, texts: Any) -> t
 
     found = [shown]
     if experiment.evaluation == "nested":
-        found = [one for trial in experiment.trials if (one := margins_of(trial, experiment.settings.loss))]
+        found = [one for trial in experiment.trials if (one := margins_of(trial, experiment.settings))]
     worst = sorted((row for one in found for row in one.worst), key=lambda row: row.functional_margin)
     nearest = sorted(
         (row for one in found for row in one.nearest if row.functional_margin >= 0),

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
-
-from sklearn.exceptions import ConvergenceWarning
 
 from linlens.errors import InputError
 from linlens.probing.inputs import checked_inputs
-from linlens.probing.procedure import Extras, run_probe
+from linlens.probing.procedure import run_probe
 from linlens.probing.provenance import reproduction_of
 from linlens.probing.settings import checked_count, checked_settings
-from linlens.records.dataset import Dataset
 from linlens.records.probe import ProbeResult
 from linlens.records.result import plain
 
@@ -91,48 +90,37 @@ def probe(
     feature_names, texts
         What the report calls the columns and the rows.
     """
-    arguments = dict(locals())
-    settings = checked_settings(
-        loss=loss,
-        C=C,
-        scale=scale,
-        degree=degree,
-        pool=pool,
-        folds=folds,
-        nested=nested,
-        test_size=test_size,
-        preset=preset,
-        tol=tol,
-        seed=seed,
-    )
-    if code_length and settings.loss != "logistic":
-        raise InputError(f"A code length needs probabilities; expected loss='logistic', got {loss!r}.")
-    if test is not None and (nested or test_size is not None):
-        raise InputError("A test set was given with nested or test_size; expected one way to hold rows out.")
-    extras = Extras(
-        inspect,
-        controls,
-        checked_count(permutations, "permutations", 0),
-        code_length,
-        learning_curve,
-        as_classes,
-    )
-    names, texts = (None if values is None else list(values) for values in (feature_names, texts))
-    inputs = checked_inputs(
-        Dataset(X, y, names, groups=groups, mask=mask, texts=texts),
-        settings,
-        test=test,
-        types=(types, test_types),
-        transfer=transfer,
-        versus=(versus, versus_test),
-        as_classes=as_classes,
-        device=device,
-    )
+    return for_python(probe_as_record(**locals()))
+
+
+def probe_as_record(X: Any, y: Any, wording: Mapping[str, str] | None = None, **given: Any) -> ProbeResult:
+    """`probe` without scikit-learn: the result's `model` is a `FittedModel`. `wording` is for `Settings`."""
     defaults = probe.__kwdefaults__ or {}
-    options = {name: plain(arguments[name]) for name in defaults if name not in _ARRAYS}
+    arguments = defaults | given
+    options, settings = SimpleNamespace(**arguments), replace(checked_settings(**arguments), **wording or {})  # type: ignore[arg-type]
+    if options.code_length and not settings.probabilistic:
+        raise InputError(
+            f"A code length needs probabilities; expected loss='logistic', got {options.loss!r}."
+        )
+    if options.test is not None and (options.nested or options.test_size is not None):
+        raise InputError("A test set was given with nested or test_size; expected one way to hold rows out.")
+    options.permutations = checked_count(options.permutations, "permutations", 0)
+    inputs = checked_inputs(X, y, options, settings)
+    plain_options = {name: plain(arguments[name]) for name in defaults if name not in _ARRAYS}
     arrays = [name for name in _ARRAYS if arguments[name] is not None]
-    result = run_probe(inputs, settings, extras, reproduction_of(options, defaults, arrays, inputs))
-    for finding in result.findings:
-        if finding.code == "not_certified":
-            warnings.warn(f"{finding.message} {finding.fix}", ConvergenceWarning, stacklevel=2)
-    return result
+    return run_probe(inputs, settings, options, reproduction_of(plain_options, defaults, arrays, inputs))
+
+
+def for_python(result: ProbeResult) -> ProbeResult:
+    """With an estimator for its model, and scikit-learn's warning if it is not certified."""
+    from sklearn.exceptions import ConvergenceWarning
+
+    from linlens.estimators.persistence import as_estimator
+
+    for message in uncertified(result):
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return replace(result, model=as_estimator(result.model))
+
+
+def uncertified(result: ProbeResult) -> list[str]:
+    return [f"{found.message} {found.fix}" for found in result.findings if found.code == "not_certified"]

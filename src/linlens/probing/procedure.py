@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from types import SimpleNamespace
 
 from linlens.checks.inspector import inspect
 from linlens.probing import metrics, notable_rows
@@ -21,19 +22,10 @@ from linlens.records.probe import Predictions, ProbeResult, Reproduction
 from linlens.rows import require_finite
 
 
-@dataclass(frozen=True)
-class Extras:
-    """The options that change what is reported, and never the fit."""
-
-    inspect: bool
-    controls: bool
-    permutations: int
-    code_length: bool
-    learning_curve: bool
-    as_classes: bool
-
-
-def run_probe(inputs: Inputs, settings: Settings, extras: Extras, reproduce: Reproduction) -> ProbeResult:
+def run_probe(
+    inputs: Inputs, settings: Settings, extras: SimpleNamespace, reproduce: Reproduction
+) -> ProbeResult:
+    """`extras` has the options of `probe` that change what is reported, and never the fit."""
     data, test, names = inputs.data, inputs.test, inputs.feature_names
     rows_read = data.rows.meter.rows_read
     inspection = _inspection(inputs, settings.seed) if extras.inspect else None
@@ -48,16 +40,16 @@ def run_probe(inputs: Inputs, settings: Settings, extras: Extras, reproduce: Rep
         overlap, finding = found
         findings.append(finding)
     shown, beginnings = notable_rows.shown_trial(experiment), Beginnings(experiment)
-    margins, decode = notable_rows.margins_of(shown, settings.loss), experiment.target.decode
+    margins, decode = notable_rows.margins_of(shown, settings), experiment.target.decode
     result = ProbeResult(
         verdict=verdict_of(experiment, figures, constant, overlap),
         rows=len(data),
         features=data.rows.n_features,
         classes=data.target.names or None,
         C=fit.C,
-        certificate=fit.solution.certificate,
+        certificate=fit.model.certificate,
         test=figures,
-        train_score=metrics.score_of(fit.sample.values, fit.plane.predict(fit.learner.rows)).value,
+        train_score=metrics.score_of(fit.sample.values, fit.model.predict(fit.learner.rows)).value,
         controls=controls_of(experiment, constant, fitted=extras.controls),
         findings=merged_findings(findings, inspection, fit.feature_map.scale),
         protocol=protocol_of(experiment),
@@ -70,7 +62,7 @@ def run_probe(inputs: Inputs, settings: Settings, extras: Extras, reproduce: Rep
         inspection=inspection,
         reproduce=reproduce,
         passes=0.0,
-        model=notable_rows.fitted_model(experiment, names),
+        model=fit.for_user(names),
         predictions=Predictions(
             experiment.numbers, decode(experiment.target.values), decode(experiment.predicted)
         ),
@@ -88,7 +80,7 @@ def run_probe(inputs: Inputs, settings: Settings, extras: Extras, reproduce: Rep
 def _inspection(inputs: Inputs, seed: int) -> Inspection:
     """Of all the data, so that its row numbers are the user's. Nothing is chosen by it."""
     target = inputs.data.target
-    labels = None if target.classes is None else target.decode(target.values)
+    labels = None if target.classes is None else target
     against = None if inputs.test is None else inputs.test.rows
     return inspect(inputs.data.rows, labels, against=against, feature_names=inputs.feature_names, seed=seed)
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from linlens.checks.duplicates import duplicate_groups
+from linlens.data.target import quantity_of
 from linlens.probing import metrics
 from linlens.probing.experiments import Experiment
 from linlens.probing.samples import Sample
 from linlens.probing.splits import units_per_stratum
-from linlens.probing.targets import has_many_numbers
 from linlens.records.finding import MOST_LISTED, Finding, Remedy, worst_first
 from linlens.records.inspection import Inspection
 from linlens.records.probe import Overlap
@@ -71,7 +71,7 @@ def overlap_of(experiment: Experiment, data: Sample, test: Sample | None) -> tup
 def protocol_findings(
     experiment: Experiment, data: Sample, test: Sample | None, *, as_classes: bool
 ) -> Iterator[Finding]:
-    certificate = experiment.final.solution.certificate
+    certificate = experiment.final.model.certificate
     if not certificate.converged:
         yield _warning(
             "not_certified",
@@ -127,7 +127,7 @@ def _class_findings(data: Sample, test: Sample | None, as_classes: bool) -> Iter
             labels=test.target.unseen[:MOST_LISTED],
             test_rows=rows,
         )
-    if has_many_numbers(classes) and not as_classes:
+    if quantity_of(classes, len(data)) and not as_classes:
         yield _warning(
             "numeric_labels",
             f"The labels are {len(classes):,} distinct numbers, and were taken for classes with no order.",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linlens.probing.targets import Target
+from linlens.data.target import Target
 from linlens.rows import Rows
 
 # Selected rows are gathered anew in every pass. Up to this many values, one copy in memory is cheaper.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from linlens.errors import InputError
-from linlens.probing.targets import LOSSES
+from linlens.solve.losses import LOSSES
 
 SCALES = ("auto", "none", "standard", "unit")
 PRESETS = ("mteb", "dinov2")
@@ -35,6 +35,17 @@ class Settings:
     preset: str | None
     tol: float
     seed: int
+    # What a report calls the features, and says of a C that was given. A sweep knows more of both.
+    place: str = "in this representation"
+    fixed_how: str = "C was fixed"
+
+    @property
+    def numeric(self) -> bool:
+        return LOSSES[self.loss].numeric
+
+    @property
+    def probabilistic(self) -> bool:
+        return LOSSES[self.loss].probabilistic
 
     def generator(self, purpose: str) -> np.random.Generator:
         """Each purpose has its own stream, so that asking for one more control changes nothing else."""
@@ -43,20 +54,21 @@ class Settings:
 
 def checked_settings(
     *,
-    loss: str,
-    C: Any,
-    scale: str,
-    degree: Any,
-    pool: str | int | None,
-    folds: int | None,
-    nested: bool | None,
     test_size: float | None,
-    preset: str | None,
     tol: float,
     seed: int,
+    loss: str = "logistic",
+    C: Any = None,
+    scale: str = "auto",
+    degree: Any = 1,
+    pool: str | int | None = None,
+    folds: int | None = None,
+    nested: bool | None = None,
+    preset: str | None = None,
+    **_others: Any,
 ) -> Settings:
     loss = loss.replace("-", "_") if isinstance(loss, str) else loss
-    _require(loss in LOSSES, "loss", loss, f"one of {', '.join(LOSSES)}")
+    _require(loss in tuple(LOSSES), "loss", loss, f"one of {', '.join(LOSSES)}")
     _require(scale in SCALES, "scale", scale, f"one of {', '.join(SCALES)}")
     _require(preset is None or preset in PRESETS, "preset", preset, f"one of {', '.join(PRESETS)}")
     Cs = None if C is None else _several(C)

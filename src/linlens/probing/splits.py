@@ -47,6 +47,12 @@ def units_per_stratum(strata: np.ndarray, groups: np.ndarray | None) -> np.ndarr
     return np.bincount(_counts(strata, groups).indices, minlength=strata.max() + 1)
 
 
+def group_labels(values: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Each group's label and each row's place among them, or None if a group has several labels."""
+    _, first, member_of = np.unique(groups, return_index=True, return_inverse=True)
+    return (values[first], member_of) if np.array_equal(values, values[first][member_of]) else None
+
+
 def _counts(strata: np.ndarray, units: np.ndarray) -> sparse.csr_array:
     """Rows of each stratum in each unit."""
     return sparse.coo_array((np.ones(len(strata)), (units, strata))).tocsr()

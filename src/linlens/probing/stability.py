@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from linlens.probing.controls import simple_plane
+from linlens.probing.controls import moment_weights
 from linlens.probing.learners import CONTROL_TOL
 from linlens.probing.settings import Settings
 from linlens.probing.splits import make_folds
@@ -22,7 +22,7 @@ def stability_of(fit: Fit, settings: Settings) -> Stability:
     with listening(None):
         # No warm start: it would pull both halves towards the one direction.
         halves = [
-            fit.learner.fit(sample.values, fit.C, CONTROL_TOL, among=kept)[0].coef
+            fit.learner.fit(sample.values, fit.C, CONTROL_TOL, among=kept).coef
             for kept, _ in make_folds(sample.target.strata, sample.groups, 2, settings.generator("halves"))
         ]
     return Stability(
@@ -31,7 +31,7 @@ def stability_of(fit: Fit, settings: Settings) -> Stability:
         # Two of k folds share k - 2 of the k - 1 parts that each trains on.
         noise_cosine=(len(folds) - 2) / (len(folds) - 1) if cosines else None,
         split_half_cosine=_cosine(*halves) if len(halves) == 2 else None,
-        mean_difference_cosine=_cosine(fit.plane.coef, simple_plane(fit).coef),
+        mean_difference_cosine=_cosine(fit.model.coef, moment_weights(fit)[0]),
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ import numpy as np
 from linlens.data.feature_map import FeatureMap
 from linlens.data.scaling import standard_scaling
 from linlens.errors import InputError
-from linlens.probing.learners import Choice, Learner, Plane, learner_for
+from linlens.fitting.fitted_model import FittedModel
+from linlens.probing.learners import Choice, Learner
 from linlens.probing.samples import Sample
 from linlens.probing.settings import Settings
 from linlens.probing.splits import Split, hold_out, make_folds
@@ -32,20 +33,27 @@ _EVEN_SCALES = 10.0
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A probe fitted to `sample`. `learner` holds the mapped rows, and `selection` says how C was found."""
+    """A probe fitted to `sample`. `learner` and `model` take mapped rows. `selection` says how C was set."""
 
     sample: Sample
     feature_map: FeatureMap
     learner: Learner
     C: float
-    plane: Plane
-    solution: Any
+    model: FittedModel
     choice: Choice | None
     candidates: tuple[Candidate, ...]
     selection: str
 
     def mapped(self, rows: Rows) -> Rows:
         return self.feature_map.view(rows)
+
+    def for_user(self, feature_names: list[str] | None) -> FittedModel:
+        """The model of the raw features and the labels as given, with rows as the user numbers them."""
+        details = dict(self.model.details)
+        if "support_" in details:
+            details["support_"] = self.sample.numbers[details["support_"]]
+        raw: dict[str, Any] = {"feature_map": self.feature_map, "feature_names": feature_names}
+        return replace(self.model, classes=self.sample.target.classes, details=details, **raw)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +70,8 @@ def train(sample: Sample, settings: Settings) -> Fit:
     options = [(scale, degree) for degree in settings.degrees for scale in scales]
     if len(options) == 1 and settings.Cs is not None and len(settings.Cs) == 1:
         feature_map, learner = _prepare(sample, *options[0], settings)
-        plane, solution = learner.fit(sample.values, settings.Cs[0], settings.tol)
-        return Fit(sample, feature_map, learner, settings.Cs[0], plane, solution, None, (), "C was fixed")
+        model = learner.fit(sample.values, settings.Cs[0], settings.tol)
+        return Fit(sample, feature_map, learner, settings.Cs[0], model, None, (), settings.fixed_how)
 
     folds = _folds(choosing, settings)
     tried: list[_Tried] = []
@@ -75,7 +83,7 @@ def train(sample: Sample, settings: Settings) -> Fit:
     if choosing is not sample or best is not tried[0]:
         feature_map, learner = _prepare(sample, best.scale, best.degree, settings)
     start = best.choice.start if choosing is sample else None
-    plane, solution = learner.fit(sample.values, best.choice.C, settings.tol, start=start)
+    model = learner.fit(sample.values, best.choice.C, settings.tol, start=start)
     candidates = tuple(
         Candidate(
             scale=one.scale,
@@ -89,14 +97,12 @@ def train(sample: Sample, settings: Settings) -> Fit:
         for one in tried
     )
     selection = _describe(options, folds, len(choosing) if choosing is not sample else None)
-    return Fit(
-        sample, feature_map, learner, best.choice.C, plane, solution, best.choice, candidates, selection
-    )
+    return Fit(sample, feature_map, learner, best.choice.C, model, best.choice, candidates, selection)
 
 
 def _prepare(sample: Sample, scale: str, degree: int, settings: Settings) -> tuple[FeatureMap, Learner]:
     feature_map = FeatureMap.fit(sample.rows, scale=scale, degree=degree, pool=settings.pool)
-    return feature_map, learner_for(feature_map.training_view(sample.rows), settings.loss)
+    return feature_map, Learner(feature_map.training_view(sample.rows), settings.loss)
 
 
 def _choosing_rows(sample: Sample, settings: Settings) -> Sample:
@@ -144,7 +150,7 @@ def _simplest_of_the_best(tried: list[_Tried], validated: int, settings: Setting
     best = max(tried, key=lambda one: one.choice.validation)
     missed = max(1 - best.choice.validation, 0.0)
     # The variance of one row's squared error, were errors normal, or of its being right.
-    variance = 2 * missed**2 if settings.loss == "squared" else missed * (1 - missed)
+    variance = 2 * missed**2 if settings.numeric else missed * (1 - missed)
     enough = best.choice.validation - math.sqrt(variance / validated)
     return next((one for one in tried if one.degree < best.degree and one.choice.validation >= enough), best)
 

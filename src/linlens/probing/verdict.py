@@ -8,12 +8,14 @@ import numpy as np
 
 from linlens.probing import metrics
 from linlens.probing.experiments import Experiment
-from linlens.probing.targets import group_labels
+from linlens.probing.splits import group_labels
 from linlens.records.probe import Overlap, Verdict
 from linlens.records.scores import Control, Estimate, Interval, Scores
 
 # People probe many labels and layers, so chance must be rejected at one in a thousand, not one in twenty.
 _FALSE_ALARMS = 0.001
+# The second test, of the predictions' agreement, adds a tenth to that. An excess below this is rounding.
+_AGREEMENT_ALARMS, _NO_EXCESS = _FALSE_ALARMS / 10, 1e-12
 
 _NOT_CAUSAL = "This does not show that the model uses the label, or that any one coordinate encodes it."
 _NOT_ABSENT = (
@@ -26,7 +28,11 @@ def verdict_of(experiment: Experiment, test: Scores, constant: Control, overlap:
     """Accessible: better than chance, and than a constant answer. Weak: only the first."""
     numeric, degree = test.metric == "r2", experiment.final.feature_map.degree
     subject = "target" if numeric else "label"
-    where = "this representation" if degree == 1 else f"the degree-{degree} expansion of this representation"
+    where = (
+        experiment.settings.place
+        if degree == 1
+        else f"in the degree-{degree} expansion of this representation"
+    )
     evidence = (
         f"Held-out {'R^2' if numeric else 'accuracy'} is {test.score:.3f} ({_span(test.interval)}), against "
         f"{constant.score:.3f} for always answering the {'mean' if numeric else 'most frequent class'}."
@@ -37,18 +43,18 @@ def verdict_of(experiment: Experiment, test: Scores, constant: Control, overlap:
         )
     if not _beats_chance(experiment):
         headline = (
-            f"There is no evidence that the {subject} is linearly accessible in {where} under this set-up."
+            f"There is no evidence that the {subject} is linearly accessible {where} under this set-up."
         )
         if test.interval[0] > constant.score:
             evidence += " With so few independent rows, chance could still explain that."
         return Verdict("no_evidence", headline, evidence, _NOT_ABSENT)
     if constant.advantage.interval[0] <= 0 or (numeric and test.interval[0] <= 0):
         headline = (
-            f"The {subject} is weakly linearly accessible in {where} under this set-up: the probe orders "
+            f"The {subject} is weakly linearly accessible {where} under this set-up: the probe orders "
             "rows better than chance, but does not clearly beat a constant answer."
         )
         return Verdict("weak", headline, evidence, _NOT_CAUSAL)
-    headline = f"The {subject} is linearly accessible in {where} under this set-up."
+    headline = f"The {subject} is linearly accessible {where} under this set-up."
     return Verdict("accessible", headline, evidence, _NOT_CAUSAL)
 
 
@@ -71,14 +77,15 @@ def _beats_chance(experiment: Experiment) -> bool:
     if experiment.target.classes is None:
         statistic, chance = metrics.correlation(values, experiment.predicted), 0.0
     else:
-        ranking = metrics.rankings(experiment.scores, experiment.settings.loss == "logistic")
+        ranking = metrics.rankings(experiment.scores, experiment.settings.probabilistic)
         if sampling.groups is not None and (whole := group_labels(values, sampling.groups)):
             # A label of a whole group is one observation, however many rows repeat it.
             values, member_of = whole
             totals = np.column_stack([np.bincount(member_of, column) for column in ranking.T])
             ranking, sampling = totals / np.bincount(member_of)[:, None], replace(sampling, groups=None)
         elif (
-            sampling.interval(metrics.agreement(values, experiment.predicted), _FALSE_ALARMS / 10)[0] > 1e-12
+            sampling.interval(metrics.agreement(values, experiment.predicted), _AGREEMENT_ALARMS)[0]
+            > _NO_EXCESS
         ):
             return True  # a class with one or two rows can drown the mean area in noise
         statistic, chance = metrics.auroc(values, ranking)[0], 0.5

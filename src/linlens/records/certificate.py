@@ -10,10 +10,11 @@ Status = Literal["certified", "stationary", "max_iter", "stalled"]
 
 @dataclass(frozen=True)
 class Certificate:
-    """`dual <= optimum <= primal`, evaluated in float64, and `gap = (primal - dual) / primal`.
+    """`dual <= optimum <= primal`, each rounded outwards by its own error, and
+    `gap = (primal - dual) / primal`.
 
     `status` is "certified" when `gap <= tol`; "max_iter" when the steps ran out first; "stalled" when
-    rounding left no way to improve. Unpenalised logistic regression has no lower bound: `dual` and `gap`
+    float64 could not reach or prove it. Unpenalised logistic regression has no lower bound: `dual` and `gap`
     are None, and "stationary" says that Newton's method converged to finite weights.
     """
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -56,8 +56,12 @@ class Choices:
         """What a model that was fitted on arrays or a data frame knows of its input."""
         if hasattr(model, "steps"):
             model = next(step for _, step in model.steps if hasattr(step, "n_features_in_"))
-        names = tuple(map(str, getattr(model, "feature_names_in_", ())))
-        return cls(int(model.n_features_in_), tuple(map(Column, names)), names)
+        return cls.of_columns(model.n_features_in_, getattr(model, "feature_names_in_", None))
+
+    @classmethod
+    def of_columns(cls, n_features: int, columns: Sequence[str] | None) -> Choices:
+        names = () if columns is None else tuple(map(str, columns))
+        return cls(int(n_features), tuple(map(Column, names)), names)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

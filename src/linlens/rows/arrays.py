@@ -6,6 +6,7 @@ Everything else is written once against `namespace(x)`, in the vocabulary that t
 from __future__ import annotations
 
 import sys
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -29,7 +30,12 @@ def precision_of(x: Array) -> Precision:
 
 
 def dtype_name(x: Array) -> str:
-    return str(x.dtype).removeprefix("torch.")
+    return _name_of(x.dtype)
+
+
+@cache
+def _name_of(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")  # NumPy takes as long over this as over a small product
 
 
 def dtype_named(name: str) -> np.dtype:

@@ -19,6 +19,10 @@ from linlens.rows.arrays import Array, Precision, cast, is_tensor, like, namespa
 # Stored values are converted this many at a time, so that the copy stays in cache.
 _CONVERTED_VALUES = 1 << 18
 _CONVERTED_VALUES_ON_DEVICE = 1 << 26
+# Between these, a sum of squares has neither overflowed nor lost digits to underflow.
+_SAFE_SQUARES = {"float32": (1e-30, 1e30), "float64": (1e-280, 1e280)}
+_FLOAT32_EPSILON = 2.0**-23
+_WIDEST_FLOAT32_SUM = 1 << 20
 
 
 class Block(Protocol):
@@ -35,6 +39,12 @@ class Block(Protocol):
 
     def squares(self, weights: Array, center: Array) -> Array:
         """The diagonal of `gram`."""
+
+    def magnitudes(self) -> Array:
+        """For each row, in float64, at least the length of the vector of terms that a product adds up.
+
+        That is the row's own length, unless a view multiplies larger values and subtracts afterwards.
+        """
 
     def dense(self, precision: Precision) -> Array:
         """X as a dense array, which may be the caller's own: never write to it."""
@@ -78,6 +88,11 @@ class DenseBlock:
         center = like(center, weights)
         parts = self._parts(weights, split=True)
         return sum(product(weights[span], (part - center) ** 2) for span, part in parts)
+
+    def magnitudes(self) -> Array:
+        narrow = self._values.itemsize < 8 and self._values.shape[1] < _WIDEST_FLOAT32_SUM
+        lengths = cast(lengths_of(self._values, "float32" if narrow else "float64"), "float64")
+        return lengths * (1 + narrow * (self._values.shape[1] + 4) * _FLOAT32_EPSILON)
 
     def dense(self, precision: Precision) -> Array:
         return cast(self._values, precision)
@@ -134,6 +149,9 @@ class SparseBlock:
         weight_on_zeros[counted == np.count_nonzero(weights)] = 0
         return like(stored + weight_on_zeros * center**2, weights)
 
+    def magnitudes(self) -> Array:
+        return _reduced_rows(np.add, self._values)  # sums of magnitudes, which cannot underflow
+
     def dense(self, precision: Precision) -> Array:
         return cast(self._values.toarray(), precision)
 
@@ -142,8 +160,8 @@ class SparseBlock:
 
 
 def both_products(block: Block, w: Array, r: Array) -> tuple[Array, Array]:
-    """`X @ w` and `X.T @ r` for vectors. Stored values that need converting are converted only once."""
-    if not isinstance(block, DenseBlock):
+    """`X @ w` and `X.T @ r`. For vectors, stored values that need converting are converted only once."""
+    if not isinstance(block, DenseBlock) or w.ndim == 2:
         return block.times(w), block.transpose_times(r)
     pairs = ((product(part, w), product(r[span], part)) for span, part in block._parts(w))
     scores, pulls = zip(*pairs, strict=True)
@@ -152,3 +170,27 @@ def both_products(block: Block, w: Array, r: Array) -> tuple[Array, Array]:
 
 def block_of(matrix: Any) -> Block:
     return SparseBlock(matrix) if sparse.issparse(matrix) else DenseBlock(matrix)
+
+
+def lengths_of(X: Any, precision: Precision) -> Array:
+    """Of the rows of an array, a tensor or a CSR matrix, without overflow or underflow."""
+    if sparse.issparse(X):
+        return _reduced_rows(np.hypot, X)
+    xp, values = namespace(X), cast(X, precision)
+    squares = np.vecdot(values, values) if xp is np else xp.einsum("ij,ij->i", values, values)
+    lengths = xp.sqrt(squares)
+    low, high = _SAFE_SQUARES[precision]
+    unsafe = (squares < low) | (squares > high)
+    if unsafe.any():
+        rest = cast(X[unsafe], "float64")
+        largest = xp.amax(abs(rest), 1)
+        rest = rest / (largest + (largest == 0))[:, None]
+        lengths = cast(lengths, "float64")
+        lengths[unsafe] = largest * xp.sqrt((rest * rest).sum(1))
+    return lengths
+
+
+def _reduced_rows(reduction: np.ufunc, X: sparse.csr_array) -> np.ndarray:
+    magnitudes = np.zeros(len(X.data) + 1)  # the last zero gives trailing empty rows a place to start
+    np.abs(X.data, out=magnitudes[:-1])
+    return np.where(np.diff(X.indptr) > 0, reduction.reduceat(magnitudes, X.indptr[:-1]), 0)

@@ -90,9 +90,11 @@ class _Abandoned(Exception):
     pass
 
 
-def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def parallel_map(
+    function: Callable[[Item], Result], items: Sequence[Item], *, only_if: bool = True
+) -> list[Result]:
     """`[function(item) for item in items]`, shared between the caller and the pool."""
-    threads = min(thread_count(), len(items)) if len(items) > 1 else 1
+    threads = min(thread_count(), len(items)) if only_if and len(items) > 1 else 1
     if threads == 1:
         return [function(item) for item in items]
     results: list[Any] = [None] * len(items)

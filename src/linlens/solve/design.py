@@ -15,39 +15,41 @@ import numpy as np
 from scipy import sparse
 
 from linlens.errors import InputError
-from linlens.rows import Block, PerRow, Rows, require_finite
+from linlens.rows import Block, Gather, Keep, PerRow, Rows, require_finite
 from linlens.rows.arrays import Array, Precision, cast, like, namespace, to_numpy
 from linlens.rows.storage.local import LocalRows, matrix_of
 from linlens.rows.threads import own_threads
-from linlens.rows.views.affine import Moments, moments, shifted
+from linlens.rows.views.affine import Moments, moments, shifted, sparsely_shifted
 from linlens.rows.views.rescaled import in_small_blocks
-from linlens.solve.problem import DEFAULT_TOL
+from linlens.solve.rounding import UNIT, Enclosure, two_product
 
-# A small problem is solved to rounding level unless `tol` was loosened, and a tiny one even then.
-_SMALL_VALUES = 1 << 15
-_TINY_VALUES = 1 << 11
-# Up to this many, float64 is as quick as float32 and one float64 copy is no burden.
+# Up to this many values, float64 is as quick as float32 and one float64 copy is no burden.
 _LIGHT_VALUES = 1 << 17
 _SURVEYED_ROWS = 64
 # Centre explicitly once an offset would cost this factor of each precision's accuracy.
 _TOLERATED_OFFSET = {"float32": 64.0, "float64": 4096.0}
+# The penalty does not follow a column's units, so one as large as a timestamp is centred whatever its spread.
+_LARGEST_OFFSET = 1e7
 # Squares and sums of values outside this range leave float32's.
 _FLOAT32_RANGE = (1e-12, 1e12)
+_LONGEST_FLOAT32_ROW = 1e18
 _LARGEST_VALUE = 1e140
+# A column this many deviations from zero makes the intercept so large that its last place matters.
+_COARSE_OFFSET = 2.0**20
+# Its weight may then move by this many units in the last place, to where the intercept rounds best.
+_NUDGES = 1 << 15
 
 
 @dataclass(frozen=True)
 class Design:
-    rows: Rows
+    source: Rows  # as the caller gave them
+    rows: Rows  # less `shift`
+    magnitudes: PerRow  # of those, for the verifier's bound on its rounding
     fit_intercept: bool
     precision: Precision  # of the products that drive the steps; certificates always use float64
     spread: float  # roughly, the squared length of a centred row
     shift: np.ndarray | None = None
-
-    def is_polished(self, tol: float) -> bool:
-        return self.rows.n_rows * self.rows.n_features <= (
-            _SMALL_VALUES if tol <= DEFAULT_TOL else _TINY_VALUES
-        )
+    coarse_columns: Sequence[int] = ()
 
     @cached_property
     def positions(self) -> PerRow:
@@ -60,57 +62,76 @@ class Design:
         return self.rows.place(np.zeros((outputs, self.rows.n_features + 1)))
 
     def theta_of(self, coef: np.ndarray, intercept: np.ndarray) -> Array:
-        intercept = self._moved(coef, intercept, 1) if self.fit_intercept else np.zeros(len(coef))
+        intercept = self.centred_intercept(coef, intercept).high * self.fit_intercept
         return self.rows.place(np.column_stack([coef, intercept]))
 
     def weights_of(self, theta: Array) -> tuple[np.ndarray, np.ndarray]:
         values = to_numpy(theta)
-        return values[:, :-1].copy(), self._moved(values[:, :-1], values[:, -1], -1)
+        return self.caller_weights(values[:, :-1].copy(), values[:, -1])
 
-    def _moved(self, coef: np.ndarray, intercept: np.ndarray, direction: int) -> np.ndarray:
-        """`intercept + direction * coef @ shift`, rounded once, since the two terms nearly cancel."""
-        if self.shift is None:
-            return intercept.copy()
-        high = direction * coef * self.shift
-        low = _product_error(direction * coef, self.shift, high)
-        return np.array(
-            [math.fsum([b, *h, *e]) for b, h, e in zip(intercept, high.tolist(), low.tolist(), strict=True)]
-        )
+    def centred_intercept(self, coef: np.ndarray, *intercept: np.ndarray) -> Enclosure:
+        """`sum(intercept) + coef @ shift` to twice float64's precision, since the terms nearly cancel."""
+        if self.shift is None and len(intercept) == 1:
+            return Enclosure(intercept[0].copy(), np.zeros(len(coef)))
+        terms = [part[:, None] for part in intercept]
+        if self.shift is not None:
+            moved = np.flatnonzero(self.shift) if self.rows.is_sparse else slice(None)
+            terms += two_product(coef[:, moved], self.shift[moved])
+        table = np.concatenate(terms, axis=1)
+        rows = np.where(np.isfinite(table), table, math.nan).tolist()  # fsum refuses inf - inf
+        high = [math.fsum(row) for row in rows]
+        low = np.array([math.fsum([*row, -total]) for row, total in zip(rows, high, strict=True)])
+        return Enclosure(np.array(high), low, UNIT * abs(low))
+
+    def caller_weights(self, coef: np.ndarray, *centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The floats nearest to the model whose intercept about the shift is `sum(centred)`."""
+        intercept = self.centred_intercept(-coef, *centred)
+        if self.shift is None or not len(self.coarse_columns):
+            return coef, intercept.high
+        coef, steps = coef.copy(), np.arange(-_NUDGES, _NUDGES)
+        for weights, high, low in zip(coef, intercept.high, intercept.low, strict=True):
+            column = self.coarse_columns[int(abs(weights * self.shift)[self.coarse_columns].argmax())]
+            tried = weights[column] + steps * np.spacing(weights[column])
+            lost = (low - (tried - weights[column]) * self.shift[column]) / np.spacing(high)
+            # Each step costs a little too, so that an intercept that is exact already stays.
+            weights[column] = tried[np.argmin(abs(lost - np.round(lost)) + abs(steps) / _NUDGES**2)]
+        return coef, self.centred_intercept(-coef, *centred).high
 
 
 def prepare(rows: Rows, fit_intercept: bool = True, *, columns: Sequence[str] | None = None) -> Design:
     """Refuse non-finite values, and choose a precision and a centre from a few rows."""
     with own_threads(), np.errstate(all="ignore"):
-        (total,) = rows.scan(_row_sums, rows.place(np.ones(rows.n_features, _stored_precision(rows))))
-        overflows = not math.isfinite(float(total))
-        if overflows:
-            require_finite(in_small_blocks(rows), columns=columns)
         picks = np.arange(0, rows.n_rows, -(-rows.n_rows // _SURVEYED_ROWS))
-        survey = _survey(matrix_of(rows.select(picks)))
-    size = np.hypot(survey.mean, survey.deviation)
-    if not size.max() < _LARGEST_VALUE:
+        surveyed, survey = _survey(matrix_of(rows.select(picks)))
+        size, light = np.hypot(survey.mean, survey.deviation), math.prod(rows.shape) <= _LIGHT_VALUES
+        in_range = _FLOAT32_RANGE[0] < size.max() < _FLOAT32_RANGE[1]
+        precision = _stored_precision(rows) if in_range and not light else "float64"
+        offset, centred, shift = _has_offset(survey, precision), rows, None
+        if fit_intercept and rows.is_sparse and offset.any():
+            shift = np.zeros(rows.n_features)
+            shift[surveyed[offset]] = survey.mean[offset]
+            centred = sparsely_shifted(rows, shift)
+        elif fit_intercept and not rows.is_sparse and (offset.any() or (light and rows.in_memory)):
+            shift = survey.mean.astype(precision).astype(np.float64)
+            centred = shifted(in_small_blocks(rows), shift)
+        if shift is not None and rows.in_memory and (light or rows.is_sparse):
+            centred = centred.load()
+        magnitudes, lengths = centred.scan(_magnitudes)
+    longest = float(np.max(lengths))
+    if not max(longest, size.max()) < _LARGEST_VALUE:
+        require_finite(in_small_blocks(rows), columns=columns)
         raise InputError(
             f"X holds values whose squares are beyond the range of float64; expected magnitudes below "
             f"{_LARGEST_VALUE:g}. Rescale the features."
         )
+    if longest > _LONGEST_FLOAT32_ROW or (offset.any() and not fit_intercept):
+        precision = "float64"
     spread = float(np.sum((survey.deviation if fit_intercept else size) ** 2)) or 1.0
-    light = rows.n_rows * rows.n_features <= _LIGHT_VALUES
-    in_range = not overflows and _FLOAT32_RANGE[0] < size.max() < _FLOAT32_RANGE[1]
-    precision = _stored_precision(rows) if in_range and not light else "float64"
-    if rows.is_sparse:
-        return Design(rows, fit_intercept, precision, spread)
-    typical = np.maximum(survey.deviation, np.sort(survey.deviation)[rows.n_features // 2])
-    offset = bool(np.any(np.abs(survey.mean) > _TOLERATED_OFFSET[precision] * typical))
-    if not fit_intercept:
-        return Design(rows, False, "float64" if offset else precision, spread)
-    if offset or (light and rows.in_memory):
-        shift = survey.mean.astype(precision).astype(np.float64)
-        centred = shifted(in_small_blocks(rows), shift)
-        return Design(centred.load() if light and rows.in_memory else centred, True, precision, spread, shift)
-    return Design(rows, True, precision, spread)
+    coarse = surveyed[np.abs(survey.mean) > _COARSE_OFFSET * survey.deviation].tolist()
+    return Design(rows, centred, magnitudes, fit_intercept, precision, spread, shift, coarse)
 
 
-def scores_of(block: Block, theta: Array) -> Array:
+def block_scores(block: Block, theta: Array) -> Array:
     """`X w + b`, in theta's precision: (m,) for one output, else (m, k)."""
     if len(theta) == 1:
         return block.times(theta[0, :-1]) + theta[0, -1]
@@ -119,13 +140,13 @@ def scores_of(block: Block, theta: Array) -> Array:
     return scores
 
 
-def pull_of(block: Block, slopes: Array, precision: Precision) -> Array:
+def transpose_product(block: Block, duals: Array, precision: Precision) -> Array:
     """`[X' r, sum r]`, shaped like theta, in float64."""
-    xp = namespace(slopes)
-    product = cast(block.transpose_times(cast(slopes, precision)), "float64")
-    if slopes.ndim == 1:
-        return xp.concatenate([product, like(slopes.sum(0), product)[None]])[None]
-    return xp.concatenate([product.T, like(slopes.sum(0), product)[:, None]], axis=1)
+    xp = namespace(duals)
+    product = cast(block.transpose_times(cast(duals, precision)), "float64")
+    if duals.ndim == 1:
+        return xp.concatenate([product, like(duals.sum(0), product)[None]])[None]
+    return xp.concatenate([product.T, like(duals.sum(0), product)[:, None]], axis=1)
 
 
 def _stored_precision(rows: Rows) -> Precision:
@@ -133,24 +154,26 @@ def _stored_precision(rows: Rows) -> Precision:
     return "float32" if narrow and not rows.is_sparse else "float64"
 
 
-def _survey(sample: Any) -> Moments:
-    """Of a sparse sample, only the columns that it uses."""
+def _has_offset(survey: Moments, precision: Precision) -> np.ndarray:
+    """Such a column is mostly non-zero, so centring it leaves sparse rows sparse."""
+    typical = np.maximum(survey.deviation, np.sort(survey.deviation)[len(survey.mean) // 2])
+    tolerated = np.minimum(_TOLERATED_OFFSET[precision] * typical, _LARGEST_OFFSET)
+    return np.abs(survey.mean) > np.maximum(tolerated, survey.deviation)
+
+
+def _survey(sample: Any) -> tuple[np.ndarray, Moments]:
+    """Columns, and their moments. Of a sparse sample, only the columns that it uses."""
     if sparse.issparse(sample):
         columns, indices = np.unique(sample.indices, return_inverse=True)
-        shape = (sample.shape[0], max(len(columns), 1))
-        return moments(LocalRows(sparse.csr_array((sample.data, indices, sample.indptr), shape)))
+        columns = columns if len(columns) else np.zeros(1, int)
+        used = sparse.csr_array((sample.data, indices, sample.indptr), (sample.shape[0], len(columns)))
+        return columns, moments(LocalRows(used))
     values = to_numpy(sample).astype(np.float64)
     mean = values.mean(0)
     values -= mean
-    return Moments(mean, np.sqrt(np.einsum("ij,ij->j", values, values) / len(values)))
+    return np.arange(len(mean)), Moments(mean, np.sqrt(np.einsum("ij,ij->j", values, values) / len(values)))
 
 
-def _row_sums(block: Block, ones: Array) -> tuple[Array]:
-    return (block.times(ones).sum(),)
-
-
-def _product_error(a: np.ndarray, b: np.ndarray, product: np.ndarray) -> np.ndarray:
-    """`a * b - product`, exactly, by splitting each factor into halves of 26 bits (Dekker)."""
-    a_high, b_high = (x * (2**27 + 1) - (x * (2**27 + 1) - x) for x in (a, b))
-    a_low, b_low = a - a_high, b - b_high
-    return a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+def _magnitudes(block: Block) -> tuple[Keep, Gather]:
+    magnitudes = block.magnitudes()
+    return Keep(magnitudes), Gather(float(magnitudes.max()))

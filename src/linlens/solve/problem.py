@@ -1,29 +1,85 @@
-"""What a solver is given, and what it returns."""
+"""The one statement of what is minimised, and the record of what was found.
+
+penalty(w) + C * sum_i weight_i * loss(x_i . w + b, target_i)
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from linlens.data.target import Target
 from linlens.records.certificate import Certificate
+from linlens.rows import PerRow
 from linlens.rows.arrays import Array
-
-LossName = Literal["logistic", "hinge", "squared_hinge"]
+from linlens.solve.design import Design
+from linlens.solve.losses import LOSSES, HardMargin, Loss, MarginLoss, Softmax
+from linlens.solve.penalties import NO_PENALTY, L2Penalty, Penalty
 
 DEFAULT_TOL = 1e-6
 DEFAULT_MAX_ITER = 10_000
 
 
-@dataclass(frozen=True)
-class Task:
-    """Class codes in `range(n_classes)` and a weight for each row. A zero weight leaves its row out."""
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A zero weight leaves its row out.
 
-    labels: np.ndarray
-    n_classes: int
+    It may stand for several independent problems, which then share their passes over the data: one for each
+    column of `weights`, or for each class against the rest where the loss knows only two.
+    """
+
+    design: Design
+    target: Target
+    loss: Loss
+    C: float
     weights: np.ndarray
-    loss: LossName
+    penalty: Penalty = field(default_factory=L2Penalty)
+
+    @cached_property
+    def cost(self) -> np.ndarray:
+        """What multiplies each row's loss. At C=inf the loss or the penalty has taken C's place."""
+        return self.C * self.weights if math.isfinite(self.C) else self.weights
+
+    def against_rest(self, code: int) -> Problem:
+        return replace(self, target=self.target.against_rest(code))
+
+    def attached(self, outputs: list[int] | None = None) -> Attached:
+        """`outputs` picks some of the classes that stand against the rest."""
+        target, cost = self.loss.row_target(self.target), self.cost
+        if outputs is not None and target.ndim == 2:
+            target = target[:, outputs[0] if len(outputs) == 1 else outputs]
+        if target.ndim != cost.ndim:
+            target, cost = target.reshape(len(target), -1), cost.reshape(len(cost), -1)
+        rows, totals = self.design.rows, self.loss.class_totals(cost, target)
+        return Attached(self.design, self.loss, self.penalty, rows.attach(target), rows.attach(cost), totals)
+
+
+@dataclass(frozen=True, eq=False)
+class Attached:
+    """A problem with its per-row values beside the rows, wherever those are."""
+
+    design: Design
+    loss: Loss
+    penalty: Penalty
+    target: PerRow
+    cost: PerRow
+    class_costs: np.ndarray
+
+
+def state_problem(design: Design, target: Target, loss_name: str, C: float, weights: np.ndarray) -> Problem:
+    """What a user means by this loss and C: C=inf is an SVM's hard margin, and otherwise no penalty."""
+    loss = LOSSES[loss_name]
+    if loss.probabilistic and target.kind == "multiclass":
+        loss = Softmax()
+    if math.isfinite(C):
+        return Problem(design, target, loss, C, weights)
+    if isinstance(loss, MarginLoss):
+        return Problem(design, target, HardMargin(), C, (weights > 0).astype(np.float64))
+    return Problem(design, target, loss, C, weights, NO_PENALTY)
 
 
 @dataclass
@@ -38,34 +94,35 @@ class Work:
 
 @dataclass(frozen=True)
 class Solution:
-    coef: np.ndarray  # (1, d) for two classes, else (K, d)
+    """`certificate` is for the sum of the independent problems, and `parts` has one for each."""
+
+    coef: np.ndarray  # (outputs, features)
     intercept: np.ndarray
     certificate: Certificate
+    parts: tuple[Certificate, ...] = ()
     work: Work = field(default_factory=Work)
-    multipliers: np.ndarray | None = None  # an SVM's alpha >= 0, one row for each row of `coef`
+    multipliers: np.ndarray | None = None  # an SVM's alpha >= 0, one row for each output
     C: float | None = None
     curvature: Any = field(default=None, repr=False, compare=False)  # a preconditioner worth passing on
 
-    @property
-    def steps(self) -> int:
-        return self.work.steps
-
-    @property
-    def passes(self) -> float:
-        return self.work.passes
+    def part(self, output: int) -> Solution:
+        own = slice(output, output + 1)
+        multipliers = None if self.multipliers is None else self.multipliers[own]
+        certificate = self.parts[output] if self.parts else self.certificate
+        return Solution(self.coef[own], self.intercept[own], certificate, multipliers=multipliers, C=self.C)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Request:
-    """How far to take one solve, and where to begin. `theta` is [w, b] in the design's coordinates."""
+    """How far a method is to go, and where it begins. It leaves its preconditioner in `curvature`."""
 
     tol: float
     max_steps: int
     work: Work
-    theta: Array | None = None
-    multipliers: np.ndarray | None = None
-    curvature: Any = None
     polish: bool = False  # go on to rounding level, whatever `tol` is
+    start: Solution | None = None
+    theta: Array | None = None  # the start's [w, b], in the design's coordinates
+    curvature: Any = None
 
     @property
     def exhausted(self) -> bool:

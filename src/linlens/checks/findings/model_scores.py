@@ -11,7 +11,8 @@ from linlens.checks.arrangement import AxisLayout, Vectors
 from linlens.checks.findings.outcomes import Names, Outcome, Skipped, found, naming, percent
 from linlens.checks.sketches import fetch
 from linlens.checks.statistics import distribution
-from linlens.geometry.labels import codes_of
+from linlens.data.target import model_target
+from linlens.fitting.fitted_model import FittedModel
 from linlens.geometry.margins import margins
 from linlens.geometry.scores import distances_of, predicted_codes, scores_of
 from linlens.geometry.vectors import lengths
@@ -43,16 +44,18 @@ def score_model(
     linear, preprocess = unwrapped(model)
     W, b, classes = weights_of(linear)
     width = W.shape[1] if preprocess is None else getattr(model, "n_features_in_", vectors.rows.n_features)
-    mismatch = dimension_mismatch(vectors.layout, vectors.rows.n_features, width, "The model") or _renamed(
-        model, names
-    )
+    columns, ours = getattr(model, "feature_names_in_", None), isinstance(model, FittedModel)
+    if ours:
+        width, columns = model.n_features, model.feature_names
+    mismatch = dimension_mismatch(vectors.layout, vectors.rows.n_features, width, "The model")
+    mismatch = mismatch or renamed_columns(names, columns, "The model")
     if mismatch is not None:
         return Scoring(mismatch, Skipped("the model does not fit these rows"))
     pools = getattr(model, "pool", None) is not None and len(vectors.layout.inner_axes) == 1
     if not (finite.all() if pools else finite.any()):
         return Scoring(None, Skipped("the rows are not finite"))
     if pools and vectors.items is not None:
-        if vectors.layout.order != (0, 1, 2) or (vectors.labels and not vectors.labels.per_item):
+        if vectors.layout.order != (0, 1, 2) or (vectors.labels is not None and not vectors.labels_per_item):
             return Scoring(
                 None, Skipped("the model pools [batch, token, feature], with a label for each item")
             )
@@ -67,13 +70,12 @@ def score_model(
         if preprocess is not None:
             rows = as_rows(preprocess(_as_given(X, vectors, chosen) if foreign else rows))
     scores = scores_of(rows, W, b)
-    if classes is None and hasattr(linear, "fit"):
+    if classes is None and (ours or hasattr(linear, "fit")):
         return Scoring(None, Skipped("the model is a regressor"), _statistics(scores, W, b, None))
     codes = None
     if vectors.labels is not None:
-        known = np.array(vectors.labels.classes, dtype=object)
-        classes, recoded = codes_of(known, classes, len(W), len(known))
-        codes = recoded[vectors.labels.codes[chosen]]
+        target = model_target(vectors.labels, len(vectors.labels), classes, len(W))
+        classes, codes = target.classes, target.values[chosen]
     return Scoring(None, one_sided_scores(scores, W, classes, codes), _statistics(scores, W, b, codes))
 
 
@@ -140,10 +142,6 @@ def one_sided_scores(scores: np.ndarray, W: np.ndarray, classes: Any, codes: np.
         evidence={"share": share, "class": label, "threshold": _ONE_SIDED},
         remedies=remedies,
     )
-
-
-def _renamed(model: Any, names: Names) -> Finding | None:
-    return renamed_columns(names, getattr(model, "feature_names_in_", None), "The model")
 
 
 def _as_given(X: Any, vectors: Vectors, chosen: np.ndarray) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from scipy import special
 from linlens.checks.findings.outcomes import Names, Outcome, Skipped, found, largest_first, naming, percent
 from linlens.checks.point_cloud import Cloud
 from linlens.checks.summary import Summary
+from linlens.data.target import Quantity, quantity_of
 from linlens.records.finding import MOST_LISTED, Remedy
 from linlens.records.inspection import Classes
 from linlens.records.text import counted
@@ -29,9 +29,6 @@ _MOST_GOOD = 3
 _FEWEST_CHANGES = 15
 # A coordinate bears on the label when chance would give its separation less often than this.
 _SIGNIFICANT = 1e-6
-# Numbers with fewer rows than this to each value are a quantity, not classes.
-_ROWS_PER_CLASS = 2
-_MOST_FRACTIONAL_CLASSES = 20
 # Separating the rows proves little once this share of random labellings can be separated too.
 _SEPARABLE_BY_CHANCE = 0.5
 
@@ -95,10 +92,8 @@ def class_separation(summary: Summary) -> ClassSeparation | Skipped:
     classes, codes = summary.classes, summary.per_row.codes
     if classes is None or codes is None:
         return Skipped("no labels were given")
-    if len(classes) > _MOST_FRACTIONAL_CLASSES and all(isinstance(label, Real) for label in classes):
-        fractional = any(label % 1 for label in classes)
-        if fractional or len(codes) < _ROWS_PER_CLASS * len(classes):
-            return Skipped("the labels are a quantity, not classes")
+    if quantity_of(np.array(classes), len(codes)) >= Quantity.PROBABLY:
+        return Skipped("the labels are a quantity, not classes")
     return ClassSeparation(summary, classes, codes)
 
 

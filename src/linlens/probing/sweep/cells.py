@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from linlens.data.feature_map import FeatureMap
+from linlens.fitting.fitted_model import FittedModel
 from linlens.geometry.scores import log_probabilities
 from linlens.probing.controls import control_labels
 from linlens.probing.intervals import paired
-from linlens.probing.learners import CONTROL_TOL, Classifier
+from linlens.probing.learners import CONTROL_TOL, Learner
 from linlens.probing.settings import Settings
 from linlens.probing.sweep.plan import Plan, Representation
 from linlens.probing.training import train
@@ -53,25 +54,25 @@ class Trials:
         )
         rows = self._train.rows
         feature_map = FeatureMap.fit(rows, scale=_scale(rows.is_sparse))
-        self._learner = Classifier(feature_map.view(rows), "logistic")
+        self._learner = Learner(feature_map.view(rows), "logistic")
         self._held = feature_map.view(self._validation.rows)
         # Sparse rows are counts of unit length.
         self._first_C = 1.0 if rows.is_sparse else 1 / rows.n_features
 
     def best(self) -> Validated:
         labels, held_labels = self._train.values, self._validation.values
-        tried, solution = [], None
+        tried: list[tuple[float, float, FittedModel, np.ndarray]] = []
         for step in range(_MOST_STEPS):
             C = self._first_C * _C_STEP**step
-            plane, solution = self._learner.fit(labels, C, CONTROL_TOL, start=solution)
-            scores = plane.scores(self._held)
+            model = self._learner.fit(labels, C, CONTROL_TOL, start=self._learner.latest)
+            scores = model.scores(self._held)
             loss = -float(log_probabilities(scores)[np.arange(len(scores)), held_labels].mean())
-            tried.append((loss, C, plane, scores, solution.certificate))
+            tried.append((loss, C, model, scores))
             if step and tried[-2][0] - loss < max(_LEAST_GAIN * loss, _LEAST_GAIN_IN_NATS):
                 break
-        loss, C, plane, scores, certificate = min(tried, key=lambda each: each[0])
-        trained = float(np.mean(plane.predict(self._learner.rows) == labels))
-        return Validated(C, plane.decide(scores) == held_labels, loss, trained, certificate)
+        loss, C, model, scores = min(tried, key=lambda each: each[0])
+        trained = float(np.mean(model.predict(self._learner.rows) == labels))
+        return Validated(C, model.decide(scores) == held_labels, loss, trained, model.certificate)
 
     def selectivity(self, task: Validated, rng: np.random.Generator) -> Estimate | None:
         """The task's validation accuracy, less that of the same probe on a random label per word type."""
@@ -79,9 +80,9 @@ class Trials:
         if types is None or held_types is None:
             return None
         labels = control_labels(np.concatenate([types, held_types]), self._train.values, rng)
-        plane, _ = self._learner.fit(labels[: len(types)], task.C, CONTROL_TOL)
+        model = self._learner.fit(labels[: len(types)], task.C, CONTROL_TOL)
         return paired(
-            task.correct, plane.predict(self._held) == labels[len(types) :], self._validation.groups
+            task.correct, model.predict(self._held) == labels[len(types) :], self._validation.groups
         )
 
 
@@ -89,7 +90,7 @@ def refitted_predictions(plan: Plan, features: Representation, C: float, setting
     """A baseline's codes for the test rows, once refitted on the training and validation rows."""
     sample = plan.filled(plan.refit, features)
     fit = train(sample, replace(settings, Cs=(C,), scale=_scale(sample.rows.is_sparse)))
-    return fit.plane.predict(fit.mapped(plan.filled(plan.test, features).rows))
+    return fit.model.predict(fit.mapped(plan.filled(plan.test, features).rows))
 
 
 def _scale(is_sparse: bool) -> str:

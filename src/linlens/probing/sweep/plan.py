@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from linlens.data.target import Target, group_codes, per_row
 from linlens.errors import InputError
-from linlens.probing.inputs import with_types
+from linlens.probing.inputs import matching_target, probe_target, with_types
 from linlens.probing.samples import Sample
 from linlens.probing.settings import Settings
 from linlens.probing.splits import hold_out
-from linlens.probing.targets import Target, group_codes, make_target, matching_target, per_row
 from linlens.records.extraction import Kind
 from linlens.rows import as_rows
 
@@ -80,9 +80,15 @@ def labelled(inputs: Any, kind: Kind, rows: int, y: Any, groups: Any, owner: str
 
 
 def make_plan(given: Labelled, test: Labelled | None, settings: Settings, *, as_classes: bool) -> Plan:
-    target = _classes(given.y, as_classes)
+    target = probe_target(
+        given.y, len(given.y), settings, as_classes=as_classes, advice="embed it and probe with"
+    )
     data = _placeholder(target, given)
-    held = None if test is None else _placeholder(matching_target(test.y, target, "The test set's y"), test)
+    held = (
+        None
+        if test is None
+        else _placeholder(matching_target(test.y, len(test.y), target, "The test set's y"), test)
+    )
     data, held = with_types(data, held, given.words, None if test is None else test.words)
     refit = data
     if held is None:
@@ -90,14 +96,6 @@ def make_plan(given: Labelled, test: Labelled | None, settings: Settings, *, as_
         refit, held = _split(data, settings.test_size, settings.generator("held out"))
     train, validation = _split(refit, VALIDATION_SHARE, settings.generator("validation"))
     return Plan(data, train, validation, refit, held, has_test_set=test is not None)
-
-
-def _classes(y: np.ndarray, as_classes: bool) -> Target:
-    try:
-        return make_target(y, "logistic", as_classes=as_classes)
-    except InputError as error:
-        advice = "embed it and probe with loss='squared'"
-        raise InputError(str(error).replace("pass loss='squared'", advice)) from None
 
 
 def _per_word(values: Any, lengths: list[int], name: str) -> Any:

@@ -18,7 +18,7 @@ from linlens.probing.controls import constant_answer
 from linlens.probing.settings import Settings
 from linlens.probing.sweep.plan import Labelled, labelled, make_plan
 from linlens.probing.sweep.representations import Extracted, checked_pools, pool_name, sites_of
-from linlens.probing.sweep.search import Search, Tried, best_of
+from linlens.probing.sweep.search import Search, best_of
 from linlens.records.probe import ProbeResult, Verdict
 from linlens.records.progress import listening, report_progress
 from linlens.records.scores import Control
@@ -69,7 +69,7 @@ def run_sweep(model: Any, question: Question, options: Options, settings: Settin
     rivals = {name: each for name, each in baselines.items() if name != "layer_0" or best.site.layer != first}
     versions = result.reproduce.versions | {name: version(name) for name in ("torch", "transformers")}
     return SweepResult(
-        verdict=_verdict(result, best, cells, rivals),
+        verdict=_verdict(result, cells, rivals),
         best=cells[candidates.index(best)],
         test=result.test,
         controls=result.controls | baselines,
@@ -99,11 +99,8 @@ def _prepared(extractor: Extractor, rows: tuple[Any, ...], owner: str) -> tuple[
     return job, labelled(inputs, job.feed.kind, job.rows, y, groups, owner)
 
 
-def _verdict(
-    result: ProbeResult, best: Tried, cells: Sequence[Cell], baselines: dict[str, Control]
-) -> Verdict:
+def _verdict(result: ProbeResult, cells: Sequence[Cell], baselines: dict[str, Control]) -> Verdict:
     verdict = result.verdict
-    where = f"layer {best.cell.layer} ({best.site.layer.tap.name}) with {best.cell.pool} pooling"
     evidence = [verdict.evidence]
     if len(cells) > 1:
         tied = sum(cell.tied for cell in cells)
@@ -116,5 +113,4 @@ def _verdict(
             low, high = control.advantage.interval
             relation = "beats" if low > 0 else "is behind" if high < 0 else "is not clearly better than"
             evidence.append(f"It {relation} {_BASELINES[name]} ({control.score:.3f}).")
-    headline = verdict.headline.replace("in this representation", f"at {where}")
-    return replace(verdict, headline=headline, evidence=" ".join(evidence))
+    return replace(verdict, evidence=" ".join(evidence))

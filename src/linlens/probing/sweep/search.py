@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from linlens.checks.inspector import inspect
 from linlens.extract.readout import PoolingSite
 from linlens.probing.controls import as_control
 from linlens.probing.intervals import Sampling, mean_of, paired, proportion
-from linlens.probing.probe import probe
+from linlens.probing.probe import for_python, probe_as_record
 from linlens.probing.settings import Settings
 from linlens.probing.sweep.cells import Trials, Validated, refitted_predictions
 from linlens.probing.sweep.plan import Labelled, Plan, Representation
@@ -73,10 +74,17 @@ class Search:
     def probe(self, best: Tried) -> ProbeResult:
         """The chosen cell at its chosen C, refitted on the training and validation rows, with controls."""
         given, test, features = self.given, self.test, self._features(best.site)
-        result = probe(
+        validated = f"{len(self.plan.validation):,} of the training rows"
+        wording = {
+            "place": f"at layer {best.cell.layer} ({best.site.layer.tap.name}) with {best.cell.pool} pooling",
+            "fixed_how": f"the layer, the pooling and C were chosen on {validated}",
+        }
+        held_out: Any = self.plan.test.target
+        result = probe_as_record(
             features.given,
-            given.y,
-            test=test and Dataset(features.test, test.y, groups=test.groups, texts=test.texts),
+            self.plan.given.target,
+            wording,
+            test=test and Dataset(features.test, held_out, groups=test.groups, texts=test.texts),
             test_size=None if test else self.settings.test_size,
             groups=given.groups,
             seed=self.settings.seed,
@@ -88,13 +96,7 @@ class Search:
             texts=given.texts,
         )
         assert np.array_equal(result.predictions.rows, self.plan.test.numbers), "the test rows have moved"
-        chosen = (
-            f"the layer, the pooling and C were chosen on {len(self.plan.validation):,} of the training rows"
-        )
-        protocol = replace(
-            result.protocol, description=result.protocol.description.replace("C was fixed", chosen)
-        )
-        return replace(result, protocol=protocol, findings=self._explained(best.site, result.findings))
+        return replace(for_python(result), findings=self._explained(best.site, result.findings))
 
     def baselines(self, result: ProbeResult, first_layer: Tried) -> dict[str, Control]:
         plan, features = self.plan, self._features(first_layer.site)
@@ -121,7 +123,7 @@ class Search:
 
     def _try(self, site: PoolingSite) -> tuple[Tried, Trials]:
         features = self._features(site)
-        findings = inspect(features.given, self.given.y, seed=self.settings.seed).findings
+        findings = inspect(features.given, self.plan.given.target, seed=self.settings.seed).findings
         trials = Trials(self.plan, features)
         validated = trials.best()
         accuracy = proportion(validated.correct, self.plan.validation.groups)

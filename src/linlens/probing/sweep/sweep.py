@@ -71,17 +71,7 @@ def sweep(
     if test is not None and test_size is not None:
         raise InputError("A test set was given with test_size; expected one way to hold rows out.")
     settings = checked_settings(
-        loss="logistic",
-        C=None,
-        scale="standard",
-        degree=1,
-        pool=None,
-        folds=None,
-        nested=False,
-        test_size=test_size,
-        preset=None,
-        tol=CONTROL_TOL,
-        seed=seed,
+        scale="standard", nested=False, test_size=test_size, tol=CONTROL_TOL, seed=seed
     )
     layers = [layers] if isinstance(layers, int | str) else layers
     question = Question(

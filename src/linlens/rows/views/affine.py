@@ -10,7 +10,7 @@ from scipy import sparse
 
 from linlens.rows.arrays import Array, Precision, cast, dtype_name, like, precision_of, to_numpy
 from linlens.rows.base import Rows
-from linlens.rows.blocks import Block, DenseBlock
+from linlens.rows.blocks import Block, DenseBlock, SparseBlock, block_of, lengths_of
 
 # Folding the centre into the operand is free, but loses log2(|center| / spread) bits of each score.
 LARGEST_FOLDED_OFFSET = 64.0
@@ -55,6 +55,26 @@ def shifted(rows: Rows, center: np.ndarray) -> Rows:
     return _affine(rows, center, np.ones(rows.n_features), subtract_first=True)
 
 
+def sparsely_shifted(rows: Rows, center: np.ndarray) -> Rows:
+    """`shifted` for sparse rows and a centre that is mostly zero. Only its other columns are filled in."""
+    transform, values = partial(_sparsely_shifted, center), rows.values_per_row + np.count_nonzero(center)
+    return rows.transformed(transform, rows.n_features, is_sparse=True, values_per_row=values)
+
+
+def _sparsely_shifted(center: np.ndarray, block: Block) -> Block:
+    X = block.matrix()
+    return SparseBlock(X - repeated_row(center, X))
+
+
+def repeated_row(row: np.ndarray, X: Array) -> Array:
+    """`row` in a form that can be subtracted from every row of X, and is sparse if X is."""
+    return (
+        sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(row[None])
+        if sparse.issparse(X)
+        else row
+    )
+
+
 def _affine(rows: Rows, center: np.ndarray, scale: np.ndarray, subtract_first: bool) -> Rows:
     transform = partial(AffineBlock, rows.place(center), rows.place(scale), subtract_first)
     cost = rows.values_per_row * (3 if subtract_first else 1)  # a float64 copy must fit the cache too
@@ -87,6 +107,17 @@ class AffineBlock:
     def squares(self, weights: Array, center: Array) -> Array:
         return like(
             self._inner.squares(weights, self._center + center * self._scale) / self._scale**2, weights
+        )
+
+    def magnitudes(self) -> Array:
+        if self._subtract_first:
+            return DenseBlock(self.matrix()).magnitudes()
+        X, offset = self._inner.matrix(), lengths_of((self._center / self._scale)[None], "float64")
+        return (
+            block_of(
+                X.multiply(1 / self._scale).tocsr() if sparse.issparse(X) else X / self._scale
+            ).magnitudes()
+            + offset
         )
 
     def dense(self, precision: Precision) -> Array:

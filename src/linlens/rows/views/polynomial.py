@@ -17,7 +17,7 @@ from scipy import sparse
 
 from linlens.rows.arrays import Array, Precision, cast, like, namespace, precision_of
 from linlens.rows.base import Rows, Transform
-from linlens.rows.blocks import Block, DenseBlock, SparseBlock
+from linlens.rows.blocks import Block, DenseBlock, SparseBlock, lengths_of
 from linlens.rows.views.monomials import Level, Monomials
 from linlens.rows.views.rescaled import float64_matrix
 
@@ -86,6 +86,11 @@ class ContractedBlock:
         Z, w, c = self._lower_in("float64"), cast(weights, "float64"), cast(center, "float64")
         about_zero = self._transposed_product(Z * Z, w)
         return like((about_zero - c * (2 * self._transposed_product(Z, w) - c * w.sum())).clip(0), weights)
+
+    def magnitudes(self) -> Array:
+        # The monomials of degree k are among the entries of x's k-th tensor power, whose length is |x|^k.
+        squares = lengths_of(self._inner.dense("float64"), "float64") ** 2
+        return sum(squares**degree for degree in range(1, self._monomials.degree + 1)) ** 0.5
 
     def dense(self, precision: Precision) -> Array:
         return self._monomials.transposed(self._inner.dense(precision).T).T

@@ -8,14 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from linlens.rows.arrays import Array, Precision, cast, like, namespace, precision_of
+from linlens.rows.arrays import Array, Precision, cast, like, precision_of
 from linlens.rows.base import Keep, Rows
-from linlens.rows.blocks import Block, DenseBlock, SparseBlock, block_of
+from linlens.rows.blocks import Block, DenseBlock, SparseBlock, block_of, lengths_of
 from linlens.rows.reductions import host_matrix
 from linlens.rows.storage.local import matrix_of
-
-# Between these, a sum of squares has neither overflowed nor lost digits to underflow.
-_SAFE_SQUARES = {"float32": (1e-30, 1e30), "float64": (1e-280, 1e280)}
 
 
 def float64_matrix(block: Block) -> Any:
@@ -66,7 +63,7 @@ def row_lengths(rows: Rows) -> np.ndarray:
 
 
 def _keep_lengths(block: Block) -> tuple[Keep]:
-    return (Keep(_lengths_of(block.matrix(), "float64")),)
+    return (Keep(lengths_of(block.matrix(), "float64")),)
 
 
 def _same_shape(rows: Rows, transform: Any) -> Rows:
@@ -95,6 +92,9 @@ class UnitBlock:
     def squares(self, weights: Array, center: Array) -> Array:
         return self._built.squares(weights, center)
 
+    def magnitudes(self) -> Array:
+        return self._inner.magnitudes() / self._nonzero_lengths("float64")
+
     def dense(self, precision: Precision) -> Array:
         return self._built.dense(precision)
 
@@ -114,28 +114,9 @@ class UnitBlock:
 
     def _nonzero_lengths(self, precision: Precision) -> Array:
         if precision not in self._lengths:
-            lengths = _lengths_of(self._inner.matrix(), precision)
+            lengths = lengths_of(self._inner.matrix(), precision)
             self._lengths[precision] = lengths + (lengths == 0)
         return self._lengths[precision]
-
-
-def _lengths_of(X: Any, precision: Precision) -> Array:
-    if sparse.issparse(X):
-        # The appended zero gives trailing empty rows a place to start.
-        lengths = np.hypot.reduceat(np.append(np.abs(X.data), 0), X.indptr[:-1])
-        return np.where(np.diff(X.indptr) > 0, lengths, 0)
-    xp, values = namespace(X), cast(X, precision)
-    squares = xp.einsum("ij,ij->i", values, values)
-    lengths = xp.sqrt(squares)
-    low, high = _SAFE_SQUARES[precision]
-    unsafe = (squares < low) | (squares > high)
-    if unsafe.any():
-        rest = cast(X[unsafe], "float64")
-        largest = xp.amax(abs(rest), 1)
-        rest = rest / (largest + (largest == 0))[:, None]
-        lengths = cast(lengths, "float64")
-        lengths[unsafe] = largest * xp.sqrt((rest * rest).sum(1))
-    return lengths
 
 
 def _with_values(X: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:

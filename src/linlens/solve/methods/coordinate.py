@@ -7,26 +7,31 @@ they crawl, so they get a share of Newton's predicted time, and what they cannot
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 
 from linlens.records.progress import report_progress
 from linlens.rows.storage.local import resident_matrix
 from linlens.rows.threads import parallel_map, stop_if_abandoned, thread_count
-from linlens.solve.bounds import BinaryLoss, Bounds, binary_bounds
+from linlens.solve.certificate import Bounds
 from linlens.solve.design import Design
+from linlens.solve.losses import Hinge
 from linlens.solve.newton import costs
-from linlens.solve.problem import Request
+from linlens.solve.problem import Problem, Request
+from linlens.solve.proof import prove
 
 # Below this, Newton's method is done before Numba has loaded.
 _WORTH_SECONDS = 0.5
-_SHARE_OF_NEWTON = 0.3
+# Newton's method is predicted to take this many factors, and the sweeps get this share of that time.
 _NEWTON_FACTORS = 15
+_SHARE_OF_NEWTON = 0.3
+_SWEEPS_PER_STEP = 4  # a sweep skips settled rows, and so is this much quicker than a step
 _MOST_PASSES = 1000
-_HEADROOM = 0.7
-# The penalty on the intercept's constraint, as a share of a row's squared length.
-_STIFFNESS = 0.1
+# The sweeps aim at this share of `tol`, and after a failed proof at that share of their last aim.
+_HEADROOM, _TIGHTENING = 0.7, 0.3
+# The quadratic penalty on the intercept's constraint, as a share of a row's squared length.
+_CONSTRAINT_PENALTY = 0.1
 # A call returns after reading this many values, so that Ctrl-C is heard.
 _VALUES_PER_CALL = 2e8
 _MOST_PROOFS = 3
@@ -42,47 +47,39 @@ class _Matrix:
     starts: np.ndarray
     terms: np.ndarray
     mean: np.ndarray
-    stiffness: float
+    mean_square: float
+    rho: float  # the penalty on the intercept's constraint
 
 
-def try_coordinates(
-    design: Design,
-    loss: BinaryLoss,
-    labels: np.ndarray,
-    positives: np.ndarray,
-    cost: np.ndarray,
-    requests: list[Request],
-) -> list[Bounds | None]:
-    """Certified bounds for each positive class, or None where Newton's method has to take over."""
-    results: list[Bounds | None] = [None] * len(positives)
-    passes = _passes_allowed(design, len(positives))
+def try_coordinates(problem: Problem, requests: list[Request]) -> list[Bounds | None]:
+    """Certified bounds for each output, or None where Newton's method has to take over."""
+    design, results = problem.design, dict[int, Bounds]()
+    passes = _passes_allowed(design, len(requests))
     if not passes:
-        return results
-    matrix, signs = _matrix(design, cost), np.where(labels == positives[:, None], 1.0, -1.0)
-    runs = [_Run(matrix, loss, sign, cost, request) for sign, request in zip(signs, requests, strict=True)]
-    goals = [_HEADROOM * request.tol for request in requests]
+        return [None] * len(requests)
+    matrix, tol = _matrix(design, problem.cost), requests[0].tol
+    signs = np.ascontiguousarray(problem.loss.row_target(problem.target).T).reshape(len(requests), -1)
+    runs = [_Run(matrix, problem, sign, request) for sign, request in zip(signs, requests, strict=True)]
+    goal = _HEADROOM * tol
 
     def advance(output: int) -> bool:
-        arrived = runs[output].advance(goals[output], passes * design.rows.n_rows)
+        arrived = runs[output].advance(goal, passes * design.rows.n_rows)
         report_progress("Fitting", output, len(runs))
         return arrived
 
-    if not advance(0):  # the other classes are as badly conditioned as the first
-        return results
-    waiting = list(range(len(signs)))
+    # If the first class crawls, the others are as badly conditioned.
+    waiting = list(range(len(runs))) if advance(0) else []
     for _ in range(_MOST_PROOFS):
-        waiting = [
-            output for output, arrived in zip(waiting, parallel_map(advance, waiting), strict=True) if arrived
-        ]
+        waiting = list(compress(waiting, parallel_map(advance, waiting)))
         if not waiting:
             break
-        for output, bounds in zip(
-            waiting, _bounds(design, loss, [runs[k] for k in waiting], cost), strict=True
-        ):
-            results[output] = bounds if bounds.gap <= requests[output].tol else None
-            goals[output] *= 0.3
-        waiting = [output for output in waiting if results[output] is None]
-    return results
+        alpha = np.stack([runs[k].alpha for k in waiting]).T
+        duals = design.rows.attach(alpha if len(waiting) > 1 else alpha[:, 0])
+        weights = design.weights_of(np.stack([runs[k].theta() for k in waiting]))
+        proved = zip(waiting, prove(problem.attached(waiting), *weights, duals, tol), strict=True)
+        results |= {output: bounds for output, bounds in proved if bounds.gap <= tol}
+        waiting, goal = [output for output in waiting if output not in results], goal * _TIGHTENING
+    return [results.get(output) for output in range(len(runs))]
 
 
 def _passes_allowed(design: Design, outputs: int) -> float:
@@ -95,7 +92,11 @@ def _passes_allowed(design: Design, outputs: int) -> float:
         return 0
     step = costs.step_seconds(rows, 1)
     newton = _NEWTON_FACTORS * (costs.factor_seconds(rows, min(rows.n_rows, rows.n_features)) + step)
-    return min(_SHARE_OF_NEWTON * 4 * newton / step, _MOST_PASSES) if newton * outputs > _WORTH_SECONDS else 0
+    return (
+        min(_SHARE_OF_NEWTON * _SWEEPS_PER_STEP * newton / step, _MOST_PASSES)
+        if newton * outputs > _WORTH_SECONDS
+        else 0
+    )
 
 
 def _matrix(design: Design, cost: np.ndarray) -> _Matrix:
@@ -112,28 +113,26 @@ def _matrix(design: Design, cost: np.ndarray) -> _Matrix:
     ends = [n_rows * share // thread_count() for share in range(thread_count() + 1)]
     pieces = [starts[first : last + 1] for first, last in pairwise(ends)]
     terms = np.concatenate(parallel_map(lambda piece: row_terms(values, indices, piece, mean), pieces))
-    stiffness = _STIFFNESS * float(terms[:, 1].mean()) * design.fit_intercept
-    return _Matrix(values, indices, starts, terms, mean, stiffness)
+    rho = _CONSTRAINT_PENALTY * float(terms[:, 1].mean()) * design.fit_intercept
+    return _Matrix(values, indices, starts, terms, mean, float(mean @ mean), rho)
 
 
 class _Run:
-    """One binary problem's multipliers, and the kernel's notes on them."""
+    """One two-class problem's multipliers, and the state that the compiled sweeps keep between calls."""
 
-    def __init__(
-        self, matrix: _Matrix, loss: BinaryLoss, sign: np.ndarray, cost: np.ndarray, request: Request
-    ) -> None:
-        from linlens.solve.methods import coordinate_numba as coordinate_kernel
+    def __init__(self, matrix: _Matrix, problem: Problem, sign: np.ndarray, request: Request) -> None:
+        from linlens.solve.methods import coordinate_numba as kernel
 
-        self._kernel, self._matrix, self._request = coordinate_kernel, matrix, request
-        self._problem = (sign, cost, coordinate_kernel.LOSSES.index(loss))
+        self._kernel, self._matrix, self._request, cost = kernel, matrix, request, problem.cost
+        self._problem = (sign, cost, kernel.LOSSES.index(problem.loss.name))
         self._order = np.flatnonzero(cost > 0)
         # The hinge feels a score's rounding error in first order, and the smooth losses only in second.
-        narrow = loss != "hinge" and request.tol >= _FINEST_FLOAT32_GAP
+        narrow = not isinstance(problem.loss, Hinge) and request.tol >= _FINEST_FLOAT32_GAP
         self._raw = np.zeros(len(matrix.mean), matrix.values.dtype if narrow else np.float64)
-        self._state = np.zeros(coordinate_kernel.STATE_SIZE)
-        self._state[[coordinate_kernel.ACTIVE, coordinate_kernel.CUTOFF]] = len(self._order), np.inf
+        self._state = np.zeros(kernel.STATE_SIZE)
+        self._state[[kernel.ACTIVE, kernel.CUTOFF]] = len(self._order), np.inf
         self._reached = np.inf
-        self.sign, self.alpha = sign, np.zeros(len(sign))
+        self.alpha = np.zeros(len(sign))
 
     def advance(self, goal: float, most_visits: float) -> bool:
         kernel, matrix, state, work = self._kernel, self._matrix, self._state, self._request.work
@@ -147,11 +146,11 @@ class _Run:
                 matrix.indices,
                 matrix.starts,
                 matrix.terms,
-                matrix.mean @ matrix.mean,
-                matrix.stiffness,
+                matrix.mean_square,
+                matrix.rho,
             )
-            notes = (self._order, self.alpha, self._raw, state)
-            if kernel.sweep(*data, *self._problem, goal, float(visits), most_sweeps, *notes):
+            kept = (self._order, self.alpha, self._raw, state)
+            if kernel.sweep(*data, *self._problem, goal, float(visits), most_sweeps, *kept):
                 self._reached = goal
             work.steps, work.product_flops = int(state[kernel.SWEEPS]), 2 * row_values * state[kernel.VISITS]
         return self._reached <= goal
@@ -159,11 +158,3 @@ class _Run:
     def theta(self) -> np.ndarray:
         w = self._raw - self._state[self._kernel.IMBALANCE] * self._matrix.mean
         return np.append(w, self._state[self._kernel.INTERCEPT] - w @ self._matrix.mean)
-
-
-def _bounds(design: Design, loss: BinaryLoss, runs: list[_Run], cost: np.ndarray) -> list[Bounds]:
-    alpha, sign = np.stack([run.alpha for run in runs]).T, np.stack([run.sign for run in runs]).T
-    per_row = (alpha[:, 0], sign[:, 0], cost) if len(runs) == 1 else (alpha, sign, cost[:, None])
-    return binary_bounds(
-        design, loss, np.stack([run.theta() for run in runs]), *map(design.rows.attach, per_row)
-    )

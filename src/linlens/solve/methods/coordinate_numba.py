@@ -1,7 +1,8 @@
 """Dual coordinate ascent, compiled. Imported on first use, since Numba is slow to load.
 
 Rows are centred on a mean `mu` without being touched: with `raw = sum y alpha x` and `s = sum y alpha`,
-the weights are `raw - s mu`. The intercept's constraint `s = 0` is kept by a multiplier and a penalty.
+the weights are `raw - s mu`. The intercept's constraint `s = 0` is kept by a multiplier b and a penalty
+`rho s^2 / 2`. A row's *slack* is its share of the duality gap.
 """
 
 from __future__ import annotations
@@ -18,6 +19,15 @@ LOSSES = ("hinge", "squared_hinge", "logistic")
 HINGE, SQUARED_HINGE, LOGISTIC = range(3)
 # After a sweep that leaves over this share of the slack, moves overshoot by this share (over-relaxation).
 _SLOW_RATE, _OVERSHOOT = 0.35, 0.3
+_WARM_UP_SWEEPS = 2
+# Shrinking: a row at a bound is set aside if its slope exceeds the last sweep's steepest, or this.
+_LARGEST_CUTOFF = 0.25
+# All rows come back once the others' slack is this share of the goal, or of the last full sweep's.
+_GOAL_SHARE, _SLACK_SHARE = 0.7, 0.003
+# A logistic step stops at this share of its first residual, or at that residual.
+_INNER_SHARE, _INNER_RESIDUAL, _INNER_STEPS = 0.05, 1e-9, 50
+# A linear congruential generator modulo 2^32 shuffles the rows.
+_MULTIPLIER, _INCREMENT = 1664525, 1013904223
 
 
 @compiled
@@ -64,42 +74,42 @@ def row_terms(
 
 @compiled
 def _margin_step(
-    alpha: float, cost: float, margin: float, bend: float, squared: bool, overshoot: float
+    alpha: float, cost: float, margin: float, curvature: float, squared: bool, overshoot: float
 ) -> tuple[float, float, float, float]:
     """The best multiplier, the row's share of the gap before the move, the dual's gain and its slope."""
     ridge, cap = (0.5 / cost, np.inf) if squared else (0.0, cost)
-    over, rise = max(1 - margin, 0.0), 1 - margin - ridge * alpha
+    over, slope = max(1 - margin, 0.0), 1 - margin - ridge * alpha
     gap = alpha * max(margin - 1, 0.0) + (
         cost * (over - ridge * alpha) ** 2 if squared else (cost - alpha) * over
     )
-    moved = min(max(alpha + (1 + overshoot) * rise / (bend + ridge), 0.0), cap)
-    return moved, gap, (moved - alpha) * (rise - 0.5 * (bend + ridge) * (moved - alpha)), rise
+    moved = min(max(alpha + (1 + overshoot) * slope / (curvature + ridge), 0.0), cap)
+    return moved, gap, (moved - alpha) * (slope - 0.5 * (curvature + ridge) * (moved - alpha)), slope
 
 
 @compiled
 def _logistic_step(
-    alpha: float, cost: float, margin: float, bend: float, overshoot: float
+    alpha: float, cost: float, margin: float, curvature: float, overshoot: float
 ) -> tuple[float, float, float]:
-    """Solve `u + margin + bend * (cost * sigmoid(u) - alpha) = 0` for the multiplier's logit u."""
+    """Solve `u + margin + curvature * (cost * sigmoid(u) - alpha) = 0` for the multiplier's logit u."""
     share = min(max(alpha / cost, 1e-300), 1 - 1e-16)
     log_share, log_rest = np.log(share), np.log1p(-share)
     entropy = -share * log_share - (1 - share) * log_rest
     gap = cost * (np.log1p(np.exp(-abs(margin))) - min(margin, 0.0) + share * margin - entropy)
-    low, high = -margin - bend * (cost - alpha), -margin + bend * alpha
+    low, high = -margin - curvature * (cost - alpha), -margin + curvature * alpha
     u, p = log_share - log_rest, share
-    for _ in range(50):
-        excess = u + margin + bend * (cost * p - alpha)
-        if abs(excess) < 0.05 * abs(log_share - log_rest + margin) or abs(excess) < 1e-9:
+    for _ in range(_INNER_STEPS):
+        excess = u + margin + curvature * (cost * p - alpha)
+        if abs(excess) < _INNER_SHARE * abs(log_share - log_rest + margin) or abs(excess) < _INNER_RESIDUAL:
             break
         low, high = (low, min(high, u)) if excess > 0 else (max(low, u), high)
-        u -= excess / (1 + bend * cost * p * (1 - p))
+        u -= excess / (1 + curvature * cost * p * (1 - p))
         u = u if low <= u <= high else (low + high) / 2
         p = 1 / (1 + np.exp(-u))
     if overshoot:
         u += overshoot * min(max(u - log_share + log_rest, -1.0), 1.0)
         p = 1 / (1 + np.exp(-u))
     step, gained_entropy = cost * p - alpha, -p * u - np.log1p(-min(p, 1 - 1e-16)) - entropy
-    return cost * p, gap, cost * gained_entropy - step * (margin + 0.5 * bend * step)
+    return cost * p, gap, cost * gained_entropy - step * (margin + 0.5 * curvature * step)
 
 
 @compiled
@@ -109,7 +119,7 @@ def sweep(
     starts: np.ndarray,
     terms: np.ndarray,
     mean_square: float,
-    stiffness: float,
+    rho: float,
     sign: np.ndarray,
     cost: np.ndarray,
     loss: int,
@@ -128,23 +138,23 @@ def sweep(
         count, kept, slack, worst = int(state[ACTIVE]), 0, 0.0, 0.0
         overshoot = state[OVERSHOOT]
         for place in range(count - 1):
-            seed = (seed * np.uint64(1664525) + np.uint64(1013904223)) & np.uint64(0xFFFFFFFF)
+            seed = (seed * np.uint64(_MULTIPLIER) + np.uint64(_INCREMENT)) & np.uint64(0xFFFFFFFF)
             other = place + np.int64((seed * np.uint64(count - place)) >> np.uint64(32))
             order[place], order[other] = order[other], order[place]
         for place in range(count):
             i = order[place]
             score = _dot(values, indices, starts[i], starts[i + 1], raw)
-            score += s * (mean_square - terms[i, 0] + stiffness) - along_mean + b
-            margin, bend = sign[i] * score, max(terms[i, 1] + stiffness, 1e-300)
+            score += s * (mean_square - terms[i, 0] + rho) - along_mean + b
+            margin, curvature = sign[i] * score, max(terms[i, 1] + rho, 1e-300)
             if loss == LOGISTIC:
-                moved, gap, gain = _logistic_step(alpha[i], cost[i], margin, bend, overshoot)
+                moved, gap, gain = _logistic_step(alpha[i], cost[i], margin, curvature, overshoot)
             else:
-                moved, gap, gain, rise = _margin_step(
-                    alpha[i], cost[i], margin, bend, loss == SQUARED_HINGE, overshoot
+                moved, gap, gain, slope = _margin_step(
+                    alpha[i], cost[i], margin, curvature, loss == SQUARED_HINGE, overshoot
                 )
                 if moved != alpha[i]:
-                    worst = max(worst, abs(rise))
-                elif abs(rise) > state[CUTOFF]:
+                    worst = max(worst, abs(slope))
+                elif abs(slope) > state[CUTOFF]:
                     continue
             order[place], order[kept] = order[kept], i
             kept, slack, dual, step = kept + 1, slack + gap, dual + gain, moved - alpha[i]
@@ -153,24 +163,21 @@ def sweep(
                 alpha[i] = moved
                 s += sign[i] * step
                 along_mean += sign[i] * step * terms[i, 0]
-        b += stiffness * s
+        b += rho * s
         state[VISITS] += count
         state[SWEEPS] += 1
-        state[OVERSHOOT] = _OVERSHOOT if state[SWEEPS] > 2 and slack > _SLOW_RATE * state[SLACK] else 0.0
-        state[SLACK], state[CUTOFF], state[ACTIVE] = slack, min(worst, 0.25), kept
+        state[OVERSHOOT] = (
+            _OVERSHOOT if state[SWEEPS] > _WARM_UP_SWEEPS and slack > _SLOW_RATE * state[SLACK] else 0.0
+        )
+        state[SLACK], state[CUTOFF], state[ACTIVE] = slack, min(worst, _LARGEST_CUTOFF), kept
         if count == len(order):
             # Each row's slack is taken before its move, so it lags. A smooth loss shrinks it steadily.
             steady = loss == LOGISTIC and slack < state[FULL_SLACK]
             lag = 1.0 if overshoot else 0.5
             left = slack * (slack / state[FULL_SLACK]) ** lag if steady else slack
             state[FULL_SLACK], done = slack, left <= goal * dual
-        elif slack <= max(0.7 * goal * dual, 0.003 * state[FULL_SLACK]):
+        elif slack <= max(_GOAL_SHARE * goal * dual, _SLACK_SHARE * state[FULL_SLACK]):
             state[ACTIVE] = len(order)
-    state[INTERCEPT], state[IMBALANCE], state[ALONG_MEAN], state[DUAL], state[SEED] = (
-        b,
-        s,
-        along_mean,
-        dual,
-        seed,
-    )
+    state[INTERCEPT], state[IMBALANCE], state[ALONG_MEAN] = b, s, along_mean
+    state[DUAL], state[SEED] = dual, seed
     return done

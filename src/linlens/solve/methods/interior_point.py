@@ -18,8 +18,8 @@ from linlens.solve.problem import Request
 # Up to this many multiplications for one Gram matrix, the interpreter is what costs.
 _MOST_PRODUCTS = 4e6
 _MOST_STEPS = 40
-_GAP = 1e-7
-_TO_BOUNDARY = 0.99
+_GAP = 1e-7  # near enough to tell the support vectors
+_TO_BOUNDARY = 0.99  # the share of the way to the boundary that a step may go
 
 
 def interior_start(

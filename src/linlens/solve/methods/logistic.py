@@ -1,94 +1,87 @@
-"""Penalised logistic regression, binary and multinomial: descend until the gap can be proved."""
+"""Penalised logistic regression, two-class and multinomial: descend until the gap can be proved."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from linlens.records.progress import report_progress
-from linlens.rows.arrays import Array, to_numpy
-from linlens.solve.bounds import Bounds, binary_bounds, softmax_bounds
-from linlens.solve.design import Design
-from linlens.solve.losses import Logistic, Softmax
-from linlens.solve.newton.curvature import Curvature
-from linlens.solve.newton.descent import descend
-from linlens.solve.newton.objective import Objective, Point
-from linlens.solve.problem import Request, Task, Work
-
-Outcome = tuple[list[Bounds], Curvature | None]
+from linlens.rows.arrays import Array
+from linlens.solve.certificate import Bounds
+from linlens.solve.newton.descent import descend, newton_step
+from linlens.solve.newton.objective import Objective, SmoothLoss
+from linlens.solve.problem import Attached, Problem, Request, Work
+from linlens.solve.proof import accurate_products, prove
 
 # A proof costs several steps, so it is tried only once the estimated gap has this much room.
 _HEADROOM = 0.7
 # The decrement is a squared error, so the step that follows this one leaves ten digits or more.
-_POLISHED_DECREMENT = 1e-19
+POLISHED_DECREMENT = 1e-19
+# After a step, the decrement is at most about this many times half the squared gradient.
+_DECREMENT_BOUND = 1e4
+# A failed proof lowers the goal by at most this factor.
+_MOST_TIGHTENING = 0.01
+# An estimate this far below the proved gap is limited by rounding, and so counts as a stall.
+_BLIND_ESTIMATE = 1e-3
 _MOST_STALLS = 3
+# A proof that misses by this factor suggests that the stored scores have drifted from the weights.
+_DRIFTED = 4
 
 
-def logistic_objective(design: Design, task: Task, C: float, work: Work) -> Objective:
-    cost = design.rows.attach(C * task.weights)
-    if task.n_classes == 2:
-        return Objective(design, Logistic(), (design.rows.attach(2.0 * task.labels - 1), cost), work)
-    return Objective(design, Softmax(), (design.rows.attach(task.labels.astype(np.int64)), cost), work)
+def smooth_objective(problem: Attached, work: Work) -> Objective:
+    data = (problem.target, problem.cost)
+    return Objective(problem.design, cast(SmoothLoss, problem.loss), data, problem.penalty, work)
 
 
-def prior_theta(design: Design, task: Task) -> Array:
+def prior_theta(problem: Problem) -> Array:
     """The optimum without features."""
-    theta = np.zeros((1 if task.n_classes == 2 else task.n_classes, design.rows.n_features + 1))
-    if design.fit_intercept:
-        odds = np.log(np.bincount(task.labels, task.weights, task.n_classes))
-        theta[:, -1] = odds[1] - odds[0] if task.n_classes == 2 else odds - odds.mean()
-    return design.rows.place(theta)
+    design, target = problem.design, problem.target
+    odds = np.log([np.bincount(target.values, weights) for weights in np.atleast_2d(problem.weights.T)])
+    intercept = odds[0] - odds.mean() if problem.loss.coupled else odds[:, 1] - odds[:, 0]
+    weights = np.zeros((len(intercept), design.rows.n_features))
+    return design.rows.place(np.column_stack([weights, intercept * design.fit_intercept]))
 
 
-def solve_logistic(design: Design, task: Task, C: float, request: Request) -> Outcome:
-    theta = request.theta if request.theta is not None else prior_theta(design, task)
-    theta = theta - theta.mean(0) if len(theta) > 1 else theta
-    return _minimise(logistic_objective(design, task, C, request.work), theta, request)
-
-
-def solve_together(design: Design, tasks: Sequence[Task], Cs: Sequence[float], request: Request) -> Outcome:
-    """Two-class problems that differ only in their weights, as the columns of one matrix product."""
-    rows = design.rows
-    cost = np.stack([C * task.weights for task, C in zip(tasks, Cs, strict=True)]).T
-    data = (rows.attach(2.0 * tasks[0].labels[:, None] - 1), rows.attach(cost))
-    theta = request.theta
-    if theta is None:
-        theta = rows.place(np.concatenate([to_numpy(prior_theta(design, task)) for task in tasks]))
-    return _minimise(Objective(design, Logistic(), data, request.work), theta, request)
-
-
-def _minimise(objective: Objective, theta: Array, request: Request) -> Outcome:
-    point, model, goal, stalls = objective.at(theta), request.curvature, _HEADROOM * request.tol, 0
+def solve_logistic(problem: Problem, request: Request) -> list[Bounds]:
+    attached, theta = problem.attached(), prior_theta(problem) if request.theta is None else request.theta
+    objective = smooth_objective(attached, request.work)
+    point = objective.at(theta - theta.mean(0) if problem.loss.coupled else theta)
+    goal, stalls = _HEADROOM * request.tol, 0
     while True:
         reached, estimate = False, math.inf
-        for iterate in descend(objective, point, goal, model):
-            point, model, estimate = iterate.point, iterate.model, iterate.residual / iterate.point.value
+        for iterate in descend(objective, point, goal, request.curvature):
+            point, request.curvature = iterate.point, iterate.model
             report_progress("Fitting", request.work.steps)
-            rough = (
-                request.polish
-                and min(iterate.decrement, 1e4 * iterate.residual) > _POLISHED_DECREMENT * point.value
+            estimate, decrement = (
+                iterate.residual / point.value,
+                min(iterate.decrement, _DECREMENT_BOUND * iterate.residual),
             )
-            reached = estimate <= goal and not rough
+            reached = estimate <= goal and not (
+                request.polish and decrement > POLISHED_DECREMENT * point.value
+            )
             if reached or request.exhausted:
                 break
-        bounds = _bounds(objective, point)
-        gap = max(each.gap for each in bounds)
-        stalls += not reached or estimate < 1e-3 * gap
+        objective.count_products(2, point.theta)
+        weights = problem.design.weights_of(point.theta)
+        bounds = prove(attached, *weights, point.duals, request.tol)
+        if bounds[0].accurate and _widest(bounds) > request.tol and not request.exhausted:
+            # A column like a timestamp needs duals that are stationary to their last place.
+            refined = objective.with_gradient(point, accurate_products(attached, bounds, point.duals)[1])
+            duals = objective.predicted_duals(refined, newton_step(objective, refined)[0])
+            bounds = min(bounds, prove(attached, *weights, duals, request.tol), key=_widest)
+        gap = _widest(bounds)
+        stalls += not reached or estimate < _BLIND_ESTIMATE * gap
         if gap <= request.tol or request.exhausted or stalls >= _MOST_STALLS:
-            return bounds, model
-        # The estimate was too hopeful, or the stored scores have drifted from the weights.
-        goal = min(goal, estimate) * max(_HEADROOM * request.tol / gap, 0.01)
+            return bounds
+        goal = min(goal, estimate) * max(_HEADROOM * request.tol / gap, _MOST_TIGHTENING)
         if stalls >= 2:
             objective = replace(objective, design=objective.design.exact())
-        if stalls or gap > 4 * request.tol:
+        if stalls or gap > _DRIFTED * request.tol:
             point = objective.at(point.theta, exact=True)
 
 
-def _bounds(objective: Objective, point: Point) -> list[Bounds]:
-    objective.count_products(2, point.theta)
-    if objective.coupled:
-        return [softmax_bounds(objective.design, point.theta, point.slopes, *objective.data)]
-    return binary_bounds(objective.design, "logistic", point.theta, point.slopes, *objective.data)
+def _widest(bounds: list[Bounds]) -> float:
+    return max(each.gap for each in bounds)

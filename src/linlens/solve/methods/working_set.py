@@ -15,18 +15,25 @@ import numpy as np
 
 from linlens.rows import Block, Gather, Keep
 from linlens.rows.arrays import Array, like, namespace, to_numpy, true_positions
-from linlens.solve.bounds import BinaryLoss
-from linlens.solve.design import Design, pull_of
-from linlens.solve.methods.lagrangian import Margins, State, assess, next_round, smoothed
+from linlens.solve.design import Design, transpose_product
+from linlens.solve.losses import MarginLoss
+from linlens.solve.methods.lagrangian import State, SvmProblem, assess, next_round, smoothed
 from linlens.solve.newton import costs
 from linlens.solve.newton.factors import MOST_COPIED_VALUES
 from linlens.solve.newton.objective import moved_scores
 
-# Narrow only when the weights have nearly settled, and a pass costs more than the bookkeeping.
+# A working set pays once the weights have nearly settled, if a pass costs more than the bookkeeping.
 _LARGEST_SLACK = 0.05
 _CHEAPEST_STEP_SECONDS = 1e-3
 _ROWS_PER_FREE_ROW = 3
+_FEWEST_FREE_ROWS, _MOST_ASSUMED_FREE_ROWS = 64, 256  # the set leaves room for half as many as features
+_LARGEST_SHARE = 0.4
 _MOST_REMOTE_ROWS_PER_FEATURE = 64
+# A copy that is wider than the stored rows holds at most this share of them, or so many a feature.
+_WIDENED_SHARE, _WIDENED_PER_FEATURE = 0.08, 4
+# A slack this many times the set's own shows that rows were left out wrongly.
+_LEFT_OUT_SLACK = 3
+_HEADROOM = 0.9
 # The other rows are checked each time that the set's own gap has shrunk by this factor.
 _PROGRESS = 0.03
 _MOST_STEPS = 60
@@ -34,7 +41,7 @@ _MOST_STEPS = 60
 _DEPTHS = np.concatenate([[0], np.geomspace(1e-4, 4, 48)])
 
 
-def all_rounds(problem: Margins, first: Iterator[State], goal: float) -> Iterator[State]:
+def all_rounds(problem: SvmProblem, first: Iterator[State], goal: float) -> Iterator[State]:
     """States of the whole problem, for as long as the caller wants more."""
     states, room = first, _ROWS_PER_FREE_ROW
     while True:
@@ -48,18 +55,19 @@ def all_rounds(problem: Margins, first: Iterator[State], goal: float) -> Iterato
         states = next_round(problem, state, goal)
 
 
-def _nearest_rows(problem: Margins, state: State, room: int) -> list[np.ndarray] | None:
-    """Their positions, scores, slopes, signs and costs; or None if narrowing would not pay."""
+def _nearest_rows(problem: SvmProblem, state: State, room: int) -> list[np.ndarray] | None:
+    """Their positions, scores, duals, signs and costs; or None if a working set would not pay."""
     rows, point = problem.design.rows, state.point
     settled = state.slack <= _LARGEST_SLACK * state.primal and math.isfinite(state.sigma)
     if not settled or costs.step_seconds(rows, 1) < _CHEAPEST_STEP_SECONDS:
         return None
-    per_row = (point.scores, point.slopes, problem.sign, problem.cost)
+    per_row = (point.scores, point.duals, problem.sign, problem.cost)
     counts = to_numpy(rows.each(_counts, problem.loss, rows.place(_DEPTHS), *per_row)[0])
-    wanted = room * max(counts[0], min(rows.n_features // 2, 256), 64)
+    wanted = room * max(counts[0], min(rows.n_features // 2, _MOST_ASSUMED_FREE_ROWS), _FEWEST_FREE_ROWS)
     depth = min(int(np.searchsorted(counts, wanted)), len(_DEPTHS) - 1)
     most = min(
-        0.4 * rows.n_rows, _MOST_REMOTE_ROWS_PER_FEATURE * rows.n_features if rows.is_remote else math.inf
+        _LARGEST_SHARE * rows.n_rows,
+        _MOST_REMOTE_ROWS_PER_FEATURE * rows.n_features if rows.is_remote else math.inf,
     )
     if not 0 < counts[depth] <= most:
         return None
@@ -67,73 +75,86 @@ def _nearest_rows(problem: Margins, state: State, room: int) -> list[np.ndarray]
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
-def _on_rows(problem: Margins, state: State, picked: list[np.ndarray], goal: float) -> State:
+def _on_rows(problem: SvmProblem, state: State, picked: list[np.ndarray], goal: float) -> State:
     rows, whole, picks = problem.design.rows, state.point, picked[0]
     near = rows.select(picks)
     near = near.load() if _may_copy(problem.design, len(picks)) else near
-    scores, slopes, sign, cost = (near.attach(column) for column in picked[1:])
-    (pull,) = near.scan(_pull, slopes)
+    scores, duals, sign, cost = (near.attach(column) for column in picked[1:])
+    (loss_gradient,) = near.scan(_loss_gradient, duals)
     part = replace(
-        problem, design=replace(problem.design, rows=near), sign=sign, cost=cost, linear=whole.pull - pull
+        problem,
+        design=replace(problem.design, rows=near),
+        sign=sign,
+        cost=cost,
+        linear=whole.loss_gradient - loss_gradient,
     )
-    inner = assess(part, replace(whole, scores=scores, slopes=slopes, pull=pull), state.model, state.sigma)
+    inner = assess(
+        part,
+        replace(whole, scores=scores, duals=duals, loss_gradient=loss_gradient),
+        state.model,
+        state.sigma,
+    )
     part = replace(part, constant=state.primal - inner.primal)
     inner = _improve(part, replace(inner, primal=state.primal), goal)
 
-    objective, theta = smoothed(problem, whole.slopes, state.sigma), inner.point.theta
+    objective, theta = smoothed(problem, whole.duals, state.sigma), inner.point.theta
     (scores,) = rows.each(moved_scores, whole.scores, objective.score_change(theta - whole.theta), 1.0)
-    new_slopes = rows.place(near.collect(inner.point.slopes))
-    (slopes,) = rows.each(_scattered, whole.slopes, problem.design.positions, rows.place(picks), new_slopes)
-    point = replace(inner.point, scores=scores, slopes=slopes, pull=inner.point.pull + part.linear)
+    new_duals = rows.place(near.collect(inner.point.duals))
+    (duals,) = rows.each(_scattered, whole.duals, problem.design.positions, rows.place(picks), new_duals)
+    point = replace(
+        inner.point, scores=scores, duals=duals, loss_gradient=inner.point.loss_gradient + part.linear
+    )
     outer = assess(problem, point, inner.model, inner.sigma)
-    # Rows that were left out wrongly need the gentler ramp again to find their place.
-    misled = outer.slack > 3 * max(inner.slack, goal * outer.primal / 3)
-    return replace(outer, sigma=state.sigma if misled else inner.sigma, finished=True)
+    # Rows that were left out wrongly need the smaller sigma again.
+    incomplete = outer.slack > max(_LEFT_OUT_SLACK * inner.slack, goal * outer.primal)
+    return replace(outer, sigma=state.sigma if incomplete else inner.sigma, finished=True)
 
 
 def _may_copy(design: Design, count: int) -> bool:
     """A copy stays under half the data's size. That of shifted or narrow rows is wider than they are."""
     rows = design.rows
     widened = design.shift is not None or rows.dtype not in ("float32", "float64")
-    affordable = not widened or count <= max(0.08 * rows.n_rows, 4 * rows.n_features)
+    affordable = not widened or count <= max(
+        _WIDENED_SHARE * rows.n_rows, _WIDENED_PER_FEATURE * rows.n_features
+    )
     return affordable and count * rows.values_per_copy <= MOST_COPIED_VALUES // 2
 
 
-def _improve(part: Margins, state: State, goal: float) -> State:
+def _improve(part: SvmProblem, state: State, goal: float) -> State:
     enough, last_step = _PROGRESS * state.slack, min(part.work.steps + _MOST_STEPS, part.max_steps)
     while True:
         for state in next_round(part, state, goal):  # noqa: B020
-            if state.gap <= 0.9 * goal or part.work.steps >= last_step:
+            if state.gap <= _HEADROOM * goal or part.work.steps >= last_step:
                 return state
         if state.slack <= enough:
             return state
 
 
-def _depths(loss: BinaryLoss, scores: Array, slopes: Array, sign: Array, cost: Array) -> Array:
+def _depths(loss: MarginLoss, scores: Array, duals: Array, sign: Array, cost: Array) -> Array:
     """How far each score can move before the row's multiplier has to."""
     xp, excess = namespace(scores), sign * scores - 1
-    depths = xp.where(slopes == 0, excess, 0.0)
-    if loss == "hinge":
-        depths = xp.where(abs(slopes) >= cost, -excess, depths)
+    depths = xp.where(duals == 0, excess, 0.0)
+    if loss.cap:
+        depths = xp.where(abs(duals) >= cost, -excess, depths)
     return xp.where(cost > 0, depths, math.inf)
 
 
-def _counts(loss: BinaryLoss, limits: Array, *per_row: Array) -> tuple[Array]:
+def _counts(loss: MarginLoss, limits: Array, *per_row: Array) -> tuple[Array]:
     xp, depths = namespace(limits), _depths(loss, *per_row)
     bins = xp.searchsorted(limits, depths[depths <= limits[-1]])
     return (xp.bincount(bins, minlength=len(limits)).cumsum(0),)
 
 
-def _within(loss: BinaryLoss, limit: float, positions: Array, *per_row: Array) -> tuple[Gather]:
+def _within(loss: MarginLoss, limit: float, positions: Array, *per_row: Array) -> tuple[Gather]:
     near = true_positions(_depths(loss, *per_row) <= limit)
     return (Gather([to_numpy(column[near]) for column in (positions, *per_row)]),)
 
 
-def _pull(block: Block, slopes: Array) -> tuple[Array]:
-    return (pull_of(block, slopes, "float64"),)
+def _loss_gradient(block: Block, duals: Array) -> tuple[Array]:
+    return (transpose_product(block, duals, "float64"),)
 
 
-def _scattered(slopes: Array, positions: Array, picks: Array, values: Array) -> tuple[Any]:
-    here, slopes = (picks >= positions[0]) & (picks <= positions[-1]), slopes * 1
-    slopes[picks[here] - positions[0]] = like(values[here], slopes)
-    return (Keep(slopes),)
+def _scattered(duals: Array, positions: Array, picks: Array, values: Array) -> tuple[Any]:
+    here, duals = (picks >= positions[0]) & (picks <= positions[-1]), duals * 1
+    duals[picks[here] - positions[0]] = like(values[here], duals)
+    return (Keep(duals),)

@@ -13,14 +13,21 @@ _SPARSE_READ = 1e-9
 _COPY = 2e-9  # one value gathered, centred and scaled
 _FLOP = 1e-11  # in a matrix product
 _SCORE = 6e-9  # the loss at one score
+_VECTOR_READS = 20  # of each weight in a step, by L-BFGS
+_CHOLESKY_FLOP = 0.6 * _FLOP  # for each `side**3`
+_SYMMETRISING = 5 * _COPY  # one entry of a sparse Gram matrix, mirrored and centred
+_DIAGONAL_STEPS = 4  # the price of a diagonal preconditioner
 
 # Fewer rows than this many a feature describe the curvature too roughly to be worth factoring.
 _ROWS_PER_FEATURE = 3
 _FEWEST_ROWS = 512
 _SMALLEST_SAMPLE = 64
+# With at most this many times as many curved rows, a sample takes them all, and the step is Newton's own.
+_NEARLY_ALL = 1.3
 # What a cluster sends back must not grow with its rows, so there a sample grows only this many times.
 _MOST_REMOTE_SAMPLES = 5
-# A factor is built at once if it costs no more than this many steps, and otherwise once it has been earned.
+# A factor is built at once if it costs no more than this many steps, and otherwise once the steps
+# taken without it have cost as much.
 _AFFORDABLE_STEPS = 120
 # The factors of all classes together may always hold this many values: 512 MB in float32.
 _FACTOR_VALUES = 1 << 27
@@ -31,7 +38,7 @@ def step_seconds(rows: Rows, outputs: int, model_values: int = 0) -> float:
     products = (
         2 * values * outputs * _SPARSE_READ if rows.is_sparse else values * (_READ + 4 * outputs * _FLOP)
     )
-    vectors = 20 * (rows.n_features * outputs) * _READ + model_values * _READ
+    vectors = _VECTOR_READS * (rows.n_features * outputs) * _READ + model_values * _READ
     return _CALL + products + rows.n_rows * outputs * _SCORE + vectors
 
 
@@ -39,16 +46,18 @@ def factor_seconds(rows: Rows, size: int) -> float:
     side = min(size, rows.n_features)
     if not rows.is_sparse:
         return dense_factor_seconds(size, rows.n_features, side)
-    gram = size * min(rows.values_per_row, side) * rows.values_per_row * _SPARSE_READ + 5 * side**2 * _COPY
+    gram = (
+        size * min(rows.values_per_row, side) * rows.values_per_row * _SPARSE_READ + side**2 * _SYMMETRISING
+    )
     return gram + dense_factor_seconds(0, 0, side)
 
 
 def dense_factor_seconds(size: int, width: int, side: int) -> float:
-    return _CALL + size * width * (_COPY + side * _FLOP) + 0.6 * side**3 * _FLOP
+    return _CALL + size * width * (_COPY + side * _FLOP) + side**3 * _CHOLESKY_FLOP
 
 
 def diagonal_seconds(rows: Rows) -> float:
-    return 4 * step_seconds(rows, 1)
+    return _DIAGONAL_STEPS * step_seconds(rows, 1)
 
 
 def factors_fit(rows: Rows, outputs: int) -> bool:
@@ -81,4 +90,4 @@ def sample_size(rows: Rows, curved: int, count: int, seconds: float, enough: flo
     most = min(curved, _MOST_REMOTE_SAMPLES * size) if rows.is_remote else curved
     while size < most and count * factor_seconds(rows, min(2 * size, most)) <= seconds:
         size = min(2 * size, most)
-    return curved if curved <= 1.3 * size else size
+    return curved if curved <= _NEARLY_ALL * size else size

@@ -7,91 +7,68 @@ Times are estimates from operation counts, never clocks, so that every run takes
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from linlens.rows import Gather, Keep, PerRow, Rows
 from linlens.rows.arrays import Array, Precision, cast, like, namespace, to_numpy, true_positions
 from linlens.rows.threads import parallel_map
-from linlens.solve.losses import Loss
 from linlens.solve.newton import costs
 from linlens.solve.newton.factors import Factor, diagonal_factor, flat_factor, sample_factor
-from linlens.solve.newton.objective import Objective, Point
+from linlens.solve.newton.objective import Objective, Point, SmoothLoss
 
-# A row whose curvature times squared length is below this changes the penalty's 1 too little to matter.
+# A row adds its curvature times its squared length to the Hessian's trace. Below this, beside the penalty's
+# curvature of 1, it need not be drawn for certain.
 _NEGLIGIBLE = 0.2
-# Above this it counts as a whole row of a class's sample, and below it as a share of one.
-_TELLING = 3.0
-# With no weights yet, every row is in doubt. About this share of that curvature is left at the optimum.
+# Above this it counts as a whole row in sizing a class's sample, and below it as a share of one.
+_INFLUENTIAL = 3.0
+# At zero weights every row has its greatest curvature. About this share of it is left at the optimum.
 _SHARE_AT_ORIGIN = 0.25
 # A sample understates the flattest directions, so the first factor is shrunk towards its diagonal, by this
 # share of the sampling noise. Later ones are not: those directions are then what is left to solve.
 _FIRST_SHRINKAGE = 0.2
 # Below this much work a class, threads only queue for the interpreter.
 _PARALLEL_VALUES = 1 << 16
-
-
-class Curvature(Protocol):
-    @property
-    def centers(self) -> Array:
-        """For each output, the point about which weights and intercept are independent."""
-
-    @property
-    def values(self) -> int:
-        """How many values `solve` reads."""
-
-    @property
-    def seconds(self) -> float:
-        """What building it cost."""
-
-    @property
-    def precision(self) -> Precision: ...
-
-    @property
-    def complete(self) -> bool:
-        """Whether it was the Hessian itself where it was built."""
-
-    @property
-    def diagonal(self) -> bool: ...
-
-    def solve(self, gradient: Array) -> Array:
-        """Approximately the inverse Hessian times `gradient`."""
+# Sampling rates are fitted to the sample's size in this many rounds, each of which raises them by at most
+# that factor. Skipping negligible rows lowers them by at most the third number.
+_RATE_ROUNDS, _RATE_GROWTH, _MOST_THINNING = 2, 8, 4
+_GOLDEN_RATIO = 0.6180339887498949
 
 
 @dataclass(frozen=True)
-class PerOutput:
-    """Block Jacobi over the outputs."""
+class Curvature:
+    solve: Callable[[Array], Array]  # approximately the inverse Hessian times a gradient
+    centers: Array  # for each output, the point about which weights and intercept are independent
+    values: int  # how many `solve` reads
+    seconds: float  # what building it cost
+    precision: Precision = "float64"
+    complete: bool = True  # whether it was the Hessian itself where it was built
+    diagonal: bool = False
 
-    factors: list[Factor]
-    centers: Array
-    totals: Array
-    fit_intercept: bool
-    coupled: bool
-    values: int
-    seconds: float
-    precision: Precision
-    complete: bool
-    diagonal: bool
 
-    def solve(self, gradient: Array) -> Array:
-        reduced = reduced_gradient(gradient, self.centers)
-        result = namespace(gradient).zeros_like(gradient)
+def _block_jacobi(
+    factors: list[Factor], centers: Array, totals: Array | None, coupled: bool, gradient: Array
+) -> Array:
+    """Each output by its own factor. `totals` are the intercepts' curvatures, if there are intercepts."""
+    # Adding one vector to every class changes no probability, and the optimum has none added. Projecting that
+    # direction out on both sides keeps the preconditioner symmetric.
+    gradient = gradient - gradient.mean(0) if coupled else gradient
+    reduced, result = reduced_gradient(gradient, centers), namespace(gradient).zeros_like(gradient)
 
-        def solve_one(output: int) -> None:
-            result[output, :-1] = self.factors[output].solve(reduced[output])
+    def solve_one(output: int) -> None:
+        result[output, :-1] = factors[output].solve(reduced[output])
 
-        outputs = range(len(self.factors))
-        if isinstance(result, np.ndarray) and self.values >= _PARALLEL_VALUES * len(outputs):
-            parallel_map(solve_one, outputs)
-        else:
-            for output in outputs:
-                solve_one(output)
-        if self.fit_intercept:
-            result[:, -1] = gradient[:, -1] / self.totals - (self.centers * result[:, :-1]).sum(1)
-        # Adding one vector to every class changes no probability, and the optimum has none added.
-        return result - result.mean(0) if self.coupled else result
+    threads = isinstance(result, np.ndarray) and sum(
+        each.values for each in factors
+    ) >= _PARALLEL_VALUES * len(factors)
+    parallel_map(solve_one, range(len(factors)), only_if=threads)
+    if totals is not None:
+        result[:, -1] = gradient[:, -1] / totals - (centers * result[:, :-1]).sum(1)
+    return result - result.mean(0) if coupled else result
 
 
 def reduced_gradient(gradient: Array, centers: Array) -> Array:
@@ -100,7 +77,7 @@ def reduced_gradient(gradient: Array, centers: Array) -> Array:
 
 
 def curvature_at(objective: Objective, point: Point) -> PerRow:
-    share = 1.0 if point.has_weights or not objective.penalty else _SHARE_AT_ORIGIN
+    share = 1.0 if point.has_weights or not objective.ridge else _SHARE_AT_ORIGIN
     return objective.rows.each(_curvature, objective.loss, share, point.scores, *objective.data)[0]
 
 
@@ -113,16 +90,16 @@ def build(
     *,
     shared: bool,
     first: bool,
-) -> PerOutput:
+) -> Curvature:
     """The best model that about `seconds` buy. With `shared`, all outputs get their average factor.
 
     The `first` model of a fit has seen no weights.
     """
     rows, design = objective.rows, objective.design
-    crowded = outputs > 1 and not costs.factors_fit(rows, outputs)
+    too_many = outputs > 1 and not costs.factors_fit(rows, outputs)
     # Sparse columns are nearly uncorrelated, so a diagonal for each class says more than one shared factor.
-    diagonal = crowded and rows.is_sparse
-    shared = outputs > 1 and (shared or (crowded and not diagonal))
+    diagonal = too_many and rows.is_sparse
+    shared = outputs > 1 and (shared or (too_many and not diagonal))
     if shared:
         (curvature,) = rows.each(_average, curvature)
     count = 1 if shared else outputs
@@ -137,10 +114,10 @@ def build(
         cost = count * costs.diagonal_seconds(rows)
     else:
         # Where all curved rows fit the sample, take them all: that is Newton's method.
-        steepest = np.inf if count == 1 or not objective.penalty else design.spread / _NEGLIGIBLE
-        samples = _draw(rows, design.positions, curvature, totals, curved, size, steepest)
+        highest_rate = np.inf if count == 1 or not objective.ridge else design.spread / _NEGLIGIBLE
+        samples = _draw(rows, design.positions, curvature, totals, curved, size, highest_rate)
         noise = rows.n_features * (1 / size - 1 / curved.max()) if size else 0.0
-        shrinkage = _FIRST_SHRINKAGE * noise if first and objective.penalty else 0.0
+        shrinkage = _FIRST_SHRINKAGE * noise if first and objective.ridge else 0.0
 
         def factor_of(sample: tuple[np.ndarray, np.ndarray]) -> Factor:
             if not sample[1].sum() > 0:
@@ -148,7 +125,7 @@ def build(
             return sample_factor(objective, *sample, precision, reused=count > 1, shrinkage=shrinkage)
 
         parallel = count > 1 and size * rows.values_per_copy >= _PARALLEL_VALUES
-        factors = parallel_map(factor_of, samples) if parallel else [factor_of(sample) for sample in samples]
+        factors = parallel_map(factor_of, samples, only_if=parallel)
         cost = sum(costs.factor_seconds(rows, len(picks)) for picks, _ in samples)
     if shared:
         factors *= outputs
@@ -161,18 +138,14 @@ def build(
     intercept_curvature = like([factor.total or fallback for factor in factors], centers)
     values, precision = sum(factor.values for factor in factors), max(factor.precision for factor in factors)
     complete = outputs == 1 and size == curved[0]
-    return PerOutput(
+    solve = partial(
+        _block_jacobi,
         factors,
         centers,
-        intercept_curvature,
-        design.fit_intercept,
-        objective.coupled,
-        values,
-        cost,
-        precision,
-        complete,
-        size is None,
+        intercept_curvature if design.fit_intercept else None,
+        objective.loss.coupled,
     )
+    return Curvature(solve, centers, values, cost, precision, complete, diagonal=size is None)
 
 
 def _sample_size(
@@ -180,12 +153,12 @@ def _sample_size(
 ) -> int | None:
     rows = objective.rows
     size = costs.sample_size(rows, curved, count, seconds)
-    if count == 1 or not objective.penalty or (size is not None and size < curved):
+    if count == 1 or not objective.ridge or (size is not None and size < curved):
         return size
-    # With few rows a feature, all of them for every class is dear. But most say little about most classes.
-    rates = rows.place(np.full(count, objective.design.spread / _TELLING))
-    (telling,) = rows.each(_expected_count, curvature, rates)
-    return costs.sample_size(rows, curved, count, seconds, float(telling.max()))
+    # Factoring all rows for every class is dear, and most rows have next to no curvature for most classes.
+    rates = rows.place(np.full(count, objective.design.spread / _INFLUENTIAL))
+    (influential,) = rows.each(_expected_count, curvature, rates)
+    return costs.sample_size(rows, curved, count, seconds, float(influential.max()))
 
 
 def _draw(
@@ -195,16 +168,18 @@ def _draw(
     totals: np.ndarray,
     curved: np.ndarray,
     size: int,
-    steepest: float,
+    highest_rate: float,
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each output, about `size` rows, each drawn with probability `min(1, rate * curvature)`."""
     rates = np.full(len(totals), np.inf)
     if (curved > size).any():
         rates = size / np.maximum(totals.astype(np.float64), 1e-200)
-        for _ in range(2):  # rows that are certain to be drawn leave room for more of the others
+        for _ in range(_RATE_ROUNDS):  # rows that are certain to be drawn leave room for more of the others
             (expected,) = rows.each(_expected_count, curvature, rows.place(rates))
-            rates = rates * np.minimum(size / np.maximum(to_numpy(expected).reshape(-1), 1), 8)
-        rates = np.where(curved > size, np.minimum(rates, np.maximum(steepest, rates / 4)), np.inf)
+            rates = rates * np.minimum(size / np.maximum(to_numpy(expected).reshape(-1), 1), _RATE_GROWTH)
+        rates = np.where(
+            curved > size, np.minimum(rates, np.maximum(highest_rate, rates / _MOST_THINNING)), np.inf
+        )
     (parts,) = rows.each(_drawn, curvature, positions, rates.tolist())
     return [
         (np.concatenate([part[k][0] for part in parts]), np.concatenate([part[k][1] for part in parts]))
@@ -212,7 +187,7 @@ def _draw(
     ]
 
 
-def _curvature(loss: Loss, share: float, scores: Array, *data: Any) -> tuple[Keep]:
+def _curvature(loss: SmoothLoss, share: float, scores: Array, *data: Any) -> tuple[Keep]:
     return (Keep(share * loss.curvature(scores, *data)),)
 
 
@@ -237,19 +212,19 @@ def _expected_count(curvature: Array, rates: Array) -> tuple[Array]:
 
 
 def _drawn(curvature: Array, positions: Array, rates: list[float]) -> tuple[Gather]:
-    samples, tickets = [], None
+    samples, uniforms = [], None
     for output, rate in enumerate(rates):
         column = curvature if curvature.ndim == 1 else curvature[:, output]
         if rate == np.inf:
             picks = true_positions(column > 0)
         else:
-            tickets = like(_tickets(positions), curvature) if tickets is None else tickets
-            picks = true_positions(column * rate > tickets)
+            uniforms = like(_uniforms(positions), curvature) if uniforms is None else uniforms
+            picks = true_positions(column * rate > uniforms)
         weights = to_numpy(cast(column[picks], "float64"))
         samples.append((to_numpy(positions[picks]), np.maximum(weights, 1 / rate)))
     return (Gather(samples),)
 
 
-def _tickets(positions: Array) -> Array:
+def _uniforms(positions: Array) -> Array:
     """A fixed number in (0, 1) for each row: multiples of the golden ratio, which never cluster."""
-    return (cast(positions, "float64") * 0.6180339887498949 + 0.5) % 1
+    return (cast(positions, "float64") * _GOLDEN_RATIO + 0.5) % 1

@@ -48,7 +48,7 @@ def sample_factor(
 ) -> Factor:
     """The factor of the rows `picks`, with these curvatures. Woodbury is quicker to build than to reuse."""
     rows, width, total = objective.rows.select(picks), objective.rows.n_features, float(curvature.sum())
-    if len(picks) < (width // 2 if reused and width <= WIDEST_GRAM // 4 else width) and objective.penalty:
+    if len(picks) < (width // 2 if reused and width <= WIDEST_GRAM // 4 else width) and objective.ridge:
         woodbury = _through_rows(objective, rows, curvature, precision)
         if woodbury is not None:
             return woodbury
@@ -63,9 +63,9 @@ def sample_factor(
         weights = rows.attach(cast(curvature, attempt))
         center = _center(objective, rows, weights, total)
         (gram,) = rows.scan(weighted_gram, weights, center)
-        ridge = objective.penalty + (shrinkage * _capped_at_median(gram.diagonal()) if shrinkage else 0)
+        ridge = objective.ridge + (shrinkage * _capped_at_median(gram.diagonal()) if shrinkage else 0)
         objective.work.gram_flops += len(picks) * rows.values_per_copy**2 + width**3 / 3
-        cholesky = factor(gram, ridge, penalised=objective.penalty > 0)
+        cholesky = factor(gram, ridge, penalised=objective.ridge > 0)
         if cholesky is not None:
             return Factor(center, total, cholesky.solve, width * width, attempt)
     raise AssertionError("a float64 factor always exists")
@@ -74,8 +74,8 @@ def sample_factor(
 def diagonal_factor(objective: Objective, curvature: PerRow, total: float, curved: int) -> Factor:
     center = _center(objective, objective.rows, curvature, total)
     (squares,) = objective.rows.scan(weighted_squares, curvature, center)
-    diagonal = cast(squares, "float64") + objective.penalty
-    if curved < len(diagonal) and objective.penalty:
+    diagonal = cast(squares, "float64") + objective.ridge
+    if curved < len(diagonal) and objective.ridge:
         # With fewer rows than features most eigenvalues are exactly 1, and rescaling would scatter them.
         # Only a column that outweighs a whole typical row is worth damping.
         diagonal = (diagonal / (1 + float(squares.sum()) / max(curved, 1))).clip(1, None)

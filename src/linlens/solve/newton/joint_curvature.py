@@ -2,36 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from functools import partial
 
 from linlens.rows import Block, Rows
-from linlens.rows.arrays import Array, Precision, cast, like, namespace
-from linlens.solve.losses import Softmax, probabilities
+from linlens.rows.arrays import Array, cast, like, namespace
+from linlens.solve.losses.logistic import Softmax, probabilities
 from linlens.solve.newton import costs
 from linlens.solve.newton.cholesky import Cholesky, factor
+from linlens.solve.newton.curvature import Curvature, reduced_gradient
 from linlens.solve.newton.objective import Objective, Point
 
 _WIDEST = 2048
 # Each row is copied once for each class, so this many values bound a block's memory.
 _MOST_VALUES = 1 << 22
-
-
-@dataclass(frozen=True)
-class Joint:
-    cholesky: Cholesky
-    centers: Array
-    values: int
-    seconds: float
-    precision: Precision = "float64"
-    complete: bool = True
-    diagonal: bool = False
-
-    def solve(self, gradient: Array) -> Array:
-        centred = gradient * 1
-        centred[:, :-1] -= self.centers * gradient[:, -1:]
-        result = self.cholesky.solve(centred.ravel()).reshape(gradient.shape)
-        result[:, -1] -= (self.centers * result[:, :-1]).sum(1)
-        return result - result.mean(0)
 
 
 def joint_seconds(rows: Rows, outputs: int) -> float:
@@ -41,22 +24,33 @@ def joint_seconds(rows: Rows, outputs: int) -> float:
     return costs.dense_factor_seconds(rows.n_rows, side, side)
 
 
-def joint_curvature(objective: Objective, point: Point) -> Joint:
+def joint_curvature(objective: Objective, point: Point) -> Curvature:
     rows, xp, (outputs, width) = objective.rows, namespace(point.theta), point.theta.shape
     center = xp.zeros_like(point.theta[0, :-1])
     if objective.design.fit_intercept:
         weighted, total = rows.scan(_weighted_sum, point.scores, *objective.data)
         center = weighted / total
     (hessian,) = rows.scan(_hessian, center, objective.design.fit_intercept, point.scores, *objective.data)
-    ridge = xp.zeros_like(point.theta) + objective.penalty
+    ridge = xp.zeros_like(point.theta) + objective.ridge
     ridge[:, -1] = 0
     # Moving all classes together has no curvature. Give it some: no gradient points that way.
     level = hessian.diagonal().reshape(outputs, width).mean(0) / outputs
     hessian += xp.tile(xp.diag(level), (outputs, outputs))
     objective.work.gram_flops += len(hessian) ** 2 * (rows.n_rows + len(hessian) / 3)
-    cholesky = factor(hessian, ridge.ravel(), penalised=objective.penalty > 0)
+    cholesky = factor(hessian, ridge.ravel(), penalised=objective.ridge > 0)
     assert cholesky is not None  # float64 always factors
-    return Joint(cholesky, xp.stack([center] * outputs), len(hessian) ** 2, joint_seconds(rows, outputs))
+    centers = xp.stack([center] * outputs)
+    return Curvature(
+        partial(_solve, cholesky, centers), centers, len(hessian) ** 2, joint_seconds(rows, outputs)
+    )
+
+
+def _solve(cholesky: Cholesky, centers: Array, gradient: Array) -> Array:
+    centred = gradient * 1
+    centred[:, :-1] = reduced_gradient(gradient, centers)
+    result = cholesky.solve(centred.ravel()).reshape(gradient.shape)
+    result[:, -1] -= (centers * result[:, :-1]).sum(1)
+    return result - result.mean(0)
 
 
 def _weighted_sum(block: Block, scores: Array, labels: Array, cost: Array) -> tuple[Array, Array]:

@@ -7,13 +7,21 @@ from typing import Any
 
 from linlens.rows import Keep, PerRow
 from linlens.rows.arrays import Array, like
-from linlens.solve.losses import Loss
-from linlens.solve.newton.objective import Objective, Point, dot, moved_scores, weight_dot
+from linlens.solve.newton.objective import Objective, Point, SmoothLoss, dot, moved_scores, weight_dot
 
 # Enough halvings or doublings to cross the range of float64's precision twice.
 _MOST_TRIALS = 110
 # A smaller relative change in the value may be float32's noise.
 _MEASURABLE = 1e-5
+# Wolfe's conditions: the share of the predicted decrease that a step must gain, and of the directional
+# derivative that it may leave. Where values are noise, Hager and Zhang's bound on the derivative stands in.
+_SUFFICIENT_DECREASE, _CURVATURE, _APPROXIMATE_DECREASE = 0.1, 0.9, -0.8
+_BACKTRACKING_ACCURACY = 0.2
+# Without an upper end the length grows by at most this factor, and without a lower end it shrinks by that.
+_EXPANSION, _CONTRACTION = 10, 8
+# Newton's method and the secant may cycle on a piecewise derivative. After so many trials, bisect.
+_NEWTON_TRIALS, _SECANT_TRIALS = 9, 3
+_NARROWEST_BRACKET = 1e-12
 
 
 def search_line(
@@ -30,14 +38,15 @@ def full_step_if_good(
     moved = objective.step(point, direction)
     slope = -float(dot(moved.gradient, direction)) / decrement  # 1 where it began, 0 at the best length
     measurable = decrement > _MEASURABLE * abs(point.value)
-    gained = point.value - moved.value > 0.1 * decrement if measurable else slope > -0.8
-    if slope <= 0.9 and (slope >= 0 or gained):
+    decrease = point.value - moved.value
+    gained = decrease > _SUFFICIENT_DECREASE * decrement if measurable else slope > _APPROXIMATE_DECREASE
+    if slope <= _CURVATURE and (slope >= 0 or gained):
         return moved, 1.0
     if slope > 0:
         return search_line(objective, point, direction)
     # Only a shorter step may reuse the scores' difference: a longer one would magnify its rounding errors.
     (change,) = objective.rows.each(_difference, moved.scores, point.scores)
-    return _search(objective, point, direction, change, 0.2, 1 / (1 - slope), 1.0)
+    return _search(objective, point, direction, change, _BACKTRACKING_ACCURACY, 1 / (1 - slope), 1.0)
 
 
 def _search(
@@ -55,27 +64,33 @@ def _search(
     since a float32 product would otherwise make the two disagree about which way is down.
     """
     rows, start = objective.rows, float(dot(point.gradient, direction))
-    bend = objective.penalty * float(weight_dot(direction, direction))
+    penalty_curvature = objective.ridge * float(weight_dot(direction, direction))
     low, low_slope, high_slope = 0.0, start, math.inf
     for trial in range(_MOST_TRIALS):
         first, second = rows.each(
-            _along, objective.loss, length, point.scores, point.slopes, change, *objective.data
+            _along, objective.loss, length, point.scores, point.duals, change, *objective.data
         )
-        slope, curvature = start + float(first) + length * bend, float(second) + bend
+        slope, curvature = (
+            start + float(first) + length * penalty_curvature,
+            float(second) + penalty_curvature,
+        )
         if abs(slope) <= -accuracy * start:
             break
         if slope < 0:
             low, low_slope = length, slope
         else:
             high, high_slope = length, slope
-        if high - low <= 1e-12 * low:
+        if high - low <= _NARROWEST_BRACKET * low:
             break
         length = length - slope / curvature if curvature > 0 else math.inf
         if math.isinf(high):
-            length = min(length, 10 * low if low else 1.0)
-        elif not low < length < high or trial > 8:
+            length = min(length, _EXPANSION * low if low else 1.0)
+        elif not low < length < high or trial >= _NEWTON_TRIALS:
             secant = low + (high - low) * low_slope / (low_slope - high_slope)
-            length = secant if trial < 3 and low < secant < high else (low + high) / 2 if low else high / 8
+            if trial < _SECANT_TRIALS and low < secant < high:
+                length = secant
+            else:
+                length = (low + high) / 2 if low else high / _CONTRACTION
     else:
         length = low
     (scores,) = rows.each(moved_scores, point.scores, change, length)
@@ -87,8 +102,8 @@ def _difference(after: Array, before: Array) -> tuple[Keep]:
 
 
 def _along(
-    loss: Loss, length: float, scores: Array, slopes: Array, change: Array, *data: Any
+    loss: SmoothLoss, length: float, scores: Array, duals: Array, change: Array, *data: Any
 ) -> tuple[Array, Array]:
     change = like(change, scores)
     first, second = loss.along(scores + length * change, change, *data)
-    return first - (slopes * change).sum(), second
+    return first - (duals * change).sum(), second

@@ -1,6 +1,6 @@
 """A smooth objective over rows, and a point on it that remembers its scores.
 
-    f(theta) = 0.5 * ||w||^2 + linear . theta + sum_i loss_i(x_i . w + b)
+    f(theta) = penalty(w) + linear . theta + sum_i loss_i(x_i . w + b)
 
 A move updates the scores and the gradient by their *changes*. The error of a float32 product is then
 relative to the step, which shrinks, so after one float64 pass float32 steps reach float64 accuracy.
@@ -8,22 +8,43 @@ relative to the step, which shrinks, so after one float64 pass float32 steps rea
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
 
 from linlens.rows import Block, Keep, PerRow, Rows
 from linlens.rows.arrays import Array, Precision, cast, like, precision_of
-from linlens.solve.design import Design, pull_of, scores_of
-from linlens.solve.losses import Loss, Softmax
+from linlens.solve.design import Design, block_scores, transpose_product
+from linlens.solve.penalties import Penalty
 from linlens.solve.problem import Work
+
+
+class SmoothLoss(Protocol):
+    """Each method takes the scores, and then the loss's own per-row data."""
+
+    coupled: ClassVar[bool]
+
+    @property
+    def evaluate(self) -> Callable[..., tuple[Array, Array]]:
+        """The total, and its derivatives by the scores, which are the dual variables."""
+
+    @property
+    def curvature(self) -> Callable[..., Array]:
+        """The second derivatives. Between classes, only the diagonal."""
+
+    @property
+    def along(self) -> Callable[..., tuple[Array, Array]]:
+        """Given a change of the scores too: the total's first and second derivatives along it."""
 
 
 @dataclass(frozen=True)
 class Point:
     theta: Array
     scores: PerRow
-    slopes: PerRow
-    pull: Array  # [X' slopes, sum of slopes]
+    duals: PerRow
+    loss_gradient: Array  # [X' duals, sum of duals]
     gradient: Array
     value: float
 
@@ -35,20 +56,21 @@ class Point:
 @dataclass(frozen=True)
 class Objective:
     design: Design
-    loss: Loss
-    data: tuple[PerRow, ...]
+    loss: SmoothLoss
+    data: tuple[PerRow, ...]  # the target, the cost, and whatever else the loss takes
+    penalty: Penalty
     work: Work
     linear: Array | None = None
-    penalty: float = 1.0
+    piecewise: bool = False  # whether the curvature jumps, so that a full step is seldom right
 
     @property
     def rows(self) -> Rows:
         return self.design.rows
 
     @property
-    def coupled(self) -> bool:
-        """Whether the outputs are classes of one problem, rather than problems of their own."""
-        return isinstance(self.loss, Softmax)
+    def ridge(self) -> float:
+        """The penalty's curvature."""
+        return self.penalty.strength
 
     def at(self, theta: Array, *, exact: bool = False) -> Point:
         """Evaluate afresh, in one pass."""
@@ -57,19 +79,35 @@ class Objective:
         return self.point(theta, *self.rows.scan(_evaluate, self.loss, cast(theta, precision), *self.data))
 
     def refreshed(self, point: Point) -> Point:
-        """The same weights and slopes, with the scores and the pull recomputed in float64."""
+        """The same weights and duals, with both products taken afresh in float64."""
         self.count_products(2, point.theta)
-        scores, pull = self.rows.scan(_refresh, point.theta, point.slopes)
-        return self.point(point.theta, 0.0, pull, scores, point.slopes)
+        scores, loss_gradient = self.rows.scan(fresh_products, point.theta, point.duals)
+        return self.point(point.theta, 0.0, loss_gradient, scores, point.duals)
+
+    def with_gradient(self, point: Point, loss_gradient: np.ndarray) -> Point:
+        """Steps from a more accurate gradient are iterative refinement, which a timestamp's column needs."""
+        moved = self.point(point.theta, 0.0, self.rows.place(loss_gradient), point.scores, point.duals)
+        return replace(moved, value=point.value)
+
+    def hessian_times(self, point: Point, direction: Array) -> Array:
+        """For a loss that has `dual_change`."""
+        (product,) = self.rows.scan(_hessian_times, self.loss, direction, point.scores, *self.data)
+        return self._gradient(direction, product)
+
+    def predicted_duals(self, point: Point, direction: Array) -> PerRow:
+        """Those at `theta + direction` to first order, which follow a step too small to change a score."""
+        return self.rows.scan(_predicted, self.loss, direction, point.duals, point.scores, *self.data)[0]
 
     def step(self, point: Point, direction: Array) -> Point:
         """The point at `theta + direction`, in one pass."""
         self.count_products(2, direction)
         narrow = cast(direction, self.design.precision)
-        total, pull, scores, slopes = self.rows.scan(
-            _step, self.loss, narrow, point.scores, point.slopes, *self.data
+        total, loss_gradient, scores, duals = self.rows.scan(
+            _step, self.loss, narrow, point.scores, point.duals, *self.data
         )
-        return self.point(point.theta + like(narrow, direction), total, point.pull + pull, scores, slopes)
+        return self.point(
+            point.theta + like(narrow, direction), total, point.loss_gradient + loss_gradient, scores, duals
+        )
 
     def score_change(self, direction: Array) -> PerRow:
         self.count_products(1, direction)
@@ -78,22 +116,27 @@ class Objective:
     def with_scores(self, point: Point, theta: Array, scores: PerRow) -> Point:
         """The point at `theta`, whose scores are known. `point` may come from another loss on these rows."""
         self.count_products(1, theta)
-        total, slopes = self.rows.each(_slopes, self.loss, scores, *self.data)
-        return self.point(theta, total, point.pull + self.pull_between(point.slopes, slopes), scores, slopes)
+        total, duals = self.rows.each(_duals, self.loss, scores, *self.data)
+        return self.point(
+            theta, total, point.loss_gradient + self.gradient_between(point.duals, duals), scores, duals
+        )
 
-    def pull_between(self, before: PerRow, after: PerRow) -> Array:
-        return self.rows.scan(_pull_between, before, after, self.design.precision)[0]
+    def gradient_between(self, before: PerRow, after: PerRow) -> Array:
+        return self.rows.scan(_gradient_between, before, after, self.design.precision)[0]
 
-    def point(self, theta: Array, total: Array, pull: Array, scores: PerRow, slopes: PerRow) -> Point:
-        gradient = pull + self.penalty * theta
-        gradient[:, -1] = pull[:, -1]
-        value = total + 0.5 * self.penalty * weight_dot(theta, theta)
+    def point(self, theta: Array, total: Array, loss_gradient: Array, scores: PerRow, duals: PerRow) -> Point:
+        value = total + self.penalty.terms(theta[:, :-1]).sum()
         if self.linear is not None:
-            gradient += self.linear
             value = value + dot(self.linear, theta)
-        if not self.design.fit_intercept:
-            gradient[:, -1] = 0
-        return Point(theta, scores, slopes, pull, gradient, float(value))
+        gradient = self._gradient(
+            theta, loss_gradient if self.linear is None else loss_gradient + self.linear
+        )
+        return Point(theta, scores, duals, loss_gradient, gradient, float(value))
+
+    def _gradient(self, theta: Array, of_the_rest: Array) -> Array:
+        gradient = of_the_rest + self.penalty.gradient(theta)
+        gradient[:, -1] = of_the_rest[:, -1] * self.design.fit_intercept
+        return gradient
 
     def count_products(self, count: int, theta: Array) -> None:
         self.work.product_flops += 2 * count * self.rows.n_rows * self.rows.values_per_row * len(theta)
@@ -112,37 +155,49 @@ def moved_scores(scores: Array, change: Array, length: float) -> tuple[Keep]:
     return (Keep(scores + length * like(change, scores)),)
 
 
-def _evaluate(block: Block, loss: Loss, theta: Array, *data: Any) -> tuple[Any, ...]:
-    scores = scores_of(block, theta)
-    if not isinstance(loss, Softmax):  # only the many scores of a softmax are worth keeping narrow
+def _evaluate(block: Block, loss: SmoothLoss, theta: Array, *data: Any) -> tuple[Any, ...]:
+    scores = block_scores(block, theta)
+    if not loss.coupled:  # only the many scores of a softmax are worth keeping narrow
         scores = cast(scores, "float64")
-    total, slopes = loss.evaluate(scores, *data)
-    return total, pull_of(block, slopes, precision_of(theta)), Keep(scores), Keep(slopes)
+    total, duals = loss.evaluate(scores, *data)
+    return total, transpose_product(block, duals, precision_of(theta)), Keep(scores), Keep(duals)
 
 
-def _refresh(block: Block, theta: Array, slopes: Array) -> tuple[Keep, Array]:
-    return Keep(scores_of(block, theta)), pull_of(block, slopes, "float64")
+def fresh_products(block: Block, theta: Array, duals: Array) -> tuple[Keep, Array]:
+    return Keep(block_scores(block, theta)), transpose_product(block, duals, "float64")
 
 
 def _step(
-    block: Block, loss: Loss, direction: Array, scores: Array, slopes: Array, *data: Any
+    block: Block, loss: SmoothLoss, direction: Array, scores: Array, duals: Array, *data: Any
 ) -> tuple[Any, ...]:
-    moved = like(scores_of(block, direction), scores)
+    moved = like(block_scores(block, direction), scores)
     moved += scores
-    total, new_slopes = loss.evaluate(moved, *data)
-    pull = pull_of(block, new_slopes - slopes, precision_of(direction))
-    return total, pull, Keep(moved), Keep(new_slopes)
+    total, new_duals = loss.evaluate(moved, *data)
+    loss_gradient = transpose_product(block, new_duals - duals, precision_of(direction))
+    return total, loss_gradient, Keep(moved), Keep(new_duals)
+
+
+def _hessian_times(block: Block, loss: Any, direction: Array, scores: Array, *data: Any) -> tuple[Array]:
+    return (
+        transpose_product(block, loss.dual_change(scores, block_scores(block, direction), *data), "float64"),
+    )
+
+
+def _predicted(
+    block: Block, loss: Any, direction: Array, duals: Array, scores: Array, *data: Any
+) -> tuple[Keep]:
+    return (Keep(duals + loss.dual_change(scores, block_scores(block, direction), *data)),)
 
 
 def _scores(block: Block, theta: Array) -> tuple[Keep]:
-    change = scores_of(block, theta)
+    change = block_scores(block, theta)
     return (Keep(cast(change, "float64") if change.ndim == 1 else change),)
 
 
-def _slopes(loss: Loss, scores: Array, *data: Any) -> tuple[Array, Keep]:
-    total, slopes = loss.evaluate(scores, *data)
-    return total, Keep(slopes)
+def _duals(loss: SmoothLoss, scores: Array, *data: Any) -> tuple[Array, Keep]:
+    total, duals = loss.evaluate(scores, *data)
+    return total, Keep(duals)
 
 
-def _pull_between(block: Block, before: Array, after: Array, precision: Precision) -> tuple[Array]:
-    return (pull_of(block, after - before, precision),)
+def _gradient_between(block: Block, before: Array, after: Array, precision: Precision) -> tuple[Array]:
+    return (transpose_product(block, after - before, precision),)

@@ -1,0 +1,112 @@
+"""What the estimators share. Each fits a `FittedModel`, and shows it as scikit-learn's attributes."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
+from sklearn.utils.validation import check_is_fitted
+
+from linlens.data.target import label_array
+from linlens.estimators.hyperplane import Hyperplane
+from linlens.fitting.fitted_model import DETAILS, FittedModel
+from linlens.fitting.options import FitOptions
+from linlens.fitting.training import checked_problem, model_of, shortfall
+from linlens.records.margins import Margins
+from linlens.rows import as_rows, column_names
+from linlens.solve import Problem, Solution, solve
+
+
+class LinearEstimator(BaseEstimator):
+    device: Any
+    coef_: np.ndarray
+    intercept_: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _loss_name(self) -> str:
+        raise NotImplementedError
+
+    def _fit_at_one_c(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        problem, options = self._problem(X, y, sample_weight)
+        solution = solve(problem, tol=options.tol, max_iter=options.max_iter, start=self._warm_start(problem))
+        return self._keep(X, problem, solution, options, {}, stacklevel=4)
+
+    def _problem(self, X: Any, y: Any, sample_weight: Any) -> tuple[Problem, FitOptions]:
+        options, rows = FitOptions.among(self._loss_name(), vars(self)), as_rows(X, device=self.device)
+        if y is not None and (y := label_array(y, "y")).shape[1:] == (1,):
+            message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
+            warnings.warn(message, DataConversionWarning, stacklevel=4)
+        return checked_problem(rows, y, sample_weight, options, column_names(X)), options
+
+    def _warm_start(self, problem: Problem) -> Solution | None:
+        """The last fit, if that was asked for and it had the same features and classes."""
+        if not (getattr(self, "warm_start", False) and hasattr(self, "coef_")):
+            return None
+        last, (multipliers, C) = self._model(), getattr(self, "_warm", (None, None))
+        same_classes = tuple(np.asarray(last.classes).tolist()) == problem.target.names
+        if last.n_features != problem.design.rows.n_features or not same_classes:
+            return None
+        return Solution(last.coef, last.intercept, last.certificate, multipliers=multipliers, C=C)
+
+    def _keep(
+        self,
+        X: Any,
+        problem: Problem,
+        solution: Solution,
+        options: FitOptions,
+        choice: dict[str, Any],
+        stacklevel: int,
+    ) -> Self:
+        model = model_of(solution, problem.target, options)
+        self._show(replace(model, details={**model.details, **choice}, feature_names=column_names(X)))
+        self._warm = (solution.multipliers if options.warm_start else None, solution.C)
+        if not solution.certificate.converged:
+            warnings.warn(shortfall(solution.certificate, options), ConvergenceWarning, stacklevel=stacklevel)
+        return self
+
+    def _show(self, model: FittedModel) -> Self:
+        for stale in (*DETAILS, "feature_names_in_"):
+            self.__dict__.pop(stale, None)
+        self.__dict__.update(model.attributes())
+        return self
+
+    def _model(self) -> FittedModel:
+        """From the attributes, which users may set and which pickles hold."""
+        check_is_fitted(self, "coef_")
+        return FittedModel.from_attributes(
+            type(self).__name__, {}, {"certificate_": None, "n_iter_": 0} | vars(self)
+        )
+
+
+class LinearClassifier(ClassifierMixin, LinearEstimator):
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The scores `w . x + b`: shape (n,) for two classes, else (n, classes)."""
+        scores = self._model().scores(X, device=self.device)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._model().decide(self.decision_function(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are predicted rightly."""
+        return self._model().accuracy(self.decision_function(X), y, sample_weight)
+
+    def signed_distance(self, X: Any) -> np.ndarray:
+        """The scores over `||w||`: distances from the boundary, in the units of X."""
+        return self._hyperplane().signed_distance(X)
+
+    def margins(self, X: Any, y: Any) -> Margins:
+        """How the rows lie: on the wrong side, inside the margin or beyond it."""
+        return self._hyperplane().margins(X, y)
+
+    def _hyperplane(self) -> Hyperplane:
+        check_is_fitted(self, "coef_")
+        return Hyperplane.from_model(self)

@@ -1,0 +1,201 @@
+"""A `FittedModel` as plain data in a model file, and back. Only the attributes named here are ever set."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from linlens._version import __version__
+from linlens.data.feature_map import FeatureMap
+from linlens.errors import InputError
+from linlens.files.content import naming, refusing_damage
+from linlens.files.model_file import read_model_file, write_model_file
+from linlens.files.writing import PathLike, require_writable
+from linlens.fitting.fitted_model import FittedModel
+from linlens.records.certificate import Certificate
+from linlens.records.dataset import Choices, Dataset
+
+Tensors = dict[str, np.ndarray]
+Node = Mapping[str, Any]
+
+_WEIGHTS = ("coef_", "intercept_", "certificate_", "n_iter_")
+_CLASSIFIER = (*_WEIGHTS, "classes_")
+_CROSS_VALIDATED = (*_CLASSIFIER, "C_", "Cs_", "scores_")
+# Each kind of step, and the attributes that it must have. These names are in stored files, so they stay.
+PREDICTORS = {
+    "LinearSVM": _CLASSIFIER,
+    "LogisticRegression": _CLASSIFIER,
+    "LinearSVMCV": _CROSS_VALIDATED,
+    "LogisticRegressionCV": _CROSS_VALIDATED,
+    "Ridge": _WEIGHTS,
+}
+TRANSFORMERS = {
+    "StandardScaler": ("mean_", "var_", "scale_", "n_samples_seen_"),
+    "Normalizer": (),
+    "PolynomialBasis": ("n_output_features_",),
+    "RadialBasis": ("n_output_features_",),
+}
+REQUIRED = PREDICTORS | TRANSFORMERS
+_OPTIONAL = ("support_", "dual_coef_", "n_features_in_", "feature_names_in_")
+_OBJECTIVES = {
+    "sum": "0.5 * ||w||^2 + C * sum(weight * loss); the intercept is free",
+    "mean": "0.5 * ||w||^2 + C * weighted mean(loss); the intercept is free",
+}
+
+
+def write_model(model: FittedModel, path: PathLike, dataset: Dataset) -> None:
+    """With the choices by which `dataset`, its training file, was read."""
+    tensors: Tensors = {}
+    choices = training_choices(dataset, model.n_features, path)
+    write_described(path, describe_model(model, tensors), tensors, model, choices)
+
+
+def write_described(
+    path: PathLike, node: Node, tensors: Tensors, last: FittedModel, choices: Choices | None
+) -> None:
+    description = {
+        "written_by": f"linlens {__version__}",
+        "objective": _OBJECTIVES[last.parameters.get("reduction", "sum")],
+        "model": node,
+        "reader": None if choices is None else choices.to_dict(),
+    }
+    write_model_file(path, description, tensors)
+
+
+def training_choices(dataset: Dataset, width: int, path: PathLike) -> Choices:
+    if not isinstance(dataset, Dataset):
+        raise InputError(f"dataset is a {type(dataset).__name__}; expected what linlens.read returned.")
+    if dataset.choices.n_features not in (None, width):
+        raise InputError(
+            f"The dataset has {dataset.choices.n_features:,} features, but the model takes {width:,}; "
+            "expected the dataset that the model was fitted on. Pick columns with read(features=...), not "
+            "afterwards."
+        )
+    require_writable([path], dataset.paths)
+    # "keep" is for looking at gaps. No model can be applied to them.
+    missing = dataset.choices.missing
+    return replace(dataset.choices, n_features=width, missing="refuse" if missing == "keep" else missing)
+
+
+def read_model(path: PathLike) -> FittedModel | None:
+    """With its `choices`. None for a scikit-learn pipeline, which only `linlens.load` can build."""
+    with naming(str(path)):
+        description, tensors = read_model_file(path)
+        with refusing_damage("model"):
+            if description["model"]["kind"] == "Pipeline":
+                return None
+            model, stored = described_model(description["model"], tensors), description["reader"]
+            if stored is None:
+                return replace(model, choices=Choices.of_columns(model.n_features, model.feature_names))
+            choices = Choices.from_dict(stored)
+    names = [name for column in choices.columns for name in column.feature_names]
+    return replace(
+        model, choices=choices, feature_names=names if names and choices.named else model.feature_names
+    )
+
+
+def describe_model(model: FittedModel, tensors: Tensors) -> Node:
+    """Strict JSON. Numeric arrays go into `tensors`, under plain names like "coef"."""
+    step = describe_step(model.estimator, model.parameters, model.attributes(), "", tensors)
+    if model.feature_map is None:
+        return step
+    settings, arrays = model.feature_map.state()
+    tensors.update(arrays)
+    names = None if model.feature_names is None else np.array(model.feature_names, dtype=object)
+    return {
+        "kind": "LinearModel",
+        "feature_map": {name: _encode(value, name, tensors) for name, value in settings.items()},
+        "feature_names": _encode(names, "feature_names", tensors),
+        "estimator": step,
+    }
+
+
+def described_model(node: Node, tensors: Tensors) -> FittedModel:
+    if node["kind"] == "LinearModel":
+        model, feature_map = (
+            described_model(node["estimator"], tensors),
+            FeatureMap.from_state(node["feature_map"], tensors),
+        )
+        if feature_map.width != model.n_features:
+            raise ValueError("the weights do not fit the expanded features")
+        return replace(model, feature_map=feature_map, feature_names=_decode(node["feature_names"], tensors))
+    parameters, fitted = described_step(node, PREDICTORS, tensors)
+    n_classes = len(fitted.get("classes_", ()))
+    outputs = () if not n_classes else (1,) if n_classes == 2 else (n_classes,)
+    if (
+        fitted["coef_"].shape != (*outputs, fitted["n_features_in_"])
+        or np.shape(fitted["intercept_"]) != outputs
+    ):
+        raise ValueError("the weights do not fit the classes and features")
+    return FittedModel.from_attributes(node["kind"], parameters, fitted)
+
+
+def describe_step(kind: str, parameters: Node, attributes: Node, prefix: str, tensors: Tensors) -> Node:
+    fitted = {name: attributes[name] for name in (*REQUIRED[kind], *_OPTIONAL) if name in attributes}
+    return {
+        "kind": kind,
+        "params": {
+            key: _encode(value, f"{prefix}params.{key}", tensors) for key, value in parameters.items()
+        },
+        "fitted": {key: _encode(value, prefix + key.rstrip("_"), tensors) for key, value in fitted.items()},
+    }
+
+
+def described_step(node: Node, kinds: Node, tensors: Tensors) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its parameters and its fitted attributes."""
+    names = (*kinds[node["kind"]], *(name for name in _OPTIONAL if name in node["fitted"]))
+    parameters = {key: _decode(value, tensors) for key, value in node["params"].items()}
+    return parameters, {name: _decode(node["fitted"][name], tensors) for name in names}
+
+
+def _encode(value: Any, name: str, tensors: Tensors) -> Any:
+    """What JSON has no word for becomes an object whose one key names its type."""
+    if isinstance(value, Certificate):
+        return {"certificate": {key: _encode(item, name, tensors) for key, item in value.to_dict().items()}}
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind in "fi" and value.itemsize <= 8 and not name.endswith("classes"):
+            tensors[name] = value
+            return {"tensor": name}
+        items = value.astype({"M": str, "m": np.int64}.get(value.dtype.kind, value.dtype))
+        dtype = "object" if value.dtype.kind == "T" else value.dtype.str
+        return {"array": _encode(items.tolist(), name, tensors), "dtype": dtype}
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Mapping):
+        return {"pairs": _encode(list(value.items()), name, tensors)}
+    if isinstance(value, list | tuple | range):
+        return [_encode(item, f"{name}.{position}", tensors) for position, item in enumerate(value)]
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": repr(value)}
+    if value is None or type(value) in (str, bool, int, float):
+        return value
+    raise InputError(
+        f"Cannot save the {type(value).__name__} {value!r} in {name.partition('.')[0]}; expected numbers, "
+        "text or booleans, since a model file holds no pickle. Convert the labels to one of those, and fit "
+        "again."
+    )
+
+
+def _decode(value: Any, tensors: Tensors) -> Any:
+    match value:
+        case list():
+            return [_decode(item, tensors) for item in value]
+        case {"tensor": name}:
+            return tensors[name]
+        case {"array": items, "dtype": dtype}:
+            return np.array(_decode(items, tensors), dtype)
+        case {"pairs": pairs}:
+            return dict(_decode(pairs, tensors))
+        case {"bytes": digits}:
+            return bytes.fromhex(digits)
+        case {"float": word}:
+            return float(word)
+        case {"certificate": fields}:
+            return Certificate(**{key: _decode(item, tensors) for key, item in fields.items()})
+    return value

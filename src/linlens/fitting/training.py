@@ -1,0 +1,69 @@
+"""A user's input as a `Problem`, and its `Solution` as a `FittedModel`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from linlens.data.row_weights import row_weights, weighted_classes
+from linlens.data.target import Quantity, Target, class_target, numeric_target, quantity_of
+from linlens.errors import InputError
+from linlens.fitting.fitted_model import FittedModel
+from linlens.fitting.options import FitOptions
+from linlens.records.certificate import Certificate
+from linlens.rows import Rows
+from linlens.solve import Problem, Solution, prepare, state_problem
+from linlens.solve.losses import LOSSES
+
+
+def checked_problem(
+    rows: Rows, y: Any, sample_weight: Any, options: FitOptions, columns: Sequence[str] | None = None
+) -> Problem:
+    if LOSSES[options.loss].numeric:
+        target, weights = numeric_target(y, rows.n_rows), row_weights(sample_weight, rows.n_rows)
+    else:
+        target = class_target(y, rows.n_rows)
+        if target is not y and quantity_of(np.asarray(target.classes), len(target)) == Quantity.SURELY:
+            raise InputError(
+                f"Unknown label type: continuous. y has {target.n_classes:,} distinct numbers in "
+                f"{len(target):,} rows; expected classes. Bin the values, or use probe(X, y, loss='squared') "
+                "for a number."
+            )
+        target, weights = weighted_classes(target, sample_weight, options.class_weight)
+    if options.reduction == "mean" and math.isfinite(options.C):
+        weights = weights / weights.sum()
+    design = prepare(rows, bool(options.fit_intercept), columns=columns)
+    return state_problem(design, target, options.loss, float(options.C), weights)
+
+
+def model_of(solution: Solution, target: Target, options: FitOptions) -> FittedModel:
+    details: dict[str, Any] = {"work_": solution.work}
+    if solution.multipliers is not None and target.kind == "binary":
+        details["support_"] = support = np.flatnonzero(solution.multipliers[0] > 0)
+        details["dual_coef_"] = solution.multipliers[:, support] * (2 * target.values[support] - 1)
+    found = (solution.coef, solution.intercept, target.classes, solution.certificate, solution.work.steps)
+    name, parameters = options.as_estimator()
+    return FittedModel(name, parameters, *found, details)
+
+
+def shortfall(certificate: Certificate, options: FitOptions) -> str:
+    """The warning for a fit that is not certified."""
+    if certificate.gap is None:
+        reached = "Newton's method had not converged"
+    elif math.isinf(certificate.primal) and math.isinf(options.C):
+        reached = "no separating hyperplane had been found, nor a proof that there is none"
+    else:
+        reached = (
+            f"the objective is proved within {certificate.gap:.2g} of the optimum, not tol={options.tol:g}"
+        )
+    if certificate.status == "max_iter":
+        return (
+            f"The fit is not certified: after max_iter={options.max_iter} steps, {reached}. Raise max_iter."
+        )
+    return (
+        f"The fit is not certified: when rounding stopped its progress, {reached}. Raise tol, lower C, or "
+        "centre the data and bring the features to a common scale."
+    )

@@ -1,0 +1,10 @@
+"""Losses of the scores, row by row. Each owns its formulas, and none sees the features."""
+
+from linlens.solve.losses.base import Loss, SquaredError
+from linlens.solve.losses.logistic import Logistic, Softmax
+from linlens.solve.losses.margin import HardMargin, Hinge, MarginLoss, SquaredHinge
+
+__all__ = ["LOSSES", "HardMargin", "Hinge", "Logistic", "Loss", "MarginLoss", "Softmax", "SquaredError"]
+
+# By the names that users give. `state_problem` turns to Softmax and HardMargin where they apply.
+LOSSES: dict[str, Loss] = {loss.name: loss for loss in (Logistic(), Hinge(), SquaredHinge(), SquaredError())}

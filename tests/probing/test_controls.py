@@ -8,7 +8,7 @@ from sklearn.neighbors import NearestCentroid
 from support.probes import QUICK, planted
 
 from linlens import probe
-from linlens.probing import training
+from linlens.probing import selection
 from linlens.probing.controls import permuted
 
 
@@ -132,8 +132,8 @@ def test_dinov2_preset_tries_its_grid_on_a_tenth_and_refits_on_all():
 
 
 def test_on_large_data_a_sample_chooses_and_all_rows_fit(monkeypatch):
-    monkeypatch.setattr(training, "_MOST_ROWS_CHOOSING", 100)
-    monkeypatch.setattr(training, "_MOST_ROWS_FOLDED", 50)
+    monkeypatch.setattr(selection, "_MOST_ROWS_CHOOSING", 100)
+    monkeypatch.setattr(selection, "_MOST_ROWS_FOLDED", 50)
     X, y = planted(1000, 4)
     result = on_halves(X, y, C=None)
     assert "20 validation rows from a sample of 100" in result.protocol.description

@@ -14,8 +14,8 @@ from linlens.data.target import Target, class_target
 from linlens.rows import as_rows
 from linlens.rows.views.rescaled import whole_matrix
 from linlens.solve import prepare, solve, state_problem
-from linlens.solve.certificate import Bounds, certificate_of, joint_certificate, verify
 from linlens.solve.rounding import UNIT, pairwise_depth, pairwise_sum, split_product
+from linlens.solve.verifier import Bounds, certificate_of, joint_certificate, verify
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from linlens.estimators.base import LinearClassifier
+from linlens.estimators.linear import LinearClassifier
 from linlens.fitting.options import require_choice
 from linlens.geometry.scores import log_probabilities
 from linlens.solve.problem import DEFAULT_MAX_ITER, DEFAULT_TOL

@@ -11,9 +11,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from linlens.errors import InputError
-from linlens.estimators.base import LinearClassifier
 from linlens.estimators.classifiers import LogisticClassifier, SvmClassifier
 from linlens.estimators.folds import checked_folds
+from linlens.estimators.linear import LinearClassifier
 from linlens.solve import select_c, solve
 from linlens.solve.problem import DEFAULT_MAX_ITER, DEFAULT_TOL
 

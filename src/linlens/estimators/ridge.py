@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from linlens.estimators.base import LinearEstimator
+from linlens.estimators.linear import LinearEstimator
 from linlens.fitting.options import RIDGE_MAX_ITER
 
 

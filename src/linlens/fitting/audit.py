@@ -19,8 +19,8 @@ from linlens.geometry.scores import predicted_codes, scores_of
 from linlens.records.audit import Audit
 from linlens.rows import Rows
 from linlens.solve import solve, state_problem
-from linlens.solve.certificate import certificate_of
 from linlens.solve.proof import objective_at
+from linlens.solve.verifier import certificate_of
 
 # Within this share of the optimum, further optimising is not worth a user's time.
 OPTIMAL_EXCESS = 1e-3

@@ -9,7 +9,7 @@ from linlens.probing.controls import constant_answer
 from linlens.probing.experiments import Experiment, run_experiment
 from linlens.probing.intervals import Sampling
 from linlens.probing.samples import Sample
-from linlens.probing.training import Fit
+from linlens.probing.selection import Fit
 from linlens.probing.verdict import conclusion_of
 from linlens.records.probe import Transfer, Versus
 

@@ -13,8 +13,8 @@ from linlens.probing import metrics
 from linlens.probing.experiments import Experiment, Trial
 from linlens.probing.intervals import Sampling, Statistic
 from linlens.probing.learners import CONTROL_TOL
+from linlens.probing.selection import Fit
 from linlens.probing.splits import group_labels
-from linlens.probing.training import Fit
 from linlens.records.probe import Permutation
 from linlens.records.progress import listening, report_progress
 from linlens.records.scores import Control, Metric

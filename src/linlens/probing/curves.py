@@ -17,7 +17,7 @@ from linlens.geometry.scores import log_probabilities
 from linlens.probing import metrics
 from linlens.probing.experiments import Experiment
 from linlens.probing.learners import CONTROL_TOL, Learner
-from linlens.probing.training import Fit
+from linlens.probing.selection import Fit
 from linlens.records.probe import CodeLength, LearningPoint
 from linlens.records.progress import listening
 

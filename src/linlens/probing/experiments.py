@@ -17,9 +17,9 @@ from linlens.errors import InputError
 from linlens.probing import metrics
 from linlens.probing.intervals import CROSS_VALIDATION_INFLATION, Sampling, Statistic
 from linlens.probing.samples import Sample
+from linlens.probing.selection import Fit, train
 from linlens.probing.settings import Settings
 from linlens.probing.splits import hold_out, make_folds, units_per_stratum
-from linlens.probing.training import Fit, train
 from linlens.records.probe import Evaluation
 from linlens.records.progress import listening, report_progress
 from linlens.records.scores import Scores

@@ -16,8 +16,8 @@ from linlens.probing.splits import Split
 from linlens.records.probe import Curve
 from linlens.rows import Rows
 from linlens.solve import Path, Problem, Solution, prepare, select_c, solve, state_problem
-from linlens.solve.certificate import certificate_of
 from linlens.solve.losses import LOSSES
+from linlens.solve.verifier import certificate_of
 
 # A control's score moves by far less than its interval once the objective is this near its optimum.
 CONTROL_TOL = 1e-3

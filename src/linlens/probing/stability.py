@@ -8,9 +8,9 @@ import numpy as np
 
 from linlens.probing.controls import moment_weights
 from linlens.probing.learners import CONTROL_TOL
+from linlens.probing.selection import Fit
 from linlens.probing.settings import Settings
 from linlens.probing.splits import make_folds
-from linlens.probing.training import Fit
 from linlens.records.probe import Stability
 from linlens.records.progress import listening
 

@@ -14,9 +14,9 @@ from scipy import sparse
 
 from linlens.errors import InputError, MissingExtraError
 from linlens.rows.arrays import is_tensor, to_numpy
-from linlens.rows.base import Gather, Rows
 from linlens.rows.blocks import Block
 from linlens.rows.matrices import as_matrix, column_names, require_matrix_shape, require_real
+from linlens.rows.seam import Gather, Rows
 from linlens.rows.storage.adapters import RowsSource, computed_locally
 from linlens.rows.storage.half_precision import local_rows
 

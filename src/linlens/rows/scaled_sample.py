@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from linlens.rows.arrays import Array, Precision, cast, like, namespace, product
-from linlens.rows.base import Rows
+from linlens.rows.seam import Rows
 from linlens.rows.storage.local import matrix_of
 from linlens.rows.threads import parallel_map, thread_count
 

@@ -1,8 +1,8 @@
 """A problem, its solution and the proof of it, over row blocks."""
 
 from linlens.solve.design import Design, prepare
-from linlens.solve.fit import solve
 from linlens.solve.path import Path, select_c
 from linlens.solve.problem import Problem, Solution, state_problem
+from linlens.solve.solver import solve
 
 __all__ = ["Design", "Path", "Problem", "Solution", "prepare", "select_c", "solve", "state_problem"]

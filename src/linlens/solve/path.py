@@ -19,10 +19,10 @@ from linlens.rows.arrays import Array, cast, like, namespace, to_numpy
 from linlens.rows.threads import own_threads
 from linlens.rows.views.affine import moments
 from linlens.solve.design import block_scores
-from linlens.solve.fit import solve
 from linlens.solve.losses import Logistic, Loss
 from linlens.solve.methods.least_squares import LeastSquares, ridge_grid
 from linlens.solve.problem import DEFAULT_MAX_ITER, Problem, Solution
+from linlens.solve.solver import solve
 
 Fold = tuple[np.ndarray, np.ndarray]
 

@@ -15,10 +15,10 @@ import numpy as np
 from linlens.rows import Block, Keep, PerRow
 from linlens.rows.arrays import Array, cast, like, namespace, to_numpy
 from linlens.rows.threads import own_threads
-from linlens.solve.certificate import Bounds, verify
 from linlens.solve.losses import Loss, Softmax
 from linlens.solve.problem import Attached, Problem
 from linlens.solve.products import products_on
+from linlens.solve.verifier import Bounds, verify
 
 # Accurate products are tried once rounding is this share of a gap that is too wide.
 _SHARE_OF_GAP = 0.05

@@ -16,9 +16,9 @@ from linlens.geometry.scores import log_probabilities
 from linlens.probing.controls import control_labels
 from linlens.probing.intervals import paired
 from linlens.probing.learners import CONTROL_TOL, Learner
+from linlens.probing.selection import train
 from linlens.probing.settings import Settings
 from linlens.probing.sweep.plan import Plan, Representation
-from linlens.probing.training import train
 from linlens.records.certificate import Certificate
 from linlens.records.scores import Estimate
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from linlens.rows.base import Rows
+from linlens.rows.seam import Rows
 from linlens.rows.storage.local import matrix_of
 from linlens.rows.storage.shards import Shards
 

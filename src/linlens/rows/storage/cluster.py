@@ -24,8 +24,8 @@ from distributed import Client, Future, KilledWorker, futures_of
 from linlens._version import __version__
 from linlens.errors import InputError, LinlensError
 from linlens.rows.arrays import Array
-from linlens.rows.base import Meter, PerRow, RowFunction, Rows, Transform
 from linlens.rows.matrices import canonical_csr
+from linlens.rows.seam import Meter, PerRow, RowFunction, Rows, Transform
 from linlens.rows.storage import cluster_tasks as tasks
 from linlens.rows.storage.half_precision import local_rows
 from linlens.rows.storage.local import LocalRows, matrix_of

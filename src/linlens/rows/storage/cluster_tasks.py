@@ -9,7 +9,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from linlens.rows.base import Gather, Keep, PerRow, RowFunction, Rows, Transform
+from linlens.rows.seam import Gather, Keep, PerRow, RowFunction, Rows, Transform
 from linlens.rows.storage.half_precision import local_rows
 
 TransformStep = tuple[Transform, int, bool, float]  # the arguments of `Rows.transformed`

@@ -14,8 +14,8 @@ import numpy as np
 from scipy import sparse
 
 from linlens.rows.arrays import Array, dtype_name, namespace, to_numpy
-from linlens.rows.base import Gather, Keep, Meter, PerRow, RowFunction, Rows, Transform, combine, merge
 from linlens.rows.blocks import Block, block_of
+from linlens.rows.seam import Gather, Keep, Meter, PerRow, RowFunction, Rows, Transform, combine, merge
 from linlens.rows.threads import parallel_map, stop_if_abandoned, thread_count
 
 # A block is read twice in a pass (scores, then gradient), and should still be in cache the second time.

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from linlens.errors import InputError
 from linlens.rows.arrays import Array, dtype_name, to_numpy
-from linlens.rows.base import RowFunction, Rows
+from linlens.rows.seam import RowFunction, Rows
 from linlens.rows.storage.local import LocalRows, Source
 
 # The rest of the free memory is left for per-row state, Gram matrices and a block's temporaries.

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from linlens.rows.arrays import Array, Precision, cast, dtype_name, like, precision_of, to_numpy
-from linlens.rows.base import Rows
 from linlens.rows.blocks import Block, DenseBlock, SparseBlock, block_of, lengths_of
+from linlens.rows.seam import Rows
 
 # Folding the centre into the operand is free, but loses log2(|center| / spread) bits of each score.
 LARGEST_FOLDED_OFFSET = 64.0

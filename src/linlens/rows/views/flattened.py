@@ -9,8 +9,8 @@ import numpy as np
 
 from linlens.errors import InputError
 from linlens.rows.arrays import is_tensor
-from linlens.rows.base import Rows
 from linlens.rows.conversion import as_rows, require_matrix_shape
+from linlens.rows.seam import Rows
 from linlens.rows.storage.local import LocalRows
 from linlens.rows.storage.shards import Shards
 

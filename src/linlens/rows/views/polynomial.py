@@ -16,8 +16,8 @@ from typing import Any
 from scipy import sparse
 
 from linlens.rows.arrays import Array, Precision, cast, like, namespace, precision_of
-from linlens.rows.base import Rows, Transform
 from linlens.rows.blocks import Block, DenseBlock, SparseBlock, lengths_of
+from linlens.rows.seam import Rows, Transform
 from linlens.rows.views.monomials import Level, Monomials
 from linlens.rows.views.rescaled import float64_matrix
 

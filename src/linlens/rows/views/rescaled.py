@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from linlens.rows.arrays import Array, Precision, cast, like, precision_of
-from linlens.rows.base import Keep, Rows
 from linlens.rows.blocks import Block, DenseBlock, SparseBlock, block_of, lengths_of
 from linlens.rows.reductions import host_matrix
+from linlens.rows.seam import Keep, Rows
 from linlens.rows.storage.local import matrix_of
 
 

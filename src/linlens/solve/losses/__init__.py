@@ -1,7 +1,7 @@
 """Losses of the scores, row by row. Each owns its formulas, and none sees the features."""
 
-from linlens.solve.losses.base import Loss, SquaredError
-from linlens.solve.losses.logistic import Logistic, Softmax
+from linlens.solve.losses.log_loss import Logistic, Softmax
+from linlens.solve.losses.loss import Loss, SquaredError
 from linlens.solve.losses.margin import HardMargin, Hinge, MarginLoss, SquaredHinge
 
 __all__ = ["LOSSES", "HardMargin", "Hinge", "Logistic", "Loss", "MarginLoss", "Softmax", "SquaredError"]

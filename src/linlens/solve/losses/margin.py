@@ -7,7 +7,7 @@ from abc import abstractmethod
 from typing import ClassVar
 
 from linlens.rows.arrays import Array, namespace
-from linlens.solve.losses.base import FORMULA_ROUNDING, TwoClassLoss
+from linlens.solve.losses.loss import FORMULA_ROUNDING, TwoClassLoss
 
 
 class MarginLoss(TwoClassLoss):

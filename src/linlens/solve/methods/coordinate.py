@@ -14,12 +14,12 @@ import numpy as np
 from linlens.records.progress import report_progress
 from linlens.rows.storage.local import resident_matrix
 from linlens.rows.threads import parallel_map, stop_if_abandoned, thread_count
-from linlens.solve.certificate import Bounds
 from linlens.solve.design import Design
 from linlens.solve.losses import Hinge
 from linlens.solve.newton import costs
 from linlens.solve.problem import Problem, Request
 from linlens.solve.proof import prove
+from linlens.solve.verifier import Bounds
 
 # Below this, Newton's method is done before Numba has loaded.
 _WORTH_SECONDS = 0.5

@@ -16,7 +16,6 @@ from linlens.records.progress import report_progress
 from linlens.rows import Gather, PerRow
 from linlens.rows.arrays import Array, namespace, to_numpy
 from linlens.rows.views.affine import moments, weighted_sum
-from linlens.solve.certificate import Bounds
 from linlens.solve.design import Design
 from linlens.solve.methods.lagrangian import State, SvmProblem, first_round
 from linlens.solve.methods.svm import first_sigma
@@ -24,6 +23,7 @@ from linlens.solve.methods.ties import basic_multipliers
 from linlens.solve.methods.working_set import all_rounds
 from linlens.solve.problem import Attached, Problem, Request
 from linlens.solve.proof import prove, rescaled
+from linlens.solve.verifier import Bounds
 
 # The class means count as one point when no feature tells them apart by this share of its deviation, or by
 # that share of its mean, which is rounding.

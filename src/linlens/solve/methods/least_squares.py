@@ -24,12 +24,12 @@ from linlens.rows.views.affine import (
     weighted_sum,
 )
 from linlens.rows.views.rescaled import whole_matrix
-from linlens.solve.certificate import Bounds
 from linlens.solve.design import Design
 from linlens.solve.methods.shifted_systems import ShiftedSystems
 from linlens.solve.newton.objective import fresh_products
 from linlens.solve.problem import Problem, Request
 from linlens.solve.proof import accurate_products, prove
+from linlens.solve.verifier import Bounds
 
 # A Gram matrix of this side takes 128 MB, and its factors a few times that.
 _LARGEST_GRAM = 4096

@@ -10,11 +10,11 @@ import numpy as np
 
 from linlens.records.progress import report_progress
 from linlens.rows.arrays import Array
-from linlens.solve.certificate import Bounds
 from linlens.solve.newton.descent import descend, newton_step
 from linlens.solve.newton.objective import Objective, SmoothLoss
 from linlens.solve.problem import Attached, Problem, Request, Work
 from linlens.solve.proof import accurate_products, prove
+from linlens.solve.verifier import Bounds
 
 # A proof costs several steps, so it is tried only once the estimated gap has this much room.
 _HEADROOM = 0.7

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from linlens.records.progress import report_progress
-from linlens.solve.certificate import Bounds
 from linlens.solve.design import Design
 from linlens.solve.methods.interior_point import interior_start
 from linlens.solve.methods.lagrangian import State, SvmProblem, assess, first_round, smoothed
@@ -18,6 +17,7 @@ from linlens.solve.methods.working_set import all_rounds
 from linlens.solve.newton import costs
 from linlens.solve.problem import Attached, Problem, Request
 from linlens.solve.proof import accurate_products, prove, rescaled
+from linlens.solve.verifier import Bounds
 
 # The rounds aim at this share of `tol`, and after a failed proof at that share of their last aim.
 _HEADROOM, _TIGHTENING = 0.9, 0.3

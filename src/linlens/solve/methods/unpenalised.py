@@ -19,14 +19,14 @@ from linlens.records.progress import report_progress
 from linlens.rows import Gather, PerRow
 from linlens.rows.arrays import Array, namespace, to_numpy
 from linlens.rows.storage.local import matrix_of
-from linlens.solve.certificate import Bounds
-from linlens.solve.losses.logistic import own_class
+from linlens.solve.losses.log_loss import own_class
 from linlens.solve.methods.logistic import POLISHED_DECREMENT, prior_theta, smooth_objective
 from linlens.solve.newton.descent import newton_step
 from linlens.solve.newton.line_search import search_line
 from linlens.solve.newton.objective import Objective
 from linlens.solve.problem import Problem, Request
 from linlens.solve.proof import prove
+from linlens.solve.verifier import Bounds
 
 # A step that moves no margin by more than this is the last: the next would be at rounding level.
 _LAST_STEP = 1e-5

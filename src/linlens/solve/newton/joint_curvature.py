@@ -6,7 +6,7 @@ from functools import partial
 
 from linlens.rows import Block, Rows
 from linlens.rows.arrays import Array, cast, like, namespace
-from linlens.solve.losses.logistic import Softmax, probabilities
+from linlens.solve.losses.log_loss import Softmax, probabilities
 from linlens.solve.newton import costs
 from linlens.solve.newton.cholesky import Cholesky, factor
 from linlens.solve.newton.curvature import Curvature, reduced_gradient

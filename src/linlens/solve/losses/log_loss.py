@@ -6,7 +6,7 @@ import numpy as np
 
 from linlens.data.target import Target
 from linlens.rows.arrays import Array, cast, like, namespace
-from linlens.solve.losses.base import FORMULA_ROUNDING, Loss, TwoClassLoss
+from linlens.solve.losses.loss import FORMULA_ROUNDING, Loss, TwoClassLoss
 from linlens.solve.rounding import UNIT
 
 _TINY = 1e-300

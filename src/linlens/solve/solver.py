@@ -11,7 +11,6 @@ from linlens.errors import InputError, NotSeparableError
 from linlens.records.certificate import Certificate
 from linlens.records.progress import listening, report_progress
 from linlens.rows.threads import own_threads, parallel_map
-from linlens.solve.certificate import Bounds, certificate_of, joint_certificate, upper_bound_alone
 from linlens.solve.losses import HardMargin, MarginLoss
 from linlens.solve.methods.coordinate import try_coordinates
 from linlens.solve.methods.hard_margin import solve_hard_margin
@@ -21,6 +20,7 @@ from linlens.solve.methods.svm import solve_svm
 from linlens.solve.methods.unpenalised import solve_unpenalised
 from linlens.solve.newton import costs
 from linlens.solve.problem import DEFAULT_MAX_ITER, DEFAULT_TOL, Problem, Request, Solution, Work
+from linlens.solve.verifier import Bounds, certificate_of, joint_certificate, upper_bound_alone
 
 # A small problem is solved to rounding level unless `tol` was loosened, and a tiny one even then.
 _SMALL_VALUES, _TINY_VALUES = 1 << 15, 1 << 11

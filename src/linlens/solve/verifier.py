@@ -29,7 +29,7 @@ from linlens.records.certificate import Certificate, Status
 from linlens.rows import Block, Gather, Keep, PerRow
 from linlens.rows.arrays import Array, namespace, to_numpy
 from linlens.solve.losses import Loss, MarginLoss
-from linlens.solve.losses.base import FORMULA_ROUNDING
+from linlens.solve.losses.loss import FORMULA_ROUNDING
 from linlens.solve.problem import Attached
 from linlens.solve.products import Products, products_on
 from linlens.solve.rounding import UNIT, Enclosure, pairwise_depth, pairwise_sum

@@ -81,8 +81,9 @@ def _fitted(X: Any, y: Any, weights: Any, args: argparse.Namespace) -> tuple[Fit
     from linlens.rows import as_rows
     from linlens.solve import solve
 
-    given = {name: value for name, value in vars(args).items() if value is not None}
-    options = FitOptions.among(args.loss.replace("-", "_"), given | {"fit_intercept": not args.no_intercept})
+    limits = {name: value for name in ("tol", "max_iter") if (value := getattr(args, name)) is not None}
+    loss = args.loss.replace("-", "_")
+    options = FitOptions(loss, args.C, args.reduction, not args.no_intercept, args.class_weight, **limits)
     rows = as_rows(X)
     shares = row_weights(weights, rows.n_rows)
     feature_map = FeatureMap.fit(rows, scale=args.scale, degree=args.degree, pool=args.pool, weights=shares)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from linlens.errors import InputError
-from linlens.rows import Rows, column_names
+from linlens.rows import column_names
 
 
 def remember_columns(estimator: Any, names: Sequence[str] | None) -> None:
@@ -43,11 +43,3 @@ def require_same_columns(X: Any, expected: Sequence[str] | None) -> None:
                 f"Column {position} of X is {found!r}; expected {wanted!r}. The feature names should match "
                 "those that were passed during fit: select the columns in the order of feature_names_in_."
             )
-
-
-def require_same_width(rows: Rows, expected: int, model: str) -> None:
-    if rows.n_features != expected:
-        raise InputError(
-            f"X has {rows.n_features} features, but {model} is expecting {expected} features as input. "
-            "Use the same columns, layer and pooling as in fit."
-        )

@@ -9,15 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from linlens.data.columns import require_same_width
 from linlens.data.expansion import checked_degree, require_room
-from linlens.data.scaling import standard_scaling
 from linlens.errors import InputError
 from linlens.geometry.operands import naming_rows, places
 from linlens.geometry.pooling import checked_pooling, pool
-from linlens.geometry.scores import require_finite_result
+from linlens.geometry.scores import require_finite_result, require_width
 from linlens.rows import Rows, as_rows, require_finite
-from linlens.rows.views.affine import standardized
+from linlens.rows.views.affine import moments, standardized
 from linlens.rows.views.monomials import Monomials
 from linlens.rows.views.polynomial import expanded
 from linlens.rows.views.rescaled import densified, rescaled_sparse, row_lengths, unit_length
@@ -27,6 +25,17 @@ SCALINGS = ("none", "standard", "unit")
 _SOLVER_VECTORS = 32
 # An expansion of at most this many values (256 MB) is stored once, not rebuilt in every pass.
 _STORED_VALUES = 1 << 25
+_MANTISSA_BITS = {"bfloat16": 7, "float16": 10, "float32": 23}
+# A float64 mean of many rows is itself only this exact, so a constant column seems to spread that far.
+_SUMMED_BITS = 44
+# The coordinates of an embedding share a unit, and one that spreads this little against the median is
+# dead: it holds the rounding of the float32 network (all-MiniLM-L6-v2 has three, at 1e-7 and below).
+_DEAD_IN_EMBEDDING = 4 * float(np.finfo(np.float32).eps)
+# Fewer columns than this are taken for a table, whose units may differ by almost any factor.
+_EMBEDDING_WIDTH = 64
+_DEAD_IN_TABLE = 1e-24
+# Sparse rows with less than this share of their values stored are scaled, but not centred.
+_CENTRED_DENSITY = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +89,7 @@ class FeatureMap:
     def view(self, X: Any, mask: Any = None, *, device: Any = None) -> Rows:
         """The mapped rows. A 2-D X, or `Rows`, is taken as already pooled."""
         rows = pooled_rows(X, self.pool, mask, device=device)
-        require_same_width(rows, self.n_features, "LinearModel")
+        require_width(rows, self.n_features, "LinearModel")
         if self.degree > 1:
             require_finite(rows)  # while a bad value still has one place, and one that the user knows
         rows = self._scaled(rows)
@@ -147,3 +156,18 @@ def _check_settings(n_features: int, scale: str, degree: int) -> None:
     if degree > 1:
         size = 8 * _SOLVER_VECTORS * monomials.width
         require_room(monomials, size, "Fitting their weights", "Lower the degree, or use fewer features.")
+
+
+def standard_scaling(rows: Rows, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """`center` and `scale` for `(x - center) / scale`. A feature that does not vary stays negligible."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        found = moments(rows, weights)
+    mean, deviation = found.mean, found.deviation
+    require_finite_result(rows, deviation)
+    varies = deviation > np.abs(mean) * 2.0 ** -_MANTISSA_BITS.get(rows.dtype, _SUMMED_BITS)
+    typical = float(np.quantile(deviation[varies], 0.5, method="lower")) if varies.any() else 0.0
+    is_embedding = rows.n_features >= _EMBEDDING_WIDTH and not rows.is_sparse
+    varies &= deviation > typical * (_DEAD_IN_EMBEDDING if is_embedding else _DEAD_IN_TABLE)
+    stays_sparse = rows.is_sparse and rows.values_per_row < _CENTRED_DENSITY * rows.n_features
+    center = np.zeros_like(mean) if stays_sparse else mean
+    return center, np.where(varies, deviation, np.maximum(np.abs(mean), max(typical, 1.0)))

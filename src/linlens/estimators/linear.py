@@ -20,6 +20,8 @@ from linlens.records.margins import Margins
 from linlens.rows import as_rows, column_names
 from linlens.solve import Problem, Solution, solve
 
+_PREDICTING = ("coef_", "intercept_", "classes_", "feature_names_in_", "certificate_")
+
 
 class LinearEstimator(BaseEstimator):
     device: Any
@@ -40,7 +42,7 @@ class LinearEstimator(BaseEstimator):
         return self._keep(X, problem, solution, options, {}, stacklevel=4)
 
     def _problem(self, X: Any, y: Any, sample_weight: Any) -> tuple[Problem, FitOptions]:
-        options, rows = FitOptions.among(self._loss_name(), vars(self)), as_rows(X, device=self.device)
+        options, rows = FitOptions.of(self._loss_name(), self), as_rows(X, device=self.device)
         if y is not None and (y := label_array(y, "y")).shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
             warnings.warn(message, DataConversionWarning, stacklevel=4)
@@ -81,9 +83,8 @@ class LinearEstimator(BaseEstimator):
     def _model(self) -> FittedModel:
         """From the attributes, which users may set and which pickles hold."""
         check_is_fitted(self, "coef_")
-        return FittedModel.from_attributes(
-            type(self).__name__, {}, {"certificate_": None, "n_iter_": 0} | vars(self)
-        )
+        found = {name: getattr(self, name, None) for name in _PREDICTING}
+        return FittedModel.from_attributes(type(self).__name__, {}, found | {"n_iter_": 0})
 
 
 class LinearClassifier(ClassifierMixin, LinearEstimator):

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from linlens.data.columns import require_same_columns, require_same_width
+from linlens.data.columns import require_same_columns
 from linlens.data.feature_map import FeatureMap
 from linlens.data.row_weights import row_weights
 from linlens.data.target import class_target, recoded
-from linlens.geometry.scores import predicted_codes, scores_of
+from linlens.geometry.scores import predicted_codes, require_width, scores_of
 from linlens.records.certificate import Certificate
 from linlens.records.dataset import Choices
 from linlens.rows import Rows, as_rows
@@ -85,7 +85,7 @@ class FittedModel:
         if self.feature_map is not None:
             return self.feature_map.view(X, mask, device=device)
         rows = as_rows(X, device=device)
-        require_same_width(rows, self.n_features, self.estimator)
+        require_width(rows, self.n_features, self.estimator)
         return rows
 
     def scores(self, X: Any, *, device: Any = None) -> np.ndarray:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any
@@ -43,10 +42,9 @@ class FitOptions:
             raise InputError(f"max_iter is {self.max_iter!r}; expected a whole number of steps, at least 1.")
 
     @classmethod
-    def among(cls, loss: str, values: Mapping[str, Any]) -> FitOptions:
-        return cls(
-            loss, **{field.name: values[field.name] for field in fields(cls)[1:] if field.name in values}
-        )
+    def of(cls, loss: str, holder: Any) -> FitOptions:
+        """From an estimator's attributes. It may lack some, as Ridge lacks `class_weight`."""
+        return cls(loss, *(getattr(holder, field.name, field.default) for field in fields(cls)[1:]))
 
     def as_estimator(self) -> tuple[str, dict[str, Any]]:
         """The name and the parameters of the estimator that fits with these options."""

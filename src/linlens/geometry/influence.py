@@ -38,7 +38,7 @@ def influence(
     rows: Rows, W: np.ndarray, classes: Any = None, *, names: Sequence[str] | None = None, top: int = 20
 ) -> Influence:
     """The influence of each feature of `rows` under W [k, d]."""
-    require_width(rows, W)
+    require_width(rows, W.shape[1])
     magnitude, deviation, with_scores, of_scores = _moments(in_small_blocks(rows), W)
     score_deviation = np.sqrt(np.diag(of_scores))[:, None]
     standardized = W * deviation

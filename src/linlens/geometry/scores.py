@@ -13,7 +13,7 @@ from linlens.rows.arrays import Array
 
 def scores_of(rows: Rows, W: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`[n, k]`, for W of shape [k, d]."""
-    require_width(rows, W)
+    require_width(rows, W.shape[1])
     with np.errstate(over="ignore", invalid="ignore"):
         (kept,) = rows.scan(_scores, rows.place(np.ascontiguousarray(W.T)))
     scores = rows.collect(kept) + b
@@ -47,11 +47,11 @@ def distances_of(scores: np.ndarray, W: np.ndarray) -> np.ndarray:
     return scores / np.where(norms > 0, norms, np.nan)
 
 
-def require_width(rows: Rows, W: np.ndarray) -> None:
-    if rows.n_features != W.shape[1]:
+def require_width(rows: Rows, expected: int, model: str = "the model") -> None:
+    if rows.n_features != expected:
         raise InputError(
-            f"X has {rows.n_features:,} features, but the model is expecting {W.shape[1]:,} features as "
-            "input. Check that X comes from the same layer, pooling and preprocessing as in training."
+            f"X has {rows.n_features} features, but {model} is expecting {expected} features as input. "
+            "Use the same columns, layer, pooling and preprocessing as in training."
         )
 
 

@@ -1,17 +1,23 @@
-"""The probe beside something else: another test set, or another representation of the same rows."""
+"""The probe beside something else: another test set, another representation, or its fits on other rows."""
 
 from __future__ import annotations
+
+from itertools import combinations
 
 import numpy as np
 
 from linlens.probing import metrics
-from linlens.probing.controls import constant_answer
+from linlens.probing.controls import constant_answer, moment_weights
 from linlens.probing.experiments import Experiment, run_experiment
 from linlens.probing.intervals import Sampling
+from linlens.probing.learners import CONTROL_TOL
 from linlens.probing.samples import Sample
 from linlens.probing.selection import Fit
+from linlens.probing.settings import Settings
+from linlens.probing.splits import make_folds
 from linlens.probing.verdict import conclusion_of
-from linlens.records.probe import Transfer, Versus
+from linlens.records.probe import Stability, Transfer, Versus
+from linlens.records.progress import listening
 
 
 def transfer_to(fit: Fit, name: str, sample: Sample) -> Transfer:
@@ -34,3 +40,31 @@ def compare_representation(experiment: Experiment, data: Sample, test: Sample | 
         difference=difference,
         conclusion=conclusion_of(difference),
     )
+
+
+def stability_of(fit: Fit, settings: Settings) -> Stability:
+    folds = [] if fit.choice is None else fit.choice.fold_coefs
+    cosines = [found for pair in combinations(folds, 2) if (found := _cosine(*pair)) is not None]
+    sample = fit.sample
+    with listening(None):
+        # No warm start: it would pull both halves towards the one direction.
+        halves = [
+            fit.learner.fit(sample.values, fit.C, CONTROL_TOL, among=kept).coef
+            for kept, _ in make_folds(sample.target.strata, sample.groups, 2, settings.generator("halves"))
+        ]
+    return Stability(
+        fold_cosine=float(np.mean(cosines)) if cosines else None,
+        lowest_fold_cosine=min(cosines, default=None),
+        # Two of k folds share k - 2 of the k - 1 parts that each trains on.
+        noise_cosine=(len(folds) - 2) / (len(folds) - 1) if cosines else None,
+        split_half_cosine=_cosine(*halves) if len(halves) == 2 else None,
+        mean_difference_cosine=_cosine(fit.model.coef, moment_weights(fit)[0]),
+    )
+
+
+def _cosine(first: np.ndarray, second: np.ndarray) -> float | None:
+    lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    defined = lengths > 0
+    if not defined.any():
+        return None
+    return float(np.clip(np.sum(first * second, axis=1)[defined] / lengths[defined], -1, 1).mean())

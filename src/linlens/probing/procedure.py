@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from linlens.checks.inspector import inspect
 from linlens.probing import metrics, notable_rows
-from linlens.probing.comparisons import compare_representation, transfer_to
+from linlens.probing.comparisons import compare_representation, stability_of, transfer_to
 from linlens.probing.controls import constant_control, controls_of, permutation_test
 from linlens.probing.curves import Beginnings
 from linlens.probing.experiments import run_experiment
@@ -15,7 +15,6 @@ from linlens.probing.inputs import Inputs
 from linlens.probing.protocol_findings import merged_findings, overlap_of, protocol_findings
 from linlens.probing.provenance import protocol_of
 from linlens.probing.settings import Settings
-from linlens.probing.stability import stability_of
 from linlens.probing.verdict import verdict_of
 from linlens.records.inspection import Inspection
 from linlens.records.probe import Predictions, ProbeResult, Reproduction

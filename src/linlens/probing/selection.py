@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from linlens.data.feature_map import FeatureMap
-from linlens.data.scaling import standard_scaling
+from linlens.data.feature_map import FeatureMap, standard_scaling
 from linlens.errors import InputError
 from linlens.fitting.fitted_model import FittedModel
 from linlens.probing.learners import Choice, Learner

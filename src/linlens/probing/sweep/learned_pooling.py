@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from linlens.data.scaling import standard_scaling
+from linlens.data.feature_map import standard_scaling
 from linlens.extract.extractor import Matrix
 from linlens.geometry.attention import AttentionPool
 from linlens.probing.samples import Sample

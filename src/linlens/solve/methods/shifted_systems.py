@@ -11,11 +11,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg
 
-Operator = Callable[[np.ndarray], np.ndarray]
+from linlens.solve.newton.cholesky import factor
 
-# Rounding can make a computed Gram matrix slightly indefinite. Its diagonal is raised by the first of these
-# shares that lets it factorise; the steps of conjugate gradients undo the change.
-_JITTERS = (0.0, 1e-14, 1e-11, 1e-8, 1e-5, 1e-2)
+Operator = Callable[[np.ndarray], np.ndarray]
 
 
 class ShiftedSystems:
@@ -55,7 +53,9 @@ class ShiftedSystems:
             diagonals = 1 + np.outer(self._diagonal, c)
             return lambda residual: residual / diagonals
         middle = float(np.median(c))
-        lower = _factor(self._matrix, middle)
+        cholesky = factor(middle * self._matrix, 1.0)
+        assert cholesky is not None  # float64 always factors
+        lower = np.tril(cholesky.lower)
         if len(c) == 1:
             return lambda residual: linalg.cho_solve((lower, True), residual, check_finite=False)
         # G's own eigenvalues would lose a small feature beside a huge one; a Cholesky factor does not. With
@@ -65,16 +65,6 @@ class ShiftedSystems:
         shares = shares.clip(0, 1)[:, None]
         values = shares + (1 - shares) * (c / middle)
         return lambda residual: whitening.T @ (rotation @ (rotation.T @ (whitening @ residual) / values))
-
-
-def _factor(matrix: np.ndarray, c: float) -> np.ndarray:
-    for jitter in _JITTERS:
-        shifted = c * matrix
-        np.fill_diagonal(shifted, 1 + (1 + jitter) * shifted.diagonal())
-        lower, failed = linalg.lapack.dpotrf(shifted.T, lower=True, overwrite_a=True)
-        if not failed:
-            return lower
-    return np.diag(np.sqrt(1 + c * np.abs(matrix.diagonal())))
 
 
 def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:

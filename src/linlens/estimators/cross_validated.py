@@ -14,6 +14,7 @@ from linlens.errors import InputError
 from linlens.estimators.classifiers import LogisticClassifier, SvmClassifier
 from linlens.estimators.folds import checked_folds
 from linlens.estimators.linear import LinearClassifier
+from linlens.fitting.options import FitOptions
 from linlens.solve import select_c, solve
 from linlens.solve.problem import DEFAULT_MAX_ITER, DEFAULT_TOL
 
@@ -48,7 +49,8 @@ class _CrossValidated(LinearClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Rows of one group stay on one side of every fold."""
         Cs = _checked_grid(self.Cs)
-        problem, options = self._problem(X, y, sample_weight)
+        options = FitOptions.of(self._loss_name(), self)
+        problem = self._problem(X, y, sample_weight, replace(options, reduction="sum"))
         folds, mean = (
             checked_folds(self.cv, problem.target, problem.weights, groups),
             self.reduction == "mean",
@@ -62,11 +64,10 @@ class _CrossValidated(LinearClassifier):
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         start = self._warm_start(problem) if getattr(self, "C_", None) == path.C else None
-        solution = solve(
-            replace(problem, C=path.C), tol=self.tol, max_iter=self.max_iter, start=start or path.start
-        )
+        problem = replace(problem.averaged() if mean else problem, C=path.C)
+        solution = solve(problem, tol=self.tol, max_iter=self.max_iter, start=start or path.start)
         choice = {"C_": path.C, "Cs_": path.Cs, "scores_": path.score, "coefs_paths_": path.weights}
-        return self._keep(X, problem, solution, options, choice, stacklevel=3)
+        return self._keep(X, problem, solution, options, **choice)
 
 
 class LogisticRegressionCV(LogisticClassifier, _CrossValidated):

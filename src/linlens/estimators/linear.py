@@ -37,16 +37,17 @@ class LinearEstimator(BaseEstimator):
         raise NotImplementedError
 
     def _fit_at_one_c(self, X: Any, y: Any, sample_weight: Any) -> Self:
-        problem, options = self._problem(X, y, sample_weight)
+        options = FitOptions.of(self._loss_name(), self)
+        problem = self._problem(X, y, sample_weight, options)
         solution = solve(problem, tol=options.tol, max_iter=options.max_iter, start=self._warm_start(problem))
-        return self._keep(X, problem, solution, options, {}, stacklevel=4)
+        return self._keep(X, problem, solution, options)
 
-    def _problem(self, X: Any, y: Any, sample_weight: Any) -> tuple[Problem, FitOptions]:
-        options, rows = FitOptions.of(self._loss_name(), self), as_rows(X, device=self.device)
+    def _problem(self, X: Any, y: Any, sample_weight: Any, options: FitOptions) -> Problem:
+        rows = as_rows(X, device=self.device)
         if y is not None and (y := label_array(y, "y")).shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
             warnings.warn(message, DataConversionWarning, stacklevel=4)
-        return checked_problem(rows, y, sample_weight, options, column_names(X)), options
+        return checked_problem(rows, y, sample_weight, options, column_names(X))
 
     def _warm_start(self, problem: Problem) -> Solution | None:
         """The last fit, if that was asked for and it had the same features and classes."""
@@ -58,20 +59,14 @@ class LinearEstimator(BaseEstimator):
             return None
         return Solution(last.coef, last.intercept, last.certificate, multipliers=multipliers, C=C)
 
-    def _keep(
-        self,
-        X: Any,
-        problem: Problem,
-        solution: Solution,
-        options: FitOptions,
-        choice: dict[str, Any],
-        stacklevel: int,
-    ) -> Self:
+    def _keep(self, X: Any, problem: Problem, solution: Solution, options: FitOptions, **choice: Any) -> Self:
         model = model_of(solution, problem.target, options)
         self._show(replace(model, details={**model.details, **choice}, feature_names=column_names(X)))
         self._warm = (solution.multipliers if options.warm_start else None, solution.C)
         if not solution.certificate.converged:
-            warnings.warn(shortfall(solution.certificate, options), ConvergenceWarning, stacklevel=stacklevel)
+            warnings.warn(
+                shortfall(solution.certificate, options), ConvergenceWarning, stacklevel=3 if choice else 4
+            )
         return self
 
     def _show(self, model: FittedModel) -> Self:

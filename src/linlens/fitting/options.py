@@ -44,7 +44,8 @@ class FitOptions:
     @classmethod
     def of(cls, loss: str, holder: Any) -> FitOptions:
         """From an estimator's attributes. It may lack some, as Ridge lacks `class_weight`."""
-        return cls(loss, *(getattr(holder, field.name, field.default) for field in fields(cls)[1:]))
+        given = [field.name for field in fields(cls)[1:] if hasattr(holder, field.name)]
+        return cls(loss, **{name: getattr(holder, name) for name in given})
 
     def as_estimator(self) -> tuple[str, dict[str, Any]]:
         """The name and the parameters of the estimator that fits with these options."""

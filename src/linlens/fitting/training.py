@@ -33,10 +33,9 @@ def checked_problem(
                 "for a number."
             )
         target, weights = weighted_classes(target, sample_weight, options.class_weight)
-    if options.reduction == "mean" and math.isfinite(options.C):
-        weights = weights / weights.sum()
     design = prepare(rows, bool(options.fit_intercept), columns=columns)
-    return state_problem(design, target, options.loss, float(options.C), weights)
+    problem = state_problem(design, target, options.loss, float(options.C), weights)
+    return problem.averaged() if options.reduction == "mean" else problem
 
 
 def model_of(solution: Solution, target: Target, options: FitOptions) -> FittedModel:

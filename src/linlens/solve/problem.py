@@ -44,6 +44,10 @@ class Problem:
         """What multiplies each row's loss. At C=inf the loss or the penalty has taken C's place."""
         return self.C * self.weights if math.isfinite(self.C) else self.weights
 
+    def averaged(self) -> Problem:
+        """With C on the weighted mean of the losses, and not on their sum."""
+        return replace(self, weights=self.weights / self.weights.sum(0)) if math.isfinite(self.C) else self
+
     def against_rest(self, code: int) -> Problem:
         return replace(self, target=self.target.against_rest(code))
 

@@ -6,7 +6,6 @@ Nothing here is trusted. A poor choice gives a weaker bound, and never a false o
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -44,26 +43,19 @@ def prove(
 
 
 def accurate_products(
-    problem: Attached, bounds: Sequence[Bounds], duals: PerRow
+    problem: Attached, coef: np.ndarray, intercept: np.ndarray, duals: PerRow
 ) -> tuple[PerRow, np.ndarray]:
     """For a solver to refine from: the scores, and `[X' r, sum r]` like theta, as the verifier finds them."""
-    coef, intercept = (
-        np.concatenate(parts) for parts in zip(*((b.coef, b.intercept) for b in bounds), strict=True)
-    )
     rows, products = products_on(problem.design, coef, intercept, accurate=True)
-    per_row = (duals, problem.target, problem.cost)
-    scores, *sums = rows.scan(
-        _products, problem.loss, products, rows.place(_ones(problem, len(coef))), *per_row
-    )
+    ones = rows.place(_ones(problem, len(coef)))
+    scores, *sums = rows.scan(_products, problem.loss, products, ones, duals, problem.target, problem.cost)
     return scores, np.vstack([part.rounded()[0] for part in sums]).T
 
 
-def _products(
-    block: Block, loss: Loss, products: Any, ones: Array, duals: Array, target: Array, cost: Array
-) -> tuple[Any, ...]:
-    found = products(
-        block, loss.feasible(duals, ones, target, cost), None, target if loss.numeric else None, False
-    )
+def _products(block: Block, loss: Loss, products: Any, ones: Array, *per_row: Array) -> tuple[Any, ...]:
+    duals, target, cost = per_row
+    legal = loss.feasible(duals, ones, target, cost)
+    found = products(block, legal, None, target if loss.numeric else None, False)
     return Keep(found.scores), found.gradient, found.imbalance
 
 

@@ -71,7 +71,7 @@ def solve_least_squares(problem: Problem, request: Request) -> Bounds:
             return best
         reduction = min(math.sqrt(request.tol / bounds.gap) * _HEADROOM, _LEAST_REDUCTION)
         if bounds.accurate:
-            kept, loss_gradient = accurate_products(attached, [bounds], held)
+            kept, loss_gradient = accurate_products(attached, coef, intercept, held)
         else:
             kept, loss_gradient = rows.scan(fresh_products, design.theta_of(coef, intercept), held)
         residuals, loss_gradient = rows.collect(kept) - (0 if bounds.accurate else y), to_numpy(loss_gradient)

@@ -55,13 +55,10 @@ def solve_logistic(problem: Problem, request: Request) -> list[Bounds]:
         for iterate in descend(objective, point, goal, request.curvature):
             point, request.curvature = iterate.point, iterate.model
             report_progress("Fitting", request.work.steps)
-            estimate, decrement = (
-                iterate.residual / point.value,
-                min(iterate.decrement, _DECREMENT_BOUND * iterate.residual),
-            )
-            reached = estimate <= goal and not (
-                request.polish and decrement > POLISHED_DECREMENT * point.value
-            )
+            decrement = min(iterate.decrement, _DECREMENT_BOUND * iterate.residual)
+            rough = request.polish and decrement > POLISHED_DECREMENT * point.value
+            estimate = iterate.residual / point.value
+            reached = estimate <= goal and not rough
             if reached or request.exhausted:
                 break
         objective.count_products(2, point.theta)
@@ -69,7 +66,7 @@ def solve_logistic(problem: Problem, request: Request) -> list[Bounds]:
         bounds = prove(attached, *weights, point.duals, request.tol)
         if bounds[0].accurate and _widest(bounds) > request.tol and not request.exhausted:
             # A column like a timestamp needs duals that are stationary to their last place.
-            refined = objective.with_gradient(point, accurate_products(attached, bounds, point.duals)[1])
+            refined = objective.with_gradient(point, accurate_products(attached, *weights, point.duals)[1])
             duals = objective.predicted_duals(refined, newton_step(objective, refined)[0])
             bounds = min(bounds, prove(attached, *weights, duals, request.tol), key=_widest)
         gap = _widest(bounds)

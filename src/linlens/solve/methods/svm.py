@@ -64,7 +64,8 @@ def solve_svm(stated: Problem, request: Request) -> Bounds:
         objective = smoothed(problem, state.point.duals, state.sigma)
         point = objective.refreshed(state.point)
         if attempts[-1].accurate:
-            point = objective.with_gradient(point, accurate_products(attached, attempts[-1:], point.duals)[1])
+            weights = attempts[-1].coef, attempts[-1].intercept
+            point = objective.with_gradient(point, accurate_products(attached, *weights, point.duals)[1])
         states = iter([replace(assess(problem, point, state.model, state.sigma), finished=True)])
 
 

@@ -51,10 +51,8 @@ class _CrossValidated(LinearClassifier):
         Cs = _checked_grid(self.Cs)
         options = FitOptions.of(self._loss_name(), self)
         problem = self._problem(X, y, sample_weight, replace(options, reduction="sum"))
-        folds, mean = (
-            checked_folds(self.cv, problem.target, problem.weights, groups),
-            self.reduction == "mean",
-        )
+        folds = checked_folds(self.cv, problem.target, problem.weights, groups)
+        mean = self.reduction == "mean"
         limits: dict[str, Any] = {"tol": max(self.tol, _FOLD_TOL), "max_iter": self.max_iter}
         path = select_c(problem, folds, Cs, mean=mean, keep_weights=True, **limits)
         if path.unconverged:

@@ -114,10 +114,8 @@ class Hyperplane:
     def margins(self, X: Any, y: Any) -> Margins:
         """The shares of rows on the wrong side, inside the margin and beyond it, and the rows to look at."""
         scores = self._scores(X)
-        target, support_vectors = (
-            self._target(y, len(scores)),
-            None if self._support is None else len(self._support),
-        )
+        target = self._target(y, len(scores))
+        support_vectors = None if self._support is None else len(self._support)
         codes, classes = target.values, np.asarray(target.classes)
         return margins(
             scores, codes, self._W, classes, one_vs_rest=self._one_vs_rest, support_vectors=support_vectors

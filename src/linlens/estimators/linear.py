@@ -64,9 +64,8 @@ class LinearEstimator(BaseEstimator):
         self._show(replace(model, details={**model.details, **choice}, feature_names=column_names(X)))
         self._warm = (solution.multipliers if options.warm_start else None, solution.C)
         if not solution.certificate.converged:
-            warnings.warn(
-                shortfall(solution.certificate, options), ConvergenceWarning, stacklevel=3 if choice else 4
-            )
+            from_fit = 3 if choice else 4  # `_fit_at_one_c` is one call deeper
+            warnings.warn(shortfall(solution.certificate, options), ConvergenceWarning, stacklevel=from_fit)
         return self
 
     def _show(self, model: FittedModel) -> Self:

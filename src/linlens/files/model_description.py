@@ -116,20 +116,16 @@ def describe_model(model: FittedModel, tensors: Tensors) -> Node:
 
 def described_model(node: Node, tensors: Tensors) -> FittedModel:
     if node["kind"] == "LinearModel":
-        model, feature_map = (
-            described_model(node["estimator"], tensors),
-            FeatureMap.from_state(node["feature_map"], tensors),
-        )
+        model = described_model(node["estimator"], tensors)
+        feature_map = FeatureMap.from_state(node["feature_map"], tensors)
         if feature_map.width != model.n_features:
             raise ValueError("the weights do not fit the expanded features")
         return replace(model, feature_map=feature_map, feature_names=_decode(node["feature_names"], tensors))
     parameters, fitted = described_step(node, PREDICTORS, tensors)
     n_classes = len(fitted.get("classes_", ()))
     outputs = () if not n_classes else (1,) if n_classes == 2 else (n_classes,)
-    if (
-        fitted["coef_"].shape != (*outputs, fitted["n_features_in_"])
-        or np.shape(fitted["intercept_"]) != outputs
-    ):
+    shapes = fitted["coef_"].shape, np.shape(fitted["intercept_"])
+    if shapes != ((*outputs, fitted["n_features_in_"]), outputs):
         raise ValueError("the weights do not fit the classes and features")
     return FittedModel.from_attributes(node["kind"], parameters, fitted)
 

@@ -46,13 +46,8 @@ def checked_inputs(X: Any, y: Any, options: SimpleNamespace, settings: Settings)
     test, transfer, versus = options.test, options.transfer, (options.versus, options.versus_test)
     if transfer is not None and not isinstance(transfer, Mapping):
         raise InputError(f"transfer is a {type(transfer).__name__}; expected a dict, as {{'name': (X, y)}}.")
-    given = Dataset(
-        X,
-        y,
-        groups=options.groups,
-        mask=options.mask,
-        texts=None if options.texts is None else list(options.texts),
-    )
+    texts = None if options.texts is None else list(options.texts)
+    given = Dataset(X, y, groups=options.groups, mask=options.mask, texts=texts)
     reader, columns = _Reader(settings.pool, options.device, given.mask is not None), column_names(X)
     rows = reader.rows(X, given.mask, "X")
     data = _sample(rows, probe_target(y, rows.n_rows, settings, as_classes=options.as_classes), given, "")

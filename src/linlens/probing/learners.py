@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from linlens.data.target import Target
+from linlens.data.target import Target, class_target
 from linlens.fitting.fitted_model import FittedModel
 from linlens.fitting.options import RIDGE_MAX_ITER, FitOptions
 from linlens.fitting.training import model_of
@@ -65,12 +65,9 @@ class Learner:
         """`among` selects rows."""
         problem, options = self._problem(values, C, among), replace(self._options, C=C, tol=tol)
         if problem.target.n_classes == 1:  # no finite intercept is optimal, and any model answers rightly
-            nothing = (
-                np.zeros((1, self.rows.n_features)),
-                np.zeros(1),
-                certificate_of(math.inf, 0, tol, False),
-            )
-            return model_of(Solution(*nothing), problem.target, options)
+            unproved = certificate_of(math.inf, 0, tol, False)
+            solution = Solution(np.zeros((1, self.rows.n_features)), np.zeros(1), unproved)
+            return model_of(solution, problem.target, options)
         # Ridge takes only the Gram matrix from its start, which serves any target.
         start = self.latest if self._numeric else start
         self.latest = solve(
@@ -93,11 +90,7 @@ class Learner:
         return Choice(curve, path.fold_coefs, path.start)
 
     def _problem(self, values: np.ndarray, C: float, among: np.ndarray | None) -> Problem:
-        target = (
-            Target("numeric", values)
-            if self._numeric
-            else Target.of_codes(*np.unique(values, return_inverse=True)[::-1])
-        )
+        target = Target("numeric", values) if self._numeric else class_target(values, len(values))
         weights = np.ones(len(values)) if among is None else np.bincount(among, minlength=len(values)) * 1.0
         return state_problem(self._design, target, self._options.loss, C, weights)
 

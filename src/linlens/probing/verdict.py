@@ -28,11 +28,8 @@ def verdict_of(experiment: Experiment, test: Scores, constant: Control, overlap:
     """Accessible: better than chance, and than a constant answer. Weak: only the first."""
     numeric, degree = test.metric == "r2", experiment.final.feature_map.degree
     subject = "target" if numeric else "label"
-    where = (
-        experiment.settings.place
-        if degree == 1
-        else f"in the degree-{degree} expansion of this representation"
-    )
+    expansion = f"in the degree-{degree} expansion of this representation"
+    where = experiment.settings.place if degree == 1 else expansion
     evidence = (
         f"Held-out {'R^2' if numeric else 'accuracy'} is {test.score:.3f} ({_span(test.interval)}), against "
         f"{constant.score:.3f} for always answering the {'mean' if numeric else 'most frequent class'}."

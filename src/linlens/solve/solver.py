@@ -91,10 +91,8 @@ def _logistic(problem: Problem, request: Request) -> list[Bounds]:
 def _one_against_rest(problem: Problem, request: Request) -> list[Bounds]:
     """Two classes make one problem."""
     rows, start, count = problem.design.rows, request.start, problem.target.outputs
-    hard, requests = (
-        isinstance(problem.loss, HardMargin),
-        [replace(request, work=Work()) for _ in range(count)],
-    )
+    hard = isinstance(problem.loss, HardMargin)
+    requests = [replace(request, work=Work()) for _ in range(count)]
     if start is not None and request.theta is not None:
         for output, each in enumerate(requests):
             each.start, each.theta = start.part(output), request.theta[output : output + 1]

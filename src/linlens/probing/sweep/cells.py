@@ -48,10 +48,8 @@ class Trials:
     """Fits on one representation's training rows. Dense features are standardised on those rows."""
 
     def __init__(self, plan: Plan, features: Representation) -> None:
-        self._train, self._validation = (
-            plan.filled(plan.train, features),
-            plan.filled(plan.validation, features),
-        )
+        self._train = plan.filled(plan.train, features)
+        self._validation = plan.filled(plan.validation, features)
         rows = self._train.rows
         feature_map = FeatureMap.fit(rows, scale=_scale(rows.is_sparse))
         self._learner = Learner(feature_map.view(rows), "logistic")

@@ -80,15 +80,11 @@ def labelled(inputs: Any, kind: Kind, rows: int, y: Any, groups: Any, owner: str
 
 
 def make_plan(given: Labelled, test: Labelled | None, settings: Settings, *, as_classes: bool) -> Plan:
-    target = probe_target(
-        given.y, len(given.y), settings, as_classes=as_classes, advice="embed it and probe with"
-    )
-    data = _placeholder(target, given)
-    held = (
-        None
-        if test is None
-        else _placeholder(matching_target(test.y, len(test.y), target, "The test set's y"), test)
-    )
+    advice = "embed it and probe with"
+    target = probe_target(given.y, len(given.y), settings, as_classes=as_classes, advice=advice)
+    data, held = _placeholder(target, given), None
+    if test is not None:
+        held = _placeholder(matching_target(test.y, len(test.y), target, "The test set's y"), test)
     data, held = with_types(data, held, given.words, None if test is None else test.words)
     refit = data
     if held is None:

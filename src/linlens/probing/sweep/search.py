@@ -109,10 +109,8 @@ class Search:
             bag = bag_of_words(self.given.texts, None if self.test is None else self.test.texts, plan)
             predicted = refitted_predictions(plan, bag, Trials(plan, bag).best().C, self.settings)
             found["bag_of_words"] = "No model: the same probe on the TF-IDF of the words.", predicted
-        ours, sampling = (
-            mean_of(result.predictions.predicted == result.predictions.labels),
-            Sampling(plan.test.groups),
-        )
+        ours = mean_of(result.predictions.predicted == result.predictions.labels)
+        sampling = Sampling(plan.test.groups)
         return {
             name: as_control(description, mean_of(predicted == plan.test.values), ours, sampling)
             for name, (description, predicted) in found.items()

@@ -103,10 +103,8 @@ class Monomials:
             step = max(_BUILT_VALUES // max(width, 1), 1)
             for start in range(0, len(alike) if count else 0, step):
                 rows = alike[start : start + step]
-                source, target = (
-                    X.indptr[rows, None] + np.arange(count),
-                    indptr[rows, None] + np.arange(width),
-                )
+                source = X.indptr[rows, None] + np.arange(count)
+                target = indptr[rows, None] + np.arange(width)
                 values[target], indices[target] = self._of_entries(X.data[source], X.indices[source])
         return sparse.csr_array((values, indices, indptr.astype(index_type)), shape=(X.shape[0], self.width))
 

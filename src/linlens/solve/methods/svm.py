@@ -73,11 +73,9 @@ def _start(
     problem: SvmProblem, stated: Problem, sign: np.ndarray, goal: float, request: Request
 ) -> Iterator[State]:
     design, cost = problem.design, stated.cost
-    theta, multipliers, gentle = (
-        request.theta,
-        _warm_multipliers(problem, stated, request),
-        first_sigma(design, cost),
-    )
+    theta = request.theta
+    multipliers = _warm_multipliers(problem, stated, request)
+    gentle = first_sigma(design, cost)
     if problem.loss.softness:
         sigma = math.inf if gentle > _DIRECT_SIGMA else gentle
     elif (found := interior_start(design, sign, cost, request)) is not None:

@@ -70,10 +70,8 @@ def _search(
         first, second = rows.each(
             _along, objective.loss, length, point.scores, point.duals, change, *objective.data
         )
-        slope, curvature = (
-            start + float(first) + length * penalty_curvature,
-            float(second) + penalty_curvature,
-        )
+        slope = start + float(first) + length * penalty_curvature
+        curvature = float(second) + penalty_curvature
         if abs(slope) <= -accuracy * start:
             break
         if slope < 0:

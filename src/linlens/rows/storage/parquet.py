@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -81,9 +82,24 @@ def parquet_pieces(path: Path, key: str | Sequence[str] | None) -> list[ParquetP
 
 
 @contextmanager
+def refusing_null_vectors(source: Path | str) -> Iterator[None]:
+    """Before 26, PyArrow cannot read a null among fixed-size lists. It counts a batch's rows from 1."""
+    try:
+        yield
+    except pa.ArrowException as error:
+        if null := re.search(r"lists to be of size=\d+ but index (\d+) had size=0", str(error)):
+            raise InputError(
+                f"Row {int(null[1]) - 1} of a batch of {source} is null; expected a vector. Drop that row or "
+                "embed it again. PyArrow 26 or later can read the file, and names the row exactly."
+            ) from error
+        raise
+
+
+@contextmanager
 def _opened(path: Path) -> Iterator[pq.ParquetFile]:
     try:
-        with pq.ParquetFile(path, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False) as file:
+        file = pq.ParquetFile(path, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False)
+        with file, refusing_null_vectors(path):
             yield file
     except (OSError, pa.ArrowException) as error:
         raise unreadable(path, error) from error

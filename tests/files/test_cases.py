@@ -1,10 +1,12 @@
 """Small files that other readers get wrong."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from support.files import dense, noted, refusal
 
 import linlens
+from linlens.files.reading import read_for_command
 
 
 @pytest.mark.parametrize(
@@ -60,8 +62,22 @@ def test_bfloat16_is_exact(cases, name):
     assert linlens.read(cases / name).X.astype(np.float64).tolist() == [[1.5, -2.25], [2.0**100, 0.15625]]
 
 
-def test_null_and_ragged_vectors(cases):
+READS_NULL_VECTORS = int(pa.__version__.partition(".")[0]) >= 26
+
+
+@pytest.mark.skipif(READS_NULL_VECTORS, reason="this PyArrow reads the file")
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_older_pyarrow_names_a_null_vector_and_the_cure(cases, stream):
+    with pytest.raises(linlens.InputError, match=r"Row 1 of a batch .* is null.* PyArrow 26 or later"):
+        read_for_command(cases / "null_row.parquet", label="y", stream=stream)
+
+
+@pytest.mark.skipif(not READS_NULL_VECTORS, reason="this PyArrow cannot read a null among fixed-size lists")
+def test_a_null_vector(cases):
     assert "Row 1, column 'emb', is null" in refusal(cases / "null_row.parquet", label="y")
     assert linlens.read(cases / "null_row.parquet", label="y", missing="drop").X.tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_ragged_vector(cases):
     message = refusal(cases / "ragged.parquet", label="y")
     assert "Row 1, column 'emb', holds a vector of length 1, but row 0 holds one of length 2" in message

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from linlens.files.tables.arrow_cells import NUMBER, TEXT, Cells, contains, replaced, to_text
+from linlens.files.tables.arrow_cells import NUMBER, TEXT, Cells, contains, replaced
+from linlens.files.tables.spelling import to_text
 
 # A spreadsheet runs a cell that begins like this as a formula, unless the cell is just a number.
 _FORMULA = "^[\t\r\n]|^\\s*[-=+@\uff0b\uff0d\uff1d\uff20]"
@@ -29,7 +30,7 @@ def csv_pieces(columns: Mapping[str, np.ndarray], kept: np.ndarray | None = None
 def _spelled(values: np.ndarray) -> Cells:
     """Arrow's own writer would quote every text, and write 3.0 as 3."""
     if values.dtype.kind in "fiu":
-        return to_text(pa.array(values)).fill_null("")
+        return to_text(pa.array(values, from_pandas=True)).fill_null("")
     cells = pa.array(values.astype(str).tolist(), TEXT)
     is_formula = contains(cells, _FORMULA) & ~contains(cells, f"^{NUMBER}$")
     cells = pc.if_else(is_formula, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)

@@ -159,7 +159,8 @@ def _joined(files: list[Path], parts: list[Stored], key: str | None, lazy: bool)
 def _joined_table(folder: Path, files: list[Path], request: ReadRequest) -> FileTable:
     import pyarrow as pa
 
-    from linlens.files.tables.arrow_cells import TEXT, stacked
+    from linlens.files.tables.arrow_cells import TEXT
+    from linlens.files.tables.stacking import stacked
 
     tables, size = [], 0
     for done, path in enumerate(files, 1):

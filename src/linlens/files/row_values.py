@@ -33,7 +33,8 @@ def labels_of(field: Field, request: ReadRequest, *, as_text: bool | None = None
         return _from_array(field, request, as_text)
     import pyarrow as pa
 
-    from linlens.files.tables.arrow_cells import is_number, is_opaque, mask, to_floats, to_text
+    from linlens.files.tables.arrow_cells import is_number, is_opaque, mask, to_floats
+    from linlens.files.tables.spelling import to_text
 
     if is_opaque(values):
         raise InputError(

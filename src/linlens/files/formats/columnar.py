@@ -15,10 +15,12 @@ from linlens.files import limits
 from linlens.files.content import Content, refusing_damage
 from linlens.files.parsed import Field, Parsed
 from linlens.files.request import ReadRequest
-from linlens.files.tables.arrow_cells import TEXT, Cells, is_text, nested, stacked
+from linlens.files.tables.arrow_cells import TEXT, Cells, is_text, nested
 from linlens.files.tables.feature_matrix import assign_fields, choose_features, name_features, row_names
+from linlens.files.tables.stacking import stacked
 from linlens.files.tables.table import FileTable
 from linlens.files.tables.vector_cells import vector_matrix
+from linlens.rows.storage.parquet import refusing_null_vectors
 from linlens.rows.storage.shards import open_shards
 
 _SAMPLE_ROWS = 1000
@@ -26,7 +28,7 @@ _ONLY_PLAIN_COLUMNS_STREAM = "Features stay on disk only without --one-hot and -
 
 
 def read_parquet(content: Content, request: ReadRequest) -> FileTable:
-    with refusing_damage("Parquet"):
+    with refusing_damage("Parquet"), refusing_null_vectors("the file"):
         file = _parquet_file(pa.BufferReader(content.data))
         limits.require_memory(sum(_column_sizes(file).values()), "This table", _ONLY_PLAIN_COLUMNS_STREAM)
         return _table(file.read())
@@ -45,7 +47,7 @@ def stream_parquet(paths: Sequence[Path], request: ReadRequest) -> Parsed | None
     are_plain = all(path.suffix.lower() in (".parquet", ".pq") for path in paths)
     if not are_plain or request.text or request.missing in ("drop", "mean"):
         return None
-    with refusing_damage("Parquet"):
+    with refusing_damage("Parquet"), refusing_null_vectors("the file"):
         sizes = [_column_sizes(_parquet_file(path)) for path in paths]
         if not request.stream and sum(sum(one.values()) for one in sizes) <= limits.STREAM_ABOVE_BYTES:
             return None
@@ -128,8 +130,12 @@ def _plain(column: Cells) -> Cells:
         rows = nested(tensors.values, shape[1:])
         return pa.FixedSizeListArray.from_arrays(rows, shape[0], mask=tensors.is_null())
     if pa.types.is_dictionary(kind):
-        values = _plain(pa.chunked_array([], kind.value_type)).type
-        return column.cast(pa.dictionary(kind.index_type, values)).cast(values)
+        chunks = column.chunks or [pa.nulls(0, kind)]
+        return stacked([_plain(pa.chunked_array([one.dictionary])).take(one.indices) for one in chunks])
+    if kind == pa.float16():
+        return column.cast(pa.float32())
+    if kind == pa.date64() or (pa.types.is_timestamp(kind) and kind.unit == "s"):
+        return column.cast(pa.timestamp("ms", getattr(kind, "tz", None)))
     if not pa.types.is_nested(kind) and ("string" in str(kind) or "binary" in str(kind)):
         with suppress(pa.ArrowInvalid):
             return column.cast(TEXT)  # older writers mark text as bytes

@@ -15,8 +15,9 @@ from linlens.errors import InputError
 from linlens.files import limits
 from linlens.files.content import Content, refusing_damage
 from linlens.files.request import Names, ReadRequest, listed, quoted
-from linlens.files.tables.arrow_cells import TEXT, Cells, contains, to_floats, to_text
+from linlens.files.tables.arrow_cells import TEXT, Cells, contains, to_floats
 from linlens.files.tables.header_rows import find_head
+from linlens.files.tables.spelling import to_text
 from linlens.files.tables.table import FileTable, spelled_columns, without_filler_rows
 
 _SAMPLE_ROWS = 200

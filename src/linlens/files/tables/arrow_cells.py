@@ -26,8 +26,9 @@ def is_number(kind: pa.DataType) -> bool:
 
 
 def is_opaque(cells: Cells) -> bool:
-    """Lists, records and bytes have no spelling, so they can be neither labels nor categories."""
-    return pa.types.is_nested(cells.type) or "binary" in str(cells.type)
+    """Lists, records, bytes and intervals have no spelling, so they can be neither labels nor categories."""
+    words = ("binary", "interval", "run_end_encoded")
+    return pa.types.is_nested(cells.type) or any(word in str(cells.type) for word in words)
 
 
 def mask(flags: Cells) -> np.ndarray:
@@ -51,6 +52,11 @@ def stripped(cells: Cells) -> Cells:
     return pc.utf8_trim_whitespace(cells)
 
 
+def nulled(cells: Cells, where: np.ndarray) -> Cells:
+    """Given a lone None in place of an array, older PyArrow garbles a slice of text."""
+    return pc.if_else(where, pa.nulls(len(cells), cells.type), cells)
+
+
 def to_floats(cells: Cells) -> Cells:
     """In float64, with a null for each text that is no number."""
     if pa.types.is_decimal(cells.type):
@@ -58,7 +64,7 @@ def to_floats(cells: Cells) -> Cells:
     try:
         return cells.cast(pa.float64(), safe=False)
     except pa.ArrowInvalid:
-        return pc.if_else(contains(cells, f"^{FLOAT}$"), cells, None).cast(pa.float64())
+        return nulled(cells, ~contains(cells, f"^{FLOAT}$")).cast(pa.float64())
 
 
 def to_features(cells: Cells) -> Cells:
@@ -66,38 +72,8 @@ def to_features(cells: Cells) -> Cells:
     return cells.cast(pa.float32()) if cells.type in (pa.float16(), pa.float32()) else to_floats(cells)
 
 
-def to_text(cells: Cells) -> Cells:
-    """A float keeps its point, and has an exponent only below 1e-5 or from 1e16."""
-    if not pa.types.is_floating(cells.type):
-        return cells.cast(TEXT)
-    values = np.asarray(cells)
-    text = replaced(pa.array(values, from_pandas=True).cast(TEXT), "^-?[0-9]+$", r"\0.0")
-    # Arrow draws those lines at 1e-6 and 1e10. The categories in a model file depend on the spelling.
-    size = np.abs(values, dtype=np.float64)
-    is_tiny = (size >= 1e-6) & (size < 1e-5) & (values.itemsize == 8)
-    between = is_tiny | ((size >= 1e10) & (size < 1e16))
-    spelled = [
-        np.format_float_positional(x, trim="0")
-        if abs(x) > 1
-        else np.format_float_scientific(x, None, trim="-", exp_digits=1)
-        for x in values[between]
-    ]
-    return pc.replace_with_mask(text, between, pa.array(spelled, TEXT))
-
-
 def nested(values: Cells, shape: Sequence[int]) -> Cells:
     """Flat values as a column with an array of that shape in each cell."""
     for size in reversed(shape):
         values = pa.FixedSizeListArray.from_arrays(values, size)
     return values
-
-
-def stacked(parts: Sequence[Cells]) -> Cells:
-    """One column below another, in a type that holds them all."""
-    if len({part.type for part in parts}) > 1:
-        if any(map(is_text, parts)):
-            parts = [to_text(part) for part in parts]
-        elif any(pa.types.is_floating(part.type) or pa.types.is_decimal(part.type) for part in parts):
-            parts = [to_features(part) if is_number(part.type) else part for part in parts]
-        parts = [part.cast(pa.int8()) if part.type == pa.bool_() else part for part in parts]
-    return pa.concat_tables([pa.table({"": part}) for part in parts], promote_options="permissive")[0]

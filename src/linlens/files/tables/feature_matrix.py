@@ -20,13 +20,14 @@ from linlens.files.tables.arrow_cells import (
     is_opaque,
     is_text,
     mask,
+    nulled,
     replaced,
     stripped,
     to_features,
-    to_text,
 )
 from linlens.files.tables.column_choice import Selection, guess_features, likely_label, match_features
 from linlens.files.tables.numerals import DECIMAL_COMMA_NOTE, is_missing
+from linlens.files.tables.spelling import to_text
 from linlens.files.tables.table import FileTable, distinct_names, names_as_matched
 from linlens.files.tables.vector_cells import vector_matrix
 from linlens.records.dataset import Choices, Column
@@ -212,7 +213,7 @@ def _one_hot(cells: Cells, column: Column, request: ReadRequest) -> tuple[np.nda
     name = quoted(column.name)
     if is_opaque(cells):
         raise InputError(f"--one-hot names {name}, which holds {cells.type}; expected categories.")
-    words = _as_name(cells).fill_null("")
+    words = _as_name(nulled(cells, mask(cells.is_null(nan_is_null=True)))).fill_null("")
     distinct = [word for word in pc.unique(words).to_pylist() if word]
     categories = column.categories or tuple(sorted(distinct))
     if not categories:

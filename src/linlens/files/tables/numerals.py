@@ -11,7 +11,16 @@ import pyarrow.compute as pc
 
 from linlens.errors import InputError
 from linlens.files.request import ReadRequest, quoted
-from linlens.files.tables.arrow_cells import TEXT, Cells, contains, mask, replaced, stripped, to_floats
+from linlens.files.tables.arrow_cells import (
+    TEXT,
+    Cells,
+    contains,
+    mask,
+    nulled,
+    replaced,
+    stripped,
+    to_floats,
+)
 
 # Among numbers, these say that there is none. They are compared in lower case.
 MISSING_WORDS = (
@@ -142,7 +151,7 @@ def _with_mark(cells: Cells, decimal: str, thousands: str) -> np.ndarray:
     # Groups of three digits, or of two above the first thousand, as in India.
     groups = f"(?:[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}})"
     is_grouped = contains(cells, f"^[-+]?{groups}(?:[{decimal}][0-9]*)?$")
-    digits = pc.if_else(contains(cells, f"[{thousands}]"), None, cells)
+    digits = nulled(cells, contains(cells, f"[{thousands}]"))
     if is_grouped.any():
         digits = pc.if_else(is_grouped, replaced(cells, mark, ""), digits)
     return np.asarray(to_floats(pc.replace_substring(digits, decimal, ".")))

@@ -20,13 +20,14 @@ from linlens.files.tables.arrow_cells import (
     is_number,
     is_text,
     mask,
+    nulled,
     replaced,
-    stacked,
     stripped,
     to_features,
     to_floats,
 )
 from linlens.files.tables.numerals import is_missing
+from linlens.files.tables.stacking import stacked
 from linlens.rows.storage.parquet import is_vector
 
 _FRACTION = r"[-+]?[0-9]*\.[0-9]+(?:[eE][-+]?[0-9]+)?"
@@ -127,7 +128,7 @@ def _parse(cells: Cells, name: str, where: Callable[[int], str], request: ReadRe
 
 
 def _split(cells: Cells) -> Cells:
-    bare = pc.if_else(is_missing(cells) | contains(cells, r"^\s*\[\s*\]\s*$"), None, cells)
+    bare = nulled(cells, is_missing(cells) | contains(cells, r"^\s*\[\s*\]\s*$"))
     bare = replaced(bare, r"(?s)([\]}]).*=.*$", r"\1")  # device=, dtype=, grad_fn=
     bare = replaced(bare, rf"(?i){_WRAPPER}|{_SCALAR_WRAPPER}|[\[\](){{}}]", "")
     bare = replaced(stripped(replaced(bare, "None|null|NULL", "nan")), ",$", "")

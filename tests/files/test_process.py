@@ -108,6 +108,21 @@ print([name for name, value in settings().items() if value != before[name]])
     assert run(script) == ["[]"]
 
 
+def test_reading_needs_no_dataframe_library(run):
+    script = """
+class Absent:
+    def find_spec(name, path, target=None):
+        if name in ("polars", "pandas"):
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, Absent)
+for form in files:
+    check(form)
+print("read")
+"""
+    assert run(script) == ["read"]
+
+
 def test_reading_and_writing_import_no_polars(run):
     script = """
 from linlens.files.csv_output import csv_pieces

@@ -84,3 +84,10 @@ def test_a_lone_row_always_trains_and_is_named():
 def test_bad_options_are_named(option):
     with pytest.raises(InputError, match=f"^{next(iter(option))}"):
         LogisticRegressionCV(**option).fit(*sample())
+
+
+def test_the_grid_for_a_mean_loss_is_that_for_the_sum_times_the_rows():
+    X, y = sample()
+    summed, mean = (LogisticRegressionCV(1, reduction=how).fit(X, y) for how in ("sum", "mean"))
+    assert mean.Cs_ == pytest.approx(summed.Cs_ * len(y), rel=1e-12)
+    assert mean.coef_ == pytest.approx(summed.coef_, abs=1e-8)

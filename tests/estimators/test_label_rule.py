@@ -5,6 +5,7 @@ import pytest
 
 import linlens
 from linlens import Accumulator, Hyperplane, InputError, LogisticRegression
+from linlens.cli import main
 
 X = np.random.default_rng(0).normal(size=(60, 2))
 SIDE = (X[:, 0] > 0).astype(int)
@@ -79,3 +80,17 @@ def test_a_quantity_is_one_for_fit_probe_and_inspect(count):
         with pytest.raises(InputError, match=f"{count} distinct numbers"):
             refusing(X[:count], X[:count, 0])
     assert linlens.inspect(X[:count], X[:count, 0]).statistics.classes is None
+
+
+@pytest.mark.parametrize(
+    ("trained", "given", "words"), [(int, str, "matched by spelling"), (str, int, "for text")]
+)
+def test_the_command_says_so_too(trained, given, words, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.savez("train.npz", X=X, y=SIDE.astype(trained))
+    np.savez("test.npz", X=X, y=SIDE.astype(given))
+    right = int(np.sum(LogisticRegression().fit(X, SIDE).predict(X) == SIDE))
+    for command in ("probe train.npz --test test.npz -C 1 --scale none -o model", "predict model test.npz"):
+        assert main(command.split()) == 0
+        assert words in (said := capsys.readouterr().err)
+    assert f"({right} of 60 rows)" in said

@@ -144,8 +144,9 @@ def recoded(given: Target, classes: np.ndarray, name: str = "y", *, by_spelling:
         mismatch = f"{name} holds labels like {labels[0]!r}, and the model's classes are like {first!r}"
         if not by_spelling:
             raise InputError(f"{mismatch}; expected one type. Check the labels' type and spelling.")
-        spelled = {str(label): code for label, code in code_of.items()}
-        code_of = {label: spelled[str(label)] for label in labels if str(label) in spelled}
+        spelled = {word: code for code, word in enumerate(_spellings(known))}
+        pairs = zip(labels, _spellings(found), strict=True)
+        code_of = {label: spelled[word] for label, word in pairs if word in spelled}
         if code_of:
             message = f"{mismatch}, so they were matched by spelling. Convert them to one type."
             warnings.warn(message, stacklevel=2)
@@ -205,8 +206,8 @@ def per_row(values: Any, n_rows: int, name: str) -> np.ndarray:
         )
     if len(vector) != n_rows:
         raise InputError(
-            f"X has {n_rows:,} rows but {name} has {len(vector):,}; expected one label for each row, not "
-            f"inconsistent numbers of samples ({len(vector):,} values for {n_rows:,} rows). Check that both "
+            f"X has {n_rows:,} rows but {name} has {len(vector):,}; expected one label for each row "
+            f"(inconsistent numbers of samples: {len(vector):,} values for {n_rows:,} rows). Check that both "
             "were filtered alike."
         )
     return vector
@@ -240,6 +241,12 @@ def _missing(labels: np.ndarray) -> np.ndarray:
         ],
         dtype=bool,
     )
+
+
+def _spellings(labels: np.ndarray) -> list[str]:
+    return (
+        np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels.astype(str)
+    ).tolist()
 
 
 def _implied_classes(given: Target, count: int) -> np.ndarray:

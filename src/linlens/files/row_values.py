@@ -75,6 +75,7 @@ def _from_array(field: Field, request: ReadRequest, as_text: bool | None) -> Row
     if values.dtype.kind == "U":
         _note_near_twins(np.unique(values).tolist(), field.name, request)
     elif as_text:
+        request.note(f"took the numbers in {quoted(field.name)} for text, as the first file's labels were")
         values = values.astype(str)
     return RowValues(values, absent)
 

@@ -88,14 +88,16 @@ def test_unit_length(store):
     X = sample(20, 6, 0.7)
     X[[3, 19]] = 0
     lengths = np.linalg.norm(X, axis=1, keepdims=True)
-    assert_stands_for(unit_length(as_rows(store(X))), X / np.where(lengths > 0, lengths, 1))
+    assert_stands_for(
+        unit_length(as_rows(store(X)), row_lengths(as_rows(store(X)))), X / np.where(lengths > 0, lengths, 1)
+    )
     np.testing.assert_allclose(row_lengths(as_rows(store(X))), lengths[:, 0])
 
 
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
 def test_unit_length_of_tiny_and_huge_rows(store):
     X = np.outer([1e-200, 1, 1e200], [-3, 4])
-    found = whole_matrix(unit_length(as_rows(store(X))))
+    found = whole_matrix(unit_length(as_rows(store(X)), row_lengths(as_rows(store(X)))))
     np.testing.assert_allclose(sparse.csr_array(found).toarray(), [[-0.6, 0.8]] * 3)
 
 

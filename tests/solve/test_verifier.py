@@ -9,7 +9,7 @@ from scipy import sparse
 from support.exact import ExactProblem, exactly
 from support.oracle import classifier
 
-from linlens import ConvergenceWarning, LinearModel, LinearSVM, LogisticRegression, Ridge
+from linlens import ConvergenceWarning, InputError, LinearModel, LinearSVM, LogisticRegression, Ridge
 from linlens.data.target import Target, class_target
 from linlens.rows import as_rows
 from linlens.rows.views.rescaled import whole_matrix
@@ -227,3 +227,53 @@ def test_a_pairwise_sum_keeps_its_bound(count):
     terms = np.random.default_rng(count).random(count)
     truth = sum(map(Fraction, terms))
     assert abs(Fraction(pairwise_sum(terms)) - truth) <= pairwise_depth(count) * UNIT * truth
+
+
+@pytest.mark.parametrize(
+    ("shape", "stretch", "options"),
+    [
+        ((300, 2048), 1e7, {}),
+        ((200, 3000), 1, {"tol": 1e-11}),
+        ((6000, 100), 1e7, {"C": np.inf}),
+        ((60, 4), 1, {"C": 1e30}),
+    ],
+)
+def test_rows_on_the_margin_get_the_precision_that_they_need(shape, stretch, options):
+    X = np.random.default_rng(0).normal(size=shape)
+    X[:, 0] *= stretch
+    assert fitted("hinge", X, X[:, 1] > 0, **options).certificate_.status == "certified"
+
+
+def test_a_cost_that_underflows_or_overflows_is_never_silent():
+    with pytest.warns(RuntimeWarning, match="below 2e-308"):
+        Ridge(1e-300).fit(np.zeros((3, 1)), [1e100, -1e100, 1e150], [1, 1, 1e-30])
+    for C, weight, reduction in ((5e307, 1, "sum"), (1, 1e308, "mean")):
+        with pytest.raises(InputError, match="float64"):
+            LinearSVM(C, reduction=reduction).fit(np.eye(4), [0, 1, 0, 1], np.full(4, weight))
+
+
+def test_the_smallest_float_is_no_exact_fit():
+    assert fitted("squared", np.zeros((3, 1)), np.array([0, 0, 5e-324])).certificate_.status == "stalled"
+
+
+def test_balanced_weights_are_summed_exactly():
+    """Without features, every intercept in [-1, 1] is optimal, and the objective is the total weight."""
+    model = fitted(
+        "hinge",
+        np.zeros((100_000, 1)),
+        np.arange(100_000) % 10 == 0,
+        np.full(100_000, 0.1),
+        class_weight="balanced",
+    )
+    assert model.certificate_.dual <= Fraction(0.1) * 100_000 <= model.certificate_.primal
+
+
+def test_unit_rows_of_any_length_give_the_same_bounds(monkeypatch):
+    monkeypatch.setattr("linlens.solve.design._LIGHT_VALUES", 0)
+    monkeypatch.setattr("linlens.solve.proof._FEW_VALUES", 0)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30, 3))
+    y = (X[:, 0] + rng.normal(size=30)) * 1e-125
+    model = LinearModel(Ridge(), scale="unit").fit(X * 1e200, y)
+    exact = ExactProblem(whole_matrix(model.view(X * 1e200)), y, "squared", 1)
+    assert_true(model.estimator_, exact, exact.optimum())

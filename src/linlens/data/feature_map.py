@@ -129,7 +129,7 @@ class FeatureMap:
             if zero:
                 message = f"A zero vector has no direction, so scale='unit' leaves {naming_rows(zero)} zero."
                 warnings.warn(message, RuntimeWarning, stacklevel=3)
-            return unit_length(rows)
+            return unit_length(rows, lengths)
         if self.center is None or self.spread is None:
             return rows
         if rows.is_sparse and not self.center.any():

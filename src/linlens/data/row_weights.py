@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,9 @@ import numpy as np
 from linlens.data.target import Target
 from linlens.errors import InputError
 from linlens.rows.arrays import to_numpy
+
+# Sums of weights or costs, and small multiples of those, must stay finite.
+LARGEST_TOTAL = 1e307
 
 
 def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
@@ -31,6 +35,10 @@ def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
             f"sample_weight is {weights[bad[0]]} at row {bad[0]}; expected finite weights, none negative. "
             "Use 0 to leave a row out."
         )
+    if not weights.max() < LARGEST_TOTAL / n_rows:
+        raise InputError(
+            f"sample_weight reaches {weights.max():g}; expected a sum within float64. Rescale it."
+        )
     if not weights.any():
         raise InputError("Every sample weight is zero; expected at least one positive weight in two classes.")
     return weights
@@ -40,7 +48,7 @@ def weighted_classes(target: Target, sample_weight: Any, class_weight: Any) -> t
     """A class with no weight is left out of the target, as if its rows were not there."""
     classes, codes = np.asarray(target.classes), target.values
     weights = row_weights(sample_weight, len(codes))
-    weights *= _class_factors(class_weight, classes, np.bincount(codes, weights, len(classes)))[codes]
+    weights *= _class_factors(class_weight, classes, codes, weights)[codes]
     present = np.bincount(codes, weights, len(classes)) > 0
     if present.sum() < 2:
         which = "y has" if len(classes) < 2 else "The rows with positive weight have"
@@ -49,11 +57,18 @@ def weighted_classes(target: Target, sample_weight: Any, class_weight: Any) -> t
     return Target.of_codes(np.where(present, np.cumsum(present) - 1, 0)[codes], classes[present]), weights
 
 
-def _class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """What `class_weight` multiplies each class's rows by. `totals` are the classes' sample weights."""
+def _class_factors(
+    class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """What `class_weight` multiplies each class's rows by."""
     if class_weight is None:
         return np.ones(len(classes))
     if isinstance(class_weight, str) and class_weight == "balanced":
+        # Summed exactly, since a certificate allows a weight only a few roundings.
+        by_class = np.split(
+            weights[np.argsort(codes)], np.bincount(codes, minlength=len(classes)).cumsum()[:-1]
+        )
+        totals = np.array([math.fsum(part) for part in by_class])
         return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
     if not isinstance(class_weight, Mapping):
         raise InputError(f"class_weight is {class_weight!r}; expected None, 'balanced' or a dict by label.")

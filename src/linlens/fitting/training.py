@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from linlens.data.row_weights import row_weights, weighted_classes
+from linlens.data.row_weights import LARGEST_TOTAL, row_weights, weighted_classes
 from linlens.data.target import Quantity, Target, class_target, numeric_target, quantity_of
 from linlens.errors import InputError
 from linlens.fitting.fitted_model import FittedModel
@@ -22,20 +23,40 @@ from linlens.solve.losses import LOSSES
 def checked_problem(
     rows: Rows, y: Any, sample_weight: Any, options: FitOptions, columns: Sequence[str] | None = None
 ) -> Problem:
-    if LOSSES[options.loss].numeric:
-        target, weights = numeric_target(y, rows.n_rows), row_weights(sample_weight, rows.n_rows)
-    else:
-        target = class_target(y, rows.n_rows)
-        if target is not y and quantity_of(np.asarray(target.classes), len(target)) == Quantity.SURELY:
-            raise InputError(
-                f"Unknown label type: continuous. y has {target.n_classes:,} distinct numbers in "
-                f"{len(target):,} rows; expected classes. Bin the values, or use probe(X, y, loss='squared') "
-                "for a number."
-            )
-        target, weights = weighted_classes(target, sample_weight, options.class_weight)
-    design = prepare(rows, bool(options.fit_intercept), columns=columns)
-    problem = state_problem(design, target, options.loss, float(options.C), weights)
-    return problem.averaged() if options.reduction == "mean" else problem
+    numeric = LOSSES[options.loss].numeric
+    target = numeric_target(y, rows.n_rows) if numeric else class_target(y, rows.n_rows)
+    if (
+        target is not y
+        and not numeric
+        and quantity_of(np.asarray(target.classes), len(target)) == Quantity.SURELY
+    ):
+        raise InputError(
+            f"Unknown label type: continuous. y has {target.n_classes:,} distinct numbers in {len(target):,} "
+            "rows; expected classes. Bin the values, or use probe(X, y, loss='squared') for a number."
+        )
+    underflows: list[str] = []
+    with np.errstate(over="ignore", under="call", call=lambda kind, _: underflows.append(kind)):
+        if numeric:
+            weights = row_weights(sample_weight, rows.n_rows)
+        else:
+            target, weights = weighted_classes(target, sample_weight, options.class_weight)
+        design = prepare(rows, bool(options.fit_intercept), columns=columns)
+        problem = state_problem(design, target, options.loss, float(options.C), weights)
+        problem = problem.averaged() if options.reduction == "mean" else problem
+        total = problem.cost.sum()
+    if not 0 < total < LARGEST_TOTAL:
+        raise InputError(
+            f"C times the rows' weights adds up to {total:g}, which is beyond the range of float64; expected "
+            f"between 0 and {LARGEST_TOTAL:g}. Change C, or rescale the weights."
+        )
+    if underflows:
+        warnings.warn(
+            "C times some rows' weights is below 2e-308, where float64 loses digits. The certificate is for "
+            "those products as they were rounded, perhaps to zero. Rescale the weights, or raise C.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return problem
 
 
 def model_of(solution: Solution, target: Target, options: FitOptions) -> FittedModel:
@@ -63,6 +84,6 @@ def shortfall(certificate: Certificate, options: FitOptions) -> str:
             f"The fit is not certified: after max_iter={options.max_iter} steps, {reached}. Raise max_iter."
         )
     return (
-        f"The fit is not certified: when rounding stopped its progress, {reached}. Raise tol, lower C, or "
-        "centre the data and bring the features to a common scale."
+        f"The fit is not certified: when rounding stopped its progress, {reached}. Raise tol, choose a less "
+        "extreme C, or centre the data and bring the features to a common scale."
     )

@@ -177,7 +177,8 @@ def lengths_of(X: Any, precision: Precision) -> Array:
     if sparse.issparse(X):
         return _reduced_rows(np.hypot, X)
     xp, values = namespace(X), cast(X, precision)
-    squares = np.vecdot(values, values) if xp is np else xp.einsum("ij,ij->i", values, values)
+    with np.errstate(over="ignore", under="ignore"):
+        squares = np.vecdot(values, values) if xp is np else xp.einsum("ij,ij->i", values, values)
     lengths = xp.sqrt(squares)
     low, high = _SAFE_SQUARES[precision]
     unsafe = (squares < low) | (squares > high)

@@ -126,7 +126,8 @@ def prepare(rows: Rows, fit_intercept: bool = True, *, columns: Sequence[str] | 
         )
     if longest > _LONGEST_FLOAT32_ROW or (offset.any() and not fit_intercept):
         precision = "float64"
-    spread = float(np.sum((survey.deviation if fit_intercept else size) ** 2)) or 1.0
+    with np.errstate(under="ignore"):
+        spread = float(np.sum((survey.deviation if fit_intercept else size) ** 2)) or 1.0
     coarse = surveyed[np.abs(survey.mean) > _COARSE_OFFSET * survey.deviation].tolist()
     return Design(rows, centred, magnitudes, fit_intercept, precision, spread, shift, coarse)
 

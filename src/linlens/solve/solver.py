@@ -45,16 +45,20 @@ def solve(
     try:
         with own_threads(), np.errstate(all="ignore"):
             parts, certificate = _solved(problem, request)
+        coef = np.concatenate([part.coef for part in parts])
+        intercept = np.concatenate([part.intercept for part in parts])
+        if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
+            raise FloatingPointError("the weights are not finite")
     except (FloatingPointError, OverflowError) as error:
         raise InputError(
             f"C={problem.C:g} times the squares of these features is beyond the range of float64; expected "
-            "less than about 1e300. Rescale the features, or lower C."
+            "less than about 1e300, and columns of comparable size. Rescale the features, or lower C."
         ) from error
     request.work.passes = (rows.meter.rows_read - read_before) / rows.n_rows
     report_progress("Fitting", request.work.steps, request.work.steps)
     return Solution(
-        np.concatenate([part.coef for part in parts]),
-        np.concatenate([part.intercept for part in parts]),
+        coef,
+        intercept,
         certificate,
         tuple(certificate_of(part.primal, part.dual, tol, request.exhausted) for part in parts),
         request.work,

@@ -9,10 +9,11 @@ evaluates two bounds, each rounded outwards by a bound on its own rounding error
 Each term of the second sum is a line under loss_i. If r sums to zero, their total does not depend on b, and
 the lower bound is its minimum over w, with the penalty: the Fenchel dual.
 
-Floats never sum to exactly zero. Let a row's *share* be its cost over its class's total, and t be `|sum r|`
-over the least such total. Then some legal duals `(1 - t) r + t z` do sum to zero. There z predicts the same
-probabilities for all rows, has a conjugate of at most zero, and has `t |z_i| <= |sum r| * share_i`. (Where
-the range is unbounded, `r + t z` serves.) The lower bound is the one for those duals, which are so near to r.
+Floats never sum to exactly zero. Let a row's *share* be its cost over its class's total, N the least such
+total, and `t = |sum r| / N`. Let z be the duals of rows whose costs are `N * share`, when all get the same
+probabilities: they are legal, and their conjugates are at most zero. For some such probabilities
+`(1 - t) r + t z` sums to zero. (Where the range is unbounded, `r + t z` serves.) The lower bound is the one
+for those duals, and `t |z_i| <= |sum r| * share_i` says how near they are to r.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ import numpy as np
 
 from linlens.records.certificate import Certificate, Status
 from linlens.rows import Block, Gather, Keep, PerRow
-from linlens.rows.arrays import Array, namespace, to_numpy
+from linlens.rows.arrays import Array, cast, namespace, to_numpy
 from linlens.solve.losses import Loss, MarginLoss
 from linlens.solve.losses.loss import FORMULA_ROUNDING
 from linlens.solve.problem import Attached
@@ -99,7 +100,7 @@ def verify(
     per_row = (duals, problem.target, problem.cost, design.magnitudes)
     sums, allowances, v, v_error, imbalance, *svm = rows.scan(_terms, loss, products, *per_class, *per_row)
     (losses, lines), (losses_error, lines_error) = _on_host(sums)
-    from_scores, mean_score, mean_length = to_numpy(allowances).reshape(3, -1)
+    from_scores, mean_score, mean_length, blur = to_numpy(allowances).reshape(4, -1)
     v, entry_errors = _on_host(v)  # X' r
     v_error = np.linalg.norm(entry_errors, axis=0) if accurate else to_numpy(v_error).reshape(-1)
 
@@ -117,12 +118,12 @@ def verify(
     penalties = by_problem(pairwise_sum(penalty.terms(coef).T))
     fall = by_problem(penalty.fenchel_gap(coef, v.T, v_error))
     relative = (pairwise_depth(coef.shape[1]) + len(coef) * loss.coupled + _LAST_OPERATIONS) * UNIT
-    floor = _UNDERFLOW * ((mean_score > 0) | coef.any())
+    floor = _UNDERFLOW * ((mean_score > 0) | coef.any() | (not loss.numeric))
     primal = (penalties + (losses + losses_error) * (1 + _COST_ROUNDING)) * (1 + relative) + floor
     allowance = lines_error + relative * (penalties + abs(lines) + fall) + floor
     dual = (penalties + lines - fall - allowance) * (1 - _COST_ROUNDING)
 
-    rounding = allowance + by_problem(v_error * (np.sqrt(2 * fall) + v_error))
+    rounding = np.fmax(blur, 0) + allowance + by_problem(v_error * (np.sqrt(2 * fall) + v_error))
     figures = np.array([np.fmin(primal, math.inf), dual, rounding]).T.tolist()  # fmin turns NaN to inf
     owners = [slice(None)] if loss.coupled else [slice(k, k + 1) for k in range(len(coef))]
     multipliers = rows.collect(svm[0]).reshape(rows.n_rows, -1).T if svm else [None] * len(owners)
@@ -159,11 +160,15 @@ def _terms(
     sizes = xp.stack([totals[0], (abs(lines) + abs(conjugates)).sum(0)])
     sums = Enclosure(totals, 0.0, (FORMULA_ROUNDING + (classes + pairwise_depth(len(cost))) * UNIT) * sizes)
     shares = cost / loss.by_class(class_costs, target)
-    allowances = _ROOM * xp.stack(
-        [((mass + cost * error) * error).sum(0), (shares * size).sum(0), magnitudes @ shares]
-    )
+    mean_score = (shares * size).sum(0)
+    if loss.numeric:  # its objective may be exactly zero, which must be told from an underflow
+        mean_score = mean_score + _UNDERFLOW * cast((size > 0) & (cost > 0), "float64").sum(0)
+    # No bound uses this. It tells the caller how much of the ceiling more precision would remove.
+    kinked = isinstance(loss, MarginLoss)
+    blur = losses - loss.ceiling(scores, -error, target, cost) if kinked else cost * error * error
+    allowances = _ROOM * xp.stack([(mass * error).sum(0), mean_score, magnitudes @ shares, blur.sum(0)])
     results = sums, allowances, found.gradient, found.gradient_error, found.imbalance
-    if not isinstance(loss, MarginLoss):
+    if not kinked:
         return results
     least = xp.amin(xp.where(cost > 0, target * scores - error, math.inf), 0)
     return *results, Keep(abs(duals)), Gather(to_numpy(least))

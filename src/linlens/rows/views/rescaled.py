@@ -14,6 +14,9 @@ from linlens.rows.reductions import host_matrix
 from linlens.rows.seam import Keep, Rows
 from linlens.rows.storage.local import matrix_of
 
+# Beyond this factor from 1, dividing a product by the lengths could underflow where the unit rows would not.
+_ORDINARY_LENGTH = 1e15
+
 
 def float64_matrix(block: Block) -> Any:
     """The block's values in float64, sparse if they are."""
@@ -52,9 +55,14 @@ def _rescaled(scale: np.ndarray, block: Block) -> Block:
     return SparseBlock(_with_values(X, X.data / scale[X.indices]))
 
 
-def unit_length(rows: Rows) -> Rows:
-    """A view of `x / ||x||`, in which a zero row stays zero."""
-    return _same_shape(rows, UnitBlock)
+def unit_length(rows: Rows, lengths: np.ndarray) -> Rows:
+    """A view of `x / ||x||`, in which a zero row stays zero. `lengths` are those of `row_lengths`."""
+    ordinary = np.all((lengths == 0) | ((lengths > 1 / _ORDINARY_LENGTH) & (lengths < _ORDINARY_LENGTH)))
+    return _same_shape(rows, UnitBlock if ordinary else _divided)
+
+
+def _divided(block: Block) -> Block:
+    return block_of(UnitBlock(block).matrix())
 
 
 def row_lengths(rows: Rows) -> np.ndarray:

@@ -73,6 +73,11 @@ def product(a: Array, b: Array) -> Array:
     return a @ b
 
 
+def stacked(parts: list[Array]) -> Array:
+    """Along a new first axis. `np.stack` takes several times as long over a few small arrays."""
+    return sys.modules["torch"].stack(parts) if is_tensor(parts[0]) else np.array(parts)
+
+
 def to_numpy(x: Array) -> np.ndarray:
     if type(x) is np.ndarray or not is_tensor(x):
         return np.asarray(x)

@@ -78,7 +78,7 @@ class Design:
             moved = np.flatnonzero(self.shift) if self.rows.is_sparse else slice(None)
             terms += two_product(coef[:, moved], self.shift[moved])
         table = np.concatenate(terms, axis=1)
-        rows = np.where(np.isfinite(table), table, math.nan).tolist()  # fsum refuses inf - inf
+        rows = (table + 0 * table).tolist()  # infinity becomes NaN, since fsum refuses inf - inf
         high = [math.fsum(row) for row in rows]
         low = np.array([math.fsum([*row, -total]) for row, total in zip(rows, high, strict=True)])
         return Enclosure(np.array(high), low, UNIT * abs(low))

@@ -18,7 +18,7 @@ from linlens.rows.arrays import Array
 # The unit roundoff, and a tenth more for second-order terms and for the rounding of the bounds themselves.
 UNIT = 1.1 * 2.0**-53
 _MANTISSA_BITS = 53
-_SUMMED_AT_ONCE = 16
+_SUMMED_AT_ONCE = 32
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ import numpy as np
 
 from linlens.records.certificate import Certificate, Status
 from linlens.rows import Block, Gather, Keep, PerRow
-from linlens.rows.arrays import Array, cast, namespace, to_numpy
+from linlens.rows.arrays import Array, cast, namespace, stacked, to_numpy
 from linlens.solve.losses import Loss, MarginLoss
 from linlens.solve.losses.loss import FORMULA_ROUNDING
 from linlens.solve.problem import Attached
@@ -156,8 +156,8 @@ def _terms(
     error = found.error + (classes + 3) * UNIT * size
     losses, conjugates = loss.ceiling(scores, error, target, cost), loss.conjugate(duals, target, cost)
 
-    totals = pairwise_sum(xp.stack([losses, lines - conjugates], axis=1))
-    sizes = xp.stack([totals[0], (abs(lines) + abs(conjugates)).sum(0)])
+    totals = pairwise_sum(stacked([losses, lines - conjugates]).swapaxes(0, 1))
+    sizes = stacked([totals[0], (abs(lines) + abs(conjugates)).sum(0)])
     sums = Enclosure(totals, 0.0, (FORMULA_ROUNDING + (classes + pairwise_depth(len(cost))) * UNIT) * sizes)
     shares = cost / loss.by_class(class_costs, target)
     mean_score = (shares * size).sum(0)
@@ -166,7 +166,7 @@ def _terms(
     # No bound uses this. It tells the caller how much of the ceiling more precision would remove.
     kinked = isinstance(loss, MarginLoss)
     blur = losses - loss.ceiling(scores, -error, target, cost) if kinked else cost * error * error
-    allowances = _ROOM * xp.stack([(mass * error).sum(0), mean_score, magnitudes @ shares, blur.sum(0)])
+    allowances = _ROOM * stacked([(mass * error).sum(0), mean_score, magnitudes @ shares, blur.sum(0)])
     results = sums, allowances, found.gradient, found.gradient_error, found.imbalance
     if not kinked:
         return results
@@ -177,5 +177,5 @@ def _terms(
 def _on_host(values: Any) -> tuple[np.ndarray, np.ndarray]:
     """Values and errors, with a column for each output."""
     parts = values.rounded() if isinstance(values, Enclosure) else (values, values[:0])
-    value, error = (np.atleast_1d(to_numpy(part)) for part in parts)
-    return (value, error) if value.ndim == 2 else (value[:, None], error[:, None])
+    value, error = map(to_numpy, parts)
+    return (value, error) if value.ndim == 2 else (value.reshape(-1, 1), error.reshape(-1, 1))

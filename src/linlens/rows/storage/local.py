@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import mmap
 from collections.abc import Callable, Iterator
@@ -131,9 +130,10 @@ class LocalRows(Rows):
         return self._source[span if self._index is None else self._index[span]]
 
     def _view(self) -> Self:
-        view = copy.copy(self)
-        for cached in ("_spans", "_sparse_blocks"):
-            view.__dict__.pop(cached, None)
+        view = object.__new__(type(self))
+        view.__dict__ = {
+            name: value for name, value in vars(self).items() if name not in ("_spans", "_sparse_blocks")
+        }
         return view
 
     @cached_property

@@ -13,7 +13,7 @@ from typing import ClassVar
 import numpy as np
 
 from linlens.data.target import Target
-from linlens.rows.arrays import Array, namespace
+from linlens.rows.arrays import Array, namespace, stacked
 from linlens.solve.rounding import UNIT
 
 # The rounding of one formula, with a few units for each exponential or logarithm in it.
@@ -69,7 +69,7 @@ class TwoClassLoss(Loss):
         return np.where(own, 1.0, -1.0)
 
     def class_totals(self, values: Array, target: Array) -> Array:
-        return namespace(values).stack([(values * side).sum(0) for side in (target < 0, target > 0)])
+        return stacked([(values * side).sum(0) for side in (target < 0, target > 0)])
 
     def by_class(self, per_class: Array, target: Array) -> Array:
         return namespace(target).where(target > 0, per_class[1], per_class[0])

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from linlens.rows import Keep, PerRow
-from linlens.rows.arrays import Array, namespace
+from linlens.rows.arrays import Array, namespace, stacked
 from linlens.solve.design import Design
 from linlens.solve.losses import HardMargin, MarginLoss
 from linlens.solve.newton.curvature import Curvature
@@ -239,4 +239,4 @@ def _gap_terms(loss: MarginLoss, scores: Array, duals: Array, sign: Array, cost:
     # The hard margin's violations are in its gap alone, since their loss is infinite.
     total = loss.of_violation(violation * (not isinstance(loss, HardMargin)), cost).sum()
     gaps = loss.violation_gap(violation, multipliers, cost), multipliers @ (violation - shortfall)
-    return (namespace(scores).stack([total, *gaps, (violation * (cost > 0)).sum(), multipliers.sum()]),)
+    return (stacked([total, *gaps, (violation * (cost > 0)).sum(), multipliers.sum()]),)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from linlens.rows import Gather, Keep, PerRow, Rows
-from linlens.rows.arrays import Array, Precision, cast, like, namespace, to_numpy, true_positions
+from linlens.rows.arrays import Array, Precision, cast, like, namespace, stacked, to_numpy, true_positions
 from linlens.rows.threads import parallel_map
 from linlens.solve.newton import costs
 from linlens.solve.newton.factors import Factor, diagonal_factor, flat_factor, sample_factor
@@ -129,8 +129,7 @@ def build(
         cost = sum(costs.factor_seconds(rows, len(picks)) for picks, _ in samples)
     if shared:
         factors *= outputs
-    xp = namespace(factors[0].center)
-    centers = xp.stack([factor.center for factor in factors])
+    centers = stacked([factor.center for factor in factors])
     fallback = 0.0
     if not all(factor.total for factor in factors):
         # An intercept with no curvature gets little, so that it moves until some row has some.

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -48,7 +49,7 @@ class Point:
     gradient: Array
     value: float
 
-    @property
+    @cached_property
     def has_weights(self) -> bool:
         return bool(self.theta[:, :-1].any())
 

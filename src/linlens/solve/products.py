@@ -1,7 +1,7 @@
 """The verifier's two products, `X w + b` and `X' r`, each with a bound on its error.
 
 Both are taken about the design's shift m, as `(X - m) w + (b + m . w)`, so that an offset costs no digits.
-The plain ones are bounded through the rows' lengths, which costs nothing. The accurate ones take some twenty
+The plain ones are bounded through the rows' lengths, which costs nothing. The accurate ones take 10 to 20
 times as long, and are for columns of very different sizes, or for a `tol` near float64's own.
 """
 
@@ -27,8 +27,8 @@ from linlens.solve.rounding import UNIT, Enclosure, pairwise_depth, pairwise_sum
 
 # A lazy view rounds this many times at most, beyond a product's own sum and one factor for each degree.
 _VIEW_OPERATIONS = 8
-# The fewer rows an accurate product adds up at once, the more bits it keeps.
-_CHUNK_ROWS = 1024
+# An accurate product works on chunks that stay in cache. The fewer rows they have, the more bits it keeps.
+_CHUNK_VALUES, _FEWEST_CHUNK_ROWS, _MOST_CHUNK_ROWS = 1 << 16, 64, 1024
 
 
 @dataclass(frozen=True)
@@ -94,17 +94,20 @@ def _accurate(
 ) -> Products:
     matrix, R = host_matrix(float64_matrix(block)), to_numpy(duals).reshape(len(duals), -1)
     numbers = np.zeros((len(R), 1)) if target is None else to_numpy(target).reshape(len(R), -1)
-    # Each chunk costs a dense vector of results, so a sparse one should hold about as many values.
-    step = max(_CHUNK_ROWS, len(R) * len(W) // max(matrix.nnz, 1) if sparse.issparse(matrix) else 0)
+    step = min(max(_CHUNK_VALUES // len(W), _FEWEST_CHUNK_ROWS), _MOST_CHUNK_ROWS)
+    if sparse.issparse(matrix):  # a chunk costs a dense vector of results, so it should hold as many values
+        step = max(_MOST_CHUNK_ROWS, len(R) * len(W) // max(matrix.nnz, 1))
     parts, gradient, imbalance = [], Enclosure(0.0), Enclosure(0.0)
     for start in range(0, len(R), step):
         span = slice(start, start + step)
-        X, lost = matrix[span], 0 * matrix[span]
+        X, lost = matrix[span], None
         if shift is not None:
             X, lost = two_sum(X, -repeated_row(shift, X))
         parts.append(reduce(add, (split_product(X, lost, W), offset, Enclosure(-numbers[span]))).rounded())
-        gradient += split_product(X.T.tocsr() if sparse.issparse(X) else X.T, lost.T, R[span])
-        imbalance += split_product(np.ones((1, X.shape[0])), 0.0, R[span])
+        gradient += split_product(
+            X.T.tocsr() if sparse.issparse(X) else X.T, None if lost is None else lost.T, R[span]
+        )
+        imbalance += split_product(np.ones((1, X.shape[0])), None, R[span])
     scores, error = (
         like(np.concatenate(part).reshape(duals.shape), duals) for part in zip(*parts, strict=True)
     )

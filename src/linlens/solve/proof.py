@@ -20,7 +20,7 @@ from linlens.solve.products import products_on
 from linlens.solve.verifier import Bounds, verify
 
 # Accurate products are tried once rounding is this share of a gap that is too wide.
-_SHARE_OF_GAP = 0.05
+_SHARE_OF_GAP = 0.15
 # Up to this many values they take milliseconds, and are used once rounding is this share of `tol`.
 _FEW_VALUES = 1 << 19
 _SHARE_OF_TOL = 5e-6
@@ -90,8 +90,9 @@ def _is_blurred(bounds: Bounds, tol: float, few: bool) -> bool:
     size = bounds.primal if math.isfinite(bounds.primal) else bounds.dual
     if not size > 0 or math.isnan(bounds.rounding):
         return False
-    share = bounds.rounding / size
-    return (bounds.gap > tol and share >= _SHARE_OF_GAP * bounds.gap) or (few and share > _SHARE_OF_TOL * tol)
+    # A hard margin that rounding alone violates will be scaled until it holds, which costs about this share.
+    share, gap = bounds.rounding / size, bounds.gap if math.isfinite(bounds.gap) else tol
+    return (bounds.gap > tol and share >= _SHARE_OF_GAP * gap) or (few and share > _SHARE_OF_TOL * tol)
 
 
 def _balanced(problem: Attached, duals: PerRow, outputs: int) -> tuple[PerRow, np.ndarray]:

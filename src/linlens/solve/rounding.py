@@ -71,15 +71,16 @@ def pairwise_depth(count: int) -> int:
 
 
 def split_product(A: Any, A_low: Any, B: np.ndarray) -> Enclosure:
-    """`(A + A_low) @ B` with about 20 bits more than float64 has. A is dense or CSR, and A_low far smaller.
+    """`(A + A_low) @ B` with about 20 bits more than float64 has. A is dense or CSR.
 
     The rows of A and the columns of B are rounded to so few bits that their product is exact in any order of
-    summation (Ozaki et al., 2012). Only the products with the small remainders are rounded.
+    summation (Ozaki et al., 2012). Only the products with the small remainders are rounded. A_low is one too,
+    or None.
     """
     terms = int(np.diff(A.indptr).max()) if sparse.issparse(A) else A.shape[1]
     bits = (_MANTISSA_BITS - 1 - math.ceil(math.log2(terms + 1))) // 2
     A_high, B_high = _leading_bits(A, bits), _leading_bits(B.T, bits).T
-    A_rest, B_rest = (A - A_high) + A_low, B - B_high
+    A_rest, B_rest = A - A_high if A_low is None else (A - A_high) + A_low, B - B_high
     size = abs(A_high) @ abs(B_rest) + abs(A_rest) @ abs(B)
     return Enclosure(A_high @ B_high, A_high @ B_rest + A_rest @ B, (terms + 2) * UNIT * size)
 

@@ -123,7 +123,9 @@ def verify(
     allowance = lines_error + relative * (penalties + abs(lines) + fall) + floor
     dual = (penalties + lines - fall - allowance) * (1 - _COST_ROUNDING)
 
-    rounding = np.fmax(blur, 0) + allowance + by_problem(v_error * (np.sqrt(2 * fall) + v_error))
+    rounding = (
+        np.where(np.isfinite(blur), blur, 0) + allowance + by_problem(v_error * (np.sqrt(2 * fall) + v_error))
+    )
     figures = np.array([np.fmin(primal, math.inf), dual, rounding]).T.tolist()  # fmin turns NaN to inf
     owners = [slice(None)] if loss.coupled else [slice(k, k + 1) for k in range(len(coef))]
     multipliers = rows.collect(svm[0]).reshape(rows.n_rows, -1).T if svm else [None] * len(owners)

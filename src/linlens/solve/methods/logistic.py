@@ -64,14 +64,14 @@ def solve_logistic(problem: Problem, request: Request) -> list[Bounds]:
         objective.count_products(2, point.theta)
         weights = problem.design.weights_of(point.theta)
         bounds = prove(attached, *weights, point.duals, request.tol)
-        if bounds[0].accurate and _widest(bounds) > request.tol and not request.exhausted:
+        gap = _widest(bounds)
+        stalls += not reached or estimate < _BLIND_ESTIMATE * gap
+        if stalls and bounds[0].accurate and gap > request.tol and not request.exhausted:
             # A column like a timestamp needs duals that are stationary to their last place.
             refined = objective.with_gradient(point, accurate_products(attached, *weights, point.duals)[1])
             duals = objective.predicted_duals(refined, newton_step(objective, refined)[0])
             bounds = min(bounds, prove(attached, *weights, duals, request.tol), key=_widest)
-        gap = _widest(bounds)
-        stalls += not reached or estimate < _BLIND_ESTIMATE * gap
-        if gap <= request.tol or request.exhausted or stalls >= _MOST_STALLS:
+        if _widest(bounds) <= request.tol or request.exhausted or stalls >= _MOST_STALLS:
             return bounds
         goal = min(goal, estimate) * max(_HEADROOM * request.tol / gap, _MOST_TIGHTENING)
         if stalls >= 2:

@@ -50,7 +50,7 @@ def distances_of(scores: np.ndarray, W: np.ndarray) -> np.ndarray:
 def require_width(rows: Rows, expected: int, model: str = "the model") -> None:
     if rows.n_features != expected:
         raise InputError(
-            f"X has {rows.n_features} features, but {model} is expecting {expected} features as input. "
+            f"X has {rows.n_features:,} features, but {model} is expecting {expected:,} features as input. "
             "Use the same columns, layer, pooling and preprocessing as in training."
         )
 

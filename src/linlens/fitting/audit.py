@@ -35,7 +35,8 @@ def audit(
     if not options.fit_intercept and b.any():
         raise InputError("The model has an intercept, but fit_intercept is False. Pass fit_intercept=True.")
     problem = checked_problem(rows, target, sample_weight, options)
-    for absent in (label for label in target.names if label not in problem.target.names):
+    if problem.target.n_classes < target.n_classes:
+        absent = next(label for label in target.names if label not in problem.target.names)
         raise InputError(f"Class {absent!r} has no row with any weight; expected the model's training rows.")
     scores = scores_of(rows, W, b)
 
@@ -43,12 +44,11 @@ def audit(
     # one-score problem twice over, and softmax is half of that problem at twice the C.
     as_trained, share = problem, 1.0
     if len(W) == 2:
-        as_trained = state_problem(
-            problem.design, replace(target, kind="multiclass"), options.loss, problem.C, problem.weights
-        )
-        share, problem = (
-            (0.5, replace(problem, C=2 * problem.C)) if as_trained.loss.coupled else (2.0, problem)
-        )
+        two_scores = replace(target, kind="multiclass")
+        as_trained = state_problem(problem.design, two_scores, options.loss, problem.C, problem.weights)
+        share = 0.5 if as_trained.loss.coupled else 2.0
+        if as_trained.loss.coupled:
+            problem = replace(problem, C=2 * problem.C)
     reference = model_of(solve(problem, tol=options.tol), target, options)
     found, objective = reference.certificate, objective_at(as_trained, W, b)
     primal, dual = share * found.primal, share * (found.dual or 0.0)

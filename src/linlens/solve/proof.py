@@ -14,7 +14,7 @@ import numpy as np
 from linlens.rows import Block, Keep, PerRow
 from linlens.rows.arrays import Array, cast, like, namespace, to_numpy
 from linlens.rows.threads import own_threads
-from linlens.solve.losses import Loss, Softmax
+from linlens.solve.losses import Loss, MarginLoss, Softmax
 from linlens.solve.problem import Attached, Problem
 from linlens.solve.products import products_on
 from linlens.solve.verifier import Bounds, verify
@@ -75,11 +75,11 @@ def objective_at(problem: Problem, coef: np.ndarray, intercept: np.ndarray) -> f
 
 def rescaled(problem: Attached, bounds: Bounds) -> Bounds:
     """An SVM's dual is a parabola along its multipliers. Its top is a better bound for a fit cut short."""
-    assert bounds.multipliers is not None
+    assert isinstance(problem.loss, MarginLoss) and bounds.multipliers is not None
     linear = float(bounds.multipliers.sum())
     if not 0 < linear - bounds.dual < math.inf:
         return bounds
-    top = min(linear / (2 * (linear - bounds.dual)), getattr(problem.loss, "cap", None) or math.inf)
+    top = min(linear / (2 * (linear - bounds.dual)), problem.loss.cap or math.inf)
     multipliers = problem.design.rows.attach(bounds.multipliers)
     (better,) = prove(problem, bounds.coef, bounds.intercept, multipliers, 0.0, top)
     return replace(better, primal=min(better.primal, bounds.primal)) if better.dual > bounds.dual else bounds

@@ -10,6 +10,7 @@ import numpy as np
 
 from linlens.records.progress import report_progress
 from linlens.solve.design import Design
+from linlens.solve.losses import Hinge
 from linlens.solve.methods.interior_point import interior_start
 from linlens.solve.methods.lagrangian import State, SvmProblem, assess, first_round, smoothed
 from linlens.solve.methods.ties import basic_multipliers, central_intercept
@@ -125,7 +126,7 @@ def _merit(result: State | Bounds) -> tuple[float, float]:
 
 def _prove(problem: Attached, state: State, request: Request, sign: np.ndarray, cost: np.ndarray) -> Bounds:
     design, theta, duals = problem.design, state.point.theta, state.point.duals
-    if request.polish and getattr(problem.loss, "cap", None) and not request.exhausted:
+    if request.polish and isinstance(problem.loss, Hinge) and not request.exhausted:
         duals = basic_multipliers(design, duals, sign, cost)
         if design.fit_intercept:
             theta = central_intercept(theta, design.rows.collect(state.point.scores), sign, cost)

@@ -170,3 +170,22 @@ def test_a_tiny_column_does_not_send_the_walk_into_rows_that_come_apart():
     plain = LogisticRegressionCV().fit(X[:, 1:], y)
     X[:, 0] *= 1e-8
     assert np.array_equal(LogisticRegressionCV().fit(X, y).Cs_, plain.Cs_)
+
+
+@pytest.mark.parametrize("width", [60, 384])
+@pytest.mark.parametrize("scale", [1e-4, 1e-8, 1e-30])
+def test_no_leap_follows_a_tiny_column_once_the_training_rows_are_apart(width, scale):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, width)).astype(np.float32)
+    y = X[:, 0] + X[:, 1] + rng.normal(size=100) > 0
+    X[:, 0] *= scale
+    model = LogisticRegressionCV(max_iter=200).fit(X, y)
+    assert model.Cs_.max() < 1e6 and model.certificate_.converged
+
+
+def test_dead_coordinates_of_an_embedding_do_not_stretch_the_grid():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 64))
+    y = X[:, 0] + X[:, 1] + rng.normal(size=2000) > 0
+    X[:, 0] *= 1e-8
+    assert np.array_equal(LogisticRegressionCV().fit(X, y).Cs_, LogisticRegressionCV().fit(X[:, 1:], y).Cs_)

@@ -158,6 +158,13 @@ def _check_settings(n_features: int, scale: str, degree: int) -> None:
         require_room(monomials, size, "Fitting their weights", "Lower the degree, or use fewer features.")
 
 
+def dead_share(rows: Rows) -> float:
+    """A feature whose deviation is under this share of the typical one's holds nothing but rounding."""
+    return (
+        _DEAD_IN_EMBEDDING if rows.n_features >= _EMBEDDING_WIDTH and not rows.is_sparse else _DEAD_IN_TABLE
+    )
+
+
 def standard_scaling(rows: Rows, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """`center` and `scale` for `(x - center) / scale`. A feature that does not vary stays negligible."""
     with np.errstate(over="ignore", invalid="ignore"):
@@ -166,8 +173,7 @@ def standard_scaling(rows: Rows, weights: np.ndarray | None = None) -> tuple[np.
     require_finite_result(rows, deviation)
     varies = deviation > np.abs(mean) * 2.0 ** -_MANTISSA_BITS.get(rows.dtype, _SUMMED_BITS)
     typical = float(np.quantile(deviation[varies], 0.5, method="lower")) if varies.any() else 0.0
-    is_embedding = rows.n_features >= _EMBEDDING_WIDTH and not rows.is_sparse
-    varies &= deviation > typical * (_DEAD_IN_EMBEDDING if is_embedding else _DEAD_IN_TABLE)
+    varies &= deviation > typical * dead_share(rows)
     stays_sparse = rows.is_sparse and rows.values_per_row < _CENTRED_DENSITY * rows.n_features
     center = np.zeros_like(mean) if stays_sparse else mean
     return center, np.where(varies, deviation, np.maximum(np.abs(mean), max(typical, 1.0)))

@@ -8,6 +8,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from linlens.data.feature_map import dead_share
 from linlens.rows.arrays import to_numpy
 from linlens.rows.views.affine import moments, weighted_sum
 from linlens.solve.losses import Logistic
@@ -53,6 +54,7 @@ def scaled_grid(problem: Problem, count: int) -> Grid:
     live = variances > _CONSTANT_FEATURE * columns.mean**2
     # The median ignores rogue and dead features. In sparse data, where most are rare, it says nothing.
     typical = float((np.mean if design.rows.is_sparse else np.median)(variances[live])) if live.any() else 1.0
+    live &= variances > dead_share(design.rows) ** 2 * typical
     small = np.flatnonzero(live & (variances < _SMALL_VARIANCE * typical) & (count > 1))
     related = variances[small[_are_related(problem, small, variances[small])] if len(small) else small]
     if isinstance(problem.penalty, ElasticNet) and math.isfinite(first := smallest_useful_c(problem).min()):

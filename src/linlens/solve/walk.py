@@ -24,6 +24,8 @@ _MOST_EXTENSIONS = 12
 # The grid grows while its last step lowered the held-out loss by this share.
 _STILL_FALLING = 3e-4
 _CLIMBING, _SOARING = 1.02, 1.1
+# Before a long leap, a C this many times the last shows whether the rows are about to come apart.
+_SCOUTING_STEP = 100.0
 
 
 @dataclass(frozen=True)
@@ -101,8 +103,10 @@ class Walk(ABC):
 
     def leap(self, Cs: np.ndarray) -> None:
         """Visit those that lie well above the walk so far, unless the features in use overfit already."""
-        for C in Cs[Cs > 2 * self._stops[-1].C].tolist():
-            if all(map(_overfits, self._targets, (loss for _, loss in self._curves()))):
+        ahead, scout = Cs[Cs > 2 * self._stops[-1].C].tolist(), self._stops[-1].C * _SCOUTING_STEP
+        for C in [scout, *ahead] if ahead and ahead[0] > _SCOUTING_STEP * scout else ahead:
+            trained = self._plan.criterion.mean_over_folds(self._stops[-1].figures[..., 2].T)
+            if all(map(_overfits, self._targets, (loss for _, loss in self._curves()), trained)):
                 return
             self._go_on_to(C)
 
@@ -186,12 +190,13 @@ def _is_past_the_best(score: np.ndarray, loss: np.ndarray, patience: int) -> boo
     return peak_of(score, loss) < len(loss) - patience and bool(rising)
 
 
-def _overfits(problem: Problem, loss: np.ndarray) -> bool:
-    """The label is mostly known, and the held-out loss climbs with C, as it does when rows come apart.
+def _overfits(problem: Problem, loss: np.ndarray, training_score: float) -> bool:
+    """The training rows have come apart, or the label is mostly known and the held-out loss climbs with C.
 
     A far larger C then only drives them further apart, in fits that are slow to converge.
     """
-    return bool(loss[-1] > _CLIMBING * loss[-2] and loss.min() < featureless_loss(problem) / 2)
+    climbs = loss[-1] > _CLIMBING * loss[-2] and loss.min() < featureless_loss(problem) / 2
+    return bool(training_score >= 1 - TIE or climbs)
 
 
 def _way_to_better(score: np.ndarray, loss: np.ndarray) -> int:

@@ -1,8 +1,8 @@
 """The feature file that `linlens embed` writes: an ordinary .npz or .safetensors, which any tool can open.
 
-It holds `X` and, where they are known, `y`, `groups` and `text`. `linlens` is JSON that says how X was made:
-an array in .npz, and header metadata in safetensors. The latter has no strings, so there an array of strings
-is stored as codes into the JSON list `<name>.values` of the metadata.
+It holds `X` and, where they are known, `y`, `target_names`, `groups` and `text`. `linlens` is JSON that says
+how X was made: an array in .npz, and header metadata in safetensors. The latter has no strings, so there an
+array of strings is stored as codes into the JSON list `<name>.values` of the metadata.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ def write_features(path: PathLike, X: np.ndarray, rows: Dataset, provenance: Map
     """Write `X` with the labels, groups and texts of `rows`, whole or not at all."""
     require_feature_suffix(path)
     texts = None if rows.texts is None else [text[:TEXT_CHARACTERS] for text in rows.texts]
-    given = {"y": rows.y, "groups": rows.groups, "text": texts}
+    given = {"y": rows.y, "groups": rows.groups, "text": texts, "target_names": rows.target_names}
     columns = {name: _without_objects(values) for name, values in given.items() if values is not None}
     described = json.dumps({"format": FORMAT, **provenance})
     with atomic_path(path) as temporary:
@@ -68,9 +68,9 @@ def read_recipe(path: PathLike) -> Recipe | None:
 
 
 def _without_objects(values: Any) -> np.ndarray:
-    """An array of objects would be pickled."""
+    """An array of objects would be pickled. A missing label becomes the empty text."""
     array = np.asarray(values)
-    return array if array.dtype.kind in "biufU" else array.astype(str)
+    return array if array.dtype.kind in "biufU" else np.where(np.equal(array, None), "", array).astype(str)  # type: ignore[call-overload]
 
 
 def _write_safetensors(path: Path, X: np.ndarray, columns: dict[str, np.ndarray], described: str) -> None:
@@ -85,7 +85,7 @@ def _write_safetensors(path: Path, X: np.ndarray, columns: dict[str, np.ndarray]
         distinct, codes = np.unique(values, return_inverse=True)
         listing = json.dumps(distinct.tolist())
         if name != "text" or len(listing) <= _MOST_HEADER_CHARACTERS:
-            tensors[name], metadata[f"{name}.values"] = codes.astype(np.int64), listing
+            tensors[name], metadata[f"{name}.values"] = codes.astype(np.int64).reshape(values.shape), listing
     try:
         save_file(tensors, path, metadata)
     except SafetensorError as error:

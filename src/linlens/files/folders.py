@@ -161,7 +161,7 @@ def _joined_arrays(files: list[Path], kind: str, request: ReadRequest) -> Arrays
     per_row = [
         name
         for name, one in shards[0].items()
-        if one.shape[:1] == shards[0][key].shape[:1] and name != "feature_names"
+        if one.shape[:1] == shards[0][key].shape[:1] and name not in ("feature_names", "target_names")
     ]
     for path, shard in zip(files, shards, strict=True):
         if any(

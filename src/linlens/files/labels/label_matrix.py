@@ -58,8 +58,17 @@ def _from_vectors(field: Field, vectors: np.ndarray, request: ReadRequest) -> La
         )
     names = field.classes if len(field.classes) == width else known
     names = names or tuple(f"{field.name}[{column}]" for column in range(width))
-    parts = tuple(Field(name, column) for name, column in zip(names, vectors.T, strict=True))
+    parts = tuple(_column_field(name, column) for name, column in zip(names, vectors.T, strict=True))
     return replace(_from_columns(replace(field, parts=parts), request), form="vector")
+
+
+def _column_field(name: str, column: np.ndarray) -> Field:
+    """A matrix has one type, so beside a column of text it holds numbers as text too."""
+    if column.dtype.kind != "U":
+        return Field(name, column)
+    import pyarrow as pa
+
+    return Field(name, pa.array(column.tolist(), pa.large_string()), untyped=True)
 
 
 def _from_columns(field: Field, request: ReadRequest) -> LabelMatrix:

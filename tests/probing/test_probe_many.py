@@ -11,6 +11,7 @@ from scipy.stats.contingency import association, crosstab
 import linlens
 from linlens import InputError
 from linlens.cli import main
+from linlens.files.feature_file import write_features
 
 QUICK = {"inspect": False, "controls": False, "C": 1.0, "scale": "none"}
 
@@ -179,3 +180,69 @@ def test_the_command_probes_several_columns_and_its_model_predicts_them(tmp_path
     assert [one["sparse"][0]["features"] for one in result["results"].values()] == [[0], [1]]
     assert "&lt;b&gt;" in (tmp_path / "page.html").read_text()
     assert np.mean(linlens.load(model).predict(frame.iloc[:, :12]) == frame[["a", "<b>"]].to_numpy()) > 0.97
+
+
+def test_a_quantity_says_which_options_it_ignores():
+    X, labels = concepts(300)
+    many = linlens.probe_many(X, {"a": labels["a"], "size": X[:, 3]}, l1_ratio=1, **QUICK)
+    assert "ignores l1_ratio" in many.notes[0]
+    assert [one.protocol.l1_ratio for one in many.results.values()] == [1, 0]
+
+
+def test_the_cost_of_erasing_noise_is_no_headline():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 4))
+    many = linlens.probe_many(
+        X, {"real": X[:, 0] + X[:, 1] > 0, "noise": rng.integers(2, size=2000)}, **QUICK
+    )
+    assert many.interference_intervals[1, 0, 0] > 0
+    assert "Erasing noise costs" not in str(many) and "No direction was found for 'noise'" in many.notes[-1]
+
+
+def test_the_summary_names_each_labels_coordinates():
+    X, labels = concepts(400)
+    many = linlens.probe_many(X, {"a": labels["a"], "b": labels["b"]}, k=1, **QUICK)
+    lines = [line for line in str(many).splitlines() if "k = 1" in line]
+    assert [(line[0], line.split()[-1]) for line in lines] == [("a", "0"), ("b", "1")]
+
+
+@pytest.fixture
+def tagged(tmp_path):
+    X, labels = concepts(300)
+    tags = [["a"] * int(a) + ["b"] * int(b) for a, b in zip(labels["a"], labels["b"], strict=True)]
+    tags[0].append("zoo")
+    pd.DataFrame(X).add_prefix("f").assign(tags=list(map(str, tags))).to_csv(
+        tmp_path / "tags.csv", index=False
+    )
+    return str(tmp_path / "tags.csv")
+
+
+def test_a_rare_tag_does_not_stop_the_command(tagged, tmp_path, capsys):
+    model = str(tmp_path / "model.safetensors")
+    assert main(["probe", tagged, "--label", "tags", "--test", tagged, "-C", "1", "--json", "-o", model]) == 0
+    said = capsys.readouterr()
+    assert (
+        json.loads(said.out)["names"] == ["a", "b"] and "fewer than 3 rows have, or lack: 'zoo'" in said.err
+    )
+    assert main(["predict", model, tagged]) == 0
+    assert "zoo" not in capsys.readouterr().out
+
+
+def test_commands_for_one_label_say_what_to_do_with_several(tagged, capsys):
+    assert main(["review", tagged, "--label", "tags"]) == 2
+    assert "Name one column with --label" in capsys.readouterr().err
+    assert main(["inspect", tagged, "--label", "tags"]) == 0
+    assert "the checks of classes take one label" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".safetensors"])
+@pytest.mark.parametrize("cells", [("x,u", "y,", ",v"), ("1,0.5", "0,", ",2.5"), ("x,0.5", "y,", ",2.5")])
+def test_a_feature_file_keeps_the_targets_names_and_gaps(tmp_path, suffix, cells):
+    (tmp_path / "rows.csv").write_text(
+        "\n".join(["f,second,first", *(f"0.{i + 1},{one}" for i, one in enumerate(cells))])
+    )
+    rows = linlens.read(tmp_path / "rows.csv", label="second,first")
+    write_features(tmp_path / f"features{suffix}", np.eye(3, dtype=np.float32), rows, {})
+    again = linlens.read(tmp_path / f"features{suffix}")
+    assert again.target_names == ["second", "first"]
+    pd.testing.assert_frame_equal(pd.DataFrame(again.y), pd.DataFrame(rows.y))

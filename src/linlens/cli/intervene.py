@@ -8,6 +8,7 @@ from typing import Any
 
 from linlens.cli import output
 from linlens.cli.data import check_outputs
+from linlens.cli.label_arguments import with_one_label
 from linlens.cli.model_arguments import (
     add_model_arguments,
     inputs_of,
@@ -76,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
     if args.skip_first and args.edit_first:
         raise InputError("--skip-first and --edit-first were both given; expected at most one.")
     check_outputs([args.html], [args.data, args.labels, args.test, args.test_labels, args.model])
-    data = read_inputs(args, need_labels=True)
+    data = with_one_label(read_inputs(args, need_labels=True))
     result = intervene(
         args.model,
         inputs_of(data),

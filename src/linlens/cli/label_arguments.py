@@ -1,18 +1,23 @@
-"""Flags that name labels, which a command line can give only as text."""
+"""The labels that a command works on, and the flags that name them, which can give them only as text."""
 
 from __future__ import annotations
 
 import argparse
 from contextlib import suppress
+from dataclasses import replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
+from linlens.cli import output
 from linlens.errors import InputError
-from linlens.records.text import first_few
+from linlens.records.text import counted, first_few
 
 if TYPE_CHECKING:
     from linlens.records.dataset import Dataset
 
 CLASS_WEIGHT_HELP = "balanced, or weights by label, such as fraud=20,ok=1"
+# One row to fit on, one to validate on and one to hold out.
+_FEWEST_ROWS = 3
 
 
 def class_weight_of(args: argparse.Namespace, data: Dataset) -> Any:
@@ -46,3 +51,30 @@ def label_written(word: str, data: Dataset, flag: str) -> Any:
         if matches:
             return label
     raise InputError(f"{flag} names {word!r}; expected one of the labels, {first_few(labels, 8)}.")
+
+
+def with_one_label(data: Dataset) -> Dataset:
+    if data.target_names:
+        raise InputError(
+            f"The file has several labels for each row ({first_few(data.target_names)}); expected one. Name "
+            "one column with --label. `linlens probe` and `linlens fit` take several."
+        )
+    return data
+
+
+def without_rare_tags(data: Dataset) -> Dataset:
+    """Nobody chose the targets that lists of tags make, and some are too rare to be held out."""
+    if data.choices.label_form != "lists" or data.y is None or not data.target_names:
+        return data
+    counts = data.y.sum(axis=0)
+    kept = (counts >= _FEWEST_ROWS) & (len(data) - counts >= _FEWEST_ROWS)
+    if kept.all() or kept.sum() < 2:
+        return data
+    rare, names = (list(compress(data.target_names, which)) for which in (~kept, kept))
+    output.note(
+        f"left out {counted(len(rare), 'label')} that fewer than {_FEWEST_ROWS} rows have, or lack: "
+        f"{first_few(rare, spell=repr)}"
+    )
+    return replace(
+        data, y=data.y[:, kept], target_names=names, choices=replace(data.choices, targets=tuple(names))
+    )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from linlens.cli import data as reading
 from linlens.cli import output
-from linlens.cli.label_arguments import CLASS_WEIGHT_HELP, class_weight_of, label_written
+from linlens.cli.label_arguments import CLASS_WEIGHT_HELP, class_weight_of, label_written, without_rare_tags
 from linlens.errors import InputError
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ def run(args: argparse.Namespace) -> int:
     from linlens.probing.probe import many_as_record, probe_as_record
 
     keep = [args.control_task] if args.control_task else None
-    data = reading.read_data(args, need_labels=True, keep=keep)
+    data = without_rare_tags(reading.read_data(args, need_labels=True, keep=keep))
     options = {name: getattr(args, name) for name in _PASSED_ON} | rare_class_options(args, data)
     test, mismatches = None, _Mismatches(args)
     if args.test:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from linlens.cli import data as reading
 from linlens.cli import output
+from linlens.cli.label_arguments import with_one_label
 from linlens.errors import InputError
 
 if TYPE_CHECKING:
@@ -43,7 +44,8 @@ def run(args: argparse.Namespace) -> int:
 
     from linlens.probing.review.review import review_quietly
 
-    data = reading.read_data(args, need_labels=True, keep=[*filter(None, [args.naming]), *args.keep])
+    keep = [*filter(None, [args.naming]), *args.keep]
+    data = with_one_label(reading.read_data(args, need_labels=True, keep=keep))
     texts = list(map(str, data.extras[args.naming].tolist())) if args.naming else data.texts
     # Rows keep the numbers that they have in the file, whatever --missing drop left out.
     numbers = np.arange(len(data)) if data.kept is None else np.flatnonzero(data.kept)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from linlens.cli import output
 from linlens.cli.data import check_outputs, pooling
+from linlens.cli.label_arguments import with_one_label
 from linlens.cli.model_arguments import (
     add_model_arguments,
     inputs_of,
@@ -71,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
         )
     inputs = [args.data, args.labels, args.test, args.test_labels, args.model, *args.transfer]
     check_outputs([args.html, args.output], inputs)
-    data = read_inputs(args, need_labels=True)
+    data = with_one_label(read_inputs(args, need_labels=True))
     del options["mask"]
     result = sweep(
         args.model,

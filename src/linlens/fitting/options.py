@@ -51,7 +51,7 @@ class FitOptions:
         if self.loss == "hinge":
             raise InputError(
                 f"{given} is not available with the plain hinge; expected a smooth loss. Pass "
-                "loss='squared_hinge', or use logistic regression."
+                "loss='squared_hinge' (--loss squared-hinge), or use logistic regression."
             )
         if LOSSES[self.loss].numeric:
             raise InputError(

@@ -26,3 +26,12 @@ def listening(listener: Listener | None) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+@contextmanager
+def as_one_unit(stage: str, done: float, total: float) -> Iterator[None]:
+    """Inner work shows only that this unit of `stage` is still under way."""
+    report_progress(stage, done, total)
+    outer = _listener.get()
+    with listening(outer and (lambda *_: outer(stage, done, total))):
+        yield

@@ -25,6 +25,7 @@ def fit_summary(result: FitResult) -> str:
     problem = f"{phrase(result.loss)} loss ({result.reduction}), C = {result.C:g}, scale {result.scale}"
     problem += f", degree {result.degree}" if result.degree > 1 else ""
     problem += "" if result.pool is None else f", pool {result.pool}"
+    problem += f", L1 ratio {result.l1_ratio:g}" if result.l1_ratio else ""
     bound = "" if certificate.dual is None else f", and no weights go below {certificate.dual:.10g}"
     classes = () if result.classes is None or result.targets else result.classes
     size = tables.data_size(result.rows, result.features, len(classes))
@@ -40,6 +41,9 @@ def fit_summary(result: FitResult) -> str:
         ("objective", f"{certificate.primal:.10g}{bound}"),
         (metric, f"{score(value)}{how} on the training rows (linlens probe holds rows out)"),
     ]
+    if result.l1_ratio:
+        used = f"{np.count_nonzero(result.coef):,} of {counted(result.coef.size, 'weight')}"
+        pairs.append(("non-zero", used + "; raise C to get some" * (not result.coef.any())))
     if result.support_vectors is not None:
         pairs.append(("support", counted(result.support_vectors, "support vector")))
     if len(classes) == 2 and (length := float(np.linalg.norm(result.coef))):
@@ -78,7 +82,10 @@ def _weights(result: FitResult, most: int) -> list[str]:
         lines = screen.table(Table("", ["feature", "weight"], "lr", cells))
     else:
         classes = result.classes[-len(result.coef) :]  # a single hyperplane speaks for the second class
-        cells = [[*cell, str(classes[plane])] for cell, (*_, plane) in zip(cells, rows, strict=True)]
+        cells = [
+            [*cell, str(classes[plane]) if weight else ""]
+            for cell, (_, weight, plane) in zip(cells, rows, strict=True)
+        ]
         lines = screen.table(Table("", ["feature", "weight", "positive for"], "lrl", cells))
     if sizes.size > most:
         lines.append(

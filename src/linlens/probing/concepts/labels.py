@@ -16,6 +16,12 @@ from linlens.probing.samples import Sample
 from linlens.probing.settings import Settings
 from linlens.probing.splits import Split, split_off
 
+# The settings that only classes take, as they are when not given.
+FOR_CLASSES: dict[str, Any] = {
+    **dict.fromkeys(("scoring", "class_weight", "positive", "false_positive_rate")),
+    "l1_ratio": 0.0,
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Label:
@@ -62,10 +68,7 @@ def checked_labels(columns: Mapping[str, Any], settings: Settings, *, as_classes
             if not settings.numeric:
                 found = class_target(values, len(values))
                 if not as_classes and quantity_of(np.asarray(found.classes), len(found)) >= Quantity.PROBABLY:
-                    for_classes = dict.fromkeys(
-                        ("scoring", "class_weight", "positive", "false_positive_rate")
-                    )
-                    own = replace(settings, loss="squared", l1_ratio=0.0, **for_classes)  # type: ignore[arg-type]
+                    own = replace(settings, loss="squared", **FOR_CLASSES)
                 elif settings.positive not in found.names:
                     own = replace(settings, positive=None)
             labels.append(Label(name, known, probe_target(values, len(values), own, as_classes=True), own))

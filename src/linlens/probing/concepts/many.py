@@ -17,6 +17,7 @@ from linlens.errors import InputError
 from linlens.fitting.joining import joined
 from linlens.probing.concepts import relations
 from linlens.probing.concepts.labels import (
+    FOR_CLASSES,
     Label,
     checked_labels,
     joint_strata,
@@ -31,10 +32,10 @@ from linlens.probing.procedure import inspection_of, run_probe
 from linlens.probing.samples import Refill, Sample
 from linlens.probing.settings import Settings
 from linlens.records.dataset import Dataset
-from linlens.records.experiments.concepts import ManyProbes
+from linlens.records.experiments.concepts import ManyProbes, is_read
 from linlens.records.finding import Finding, worst_first
 from linlens.records.probe import ProbeResult, Reproduction
-from linlens.records.progress import listening, report_progress
+from linlens.records.progress import as_one_unit, report_progress
 from linlens.records.text import first_few
 from linlens.rows import require_finite
 
@@ -143,6 +144,11 @@ def run_many(
             )
         except InputError as error:  # the probes are not lost with it
             notes.append(f"No label was erased: {error}")
+    if costs is not None and (unread := [name for name, one in results.items() if not is_read(one)]):
+        notes.append(
+            f"No direction was found for {first_few(unread, spell=repr)}. Erasing such a label removes an "
+            "arbitrary one, whose cost shows no relation."
+        )
     return ManyProbes(
         results=results,
         angles=angles,
@@ -168,8 +174,7 @@ def _probes(
 ) -> dict[str, ProbeResult]:
     results, unlabelled = {}, None
     for place, label in enumerate(labelled.labels):
-        report_progress("Labels", place, len(labelled.labels))
-        with naming_label(label.name), listening(None):
+        with naming_label(label.name), as_one_unit("Labels", place, len(labelled.labels)):
             inspection = None
             # The inspector's row numbers must be the user's, and it takes nothing from a number.
             if options.inspect and not (label.known.all() and label.target.classes is not None):
@@ -200,6 +205,8 @@ def _notes(labels: Sequence[Label], settings: Settings) -> list[str]:
             f"Probed as a quantity, with the squared loss: {first_few(numbers, spell=repr)}. If each number "
             "is a class, pass as_classes=True (--as-classes)."
         )
+        if unused := [name for name in FOR_CLASSES if getattr(settings, name) != FOR_CLASSES[name]]:
+            notes[-1] += f" A quantity takes the L2 penalty, and ignores {', '.join(unused)}."
     if len(labels) > 1 and all(label.known.all() and label.target.kind == "binary" for label in labels):
         codes = np.column_stack([label.target.values for label in labels])
         notes += filter(None, [one_hot_note(Target("multilabel", codes))])

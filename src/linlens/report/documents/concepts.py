@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from linlens.records.experiments.concepts import ManyProbes
+from linlens.records.experiments.concepts import ManyProbes, is_read
+from linlens.records.probe import ProbeResult
 from linlens.records.text import counted
 from linlens.report import screen
 from linlens.report.document import Document, Findings, Plot, Prose, Section, Table
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LABELS_ON_SCREEN, _PAIRS_ON_SCREEN, _PAIRS_ON_PAGE = 8, 3, 60
+_SPARSE_ON_SCREEN = 3
 _MOST_NAMED, _MOST_WRITTEN = 30, 8
 
 _LIMITS = (
@@ -38,6 +40,8 @@ def summary(result: ManyProbes) -> str:
     ]
     if more := len(labels.rows) - len(shown):
         head.append(f"... and {counted(more, 'more label')}.")
+    if sparse := [(name, _best_few(one)) for name, one in result.results.items() if one.sparse]:
+        head += screen.facts(sparse[:_SPARSE_ON_SCREEN], most=1)
     if pairs.rows:
         closest = Table("", ["closest pairs", *pairs.columns[1:]], pairs.align, pairs.rows)
         head += ["", *screen.table(closest, widest=24)]
@@ -113,6 +117,12 @@ def _labels(result: ManyProbes) -> Table:
     )
 
 
+def _best_few(probe: ProbeResult) -> str:
+    last, (_, chosen) = probe.sparse[-1], coordinates.summary_pairs(probe.sparse)[-1]
+    scores = f"{METRICS[last.metric]} {score(last.score)} (random {score(last.random)})"
+    return f"k = {last.k:,}: {scores} from {chosen}"
+
+
 def _degrees(angle: float) -> str:
     return MISSING if np.isnan(angle) else f"{angle:.0f}"
 
@@ -138,6 +148,7 @@ def _pairs(result: ManyProbes, most: int) -> Table:
 def _largest_cost(result: ManyProbes) -> str:
     assert result.interference is not None and result.interference_intervals is not None
     low = np.where(np.eye(len(result.names), dtype=bool), np.nan, result.interference_intervals[..., 0])
+    low[[not is_read(one) for one in result.results.values()]] = np.nan
     if np.isnan(low).all():
         return ""
     if np.nanmax(low) <= 0:

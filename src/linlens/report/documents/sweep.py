@@ -11,7 +11,7 @@ from linlens.records.sweep import Cell, SweepResult, SweptLayer
 from linlens.records.text import counted
 from linlens.report import screen, tables, terminal
 from linlens.report.document import Document, Facts, Findings, Prose, Section, Table, Tile
-from linlens.report.documents import probe
+from linlens.report.documents import coordinates, probe
 from linlens.report.plots import layers as plots
 from linlens.report.plots.layers import SITES, layer_name, layers_at, sites_swept
 from linlens.report.words import METRICS, interval, listed, number, score
@@ -36,7 +36,10 @@ def summary(result: SweepResult) -> str:
     untrained = [(layer, layer.random_weights.value) for layer, _ in shown if layer.random_weights]
     pairs += [("untrained", _curve(untrained))] if untrained else []
     for place, one in enumerate(shown[0][0].sparse[:_MOST_CURVES]):
-        pairs.append((f"k = {one.k:,}", _curve([(layer, layer.sparse[place].score) for layer, _ in shown])))
+        ranked_layers = sorted((layer for layer, _ in shown), key=lambda layer: -layer.sparse[place].score)
+        leaders = [(layer, layer.sparse[place].score) for layer in ranked_layers[:_MOST_CURVES]]
+        pairs.append((f"k = {one.k:,}", f"best layers  {_curve(leaders)}"))
+    pairs += [("coordinates", chosen) for _, chosen in coordinates.summary_pairs(result.probe.sparse)[1:]]
     for name in result.transfer:
         curve = _curve([(layer, cell.transfer[name].score) for layer, cell in shown])
         pairs.append(("transfer", f"{listed([name])}, {_transfer_metric(result)}: {curve}"))

@@ -11,6 +11,9 @@ from linlens.rows import PerRow, Rows
 from linlens.rows.arrays import Array, is_tensor, to_numpy
 from linlens.solve.losses import Softmax
 
+# LAPACK inverts up to this many states at once, if each leaves them this often: little then cancels.
+_MOST_INVERTED, _LEAST_EXIT = 64, 0.1
+
 
 def balancing_factors(rows: Rows, n_classes: int, duals: PerRow, labels: PerRow, cost: PerRow) -> np.ndarray:
     """At most 1 for each class's rows, after which each class takes in what it gives out."""
@@ -21,8 +24,8 @@ def balancing_factors(rows: Rows, n_classes: int, duals: PerRow, labels: PerRow,
 def stationary(flows: np.ndarray) -> np.ndarray:
     """A Markov chain's stationary distribution, scaled to a maximum of 1; zeros if a state has no way back.
 
-    This is Grassmann, Taksar and Heyman's elimination, by halves so that it runs in matrix products. It never
-    subtracts, and so has full relative accuracy.
+    This is Grassmann, Taksar and Heyman's elimination, by halves so that it runs in matrix products. It
+    subtracts only where that is harmless, and so keeps the relative accuracy of the smallest entries.
     """
     with np.errstate(all="ignore"):
         factors = _stationary(flows)
@@ -42,6 +45,10 @@ def _stays(flows: np.ndarray, exits: np.ndarray) -> np.ndarray:
     """Entry (a, b) is the time spent in b, from a, before the chain leaves these states."""
     if len(flows) == 1:
         return 1 / exits[None]
+    if len(flows) <= _MOST_INVERTED:
+        moves = flows - np.diag(flows.diagonal())
+        if np.all(exits > _LEAST_EXIT * moves.sum(1)):  # transposed, it needs no exchange of rows
+            return np.linalg.inv(np.diag(exits + moves.sum(1)) - moves.T).T
     half = len(flows) // 2
     late = _stays(flows[half:, half:], exits[half:] + flows[half:, :half].sum(1))
     onward, back = flows[:half, half:] @ late, late @ flows[half:, :half]

@@ -25,6 +25,7 @@ from linlens.solve.rounding import UNIT, Enclosure, two_product
 
 # Up to this many values, float64 is as quick as float32 and one float64 copy is no burden.
 _LIGHT_VALUES = 1 << 17
+_MANY_OUTPUTS = 32
 _SURVEYED_ROWS = 64
 # Centre explicitly once an offset would cost this factor of each precision's accuracy.
 _TOLERATED_OFFSET = {"float32": 64.0, "float64": 4096.0}
@@ -50,6 +51,7 @@ class Design:
     spread: float  # roughly, the squared length of a centred row
     shift: np.ndarray | None = None
     coarse_columns: Sequence[int] = ()
+    suits_float32: bool = False  # whether the values would survive it, however they are stored
 
     @cached_property
     def positions(self) -> PerRow:
@@ -57,6 +59,11 @@ class Design:
 
     def exact(self) -> Design:
         return replace(self, precision="float64")
+
+    def for_outputs(self, outputs: int) -> Design:
+        """Many outputs repay the narrowing of float64 rows in every pass."""
+        repaid = outputs >= _MANY_OUTPUTS and outputs * self.rows.n_rows > _LIGHT_VALUES
+        return replace(self, precision="float32") if repaid and self.suits_float32 else self
 
     def on_host(self) -> Design:
         """A copy of rows that are on a device."""
@@ -133,7 +140,9 @@ def prepare(rows: Rows, fit_intercept: bool = True, *, columns: Sequence[str] | 
     with np.errstate(under="ignore"):
         spread = float(np.sum((survey.deviation if fit_intercept else size) ** 2)) or 1.0
     coarse = surveyed[np.abs(survey.mean) > _COARSE_OFFSET * survey.deviation].tolist()
-    return Design(rows, centred, magnitudes, fit_intercept, precision, spread, shift, coarse)
+    near_zero = shift is not None or not _has_offset(survey, "float32").any()
+    suits_float32 = bool(in_range and near_zero and longest <= _LONGEST_FLOAT32_ROW and not rows.is_sparse)
+    return Design(rows, centred, magnitudes, fit_intercept, precision, spread, shift, coarse, suits_float32)
 
 
 def block_scores(block: Block, theta: Array) -> Array:

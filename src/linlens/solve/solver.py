@@ -100,6 +100,8 @@ def _solved(problem: Problem, request: Request) -> tuple[list[Bounds], Certifica
 def _logistic(problem: Problem, request: Request) -> list[Bounds]:
     if problem.cost.mean() * problem.design.spread > _STIFFEST_FLOAT32:
         problem = replace(problem, design=problem.design.exact())
+    elif not request.polish:
+        problem = replace(problem, design=problem.design.for_outputs(problem.target.outputs))
     if request.start is not None and request.start.C == problem.C:
         request.curvature = request.start.curvature
     if suits_batches(problem):

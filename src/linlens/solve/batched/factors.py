@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from linlens.rows import PerRow
-from linlens.rows.arrays import Array, Precision, cast, is_tensor, like, namespace
+from linlens.rows import Block, PerRow
+from linlens.rows.arrays import Array, Precision, cast, is_tensor, like, namespace, precision_of
 from linlens.solve.newton.curvature import Curvature, uniforms, with_intercepts
 from linlens.solve.newton.objective import Objective
 
@@ -23,6 +23,8 @@ SAMPLE_VALUES = 1 << 27
 # Up to this trace, float32's error in a Gram matrix is small beside the penalty's curvature of 1.
 _FLOAT32_TRACE = 5e5
 _JITTER = 1e-14
+# Up to this width, the products of all pairs of features cost less than choosing rows does on a CPU.
+_WIDEST_PAIRED = 32
 
 
 @dataclass(frozen=True)
@@ -62,10 +64,12 @@ def batched_model(
 ) -> Curvature:
     """From `size` rows for each column of `curvature(*per_row)`. A single column serves all outputs.
 
-    `largest_total` is the most that a column adds up to.
+    Narrow rows are all taken. `largest_total` is the most that a column adds up to.
     """
     design, rows = objective.design, objective.rows
     precision: Precision = design.precision if largest_total * design.spread <= _FLOAT32_TRACE else "float64"
+    if rows.n_features <= _WIDEST_PAIRED and not rows.on_device:
+        return _from_every_row(objective, curvature, per_row, precision)
     (leaders,) = rows.each(_leaders, curvature, size + 1, design.positions, *per_row)
     xp, weights = namespace(leaders.priority), cast(leaders.curvature, "float64")
     if rows.n_rows > size:  # the first row that is left out sets the weight of the others
@@ -79,14 +83,48 @@ def batched_model(
     sample -= centers
     sample *= like(xp.sqrt(weights), sample)[..., None]
     through_rows = size < width
-    inverse = _inverse_of_identity_plus(sample @ sample.mT if through_rows else sample.mT @ sample)
     objective.work.gram_flops += count * (size * width * min(size, width) + min(size, width) ** 3 / 3)
+    grams = sample @ sample.mT if through_rows else sample.mT @ sample
+    return _model(objective, grams, centers[:, 0], totals, sample if through_rows else None)
+
+
+def _from_every_row(
+    objective: Objective, curvature: Callable[..., Array], per_row: tuple[PerRow, ...], precision: Precision
+) -> Curvature:
+    """All outputs' Gram matrices are one product, of the curvatures with the rows' products of pairs."""
+    design, rows, width = objective.design, objective.rows, objective.rows.n_features
+    origin = (
+        rows.take(np.zeros(1, int), "float64")[0] * design.fit_intercept
+    )  # so that offsets cost no digits
+    (sums,) = rows.scan(_pair_sums, curvature, origin, precision, *per_row)
+    sums = cast(sums, "float64").reshape(-1, width + 1, width + 1)
+    objective.work.gram_flops += len(sums) * (2 * rows.n_rows * (width + 1) ** 2 + width**3 / 3)
+    totals = sums[:, -1, -1]
+    centers = sums[:, -1, :-1] / (totals + (totals == 0))[:, None] * design.fit_intercept
+    grams = sums[:, :-1, :-1] - centers[:, :, None] * sums[:, -1:, :-1]
+    return _model(objective, grams, centers + origin, totals, None)
+
+
+def _pair_sums(
+    block: Block, curvature: Callable[..., Array], origin: Array, precision: Precision, *per_row: Any
+) -> tuple[Array]:
+    X = cast(block.dense("float64") - origin, precision)
+    xp = namespace(X)
+    X = xp.concatenate([X, xp.ones_like(X[:, :1])], axis=1)
+    return (cast(curvature(*per_row), precision).T @ (X[:, :, None] * X[:, None]).reshape(len(X), -1),)
+
+
+def _model(
+    objective: Objective, grams: Array, centers: Array, totals: Array, sample: Array | None
+) -> Curvature:
+    """With a `sample`, the Gram matrices are those of its rows."""
+    design, (count, side, _), precision = objective.design, grams.shape, precision_of(grams)
     # An intercept with no curvature gets little, so that it moves until some row has some.
-    totals = xp.where(totals > 0, totals, 1 / design.spread) if design.fit_intercept else None
-    centers = cast(centers[:, 0], "float64")
-    weights_solve = partial(_solve, inverse, sample if through_rows else None, count, precision)
+    totals = namespace(totals).where(totals > 0, totals, 1 / design.spread) if design.fit_intercept else None
+    centers = cast(centers, "float64")
+    weights_solve = partial(_solve, _inverse_of_identity_plus(grams), sample, count, precision)
     solve = partial(with_intercepts, weights_solve, centers, totals, objective.loss.coupled)
-    return Curvature(solve, centers, count * min(size, width) ** 2, 0.0, precision, complete=False)
+    return Curvature(solve, centers, count * side**2, 0.0, precision, complete=False)
 
 
 def _leaders(curvature: Callable[..., Array], size: int, positions: Array, *per_row: Any) -> tuple[_Leaders]:

@@ -27,6 +27,8 @@ from linlens.solve.verifier import Bounds
 # The steps aim at this share of `tol`, and after a failed proof, in float64, at that one.
 HEADROOMS = (0.7, 0.1)
 FINEST_FLOAT32_GAP = 1e-8
+# Balancing many classes' duals widens the gap, and their proof costs many steps.
+_ROOM_TO_BALANCE = 0.4
 # With this many classes, a call for each costs more than its arithmetic, unless factors are wider than that.
 _MANY_CLASSES, _NARROW_FACTOR = 128, 128
 # Two-class problems hold about a dozen arrays of this many values, so more of them take turns.
@@ -83,7 +85,8 @@ def _softmax(problem: Problem, request: Request) -> list[Bounds]:
     attached, limited = replace(problem, design=design).attached(), _limited(request)
     theta = prior_theta(problem) if request.theta is None else request.theta
     for stepping, goal in _attempts(attached, request):
-        theta, duals = descend_softmax(smooth_objective(stepping, request.work), theta, goal, limited)
+        aim = goal if request.rough else _ROOM_TO_BALANCE * goal
+        theta, duals = descend_softmax(smooth_objective(stepping, request.work), theta, aim, limited)
         limited.theta, request.curvature = theta, limited.curvature
         weights = design.weights_of(theta)
         if request.rough:

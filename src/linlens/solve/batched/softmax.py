@@ -12,10 +12,11 @@ from typing import Any
 
 from linlens.records.progress import report_progress
 from linlens.rows import Block, Keep, PerRow
-from linlens.rows.arrays import Array, cast, like, precision_of, stacked, to_numpy
+from linlens.rows.arrays import Array, cast, like, namespace, precision_of, stacked, to_numpy
 from linlens.rows.threads import stop_if_abandoned
 from linlens.solve.batched.factors import SAMPLE_VALUES, batched_model
 from linlens.solve.design import block_scores, transpose_product
+from linlens.solve.losses.log_loss import own_class
 from linlens.solve.newton.curvature import INFLUENTIAL, Curvature, reduced_gradient
 from linlens.solve.newton.descent import Stall
 from linlens.solve.newton.history import JointHistory
@@ -28,6 +29,7 @@ from linlens.solve.problem import Request
 _SHARED_STEPS, _SHORTEST_LIFE, _LIFE_PER_STEP = 4, 8, 0.6
 _SMALLEST_SAMPLE, _OWN_ROWS_PER_FEATURE, _SHARED_ROWS_PER_FEATURE, _FEWEST_SHARED_ROWS = 64, 3, 6, 512
 _CARRIED_PAIRS = 2
+_CAUTION = 0.1  # of a misplaced row's cost
 # A step that fails is cut to between these shares of its length, down to that length.
 _CUTS, _SHORTEST = (0.1, 0.7), 1e-12
 
@@ -106,7 +108,7 @@ def _model(objective: Objective, scores: PerRow, classes: int, *, shared: bool) 
     if shared or not classes * size * width <= SAMPLE_VALUES:
         size = min(max(_SHARED_ROWS_PER_FEATURE * width, _FEWEST_SHARED_ROWS), SAMPLE_VALUES // width)
         return batched_model(objective, partial(_mean_curvature, objective.loss), per_row, size, total)
-    return batched_model(objective, objective.loss.curvature, per_row, int(size), total)
+    return batched_model(objective, partial(_cautious_curvature, objective.loss), per_row, int(size), total)
 
 
 def _step(block: Block, loss: SmoothLoss, move: Array, before: Array | None, *data: Array) -> tuple[Any, ...]:
@@ -125,6 +127,14 @@ def _sums(loss: SmoothLoss, rate: float, scores: Array, *data: Array) -> tuple[A
     """For each class, its curvature and the number of rows that matter to it."""
     curvature = loss.curvature(scores, *data)
     return (stacked([curvature.sum(0), (rate * curvature).clip(None, 1).sum(0)]),)
+
+
+def _cautious_curvature(loss: SmoothLoss, scores: Array, labels: Array, cost: Array) -> Array:
+    """A class that has lost its own rows has next to no curvature, and its step would overshoot wildly."""
+    xp, curvature, own = namespace(scores), loss.curvature(scores, labels, cost), own_class(labels)
+    is_lost = scores[own] < xp.amax(scores, axis=1)
+    curvature[own] = xp.maximum(curvature[own], like(_CAUTION * cost, curvature) * is_lost)
+    return curvature
 
 
 def _mean_curvature(loss: SmoothLoss, scores: Array, *data: Array) -> Array:

@@ -79,6 +79,8 @@ def _mended(block: Block, loss: TwoClassLoss, step: Array, ones: Array, *per_row
     """Only rows that were drawn are read. The first result is their part of the gap, by Fenchel and Young."""
     all_duals, shape = per_row[0], (len(per_row[0]), -1)
     drawn = true_positions(per_row[1].any(1))
+    if 2 * len(drawn) > len(all_duals):  # copying so many costs more than reading the rest
+        drawn = slice(None)
     before, weights, scores, sign, cost = (values.reshape(shape)[drawn] for values in per_row)
     part = block_of(block.matrix()[drawn])
     duals = before + weights * block_scores(part, step).reshape(before.shape)

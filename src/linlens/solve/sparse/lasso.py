@@ -17,7 +17,7 @@ import numpy as np
 from linlens.solve.newton.cholesky import factor
 from linlens.solve.sparse import lasso_loops
 
-_MOST_ROUNDS, _MOST_SWEEPS = 50, 10
+_MOST_ROUNDS, _MOST_SWEEPS = 50, 20
 # LAPACK factors afresh in the time of this many updates, if there are at least that many coordinates.
 _UPDATES_PER_FACTOR, _FEWEST_FOR_LAPACK = 24, 128
 # The interpreter gets through matrices with this many entries in about the time that Numba takes to load.

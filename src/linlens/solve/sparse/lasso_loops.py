@@ -18,7 +18,11 @@ def add_to(target: np.ndarray, factor: float, source: np.ndarray) -> None:
 
 
 def dot_in_order(a: np.ndarray, b: np.ndarray) -> float:
-    return (a * b).cumsum()[-1] if len(a) else 0.0  # in order, unlike `sum`
+    """Four running sums, so that no addition waits for the last one. `cumsum` keeps their order."""
+    terms = np.zeros((len(a) // 4 + 1, 4))
+    terms.ravel()[: len(a)] = a * b
+    p, q, r, s = terms.cumsum(0)[-1]
+    return (p + q) + (r + s)
 
 
 def soft_threshold(value: float, threshold: float) -> float:

@@ -23,10 +23,18 @@ def _add_to(target: np.ndarray, factor: float, source: np.ndarray) -> Any:
 @overload(loops.dot_in_order)
 def _dot_in_order(a: np.ndarray, b: np.ndarray) -> Any:
     def loop(a: np.ndarray, b: np.ndarray) -> float:
-        total = 0.0
-        for j in range(len(a)):
-            total += a[j] * b[j]
-        return total
+        p = q = r = s = 0.0
+        count = len(a)
+        whole = count // 4
+        for i in range(whole):
+            j = 4 * i
+            p, q = p + a[j] * b[j], q + a[j + 1] * b[j + 1]
+            r, s = r + a[j + 2] * b[j + 2], s + a[j + 3] * b[j + 3]
+        j = 4 * whole
+        p += a[j] * b[j] if j < count else 0.0
+        q += a[j + 1] * b[j + 1] if j + 1 < count else 0.0
+        r += a[j + 2] * b[j + 2] if j + 2 < count else 0.0
+        return (p + q) + (r + s)
 
     return loop
 

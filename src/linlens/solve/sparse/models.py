@@ -17,7 +17,7 @@ from linlens.solve.sparse.schedule import Schedule
 from linlens.solve.sparse.working_set import model_columns
 
 # A subproblem is solved to this share of the worst violation.
-_FORCING = 0.05
+_FORCING = 0.1
 
 
 class Models:

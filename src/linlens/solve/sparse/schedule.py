@@ -28,7 +28,7 @@ _WIDEST_COUPLING = 2048
 # A step cut below this length shows that the model is wrong.
 _SHORT_STEP = 0.3
 # The curvature has drifted once the losses have fallen by this share.
-_DRIFT = 0.2
+_DRIFT = 0.5
 _SHORTEST_LIFE = 3
 # A softmax learns its coupling from its steps, so its later models live longer.
 _LIFE_PER_STEP = 0.6

@@ -94,6 +94,26 @@ def test_many_classes_agree_with_scikit_learn(no_fallback):
     assert_allclose(LogisticRegression().fit(X, y).predict_proba(X), theirs.predict_proba(X), atol=1e-5)
 
 
+@pytest.mark.parametrize(("classes", "width"), [(40, 6), (130, 6), (130, 40)])
+@pytest.mark.parametrize("spoilt", ["plain", "offset", "tiny column", "no intercept"])
+def test_many_classes_in_float64_lose_nothing_to_float32_steps(classes, width, spoilt):
+    X, y = clusters(140_000 // classes, width, classes)
+    X = X.astype(float) * np.where(np.arange(width) == 0, 1e-50 if spoilt == "tiny column" else 1, 1)
+    options = {"C": 0.1, "fit_intercept": spoilt != "no intercept"}
+    theirs = linear_model.LogisticRegression(tol=1e-9, max_iter=5000, **options).fit(X, y)
+    shifted = X + 1e6 * (spoilt == "offset")
+    model = LogisticRegression(tol=1e-9, **options).fit(shifted, y)
+    assert model.certificate_.status == "certified"
+    assert_allclose(model.predict_proba(shifted), theirs.predict_proba(X), atol=1e-4)
+
+
+def test_an_offset_adds_nothing_to_the_count_of_a_products_work():
+    X = features(3000, 64).astype(float)
+    y = labels(X, 2)
+    plain, shifted = (LogisticRegression().fit(each, y).work_ for each in (X, X + 1e6))
+    assert shifted.product_flops / shifted.steps == pytest.approx(plain.product_flops / plain.steps, rel=0.2)
+
+
 def test_many_classes_hold_three_copies_of_the_scores():
     X, y = clusters(30_000, 8, 200)
     tracemalloc.start()
@@ -155,10 +175,20 @@ def test_no_threads_run_over_device_rows(monkeypatch):
         assert classifier(loss, C=0.01, tol=1e-2).fit(torch.tensor(X), labels(X, 3)).certificate_.converged
 
 
-@pytest.mark.parametrize("size", [1, 2, 7, 64])
+@pytest.mark.parametrize("size", [1, 2, 7, 64, 500])
 def test_balanced_flows_leave_each_class_what_it_gives(size):
     flows = 10.0 ** np.random.default_rng(size).uniform(-12, 0, (size, size))
     np.fill_diagonal(flows, 0)
     factors = stationary(flows)
     assert factors.max() == 1
     assert_allclose(factors @ flows, factors * flows.sum(1), rtol=1e-13)
+
+
+def test_two_groups_of_classes_that_hardly_meet_are_still_balanced():
+    flows = np.random.default_rng(0).random((100, 100))
+    flows[:50, 50:] *= 1e-20
+    flows[50:, :50] *= 1e-14
+    factors = stationary(flows)
+    assert factors[:50] @ flows[:50, 50:].sum(1) == pytest.approx(
+        factors[50:] @ flows[50:, :50].sum(1), rel=1e-12, abs=0
+    )

@@ -60,7 +60,7 @@ class Rows(ABC):
     n_features: int
     dtype: str  # the name of the stored type, such as "bfloat16"
     is_sparse: bool
-    values_per_row: float  # the multiplications that one row costs in `times`
+    values_per_row: float  # what one row costs in `times`, in multiplications
     in_memory: bool  # whether the stored rows already sit in this process's memory, or its device's
     is_remote = False  # whether rows that this process wants to hold must cross a network
     on_device = False  # whether the products run in a queue, which reading any value has to wait for
@@ -74,6 +74,11 @@ class Rows(ABC):
     def values_per_copy(self) -> float:
         """What a row holds once loaded. A lazy expansion multiplies with far fewer values than it has."""
         return self.values_per_row if self.is_sparse else self.n_features
+
+    @property
+    def product_flops(self) -> float:
+        """Of one product with a vector. A view's copies add to `values_per_row`, but are no arithmetic."""
+        return 2 * self.n_rows * min(self.values_per_row, self.n_features)
 
     def __len__(self) -> int:
         return self.n_rows

@@ -9,10 +9,12 @@ from scipy import sparse
 
 from linlens.rows import PerRow, Rows
 from linlens.rows.arrays import Array, is_tensor, to_numpy
+from linlens.rows.threads import parallel_map, thread_count
 from linlens.solve.losses import Softmax
 
 # LAPACK inverts up to this many states at once, if each leaves them this often: little then cancels.
 _MOST_INVERTED, _LEAST_EXIT = 64, 0.1
+_FEWEST_THREADED = 200
 
 
 def balancing_factors(rows: Rows, n_classes: int, duals: PerRow, labels: PerRow, cost: PerRow) -> np.ndarray:
@@ -36,8 +38,8 @@ def _stationary(flows: np.ndarray) -> np.ndarray:
     if len(flows) == 1:
         return np.ones(1)
     half = len(flows) // 2
-    onward = flows[:half, half:] @ _stays(flows[half:, half:], flows[half:, :half].sum(1))
-    first = _stationary(flows[:half, :half] + onward @ flows[half:, :half])
+    onward = _times(flows[:half, half:], _stays(flows[half:, half:], flows[half:, :half].sum(1)))
+    first = _stationary(flows[:half, :half] + _times(onward, flows[half:, :half]))
     return np.concatenate([first, first @ onward])
 
 
@@ -51,14 +53,20 @@ def _stays(flows: np.ndarray, exits: np.ndarray) -> np.ndarray:
             return np.linalg.inv(np.diag(exits + moves.sum(1)) - moves.T).T
     half = len(flows) // 2
     late = _stays(flows[half:, half:], exits[half:] + flows[half:, :half].sum(1))
-    onward, back = flows[:half, half:] @ late, late @ flows[half:, :half]
+    onward, back = _times(flows[:half, half:], late), _times(late, flows[half:, :half])
     stays = np.empty(flows.shape)
     early = stays[:half, :half] = _stays(
-        flows[:half, :half] + onward @ flows[half:, :half], exits[:half] + onward @ exits[half:]
+        flows[:half, :half] + _times(onward, flows[half:, :half]), exits[:half] + onward @ exits[half:]
     )
-    stays[:half, half:], stays[half:, :half] = early @ onward, back @ early
-    stays[half:, half:] = late + stays[half:, :half] @ onward
+    stays[:half, half:], stays[half:, :half] = _times(early, onward), _times(back, early)
+    stays[half:, half:] = late + _times(stays[half:, :half], onward)
     return stays
+
+
+def _times(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if len(a) < _FEWEST_THREADED:
+        return a @ b
+    return np.concatenate(parallel_map(lambda part: part @ b, np.array_split(a, thread_count())))
 
 
 @dataclass(frozen=True)

@@ -135,7 +135,7 @@ def _prove(problem: Attached, state: State, request: Request, sign: np.ndarray, 
             theta = central_intercept(theta, design.rows.collect(state.point.scores), sign, cost)
 
     def bounds_at(stretch: float) -> Bounds:
-        request.work.product_flops += 4 * design.rows.n_rows * design.rows.values_per_row
+        request.work.product_flops += 2 * design.rows.product_flops
         return prove(problem, *design.weights_of(stretch * theta), duals, request.tol)[0]
 
     bounds = bounds_at(1.0)

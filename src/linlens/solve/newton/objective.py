@@ -141,7 +141,7 @@ class Objective:
         return gradient
 
     def count_products(self, count: int, theta: Array) -> None:
-        self.work.product_flops += 2 * count * self.rows.n_rows * self.rows.values_per_row * len(theta)
+        self.work.product_flops += count * self.rows.product_flops * len(theta)
 
 
 def dot(a: Array, b: Array) -> Array:

@@ -105,7 +105,7 @@ def _proved(objective: Composite, point: SparsePoint, found: GapEstimate, reques
     spent = _INSURANCE * np.minimum(request.tol, found.gap)
     scale = found.scale * (1 - spent / (slope + np.sqrt(spent) + UNIT))
     for _ in range(2):
-        objective.work.product_flops += 4 * rows.n_rows * rows.values_per_row * len(theta)
+        objective.work.product_flops += 2 * rows.product_flops * len(theta)
         bounds = prove(problem, *weights, found.duals, request.tol, scale)
         # Where the verifier had to scale them further, it paid with that share of the whole objective.
         lost, gaps = np.array([(1 - each.share, each.gap) for each in bounds]).T

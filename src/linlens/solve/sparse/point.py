@@ -106,12 +106,12 @@ class Composite:
 
     def gradient_at(self, duals: PerRow, known: SparsePoint) -> np.ndarray:
         rows = self.problem.design.rows
-        self.work.product_flops += 2 * rows.n_rows * rows.values_per_row * len(known.theta)
+        self.work.product_flops += rows.product_flops * len(known.theta)
         return known.gradient + to_numpy(rows.scan(_gradient_change, known.duals, duals, self.precision)[0])
 
     def _scan(self, function: Any, theta: np.ndarray, *per_row: PerRow) -> tuple[Any, ...]:
         problem, rows = self.problem, self.problem.design.rows
-        self.work.product_flops += 4 * rows.n_rows * rows.values_per_row * len(theta)
+        self.work.product_flops += 2 * rows.product_flops * len(theta)
         operand = rows.place(cast(theta, self.precision))
         return rows.scan(function, problem.loss, operand, *per_row, problem.target, problem.cost)
 

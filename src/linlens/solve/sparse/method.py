@@ -25,7 +25,7 @@ _HEADROOM = 0.6
 # A failed proof lowers the goal by this factor.
 _TIGHTENING = 0.3
 _MOST_PROOFS = 6
-_CENTRING_ROWS = 256
+_CENTRING_ROWS = 128
 # This share of `tol` is spent on scaling the duals down further, in case the gradient is not quite right.
 _INSURANCE = 0.25
 # A threshold is lowered by this many roundings of the terms of its gradient, and at most by that share.

@@ -203,13 +203,13 @@ def _stepped(
     if len(step) == 1 and isinstance(compiled := compiled_block(block), CompiledBlock):
         from linlens.solve.sparse.point_numba import stepped
 
-        change, scores = stepped(compiled.matrix(), step[0], loss.probabilistic, scores, before, target, cost)
-        losses, duals = loss.value_and_duals(scores, target, cost)
-        change = np.append(change, (duals - before).sum())[None]
-    else:
-        scores = scores + block_scores(block, step)
-        losses, duals = loss.value_and_duals(scores, target, cost)
-        change = transpose_product(block, duals - before, precision_of(step))
+        total, change, scores, duals = stepped(
+            compiled.matrix(), step[0], loss.probabilistic, scores, before, target, cost
+        )
+        return total, change, Keep(scores), Keep(duals)
+    scores = scores + block_scores(block, step)
+    losses, duals = loss.value_and_duals(scores, target, cost)
+    change = transpose_product(block, duals - before, precision_of(step))
     return losses.sum(0), change, Keep(scores), Keep(duals)
 
 

@@ -1,6 +1,6 @@
-"""Where users wait: a whole probe, very many classes, awkward scales, and a process's start.
+"""Where users wait: a whole probe, very many classes, awkward scales, a process's start and a first fit.
 
-    python benchmarks/waiting.py DATA FEATURES [probe] [classes] [scales] [start]
+    python benchmarks/waiting.py DATA FEATURES [probe] [classes] [scales] [start] [first]
 
 The probe runs beside the first release, which is taken from git. Install linlens with its bytecode compiled,
 as pip does.
@@ -8,6 +8,7 @@ as pip does.
 
 import argparse
 import os
+import pickle
 import statistics
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 from harness.machine import describe, duration, timed
+from harness.workloads import Workload, load_job
 from sklearn import linear_model
 
 import linlens
@@ -38,6 +40,20 @@ from sklearn.datasets import load_svmlight_file
 from sklearn.linear_model import LogisticRegression
 X, y = load_svmlight_file(sys.argv[1])
 print(LogisticRegression().fit(X, y).score(X, y))
+"""
+
+
+FIRST = """
+import pickle, sys, time
+start = time.perf_counter()
+from linlens import LogisticRegression
+print(time.perf_counter() - start)
+with open(sys.argv[1], "rb") as file:
+    X, y, l1_ratio = pickle.load(file)
+for _ in range(2):
+    start = time.perf_counter()
+    LogisticRegression(tol=1e-4, l1_ratio=l1_ratio).fit(X, y)
+    print(time.perf_counter() - start)
 """
 
 
@@ -99,8 +115,23 @@ def start(args):
     print(f"linlens fit heart_scale: {duration(ours)}, {ours / theirs:.2f} of a scikit-learn script's time")
 
 
+def first(args):
+    for source, l1_ratio in (("sst2_train", 0), ("sst2_wide", 0), ("mr_tfidf", 0), ("sst2_train", 1)):
+        job = load_job(Workload("first", source, "logistic", (1,)), args.features, args.data)
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "job").write_bytes(pickle.dumps((job.X, job.y, l1_ratio)))
+            command, fresh = (sys.executable, "-c", FIRST, f"{folder}/job"), {"NUMBA_CACHE_DIR": folder}
+            (_, ever, _), (imports, later, warm) = (
+                [duration(float(word)) for word in run(*command, env=os.environ | fresh).split()]
+                for _ in range(2)
+            )
+        print(
+            f"{source}, l1_ratio={l1_ratio}: first ever {ever}, later {later}, warm {warm}; imports {imports}"
+        )
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (probe, classes, scales, start)}
+    parts = {part.__name__: part for part in (probe, classes, scales, start, first)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("features", type=Path)

@@ -1,9 +1,9 @@
 """Where users wait: a whole probe, very many classes, awkward scales, a process's start and a first fit.
 
-    python benchmarks/waiting.py DATA FEATURES [probe] [classes] [scales] [start] [first]
+    python benchmarks/waiting.py DATA FEATURES [probe] [dense] [classes] [scales] [start] [first]
 
-The probe runs beside the first release, which is taken from git. Install linlens with its bytecode compiled,
-as pip does.
+The probe and the dense suite run beside the first release, which is taken from git. Install linlens with its
+bytecode compiled, as pip does.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 from harness.machine import describe, duration, timed
-from harness.workloads import Workload, load_job
+from harness.workloads import WORKLOADS, Workload, load_job
 from sklearn import linear_model
 
 import linlens
@@ -33,6 +33,18 @@ linlens.probe(train[0][::40], np.arange(len(train[0][::40])) % 2)  # the imports
 start = time.perf_counter()
 accuracy = linlens.probe(*train, test=test).test.accuracy
 print(time.perf_counter() - start, accuracy)
+"""
+DENSE = """
+import sys, time, numpy as np, linlens
+for file, loss, C in (word.rsplit(",", 2) for word in sys.argv[1:]):
+    X, y = map(np.load(file).get, "Xy")
+    model = (linlens.LinearSVM if loss == "hinge" else linlens.LogisticRegression)(C=float(C), tol=1e-4)
+    seconds = []
+    while sum(seconds) < 1:
+        start = time.perf_counter()
+        model.fit(X, y)
+        seconds.append(time.perf_counter() - start)
+    print(min(seconds))
 """
 SCRIPT = """
 import sys
@@ -67,18 +79,34 @@ def medians(actions, repeats):
     return [statistics.median(seconds) for seconds in zip(*runs, strict=True)]
 
 
-def probe(args):
+def then_and_now(script, *arguments):
+    """The medians of the numbers that the script prints, under the release and under this code."""
     with tempfile.TemporaryDirectory() as folder:
         run("tar", "x", "-C", folder, input=run("git", "archive", RELEASE, "src"))
         settings = ({**os.environ, "PYTHONPATH": f"{folder}/src"}, os.environ)
         runs = [
-            [run(sys.executable, "-c", PROBE, args.features, env=env).split() for env in settings]
+            [run(sys.executable, "-c", script, *arguments, env=env).split() for env in settings]
             for _ in range(3)
         ]
-    (then, old), (now, new) = np.median(np.array(runs).astype(float), axis=0)
+    return np.median(np.array(runs).astype(float), axis=0)
+
+
+def probe(args):
+    (then, old), (now, new) = then_and_now(PROBE, args.features)
     print(
         f"Banking77: {duration(now)} ({new:.4f}); the release {duration(then)} ({old:.4f}); {then / now:.2f}x"
     )
+
+
+def dense(args):
+    fits = [
+        f"{args.features / one.source}.npz,{one.loss},{one.Cs[0]}"
+        for one in WORKLOADS
+        if one.suite == "dense"
+    ]
+    then, now = then_and_now(DENSE, *fits)
+    mean = statistics.geometric_mean(now / then)
+    print(f"The dense suite: {mean:.2f} of the release's time; each fit {np.round(now / then, 2)}")
 
 
 def classes(_args):
@@ -131,7 +159,7 @@ def first(args):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (probe, classes, scales, start, first)}
+    parts = {part.__name__: part for part in (probe, dense, classes, scales, start, first)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("features", type=Path)

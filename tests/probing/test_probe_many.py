@@ -246,3 +246,12 @@ def test_a_feature_file_keeps_the_targets_names_and_gaps(tmp_path, suffix, cells
     again = linlens.read(tmp_path / f"features{suffix}")
     assert again.target_names == ["second", "first"]
     pd.testing.assert_frame_equal(pd.DataFrame(again.y), pd.DataFrame(rows.y))
+
+
+def test_lists_of_one_tag_are_one_label(tmp_path, capsys):
+    X, labels = concepts(300)
+    frame = pd.DataFrame(X).add_prefix("f").assign(tags=np.where(labels["a"], "['a']", "[]"))
+    frame.to_csv(tmp_path / "tags.csv", index=False)
+    for command in ("review", "inspect"):
+        assert main([command, str(tmp_path / "tags.csv"), "--label", "tags"]) == 0
+        assert "one column with --label" not in capsys.readouterr().err

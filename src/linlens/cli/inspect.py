@@ -59,7 +59,7 @@ def _inspection(args: argparse.Namespace) -> Inspection:
     options: dict[str, Any] = {"need_labels": False, "missing": args.missing or "keep"}
     read = partial(reading.read_data, args, **options)
     data = _read_matching(lambda like: read(like=like), stored and stored.choices, args.data)
-    if data.target_names:
+    if several := len(data.target_names or ()) > 1:
         output.note("the checks of classes take one label; name one column with --label to run them")
     X, mask = _vectors(data, args)
     against = against_mask = None
@@ -71,7 +71,7 @@ def _inspection(args: argparse.Namespace) -> Inspection:
         recipes.append((recipe_of(other), args.against, recipe_of(data), args.data))
     inspection = inspect(
         X,
-        None if data.target_names else data.y,
+        None if several else data.y,
         model=stored and (pipeline_of(stored, args.model) or stored.last),
         axes=args.axes if len(X.shape) == len(data.X.shape) else None,
         mask=mask,

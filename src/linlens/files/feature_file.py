@@ -70,7 +70,9 @@ def read_recipe(path: PathLike) -> Recipe | None:
 def _without_objects(values: Any) -> np.ndarray:
     """An array of objects would be pickled. A missing label becomes the empty text."""
     array = np.asarray(values)
-    return array if array.dtype.kind in "biufU" else np.where(np.equal(array, None), "", array).astype(str)  # type: ignore[call-overload]
+    if array.dtype.kind in "biufU":
+        return array
+    return np.where(np.equal(array, None), "", array).astype(str)  # type: ignore[call-overload]
 
 
 def _write_safetensors(path: Path, X: np.ndarray, columns: dict[str, np.ndarray], described: str) -> None:
@@ -85,7 +87,7 @@ def _write_safetensors(path: Path, X: np.ndarray, columns: dict[str, np.ndarray]
         distinct, codes = np.unique(values, return_inverse=True)
         listing = json.dumps(distinct.tolist())
         if name != "text" or len(listing) <= _MOST_HEADER_CHARACTERS:
-            tensors[name], metadata[f"{name}.values"] = codes.astype(np.int64).reshape(values.shape), listing
+            tensors[name], metadata[f"{name}.values"] = codes.astype(np.int64), listing
     try:
         save_file(tensors, path, metadata)
     except SafetensorError as error:

@@ -118,7 +118,7 @@ def _labels(result: ManyProbes) -> Table:
 
 
 def _best_few(probe: ProbeResult) -> str:
-    last, (_, chosen) = probe.sparse[-1], coordinates.summary_pairs(probe.sparse)[-1]
+    last, chosen = probe.sparse[-1], coordinates.chosen_names(probe.sparse)
     scores = f"{METRICS[last.metric]} {score(last.score)} (random {score(last.random)})"
     return f"k = {last.k:,}: {scores} from {chosen}"
 

@@ -28,8 +28,12 @@ def summary_pairs(probes: Sequence[SparseProbe]) -> list[tuple[str, str]]:
     )
     return [
         ("k-sparse", f"{METRICS[probes[0].metric]} of k chosen (random) coordinates  {steps}"),
-        ("chosen", listed(_name(one) for probe in probes for one in probe.added)),
+        ("chosen", chosen_names(probes)),
     ]
+
+
+def chosen_names(probes: Sequence[SparseProbe]) -> str:
+    return listed(_name(one) for probe in probes for one in probe.added)
 
 
 def section(probes: Sequence[SparseProbe]) -> Section:

@@ -39,7 +39,8 @@ def summary(result: SweepResult) -> str:
         ranked_layers = sorted((layer for layer, _ in shown), key=lambda layer: -layer.sparse[place].score)
         leaders = [(layer, layer.sparse[place].score) for layer in ranked_layers[:_MOST_CURVES]]
         pairs.append((f"k = {one.k:,}", f"best layers  {_curve(leaders)}"))
-    pairs += [("coordinates", chosen) for _, chosen in coordinates.summary_pairs(result.probe.sparse)[1:]]
+    if result.probe.sparse:
+        pairs.append(("coordinates", coordinates.chosen_names(result.probe.sparse)))
     for name in result.transfer:
         curve = _curve([(layer, cell.transfer[name].score) for layer, cell in shown])
         pairs.append(("transfer", f"{listed([name])}, {_transfer_metric(result)}: {curve}"))

@@ -93,9 +93,8 @@ def _from_every_row(
 ) -> Curvature:
     """All outputs' Gram matrices are one product, of the curvatures with the rows' products of pairs."""
     design, rows, width = objective.design, objective.rows, objective.rows.n_features
-    origin = (
-        rows.take(np.zeros(1, int), "float64")[0] * design.fit_intercept
-    )  # so that offsets cost no digits
+    # About one of the rows, an offset costs no digits.
+    origin = rows.take(np.zeros(1, int), "float64")[0] * design.fit_intercept
     (sums,) = rows.scan(_pair_sums, curvature, origin, precision, *per_row)
     sums = cast(sums, "float64").reshape(-1, width + 1, width + 1)
     objective.work.gram_flops += len(sums) * (2 * rows.n_rows * (width + 1) ** 2 + width**3 / 3)

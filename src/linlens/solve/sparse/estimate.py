@@ -76,7 +76,7 @@ def mended(
 
 
 def _mended(block: Block, loss: TwoClassLoss, step: Array, ones: Array, *per_row: Array) -> tuple[Any, ...]:
-    """Only rows that were drawn are read. The first result is their part of the gap, by Fenchel and Young."""
+    """Only rows that were drawn change. The first result is their part of the gap, by Fenchel and Young."""
     all_duals, shape = per_row[0], (len(per_row[0]), -1)
     drawn = true_positions(per_row[1].any(1))
     if 2 * len(drawn) > len(all_duals):  # copying so many costs more than reading the rest

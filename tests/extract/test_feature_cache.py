@@ -1,12 +1,12 @@
 import json
 import shutil
 import tempfile
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support.memory import traced
 from support.tiny_models import TEXTS, reviews, saved_text_model, text_model, tokenizer
 
 from linlens.errors import InputError, LinlensError
@@ -139,13 +139,10 @@ def test_two_runs_at_once_share_one_entry(bert, cache):
 def test_memory_does_not_hold_the_features_or_the_tokens(bert):
     def peak(count):
         texts = reviews(600)[0] * (count // 600)
-        with Extractor(bert, Options()) as extractor:
-            tracemalloc.start()
+        with Extractor(bert, Options()) as extractor, traced() as memory:
             job = extractor.job(texts)
             job.run([PoolingSite(layer, "mean") for layer in job.layers(None)])
-            size = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-        return size
+        return memory.peak
 
     peak(600)  # what a process allocates only once is no part of a row
     # A row's features take 192 bytes and its tokens more; its length and place take a few numbers.

@@ -3,13 +3,13 @@
 import gzip
 import io
 import json
-import tracemalloc
 import zipfile
 
 import numpy as np
 import pytest
 import xlsxwriter
 from support.files import refusal, written
+from support.memory import traced
 
 import linlens
 from linlens.files import limits
@@ -58,12 +58,10 @@ def test_archives_that_unpack_past_memory(tmp_path, small_machine):
     np.savez_compressed(tmp_path / "b.npz", X=np.zeros((2**10, 2**10)))
     with zipfile.ZipFile(tmp_path / "c.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("rows.csv", rows * 8)
-    tracemalloc.start()
-    messages = [refusal(tmp_path / name) for name in ("a.csv.gz", "b.npz", "c.zip")]
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with traced() as memory:
+        messages = [refusal(tmp_path / name) for name in ("a.csv.gz", "b.npz", "c.zip")]
     assert all("Unpacked" in message and "the limit is 4.19 MB" in message for message in messages)
-    assert peak < 100 * MEGABYTE  # of the 2,000 that the first would unpack to
+    assert memory.peak < 100 * MEGABYTE  # of the 2,000 that the first would unpack to
 
 
 def test_an_uncompressed_npz_past_memory_is_mapped(tmp_path, small_machine):

@@ -1,12 +1,12 @@
 """Each lazy view gives the products of the matrix that it stands for."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.preprocessing import PolynomialFeatures
+from support.memory import traced
 
 from linlens.rows import Gather, Keep, as_rows
 from linlens.rows.blocks import DenseBlock
@@ -75,12 +75,10 @@ def test_contraction_runs_on_tensors():
 
 def test_a_wide_expansion_is_never_built():
     view = expanded(as_rows(sample(800, 100)), 3)
-    tracemalloc.start()
-    view.scan(lambda block, w: (block.transpose_times(block.times(w)),), np.ones(view.n_features))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with traced() as memory:
+        view.scan(lambda block, w: (block.transpose_times(block.times(w)),), np.ones(view.n_features))
     assert view.n_features == 176_850
-    assert peak < 0.1 * 8 * 800 * view.n_features
+    assert memory.peak < 0.1 * 8 * 800 * view.n_features
 
 
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])

@@ -1,6 +1,5 @@
 import pickle
 import tempfile
-import tracemalloc
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from safetensors.numpy import save_file
+from support.memory import traced
 from support.storages import features, shards_in, write_npy, write_parquet, write_safetensors
 from threadpoolctl import threadpool_limits
 
@@ -64,13 +64,10 @@ def test_a_pass_over_a_large_file_holds_a_few_blocks(tmp_path):
     expected = float(large[7, 0]) / 50_000
     rows = as_rows(shards_in(tmp_path)).select(np.arange(1, 100_000, 2))
     widen(large[:1])  # loading Numba is not the pass's memory
-    tracemalloc.start()
-    with threadpool_limits(1):
+    with traced() as memory, threadpool_limits(1):
         found = moments(rows)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
     assert found.mean == pytest.approx(expected)
-    assert peak < large.nbytes / 4
+    assert memory.peak < large.nbytes / 4
     assert (rows.dtype, rows.in_memory) == ("float16", False)
 
 

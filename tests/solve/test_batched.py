@@ -1,12 +1,12 @@
 """What a fit asks of a device, counted on CPU tensors, and the methods for many classes."""
 
-import tracemalloc
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
+from support.memory import traced
 from support.oracle import LOSSES, classifier, objective
 from support.storages import features, labels
 
@@ -116,12 +116,9 @@ def test_an_offset_adds_nothing_to_the_count_of_a_products_work():
 
 def test_many_classes_hold_three_copies_of_the_scores():
     X, y = clusters(30_000, 8, 200)
-    tracemalloc.start()
-    try:
+    with traced() as memory:
         assert LogisticRegression(C=0.1, tol=1e-4).fit(X, y).certificate_.converged
-        assert tracemalloc.get_traced_memory()[1] <= 3 * 30_000 * 200 * 4
-    finally:
-        tracemalloc.stop()
+    assert memory.peak <= 3 * 30_000 * 200 * 4
 
 
 def test_a_device_holds_three_copies_of_the_scores():

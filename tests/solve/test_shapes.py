@@ -3,12 +3,12 @@
 import _thread
 import signal
 import threading
-import tracemalloc
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from support.memory import traced
 from support.oracle import LOSSES, classifier, objective
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -35,15 +35,6 @@ def documents(n, d, seed=0):
     columns = (d * rng.random((n, 20)) ** 4).astype(int)
     X = sparse.csr_array((np.full(columns.size, 0.2), columns.ravel(), 20 * np.arange(n + 1)), shape=(n, d))
     return X, X @ rng.standard_normal(d) + 0.3 * rng.standard_normal(n) > 0
-
-
-def peak_bytes(action):
-    tracemalloc.start()
-    try:
-        action()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def assert_same_optimum(first, second):
@@ -129,7 +120,9 @@ def test_a_million_sparse_columns_stay_sparse(loss, classes):
     X, y = documents(3000, 1_000_000)
     y, model = y * (1 + np.arange(3000) % (classes - 1)), classifier(loss)
     model.fit(X[:200], y[:200])  # compiling is not the fit's memory
-    assert peak_bytes(lambda: model.fit(X, y)) < X.shape[0] * X.shape[1] * 8 / 20
+    with traced() as memory:
+        model.fit(X, y)
+    assert memory.peak < X.shape[0] * X.shape[1] * 8 / 20
     assert model.certificate_.status == "certified"
 
 
@@ -139,7 +132,9 @@ def test_float32_is_never_copied_whole(loss, offset):
     X, y = activations(100_000, 300)
     X += offset
     with threadpool_limits(2):
-        assert peak_bytes(lambda: classifier(loss, C=0.01).fit(X, y)) < X.nbytes / 2
+        with traced() as memory:
+            classifier(loss, C=0.01).fit(X, y)
+        assert memory.peak < X.nbytes / 2
 
 
 def test_the_same_call_gives_the_same_bits():

@@ -1,12 +1,12 @@
 """L1 and elastic-net fits: bounds and weights against Clarabel, and optimality conditions from algebra."""
 
-import tracemalloc
 import warnings
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
+from support.memory import traced
 from support.oracle import Reference, classifier, objective
 from support.problems import awkward_problem
 
@@ -189,13 +189,9 @@ def test_autoencoder_features_need_no_dense_copy():
     X, y = planted(5000, 65_536, density=0.004, dtype=np.float32)
     model = classifier("logistic", C=10 * first_c("logistic", X, y), l1_ratio=1)
     model.fit(X[:500], y[:500])  # compiling takes memory too
-    tracemalloc.start()
-    try:
+    with traced() as memory:
         model.fit(X, y)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 4 * 5000 * 65_536 / 10
+    assert memory.peak < 4 * 5000 * 65_536 / 10
     assert np.count_nonzero(model.coef_) > 1000
     assert_optimal(model, "logistic", X, y, atol=1e-3)
 

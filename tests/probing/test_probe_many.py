@@ -182,6 +182,45 @@ def test_the_command_probes_several_columns_and_its_model_predicts_them(tmp_path
     assert np.mean(linlens.load(model).predict(frame.iloc[:, :12]) == frame[["a", "<b>"]].to_numpy()) > 0.97
 
 
+@pytest.fixture
+def mixed(tmp_path):
+    X, labels = concepts(400)
+    columns = {"a": labels["a"] * 1, "b": labels["b"] * 1, "either": (labels["a"] ^ labels["b"]) * 1}
+    columns |= {"kind": np.digitize(X[:, 2], [-1, 1]), "size": X[:, 3], "mass": X[:, 4]}
+    pd.DataFrame(X[:, :5]).add_prefix("f").assign(**columns).to_csv(tmp_path / "mixed.csv", index=False)
+    return ["probe", str(tmp_path / "mixed.csv"), "-C", "1", "--no-controls", "--no-inspect", "--label"]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("a,kind", "'kind' has more than two classes"),
+        ("a,b --false-positive-rate 0.1", "'a' gets a threshold"),
+        ("a,b --degree 2", "'a' gets a degree above 1"),
+        ("a,size", "'size' is a number beside classes"),
+    ],
+)
+def test_labels_that_no_one_model_holds_are_refused_before_the_work(mixed, tmp_path, capsys, options, cause):
+    assert main([*mixed, *options.split(), "-o", str(tmp_path / "model.safetensors")]) == 2
+    said = capsys.readouterr()
+    assert cause in said.err and not said.out
+    assert main([*mixed, *options.split()]) == 0
+
+
+def test_numbers_take_no_threshold_and_so_are_saved_together(mixed, tmp_path):
+    model = str(tmp_path / "model.safetensors")
+    assert main([*mixed, "size,mass", "--false-positive-rate", "0.1", "-o", model]) == 0
+    assert len(linlens.load(model).coef_) == 2
+
+
+def test_a_result_is_not_lost_when_the_chosen_degree_cannot_be_saved(mixed, tmp_path, capsys):
+    model = tmp_path / "model.safetensors"
+    assert main([*mixed, "a,either", "--drop", "b", "--degree", "1,2", "--json", "-o", str(model)]) == 2
+    said = capsys.readouterr()
+    assert json.loads(said.out)["results"]["either"]["protocol"]["degree"] == 2
+    assert "was not written" in said.err and not model.exists()
+
+
 def test_a_quantity_says_which_options_it_ignores():
     X, labels = concepts(300)
     many = linlens.probe_many(X, {"a": labels["a"], "size": X[:, 3]}, l1_ratio=1, **QUICK)

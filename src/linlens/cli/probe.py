@@ -157,7 +157,12 @@ def run(args: argparse.Namespace) -> int:
     result: ProbeResult | ManyProbes
     if has_many_targets(data.y):
         many = many_as_record(
-            X, data.y, target_names=data.target_names, interference=args.interference, **options
+            X,
+            data.y,
+            target_names=data.target_names,
+            interference=args.interference,
+            to_save=bool(args.output),
+            **options,
         )
         probes = {name: mismatches.added_to(one) for name, one in many.results.items()}
         result = replace(many, results=probes, findings=mismatches.before(many.findings))
@@ -174,6 +179,7 @@ def deliver(
     result: ProbeResult | ManyProbes, args: argparse.Namespace, data: Dataset, *, html: Any, model: Any
 ) -> int:
     """Print the result first, so that a file that cannot be written does not lose it."""
+    from linlens.fitting.joining import ONE_MODEL_RULE
     from linlens.probing.probe import uncertified
 
     result = replace(result, reproduce=replace(result.reproduce, call=args.call))
@@ -183,11 +189,8 @@ def deliver(
     if model and result.model is not None:
         output.write_model(result.model, model, data)
     output.write_report(result, html)
-    if model and result.model is None:
-        raise InputError(
-            f"{model} was not written: one model holds several labels only if each has two classes or each "
-            "is a number, with no threshold and degree 1. Probe each label alone to save it."
-        )
+    if model and result.model is None:  # of several degrees, a higher one was chosen
+        raise InputError(f"{model} was not written: {ONE_MODEL_RULE}. Probe each label alone to save it.")
     mismatched = any(one.code == "encoder_mismatch" and one.at_least("error") for one in result.findings)
     return 1 if mismatched or uncertified(result) else 0
 

@@ -11,6 +11,11 @@ from linlens.data.feature_map import FeatureMap
 from linlens.fitting.fitted_model import FittedModel
 from linlens.solve.methods.many_targets import overall
 
+ONE_MODEL_RULE = (
+    "one model holds several labels only if each has two classes or each is a number, with no threshold and "
+    "degree 1"
+)
+
 
 def joined(models: Mapping[str, FittedModel]) -> FittedModel | None:
     """None unless all have one score, the same loss, no threshold, and no expansion.

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from linlens.data.many_targets import has_many_targets, target_columns
 from linlens.errors import InputError
+from linlens.probing.concepts.labels import require_one_model
 from linlens.probing.concepts.many import ManyLabels, run_many
 from linlens.probing.inputs import Inputs, checked_inputs
 from linlens.probing.procedure import run_probe
@@ -172,11 +173,14 @@ def many_as_record(
     refills: Mapping[str, Refill] | None = None,
     target_names: Sequence[str] | None = None,
     interference: bool | None = None,
+    to_save: bool = False,
     **given: Any,
 ) -> ManyProbes:
     """`probe_many` without scikit-learn. `target_names` are those of a matrix's columns."""
     options, settings = _checked_options(given, None)
     labelled = ManyLabels(X, target_columns(y, target_names), options, settings, refills or {})
+    if to_save:
+        require_one_model(labelled.labels)
     record = _reproduction(given, labelled.inputs)
     asked = "" if interference is None else f", interference={interference!r}"
     call = f"linlens.probe_many{record.call.removeprefix('linlens.probe')[:-1]}{asked})"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 
 from linlens.data.target import Quantity, Target, class_target, label_array, missing_labels, quantity_of
 from linlens.errors import InputError
+from linlens.fitting.joining import ONE_MODEL_RULE
 from linlens.probing.inputs import matching_target, probe_target
 from linlens.probing.samples import Sample
 from linlens.probing.settings import Settings
@@ -80,6 +81,25 @@ def checked_labels(columns: Mapping[str, Any], settings: Settings, *, as_classes
             "row. Mark a missing label with None or NaN."
         )
     return labels
+
+
+def require_one_model(labels: Sequence[Label]) -> None:
+    """Refuse, before any fit, labels whose probes could not be `joined`."""
+    if len(labels) == 1:
+        return
+    all_numeric = all(label.settings.numeric for label in labels)
+    causes: dict[str, Callable[[Label], bool]] = {
+        "has more than two classes": lambda one: one.target.outputs > 1,
+        "gets a threshold": lambda one: one.settings.false_positive_rate is not None,
+        "gets a degree above 1": lambda one: min(one.settings.degrees) > 1,
+        "is a number beside classes": lambda one: one.settings.numeric and not all_numeric,
+    }
+    for cause, applies in causes.items():
+        if label := next(filter(applies, labels), None):
+            raise InputError(
+                f"-o cannot save these labels, since {label.name!r} {cause}: {ONE_MODEL_RULE}. "
+                "Leave -o out, or probe each label alone to save it."
+            )
 
 
 def joint_strata(labels: Sequence[Label]) -> Target:

@@ -108,6 +108,14 @@ def test_copies_and_groups_count_once():
     assert width(test=(near, labels)) < once / 2
 
 
+@pytest.mark.parametrize("grouped", ["neither", "training", "both"])
+def test_a_test_set_that_lacks_the_groups_gets_a_note(grouped):
+    groups = None if grouped == "neither" else np.arange(len(X)) // 2
+    test = (FRESH[:60], FRESH_USED[:60], 1000 + np.arange(60) // 2 if grouped == "both" else None)
+    result = intervene(hand_built(), X, USED, groups=groups, test=test, layers=[0], controls=0)
+    assert any("may be too narrow" in note for note in result.notes) == (grouped == "training")
+
+
 def test_training_leaves_out_what_the_test_set_repeats():
     result = intervene(hand_built(), X, USED, test=(X[:50], USED[:50]), layers=[0], controls=0)
     assert (result.train_rows, result.test_rows) == (350, 50)

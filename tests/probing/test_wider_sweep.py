@@ -117,6 +117,20 @@ def test_repeated_texts_stay_on_one_side():
     assert sum(map(len, sides)) == 40
 
 
+@pytest.mark.parametrize("kind", ["texts", "repeated training text", "repeated test text", "words"])
+@pytest.mark.parametrize("grouped", ["neither", "training", "both"])
+def test_only_the_users_own_groups_are_missed_in_a_test_set(bert, kind, grouped):  # noqa: F811
+    draw = tagged_sentences if kind == "words" else reviews
+    (texts, y), (test_texts, test_y) = draw(60), draw(40, seed=1)
+    if kind.startswith("repeated"):
+        own, labels = (texts, y) if "training" in kind else (test_texts, test_y)
+        own[1], labels[1] = own[0], labels[0]
+    groups = None if grouped == "neither" else np.arange(60) // 2
+    test = (test_texts, test_y, 100 + np.arange(40) // 2 if grouped == "both" else None)
+    result = linlens.sweep(bert, texts, y, groups=groups, test=test, layers=[1], pools=["mean"])
+    assert [found.code for found in result.findings].count("ungrouped_test") == (grouped == "training")
+
+
 def test_144_heads_on_shuffled_labels_report_chance():
     torch.manual_seed(0)
     sizes = {"hidden_size": 24, "intermediate_size": 8, "vocab_size": 32, "initializer_range": 0.5}

@@ -29,6 +29,7 @@ from linlens.extract.input_kinds import reader_for
 from linlens.extract.models import LoadedModel
 from linlens.intervening.settings import InterventionSettings
 from linlens.probing.inputs import matching_target
+from linlens.probing.protocol_findings import ungrouped_test
 from linlens.probing.splits import hold_out
 from linlens.probing.sweep.input_sets import InputSet
 from linlens.probing.sweep.plan import labelled
@@ -189,6 +190,9 @@ def cohorts_of(given: Labels, test: Labels | None, settings: InterventionSetting
                 f"Training shares {counted(len(both), 'group')} with the test set, so the verdict does not "
                 "cover new groups."
             )
+        if given.group_names is not None and test.group_names is None:
+            finding = ungrouped_test()
+            notes.append(f"{finding.message} {finding.fix}")
         if shared.any():
             notes.append(
                 f"Training leaves out {counted(int(shared.sum()), 'input')} that the test set repeats."

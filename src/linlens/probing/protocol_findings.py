@@ -126,6 +126,15 @@ def reversed_finding(where: str) -> Finding:
     )
 
 
+def ungrouped_test() -> Finding:
+    return _warning(
+        "ungrouped_test",
+        "The training rows have groups and the test rows have none, so the intervals take them for "
+        "independent and may be too narrow.",
+        "Give the test rows' groups too: test=(X, y, groups).",
+    )
+
+
 def _shared_groups(data: Sample, test: Sample) -> Iterator[Finding]:
     places = shared_groups(data, test)
     rows = np.flatnonzero(places >= 0)
@@ -155,12 +164,7 @@ def _shared_groups(data: Sample, test: Sample) -> Iterator[Finding]:
 def _group_findings(experiment: Experiment, data: Sample, test: Sample | None) -> Iterator[Finding]:
     sampling, held = experiment.sampling, experiment.trials[0].test
     if data.grouped and test is not None and not test.grouped:
-        yield _warning(
-            "ungrouped_test",
-            "The training rows have groups and the test rows have none, so the intervals take them for "
-            "independent and may be too narrow.",
-            "Give the test rows' groups too: test=(X, y, groups).",
-        )
+        yield ungrouped_test()
     if held.groups is None or sampling.groups is None:
         return
     sizes = np.bincount(sampling.groups)

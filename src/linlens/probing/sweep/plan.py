@@ -33,6 +33,7 @@ class Labelled:
     groups: np.ndarray | None
     texts: list[str] | None
     kind: Kind
+    users_groups: bool  # else `groups` only keeps the rows of one input together
 
     @property
     def words(self) -> list[str] | None:
@@ -72,6 +73,7 @@ def labelled(
 
     Without groups, rows from one input are kept together: a sentence's words, a text's spans, and repeats.
     """
+    users_groups = groups is not None
     if kind != "word":
         if texts is None and kind != "input" and all(isinstance(each, str | os.PathLike) for each in inputs):
             texts = list(map(str, inputs))
@@ -79,13 +81,14 @@ def labelled(
             groups = per_row(groups, rows, f"{owner}groups")
         elif texts is not None and len(set(named := _first_places(inputs, owner))) < rows:
             groups = np.array(named)
-        return Labelled(per_row(y, rows, f"{owner}y"), groups, texts, kind)
+        return Labelled(per_row(y, rows, f"{owner}y"), groups, texts, kind, users_groups)
     lengths = [len(words) for words in inputs]
     groups = _first_places(inputs, owner) if groups is None else _per_word(groups, lengths, f"{owner}groups")
     if len(groups) != rows:
         groups = np.repeat(per_row(groups, len(lengths), f"{owner}groups"), lengths)
     labels = per_row(_per_word(y, lengths, f"{owner}y"), rows, f"{owner}y")
-    return Labelled(labels, per_row(groups, rows, f"{owner}groups"), list(chain.from_iterable(inputs)), kind)
+    words = list(chain.from_iterable(inputs))
+    return Labelled(labels, per_row(groups, rows, f"{owner}groups"), words, kind, users_groups)
 
 
 def make_plan(rows: Sets[Labelled], settings: Settings, *, as_classes: bool) -> Plan:

@@ -17,6 +17,7 @@ from linlens.probing.concepts.sparse_probes import checked_counts, sparse_probes
 from linlens.probing.experiments import run_experiment
 from linlens.probing.intervals import Sampling, Statistic
 from linlens.probing.probe import probe_as_record
+from linlens.probing.protocol_findings import ungrouped_test
 from linlens.probing.rare_classes import is_unbalanced
 from linlens.probing.samples import Sample
 from linlens.probing.settings import Settings
@@ -27,7 +28,7 @@ from linlens.probing.sweep.representations import Extracted, pool_name
 from linlens.probing.sweep.yardstick import constant_scores, side_of
 from linlens.records.dataset import Dataset
 from linlens.records.experiments.concepts import SparseProbe
-from linlens.records.finding import MOST_LISTED, Finding
+from linlens.records.finding import MOST_LISTED, Finding, worst_first
 from linlens.records.probe import ProbeResult
 from linlens.records.progress import listening, report_progress
 from linlens.records.sweep import Cell, CellTransfer
@@ -132,7 +133,12 @@ class Search:
             k=k,
         )
         assert np.array_equal(result.predictions.rows, plan.test.numbers), "the test rows have moved"
-        return replace(result, findings=self._explained(best.site, result.findings))
+        # The probe cannot tell the user's groups from those that the sweep made.
+        ungrouped = ungrouped_test()
+        findings = [found for found in result.findings if found.code != ungrouped.code]
+        if test and given.users_groups and not test.users_groups:
+            findings = list(worst_first([*findings, ungrouped]))
+        return replace(result, findings=self._explained(best.site, findings))
 
     def sparse(self, leaders: Mapping[Layer, Tried], k: Any) -> Iterator[tuple[SparseProbe, ...]]:
         """Of each layer's best cell. Training rows choose the coordinates, and validation rows score them."""

@@ -52,6 +52,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _inspection(args: argparse.Namespace) -> Inspection:
     from linlens.checks.inspector import inspect
+    from linlens.data.many_targets import has_many_targets
     from linlens.files.model_description import read_stored, recipe_of
 
     stored = read_stored(args.model) if args.model else None
@@ -59,7 +60,7 @@ def _inspection(args: argparse.Namespace) -> Inspection:
     options: dict[str, Any] = {"need_labels": False, "missing": args.missing or "keep"}
     read = partial(reading.read_data, args, **options)
     data = _read_matching(lambda like: read(like=like), stored and stored.choices, args.data)
-    if several := len(data.target_names or ()) > 1:
+    if several := has_many_targets(data.y):
         output.note("the checks of classes take one label; name one column with --label to run them")
     X, mask = _vectors(data, args)
     against = against_mask = None

@@ -54,7 +54,9 @@ def label_written(word: str, data: Dataset, flag: str) -> Any:
 
 
 def with_one_label(data: Dataset) -> Dataset:
-    if data.target_names and len(data.target_names) > 1:
+    from linlens.data.many_targets import has_many_targets
+
+    if data.target_names and has_many_targets(data.y):
         raise InputError(
             f"The file has several labels for each row ({first_few(data.target_names)}); expected one. Name "
             "one column with --label. `linlens probe` and `linlens fit` take several."

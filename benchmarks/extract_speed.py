@@ -21,10 +21,10 @@ from transformers import AutoModel, AutoTokenizer, BertConfig
 from transformers.utils import logging
 
 import linlens
-from linlens.extract.extractor import Extractor
-from linlens.extract.readout import PoolingSite
-from linlens.extract.run_options import Options
 from linlens.geometry.pooling import POOLINGS
+from linlens.models.extractor import Extractor
+from linlens.models.readout import PoolingSite
+from linlens.models.run_options import Options
 
 MODEL = "distilbert/distilbert-base-uncased"
 BATCH = 64

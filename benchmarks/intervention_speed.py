@@ -20,7 +20,7 @@ from intervention_tables import CLASSIFIER, LAYERS, batches, short_reviews
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import linlens
-from linlens.intervening.settings import CONTROLS
+from linlens.experiments.intervene.settings import CONTROLS
 from linlens.records.progress import listening
 
 
@@ -28,7 +28,7 @@ def edit_seconds(model, tokenizer, train, test, layer):
     moments = []
     # Otherwise only the chosen edit meets all its controls, and only if the first few leave it standing.
     with (
-        mock.patch("linlens.intervening.experiment._BAND_CONTROLS", CONTROLS),
+        mock.patch("linlens.experiments.intervene.experiment._BAND_CONTROLS", CONTROLS),
         listening(lambda stage, *_: moments.append((stage, time.perf_counter()))),
     ):
         result = linlens.intervene(model, *train, test=test, layers=[layer], processor=tokenizer)

@@ -23,8 +23,8 @@ from sklearn.metrics import average_precision_score, f1_score
 from sklearn.model_selection import cross_val_predict
 
 import linlens
+from linlens.experiments.review.mistakes import fit_mistakes
 from linlens.geometry.scores import log_probabilities
-from linlens.probing.review.mistakes import fit_mistakes
 
 KINDS = ("uniform", "similar", "runner-up")
 NEIGHBOURS = 3

@@ -18,8 +18,8 @@ from typing import Any
 
 import numpy as np
 
+from linlens.experiments.probe.probe import probe_as_record
 from linlens.geometry.point_metrics import point_score
-from linlens.probing.probe import probe_as_record
 from linlens.records.probe import ProbeResult
 from linlens.records.scores import ClassScores, Interval
 

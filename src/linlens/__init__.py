@@ -25,15 +25,15 @@ if TYPE_CHECKING:
     from linlens.estimators.model import LinearModel
     from linlens.estimators.persistence import load, save
     from linlens.estimators.ridge import Ridge
-    from linlens.extract.embedding import embed
+    from linlens.experiments.intervene.intervene import intervene
+    from linlens.experiments.intervene.leakage import leakage
+    from linlens.experiments.probe.probe import probe, probe_many
+    from linlens.experiments.review.review import review
+    from linlens.experiments.sweep.sweep import sweep
     from linlens.files.reading import read
     from linlens.geometry.pooling import pool
     from linlens.geometry.vectors import compare, normalize
-    from linlens.intervening.intervene import intervene
-    from linlens.intervening.leakage import leakage
-    from linlens.probing.probe import probe, probe_many
-    from linlens.probing.review.review import review
-    from linlens.probing.sweep.sweep import sweep
+    from linlens.models.embedding import embed
     from linlens.records.certificate import Certificate
 
 _HOMES = {
@@ -57,15 +57,15 @@ _HOMES = {
     "Accumulator": ".checks.accumulator",
     "assert_healthy": ".checks.inspector",
     "read": ".files.reading",
-    "probe": ".probing.probe",
-    "sweep": ".probing.sweep.sweep",
-    "embed": ".extract.embedding",
+    "probe": ".experiments.probe.probe",
+    "sweep": ".experiments.sweep.sweep",
+    "embed": ".models.embedding",
     "Encoder": ".estimators.encoder",
     "Eraser": ".estimators.eraser",
-    "review": ".probing.review.review",
-    "probe_many": ".probing.probe",
-    "intervene": ".intervening.intervene",
-    "leakage": ".intervening.leakage",
+    "review": ".experiments.review.review",
+    "probe_many": ".experiments.probe.probe",
+    "intervene": ".experiments.intervene.intervene",
+    "leakage": ".experiments.intervene.leakage",
 }
 
 __all__ = [

@@ -29,9 +29,9 @@ def run(args: argparse.Namespace) -> int:
     import numpy as np
     from sklearn.datasets import load_digits
 
+    from linlens.experiments.probe.probe import probe_as_record
     from linlens.files.reading import read
     from linlens.files.writing import atomic_path
-    from linlens.probing.probe import probe_as_record
 
     report, model, features = (args.out / name for name in ("report.html", "model.safetensors", "digits.npz"))
     args.out.mkdir(parents=True, exist_ok=True)

@@ -70,7 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options = asdict(options_of(args))
-    from linlens.intervening.intervene import intervene
+    from linlens.experiments.intervene.intervene import intervene
 
     if args.test_labels and not args.test:
         raise InputError("--test-labels was given without --test; expected both or neither.")

@@ -13,7 +13,7 @@ from linlens.cli.data import add_data_arguments, read_data, read_like
 from linlens.errors import InputError
 
 if TYPE_CHECKING:
-    from linlens.extract.run_options import Options
+    from linlens.models.run_options import Options
     from linlens.records.dataset import Dataset
 
 # Among a data set's extras, the pairs or chats that were made of its columns.
@@ -68,7 +68,7 @@ def layer_choice(word: str) -> int | str:
 
 
 def options_of(args: argparse.Namespace) -> Options:
-    from linlens.extract.run_options import Options, require_torch_extra
+    from linlens.models.run_options import Options, require_torch_extra
 
     require_torch_extra(f"linlens {args.command}")
     return Options.among(vars(args) | {"cache": False if args.no_cache else args.cache or True})

@@ -125,8 +125,8 @@ def run(args: argparse.Namespace) -> int:
     import numpy as np
 
     from linlens.data.many_targets import has_many_targets
+    from linlens.experiments.probe.probe import many_as_record, probe_as_record
     from linlens.files.missing_values import with_means_of
-    from linlens.probing.probe import many_as_record, probe_as_record
 
     keep = [args.control_task] if args.control_task else None
     data = without_rare_tags(reading.read_data(args, need_labels=True, keep=keep))
@@ -179,8 +179,8 @@ def deliver(
     result: ProbeResult | ManyProbes, args: argparse.Namespace, data: Dataset, *, html: Any, model: Any
 ) -> int:
     """Print the result first, so that a file that cannot be written does not lose it."""
+    from linlens.experiments.probe.probe import uncertified
     from linlens.fitting.joining import ONE_MODEL_RULE
-    from linlens.probing.probe import uncertified
 
     result = replace(result, reproduce=replace(result.reproduce, call=args.call))
     for message in uncertified(result):
@@ -221,7 +221,7 @@ class _Mismatches:
         return dataset
 
     def added_to(self, result: ProbeResult) -> ProbeResult:
-        from linlens.probing.verdict import withheld
+        from linlens.evaluation.verdict import withheld
 
         if any(finding.at_least("error") for finding in self._findings):
             cause = "the training and test features come from different encoders"

@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
 
     import numpy as np
 
-    from linlens.probing.review.review import review_quietly
+    from linlens.experiments.review.review import review_quietly
 
     keep = [*filter(None, [args.naming]), *args.keep]
     data = with_one_label(reading.read_data(args, need_labels=True, keep=keep))

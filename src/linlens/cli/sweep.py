@@ -62,7 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options = asdict(options_of(args))
     from linlens.estimators.persistence import save
-    from linlens.probing.sweep.sweep import sweep
+    from linlens.experiments.sweep.sweep import sweep
 
     if args.test_labels and not args.test:
         raise InputError("--test-labels was given without --test; expected both or neither.")

@@ -18,8 +18,8 @@ from linlens.records.extraction import Recipe
 from linlens.rows import Rows
 
 if TYPE_CHECKING:
-    from linlens.extract.embedder import Embedder
-    from linlens.extract.models import LoadedModel
+    from linlens.models.embedder import Embedder
+    from linlens.models.models import LoadedModel
 
 
 class RecordedEncoder(Encoder):
@@ -50,7 +50,7 @@ class RecordedEncoder(Encoder):
     @classmethod
     def of(cls, source: LoadedModel, recipe: Recipe, n_features: int) -> RecordedEncoder:
         """A model that its name brings back is let go, so that a result does not pin it in memory."""
-        from linlens.extract.embedder import Embedder
+        from linlens.models.embedder import Embedder
 
         names = ("processor", "batch_size", "device", "trust_remote_code")
         encoder = cls(recipe, n_features, **{name: getattr(source.options, name) for name in names})
@@ -93,7 +93,7 @@ class RecordedEncoder(Encoder):
         return super()._embedder()
 
     def _load(self, earlier: Recipe | None) -> Embedder:
-        from linlens.extract.embedder import Embedder
+        from linlens.models.embedder import Embedder
 
         names = ("model", "processor", "device", "batch_size", "trust_remote_code")
         return Embedder.from_recipe(self.recipe, **{name: getattr(self, name) for name in names})

@@ -10,11 +10,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
-from linlens.extract.run_options import Options, require_torch_extra
+from linlens.models.run_options import Options, require_torch_extra
 from linlens.records.extraction import Recipe
 
 if TYPE_CHECKING:
-    from linlens.extract.embedder import Embedder
+    from linlens.models.embedder import Embedder
 
 
 class _Loaded:
@@ -126,7 +126,7 @@ class Encoder(TransformerMixin, BaseEstimator):
             return loaded.embedder
 
     def _load(self, earlier: Recipe | None) -> Embedder:
-        from linlens.extract.embedder import Embedder
+        from linlens.models.embedder import Embedder
 
         if earlier is not None and earlier.revision is not None:
             names = ("processor", "device", "batch_size", "trust_remote_code")

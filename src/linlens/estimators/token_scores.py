@@ -17,7 +17,7 @@ from linlens.records.experiments.tokens import TokenScores
 from linlens.records.text import first_few
 
 if TYPE_CHECKING:
-    from linlens.extract.embedder import Embedder
+    from linlens.models.embedder import Embedder
 
 
 def score_tokens(

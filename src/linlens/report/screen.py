@@ -10,7 +10,7 @@ from rich.cells import cell_len, set_cell_size
 from linlens.records.finding import Finding, worst_first
 from linlens.records.text import counted, printable
 from linlens.report.document import Table
-from linlens.report.gists import first_sentence, gist
+from linlens.report.summaries import first_sentence, gist
 
 WIDTH = 80
 HEIGHT = 23  # The prompt takes the last line.

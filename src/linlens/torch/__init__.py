@@ -7,8 +7,8 @@ try:
 except ModuleNotFoundError as error:
     raise MissingExtraError.naming("torch", "linlens.torch") from error
 
-from linlens.extract.capture import capture
 from linlens.geometry.attention import AttentionPool, Pool
+from linlens.models.capture import capture
 from linlens.torch.editing import editing
 from linlens.torch.heads import LinearSVMHead, svm_objective, to_linear
 from linlens.torch.watching import watch

@@ -18,9 +18,9 @@ from torch import nn
 
 from linlens.data.erasure import Erasure
 from linlens.errors import InputError
-from linlens.extract.batches import Batch
-from linlens.extract.first_token import LARGEST_NORM_RATIO
-from linlens.extract.hooks import Tap, is_hugging_face
+from linlens.models.batches import Batch
+from linlens.models.first_token import LARGEST_NORM_RATIO
+from linlens.models.hooks import Tap, is_hugging_face
 from linlens.torch import sites
 
 # Enough tokens, none of them likely to be special, that no two layers hold the same values.

@@ -15,13 +15,13 @@ import torch
 from torch import nn
 
 from linlens.errors import InputError
-from linlens.extract.axes import feature_axes
-from linlens.extract.batches import Batch
-from linlens.extract.hooks import Tap, evaluating, first_tensor, is_hugging_face, read_taps
-from linlens.extract.layers import Layer, LayerChoice, Trace, require_submodule
-from linlens.extract.models import LoadedModel
-from linlens.extract.recording import Recording
-from linlens.extract.run_options import Options
+from linlens.models.axes import feature_axes
+from linlens.models.batches import Batch
+from linlens.models.hooks import Tap, evaluating, first_tensor, is_hugging_face, read_taps
+from linlens.models.layers import Layer, LayerChoice, Trace, require_submodule
+from linlens.models.models import LoadedModel
+from linlens.models.recording import Recording
+from linlens.models.run_options import Options
 
 Change = Callable[[torch.Tensor], torch.Tensor]
 Tokens = tuple[int, ...] | slice

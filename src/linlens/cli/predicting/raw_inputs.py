@@ -13,8 +13,8 @@ from linlens.errors import InputError
 if TYPE_CHECKING:
     import numpy as np
 
-    from linlens.extract.embedder import Embedder
     from linlens.files.model_description import StoredModel
+    from linlens.models.embedder import Embedder
     from linlens.records.dataset import Dataset
     from linlens.records.experiments.tokens import ScoredTexts
     from linlens.records.extraction import Recipe
@@ -53,7 +53,7 @@ def encoded(
     """DATA with its features, and the token scores that --html asks for."""
     import numpy as np
 
-    from linlens.extract.run_options import require_torch_extra
+    from linlens.models.run_options import require_torch_extra
 
     if (recipe := stored.encoder) is None:
         raise InputError(
@@ -63,7 +63,7 @@ def encoded(
     if args.pool is not None or args.features or args.drop:
         raise InputError("--pool, --features and --drop apply to features, not raw inputs. Leave them out.")
     require_torch_extra("predict on raw inputs")
-    from linlens.extract.embedder import Embedder
+    from linlens.models.embedder import Embedder
 
     _require_trained_shape(recipe, args)
     data = model_arguments.read_inputs(args, need_labels=False, keep=args.keep)

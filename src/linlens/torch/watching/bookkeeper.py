@@ -11,7 +11,7 @@ import torch
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from linlens.records.ledger import Departure, Entry, Ledger, Site, TensorShape
-from linlens.torch.watching import departures, families
+from linlens.torch.watching import axis_errors, families
 from linlens.torch.watching.actions import Action, action_of, elementwise
 from linlens.torch.watching.axes import Axes, Role, all_unknown, having, length, name_of, roles, spoken
 from linlens.torch.watching.calls import Call, Provenance, Track
@@ -87,7 +87,7 @@ class Bookkeeper:
         if scores is not None and scores.scorer is not None and labels is not None:
             later = {entry.kind for entry in self._entries[scores.scorer.step :]}
             is_head = scores.scorer.kind == "linear" and later <= {"softmax"}
-            if is_head and (surplus := departures.surplus_scores(scores, labels)):
+            if is_head and (surplus := axis_errors.surplus_scores(scores, labels)):
                 self._object(surplus, scores.scorer)
         self._tracks.clear()
 
@@ -102,16 +102,16 @@ class Bookkeeper:
             return [self._described(item) for item in value]
         return tuple(map(self._described, value)) if isinstance(value, tuple) else value
 
-    def _examine(self, call: Call) -> tuple[list[Axes | None], Action | None, list[departures.Objection]]:
+    def _examine(self, call: Call) -> tuple[list[Axes | None], Action | None, list[axis_errors.Objection]]:
         try:
             followed = [result_axes(call, position) for position in range(len(call.results))]
             action = action_of(call)
-            found: list[departures.Objection] = []
-            if sides := departures.scores_and_labels(call):
+            found: list[axis_errors.Objection] = []
+            if sides := axis_errors.scores_and_labels(call):
                 self._unmet_labels = None
-                found += departures.label_objections(call, *sides)
+                found += axis_errors.label_objections(call, *sides)
             # One fault is reported once: the labels give the fuller account of it.
-            found = found or list(departures.objections(call, action))
+            found = found or list(axis_errors.objections(call, action))
             return followed, action or (elementwise(call) if found else None), found
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
             # A form of the call that no rule foresaw is listed as unknown: it must not stop the program.
@@ -136,7 +136,7 @@ class Bookkeeper:
             self._entries.append(entry)
         return entry
 
-    def _object(self, objection: departures.Objection, seen_in: Entry) -> None:
+    def _object(self, objection: axis_errors.Objection, seen_in: Entry) -> None:
         if objection.code not in self._allowed:
             entry = objection.origin or seen_in
             departure = Departure(objection.code, objection.message, objection.fix, entry, seen_in.site)

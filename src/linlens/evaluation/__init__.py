@@ -1,0 +1,1 @@
+"""What every experiment shares: examples, splits, scorers, intervals and the verdict."""

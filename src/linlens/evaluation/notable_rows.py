@@ -1,0 +1,110 @@
+"""What a reader wants to see of a fitted probe: its margins, its influence, and the rows worth a look."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from linlens.evaluation.experiments import Experiment, Trial
+from linlens.evaluation.settings import Settings
+from linlens.geometry.boundary import boundary_of
+from linlens.geometry.influence import influence
+from linlens.geometry.margins import margins
+from linlens.records.influence import Influence
+from linlens.records.margins import ClassMargins, Margins
+from linlens.records.probe import NotableRow
+
+_WORST_ROWS = 10
+_NEAREST_ROWS = 5
+_LONGEST_TEXT = 500
+
+Listing = TypeVar("Listing", Margins, ClassMargins)
+
+
+def shown_trial(experiment: Experiment) -> Trial:
+    """The final probe on its held-out rows or, where it was fitted on every row, on those."""
+    fit = experiment.final
+    if experiment.evaluation != "nested":
+        return experiment.trials[-1]
+    return Trial(fit, fit.sample, fit.learner.rows, fit.model.scores(fit.learner.rows))
+
+
+def influence_of(trial: Trial, names: Sequence[str] | None) -> Influence:
+    classes, fit = trial.test.target.classes, trial.fit
+    return influence(trial.rows, fit.model.coef, classes, names=fit.feature_map.names(names))
+
+
+def margins_of(trial: Trial, settings: Settings) -> Margins | None:
+    """With the rows numbered as the user knows them. A threshold moves the boundary."""
+    classes = trial.test.target.classes
+    if classes is None:
+        return None
+    known = np.flatnonzero(trial.test.values < len(classes))
+    scores, codes = trial.scores[known] - (trial.fit.threshold or 0), trial.test.values[known]
+    found = margins(scores, codes, trial.fit.model.coef, classes, one_vs_rest=not settings.probabilistic)
+    numbers = trial.test.numbers[known]
+    return replace(
+        _renumbered(found, numbers),
+        per_class=tuple(_renumbered(one, numbers) for one in found.per_class),
+        one_vs_rest=tuple(_renumbered(one, numbers) for one in found.one_vs_rest),
+    )
+
+
+def with_boundary(shown: Margins | None, trial: Trial, names: Sequence[str] | None) -> Margins | None:
+    """Two features are drawn as the user gave them, so scaling and expansion belong to the score."""
+    if shown is None or trial.test.rows.n_features != 2:
+        return shown
+    fit, known = trial.fit, np.flatnonzero(trial.test.values < len(shown.classes))
+
+    def scores_at(points: np.ndarray) -> np.ndarray:
+        return fit.model.scores(fit.feature_map.view(points)) - (fit.threshold or 0)
+
+    picture = boundary_of(trial.test.rows.select(known), trial.test.values[known], scores_at, names)
+    return replace(shown, boundary=picture)
+
+
+def notable_rows(experiment: Experiment, shown: Margins | None, texts: Any) -> tuple[NotableRow, ...]:
+    """Always from a probe that had not seen the row."""
+
+    def notable(row: int, why: str, label: Any, prediction: Any, distance: float) -> NotableRow:
+        text = None if texts is None else str(texts[row])[:_LONGEST_TEXT]
+        return NotableRow(row, why, label, prediction, distance if math.isfinite(distance) else None, text)
+
+    if shown is None:
+        values, predicted = experiment.target.values, experiment.predicted
+        largest = np.argsort(-np.abs(predicted - values), kind="stable")[:_WORST_ROWS]
+        figures = zip(
+            *(column[largest].tolist() for column in (experiment.numbers, values, predicted)), strict=True
+        )
+        return tuple(
+            notable(row, "largest error", value, guess, guess - value) for row, value, guess in figures
+        )
+
+    found = [shown]
+    if experiment.evaluation == "nested":
+        found = [one for trial in experiment.trials if (one := margins_of(trial, experiment.settings))]
+    worst = sorted((row for one in found for row in one.worst), key=lambda row: row.functional_margin)
+    nearest = sorted(
+        (row for one in found for row in one.nearest if row.functional_margin >= 0),
+        key=lambda row: abs(row.functional_margin - 1),
+    )
+    return tuple(
+        notable(row.row, why, row.label, row.prediction, row.distance)
+        for why, rows in (
+            ("most wrong", worst[:_WORST_ROWS]),
+            ("nearest the margin", nearest[:_NEAREST_ROWS]),
+        )
+        for row in rows
+    )
+
+
+def _renumbered(listing: Listing, numbers: np.ndarray) -> Listing:
+    return replace(
+        listing,
+        nearest=tuple(replace(row, row=int(numbers[row.row])) for row in listing.nearest),
+        worst=tuple(replace(row, row=int(numbers[row.row])) for row in listing.worst),
+    )

@@ -1,0 +1,1 @@
+"""The experiments. Each stands on `evaluation`, and none reaches into another."""

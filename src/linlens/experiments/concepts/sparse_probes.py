@@ -1,0 +1,232 @@
+"""Probes on k coordinates that training rows chose, beside k random ones and the probe on all of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from linlens.errors import InputError
+from linlens.evaluation import metrics
+from linlens.evaluation.controls import constant_control
+from linlens.evaluation.experiments import Experiment, Trial
+from linlens.evaluation.intervals import TAIL, Statistic
+from linlens.evaluation.learners import CONTROL_TOL, Learner
+from linlens.evaluation.samples import Sample
+from linlens.evaluation.selection import train
+from linlens.evaluation.settings import Settings, checked_count
+from linlens.evaluation.splits import make_folds
+from linlens.evaluation.verdict import verdict_of
+from linlens.experiments.concepts.forward_selection import Coordinates, choose_coordinates
+from linlens.experiments.concepts.held_out import held_out_figure, held_out_interval, plain_settings
+from linlens.geometry.point_metrics import rankings
+from linlens.records.experiments.concepts import ChosenCoordinate, ExcitingRow, SparseProbe
+from linlens.records.progress import listening, report_progress
+from linlens.records.scores import Estimate
+from linlens.records.text import counted
+from linlens.rows import as_rows
+from linlens.rows.views.columns import gathered_columns
+
+_RANDOM_DRAWS = 10
+_FOLDS = 5
+_EXCITING_ROWS = 5
+_LONGEST_TEXT = 200
+# A least value that this share of the rows has is a floor, such as a sparse feature's zero.
+_COMMON = 0.05
+
+
+def checked_counts(k: Any, n_features: int, settings: Settings) -> tuple[int, ...]:
+    """`k` as ascending numbers of coordinates; none for None."""
+    if k is None:
+        return ()
+    counts = sorted({checked_count(one, "k", 1) for one in np.asarray(k, dtype=object).ravel().tolist()})
+    if not counts or counts[-1] > n_features:
+        raise InputError(f"k is {k!r}; expected numbers of coordinates from 1 to {n_features:,}.")
+    if settings.degrees != (1,):
+        raise InputError("k was given with a degree above 1; expected degree 1. Leave out one or the other.")
+    return tuple(counts)
+
+
+@dataclass(frozen=True, eq=False)
+class _Ranked:
+    """A training sample's coordinates in the order of their choice."""
+
+    training: Sample
+    coordinates: Coordinates
+    columns: np.ndarray
+
+    @classmethod
+    def of(cls, training: Sample, count: int, settings: Settings) -> _Ranked:
+        coordinates = Coordinates.of(training.rows)
+        if not len(coordinates.live):
+            raise InputError("No coordinate varies in the training rows, so k has none to choose. Check X.")
+        return cls(training, coordinates, choose_coordinates(training, count, coordinates, settings))
+
+    def standard(self, sample: Sample, columns: np.ndarray | None = None) -> np.ndarray:
+        return self.coordinates.standard(sample.rows, self.columns if columns is None else columns)
+
+
+def sparse_probes(
+    experiment: Experiment, counts: Sequence[int], names: Sequence[str] | None = None, texts: Any = None
+) -> tuple[SparseProbe, ...]:
+    """Each trial chooses anew, so its held-out rows have no say. `texts` are those of the held-out rows."""
+    if not counts:
+        return ()
+    settings = replace(
+        plain_settings(experiment.settings),
+        Cs=None if experiment.settings.C_was_chosen else experiment.settings.Cs,
+        scale="none",
+        pool=None,
+        l1_ratio=0.0,
+        labels_probed=experiment.settings.labels_probed * len(counts),
+    )
+    nested, probes, shown = experiment.evaluation == "nested", [], 0
+    report_progress("Sparse probes", 0, len(counts) + 1)
+    with listening(None):
+        ranked = [_Ranked.of(trial.fit.sample, counts[-1], settings) for trial in experiment.trials]
+        final = _Ranked.of(experiment.final.sample, counts[-1], settings) if nested else ranked[-1]
+        folds = ranked if nested else _ranked_by_fold(final.training, counts[-1], settings)
+        narrow = _narrow_experiments(experiment, ranked, final, counts, settings)
+        random = _random_figures(experiment, ranked, narrow, counts)
+    described = final.training if nested else experiment.trials[-1].test
+    for done, (k, one, draws) in enumerate(zip(counts, narrow, random, strict=True)):
+        report_progress("Sparse probes", done + 1, len(counts) + 1)
+        features, figure = final.columns[:k], held_out_figure(one)
+        over_random = _over_random(one, figure, draws)
+        over_full = one.sampling.difference(figure, held_out_figure(one, experiment.scores))
+        verdict = verdict_of(one, one.figures(), constant_control(one), None).code
+        area = None
+        if not settings.numeric:
+            area = metrics.auroc(one.target.values, rankings(one.scores, settings.probabilistic))[0]
+        probes.append(
+            SparseProbe(
+                k=k,
+                features=tuple(features.tolist()),
+                metric=settings.chosen_by,
+                score=figure.value,
+                interval=held_out_interval(one, figure),
+                random=figure.value - over_random.value,
+                auroc=None if area is None else area.value,
+                over_random=over_random,
+                over_full=over_full,
+                chosen_by=tuple(np.mean([np.isin(features, f.columns[:k]) for f in folds], axis=0).tolist()),
+                verdict=verdict,
+                conclusion=_conclusion(len(features), verdict, over_random, over_full, settings),
+                C=one.final.C,
+                certificate=one.final.model.certificate,
+                added=_described(described, features[shown:], names, texts),
+            )
+        )
+        shown = len(features)
+    report_progress("Sparse probes", len(counts) + 1, len(counts) + 1)
+    return tuple(probes)
+
+
+def _ranked_by_fold(training: Sample, count: int, settings: Settings) -> list[_Ranked]:
+    folds = make_folds(training.target.strata, training.groups, _FOLDS, settings.generator("folds"))
+    parts = (training.take(kept) for kept, _ in folds) if folds else [training]
+    # Only the columns are kept, so that five copies of the rows are not.
+    return [replace(_Ranked.of(part, count, settings), training=training) for part in parts]
+
+
+def _holding(sample: Sample, values: np.ndarray) -> Sample:
+    return replace(sample, rows=as_rows(np.ascontiguousarray(values)), refill=None)
+
+
+def _narrow_experiments(
+    experiment: Experiment, ranked: list[_Ranked], final: _Ranked, counts: Sequence[int], settings: Settings
+) -> list[Experiment]:
+    """The experiment again for each k, on the same rows."""
+    trials: list[list[Trial]] = [[] for _ in counts]
+    for trial, own in zip(experiment.trials, ranked, strict=True):
+        training, held = own.standard(own.training), own.standard(trial.test)
+        for k, found in zip(counts, trials, strict=True):
+            fit = train(_holding(own.training, training[:, :k]), settings)
+            test = _holding(trial.test, held[:, :k])
+            found.append(Trial(fit, test, test.rows, fit.model.scores(test.rows)))
+    finals = [found[-1].fit for found in trials]
+    if final is not ranked[-1]:
+        training = final.standard(final.training)
+        finals = [train(_holding(final.training, training[:, :k]), settings) for k in counts]
+    return [
+        replace(experiment, trials=found, final=fit, settings=settings)
+        for found, fit in zip(trials, finals, strict=True)
+    ]
+
+
+def _random_figures(
+    experiment: Experiment, ranked: list[_Ranked], narrow: list[Experiment], counts: Sequence[int]
+) -> list[list[Statistic]]:
+    """For each k, the figure of each draw of k coordinates that vary, at the chosen coordinates' C."""
+    settings = narrow[0].settings
+    rng, figures = settings.generator("random coordinates"), [list[Statistic]() for _ in counts]
+    for _ in range(_RANDOM_DRAWS):
+        scores: list[list[np.ndarray]] = [[] for _ in counts]
+        for place, (trial, own) in enumerate(zip(experiment.trials, ranked, strict=True)):
+            columns = rng.permutation(own.coordinates.live)[: counts[-1]]
+            training, held = own.standard(own.training, columns), own.standard(trial.test, columns)
+            for k, one, found in zip(counts, narrow, scores, strict=True):
+                rows = _holding(own.training, training[:, :k]).rows
+                learner = Learner.of(rows, own.training.target, settings)
+                model = learner.fit(own.training.values, one.trials[place].fit.C, CONTROL_TOL)
+                found.append(model.scores(held[:, :k]))
+        for one, found, drawn in zip(narrow, scores, figures, strict=True):
+            drawn.append(held_out_figure(one, np.concatenate(found)))
+    return figures
+
+
+def _over_random(experiment: Experiment, figure: Statistic, draws: list[Statistic]) -> Estimate:
+    """The lead over the draws' mean. That mean is itself uncertain, apart from the rows."""
+    values = np.array([draw.value for draw in draws])
+    mean = replace(draws[0], value=float(values.mean()), influence=np.mean([d.influence for d in draws], 0))
+    lead = experiment.sampling.difference(figure, mean)
+    drawing = -special.stdtrit(len(values) - 1, TAIL) * values.std(ddof=1) / math.sqrt(len(values))
+    below, above = (math.hypot(end - lead.value, drawing) for end in lead.interval)
+    return Estimate(lead.value, (lead.value - below, lead.value + above))
+
+
+def _conclusion(
+    count: int, verdict: str, over_random: Estimate, over_full: Estimate, settings: Settings
+) -> str:
+    these = "This coordinate" if count == 1 else f"These {count:,} coordinates"
+    subject, one = "target" if settings.numeric else "label", count == 1
+    if verdict == "no_evidence":
+        return (
+            f"{these} gave no evidence of the {subject}. The search is greedy, so that does not show that no "
+            f"set of {count:,} carries it."
+        )
+    said = f"{these} suffice{'s' * one} to read the {subject}."
+    if verdict == "weak":
+        said = f"{these} order{'s' * one} rows better than chance, without clearly beating a constant answer."
+    better = -1 if settings.chosen_by == "log_loss" else 1
+    if min(better * end for end in over_random.interval) <= 0:
+        said += f" {counted(count, 'random coordinate')} {'does' if one else 'do'} about as well, or better."
+    if max(better * end for end in over_full.interval) < 0:
+        return f"{said} The probe on all coordinates does better; another set of {count:,} might too."
+    return f"{said} The probe on all coordinates is not shown to do better."
+
+
+def _described(
+    sample: Sample, features: np.ndarray, names: Sequence[str] | None, texts: Any
+) -> tuple[ChosenCoordinate, ...]:
+    if not len(features):
+        return ()
+    labels = sample.target.decode(sample.values).tolist()
+
+    def rows_at(places: np.ndarray, values: np.ndarray) -> tuple[ExcitingRow, ...]:
+        numbers = sample.numbers[places].tolist()
+        said = [None if texts is None else str(texts[number])[:_LONGEST_TEXT] for number in numbers]
+        return tuple(map(ExcitingRow, numbers, values[places].tolist(), [labels[at] for at in places], said))
+
+    found = []
+    for feature, values in zip(features.tolist(), gathered_columns(sample.rows, features).T, strict=True):
+        highest, lowest = (np.argsort(side * values, kind="stable")[:_EXCITING_ROWS] for side in (-1, 1))
+        if np.count_nonzero(values == values.min()) > max(_COMMON * len(values), _EXCITING_ROWS):
+            highest, lowest = highest[values[highest] > values.min()], lowest[:0]
+        name = None if names is None else names[feature]
+        found.append(ChosenCoordinate(feature, name, rows_at(highest, values), rows_at(lowest, values)))
+    return tuple(found)

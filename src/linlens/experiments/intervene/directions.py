@@ -1,0 +1,126 @@
+"""A layer's directions, fitted on training rows, and the arms that edit along them.
+
+A control comes from shuffled labels, on the rows from which the concept has been erased. It therefore lies
+where the data varies. Without that erasure, wherever the concept holds much of the variance, many controls
+would be the concept itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+
+from linlens.data.concept import JointMoments, joint_moments
+from linlens.data.erasure import Erasure, ErasureFit
+from linlens.data.target import Target
+from linlens.evaluation.samples import Sample
+from linlens.experiments.intervene import edits
+from linlens.experiments.intervene.settings import InterventionSettings
+from linlens.experiments.intervene.states import States
+from linlens.models.layers import Layer
+
+
+@dataclass(frozen=True, eq=False)
+class Directions:
+    """`step` is steering's vector at strength 1. There are no `decoys` where only the concept varies."""
+
+    erasure: Erasure
+    decoys: tuple[Erasure, ...]
+    step: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class DirectionFitter:
+    """Steering sets the class `positive` against the rest."""
+
+    settings: InterventionSettings
+    positive: int | None
+
+    def moments(self, sample: Sample) -> JointMoments:
+        covariance = self.settings.method == "leace"
+        return joint_moments(sample.rows, [self._concept(sample)], covariance=covariance)
+
+    def fit(
+        self, moments: JointMoments, samples: Sequence[Sample], controls: int, purpose: str
+    ) -> Directions:
+        """From the samples' summed moments. Each `purpose` draws controls of its own."""
+        fit, rng = (
+            ErasureFit(moments, self.settings.method, self.settings.shrinkage),
+            self.settings.generator(purpose),
+        )
+        decoys = [
+            fit.decoy(reduce(add, (self._shuffled(each, rng) for each in samples)).cross)
+            for _ in range(controls)
+        ]
+        # The difference of two classes' means; for a number, the same as for two classes of equal size.
+        variance = moments.concept_covariance[-1, -1] or np.inf
+        step = moments.cross[:, -1] / (np.sqrt(variance) / 2 if self.positive is None else variance)
+        return Directions(fit.erasure, tuple(decoys) if all(decoy.rank for decoy in decoys) else (), step)
+
+    def _concept(self, sample: Sample) -> Target:
+        return sample.target if self.positive is None else sample.target.against_rest(self.positive)
+
+    def _shuffled(self, sample: Sample, rng: np.random.Generator) -> JointMoments:
+        concept = self._concept(sample)
+        return joint_moments(
+            sample.rows, [concept.holding(rng.permutation(concept.values))], covariance=False
+        )
+
+
+class Arms:
+    """The edits of a cohort, or of the inputs at `places` in it. A swap finds its partners in all of it."""
+
+    def __init__(
+        self,
+        directions: Mapping[Layer, Directions],
+        states: States,
+        settings: InterventionSettings,
+        places: np.ndarray | slice = slice(None),
+    ) -> None:
+        self.directions, self._states, self._settings = directions, states, settings
+        self._donors = np.arange(len(states.values))
+        if settings.how == "swap":
+            groups = None if states.cohort.labels.group_names is None else states.cohort.units[states.owners]
+            self._donors = edits.donors_of(states.values, groups, settings.generator("partners"))
+        self._first_rows = np.unique(states.owners, return_index=True)[1][places]
+        self.cohort, self.partners = states.cohort.take(places), states.values[self._donors[self._first_rows]]
+
+    def real(self, layer: Layer, strength: float) -> edits.Arm:
+        return {
+            each: self._shift(each, self.directions[each].erasure, strength) for each in self._edited(layer)
+        }
+
+    def controls(self, layer: Layer, strength: float, which: slice) -> list[edits.Arm]:
+        real = self.real(layer, strength)
+        moved = [each for each in real if self.directions[each].erasure.rank]
+        draws = zip(*(self.directions[each].decoys[which] for each in moved), strict=False)
+        return [
+            {
+                each: edits.matched(self._shift(each, decoy, strength), real[each])
+                for each, decoy in zip(moved, decoys, strict=True)
+            }
+            for decoys in draws
+        ]
+
+    def whole_swap(self, layer: Layer) -> edits.Arm:
+        return {layer: edits.swapping(None, partial(self._differences, layer))}
+
+    def _edited(self, layer: Layer) -> list[Layer]:
+        layers = list(self.directions)
+        return layers[: layers.index(layer) + 1] if self._settings.in_turn else [layer]
+
+    def _shift(self, layer: Layer, erasure: Erasure, strength: float) -> edits.Shift:
+        if self._settings.how == "erase":
+            return edits.erasing(erasure)
+        if self._settings.how == "swap":
+            return edits.swapping(erasure, partial(self._differences, layer))
+        own = self.directions[layer]
+        return edits.steering(strength * (own.step if erasure is own.erasure else erasure.patterns[0]))
+
+    def _differences(self, layer: Layer, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        matrix, own = self._states.matrix(layer), self._first_rows[places] + rows
+        return matrix[self._donors[own]] - matrix[own]

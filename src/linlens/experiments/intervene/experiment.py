@@ -1,0 +1,190 @@
+"""An intervention in order: fit the directions, choose an edit on validation rows, and test it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from linlens.errors import InputError
+from linlens.evaluation.samples import Sample
+from linlens.experiments.intervene.directions import Arms, DirectionFitter, Directions
+from linlens.experiments.intervene.edits import erasing
+from linlens.experiments.intervene.effects import Comparer, Expectation
+from linlens.experiments.intervene.leakage import leakage_of, readability
+from linlens.experiments.intervene.runs import Bench, Outcome
+from linlens.experiments.intervene.settings import InterventionSettings
+from linlens.experiments.intervene.splits import Cohorts
+from linlens.experiments.intervene.states import StateReader, States
+from linlens.experiments.intervene.verdict import is_beyond_controls
+from linlens.models.layers import Layer
+from linlens.records.experiments.intervention import LayerEffect
+from linlens.records.progress import report_progress
+from linlens.torch import sites
+
+Setting = tuple[Layer, float]  # and a strength
+Figure = TypeVar("Figure")
+
+# Choosing needs fewer inputs than testing, and every layer and strength costs a pass over them.
+_MOST_CHOOSING_INPUTS = 0.5  # as a share of `max_test_rows`
+_CHOOSING_CONTROLS = 1
+# The band around the curve. Only the chosen edit meets all the controls.
+_BAND_CONTROLS = 3
+_MOST_PROBED_ROWS = 4000
+# The swap of every direction is filed under this strength, which no edit has.
+_WHOLE = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class EditsOnTest:
+    """`outcome` is that of the `best` edit."""
+
+    comparer: Comparer
+    layers: list[LayerEffect]
+    strengths: list[LayerEffect]
+    best: LayerEffect
+    outcome: Outcome
+
+
+class LayerExperiment:
+    """The clean states are kept in `folder`."""
+
+    def __init__(
+        self,
+        bench: Bench,
+        cohorts: Cohorts,
+        layers: Sequence[Layer],
+        fitter: DirectionFitter,
+        folder: str,
+    ) -> None:
+        self.bench, self._cohorts, self._layers, self._fitter = bench, cohorts, layers, fitter
+        self._settings: InterventionSettings = fitter.settings
+        self._expectation = Expectation(cohorts.validation, bench, fitter.positive)
+        self._reader = StateReader(bench.model, bench.choice, bench.batch_size, bench.padded, folder)
+        self._fitted: dict[Layer, Directions] = {}  # without the validation rows
+        self._refitted: dict[Layer, Directions] = {}
+        self._probes: dict[Layer, dict[str, Any]] = {}
+
+    def fit(self) -> tuple[States, States]:
+        """Returns the clean states of the validation and the test rows."""
+        parts = {name: getattr(self._cohorts, name) for name in ("train", "validation", "test")}
+        clean = [
+            self._reader.read(part, self._layers, f"Reading {name} states") for name, part in parts.items()
+        ]
+        for done, layer in enumerate(self._layers):
+            states = clean
+            if self._settings.in_turn and done:
+                before = {each: erasing(found.erasure) for each, found in self._fitted.items()}
+                stage = f"Reading layer {sites.label_of(layer)} after the erasures"
+                states = [self._reader.read(part, [layer], stage, before) for part in parts.values()]
+            report_progress("Fitting directions and probes", done, len(self._layers))
+            self._fit_layer(
+                layer, [each.sample(layer) for each in states], [each.sample(layer) for each in clean]
+            )
+        report_progress("Fitting directions and probes", 1, 1)
+        return clean[1], clean[2]
+
+    def _fit_layer(self, layer: Layer, samples: list[Sample], clean: list[Sample]) -> None:
+        """The test meets directions that were refitted with the validation rows, as a probe is.
+
+        What leaks is measured without them, since the probe needs rows of its own, and so errs on the high
+        side. Erasers in turn each rest on those before, and are not refitted.
+        """
+        (train, validation, test), fitter, settings = samples, self._fitter, self._settings
+        moments, seed = fitter.moments(train), settings.splits.seed
+        count = min(settings.controls, _CHOOSING_CONTROLS)
+        fitted = self._fitted[layer] = fitter.fit(moments, [train], count, f"choosing at {layer.number}")
+        rows = [train] if settings.in_turn else [train, validation]
+        moments = moments if settings.in_turn else moments + fitter.moments(validation)
+        self._refitted[layer] = fitter.fit(moments, rows, settings.controls, f"controls at {layer.number}")
+        self._probes[layer] = {"readable": _if_rows_allow(readability, _few(clean[0]), _few(clean[2]), seed)}
+        if settings.how == "erase":
+            leakage = _if_rows_allow(leakage_of, fitted.erasure, _few(validation), _few(test), seed)
+            self._probes[layer]["leakage"] = leakage
+
+    def choose(self, states: States) -> tuple[Setting, dict[Layer, float]]:
+        """The edit that most exceeds its control on the validation rows, and each layer's best strength."""
+        settings = self._settings
+        candidates = [(layer, strength) for layer in self._layers for strength in settings.strengths]
+        if len(candidates) == 1:
+            return candidates[0], dict(candidates)
+        most = settings.max_test_rows and int(settings.max_test_rows * _MOST_CHOOSING_INPUTS)
+        places = states.cohort.sample_places(most, settings.generator("choosing"))
+        comparer, outcomes = self._run(
+            Arms(self._fitted, states, settings, places),
+            candidates,
+            slice(None),
+            "Choosing on validation rows",
+        )
+
+        def merit(candidate: Setting) -> tuple[bool, float, float]:
+            real, *controls = outcomes[candidate]
+            return bool(controls), comparer.excess(real, controls, candidate[1]), -abs(candidate[1])
+
+        ranked = sorted(candidates, key=merit)
+        return ranked[-1], dict(ranked)
+
+    def test(self, states: States, chosen: Setting, strengths: dict[Layer, float]) -> EditsOnTest:
+        settings, arms = self._settings, Arms(self._refitted, states, self._settings)
+        curve = [(layer, strengths[layer]) for layer in self._layers]
+        dose = [(chosen[0], strength) for strength in settings.strengths]
+        band = slice(_BAND_CONTROLS)
+        comparer, outcomes = self._run(
+            arms, list(dict.fromkeys(curve + dose)), band, "Editing the test rows", wholes=True
+        )
+
+        def effect_of(candidate: Setting) -> LayerEffect:
+            (layer, strength), (real, *controls) = candidate, outcomes[candidate]
+            whole = outcomes.get((layer, _WHOLE))
+            return LayerEffect(
+                layer=sites.label_of(layer),
+                module=layer.tap.name,
+                rank=self._refitted[layer].erasure.rank,
+                whole=comparer.whole_swap(whole[0]) if whole else None,
+                strength=strength if settings.how == "steer" else None,
+                **comparer.figures(real, controls, strength),
+                **self._probes[layer],
+            )
+
+        # More controls can only raise the greatest, so they are spared where the first few already match it.
+        more = arms.controls(*chosen, slice(_BAND_CONTROLS, None))
+        if more and is_beyond_controls(effect_of(chosen)):
+            outcomes[chosen] += self.bench.run(arms.cohort, more, "Running the other controls")[1:]
+        effects = {candidate: effect_of(candidate) for candidate in curve + dose}
+        by_strength = [effects[each] for each in dose if settings.how == "steer"]
+        return EditsOnTest(
+            comparer, [effects[each] for each in curve], by_strength, effects[chosen], outcomes[chosen][0]
+        )
+
+    def check(self, states: States) -> float:
+        arms = Arms(self._fitted, states, self._settings)
+        return self.bench.check(states.cohort, [arms.real(layer, 1.0) for layer in self._layers])
+
+    def _run(
+        self, arms: Arms, candidates: list[Setting], controls: slice, stage: str, *, wholes: bool = False
+    ) -> tuple[Comparer, dict[Setting, list[Outcome]]]:
+        """For each candidate, its own outcome and then its controls'."""
+        grouped = {each: [arms.real(*each), *arms.controls(*each, controls)] for each in candidates}
+        if wholes and self._settings.how == "swap":
+            grouped |= {(layer, _WHOLE): [arms.whole_swap(layer)] for layer in self._layers}
+        found = iter(self.bench.run(arms.cohort, [arm for group in grouped.values() for arm in group], stage))
+        comparer = Comparer(
+            self.bench.measure, self._settings.how, arms.cohort, next(found), self._expectation, arms.partners
+        )
+        return comparer, {each: [next(found) for _ in group] for each, group in grouped.items()}
+
+
+def _few(sample: Sample) -> Sample:
+    return sample.take(
+        np.unique(np.linspace(0, len(sample) - 1, min(len(sample), _MOST_PROBED_ROWS), dtype=np.intp))
+    )
+
+
+def _if_rows_allow(measure: Callable[..., Figure], *arguments: Any) -> Figure | None:
+    """A probe refuses rows that are too few to hold any out."""
+    try:
+        return measure(*arguments)
+    except InputError:
+        return None

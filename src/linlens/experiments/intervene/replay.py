@@ -1,0 +1,132 @@
+"""Start a forward pass at a layer, in any architecture.
+
+One clean pass notes what each submodule returned before the layer was reached. An edited pass gets those
+outputs back in place of computing them, so that only what follows the edit runs.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial, update_wrapper
+from typing import Any
+
+import torch
+from torch import nn
+
+from linlens.errors import InputError
+from linlens.models.batches import Batch
+from linlens.models.hooks import Tap, forward
+from linlens.torch import sites
+
+
+@dataclass(frozen=True)
+class _Start:
+    """The calls that ended before a tap, in order; and each module's calls that lay within those."""
+
+    outputs: list[tuple[str, Any]]
+    hidden_calls: Counter[str]
+
+
+class Replay(ExitStack):
+    """Within its block, the submodules around these taps run through it. `clean` begins each batch."""
+
+    def __init__(self, model: nn.Module, taps: Iterable[Tap]) -> None:
+        super().__init__()
+        self._model, self._taps = model, set(taps)
+        self._batch = Batch()
+        self._starts: dict[Tap, _Start] = {}  # in the order in which they were reached
+        self._ended: list[list[tuple[str, Any]]] | None = None  # in a clean pass, for each call that is open
+        self._calls: Counter[str] = Counter()
+        self._waiting: deque[tuple[str, Any]] = deque()
+
+    def __enter__(self) -> Replay:
+        try:
+            for name in {name for tap in self._taps for name in _neighbours(self._model, tap.module)}:
+                module = self._model.get_submodule(name)
+                self.callback(_restore_forward, module, vars(module).get("forward"))
+                vars(module)["forward"] = update_wrapper(
+                    partial(self._call, name, module.forward), module.forward
+                )
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def clean(self, batch: Batch) -> Any:
+        self._batch, self._starts, self._ended, self._calls = batch, {}, [[]], Counter()
+        try:
+            return self._forward()
+        finally:
+            self._ended = None
+
+    def edited(self, changes: Mapping[Tap, sites.Change], *, whole: bool = False) -> Any:
+        """The output with these changes, each of which must be made. With `whole`, nothing is reused."""
+        start = None if whole else next((self._starts[tap] for tap in self._starts if tap in changes), None)
+        start = start or _Start([], Counter())
+        shifted = {
+            replace(tap, call=tap.call - start.hidden_calls[tap.module]): changes[tap] for tap in changes
+        }
+        self._waiting = deque(start.outputs)
+        try:
+            with sites.replacing(self._model, shifted) as calls:
+                output = self._forward()
+        finally:
+            self._waiting = deque()
+        for tap in shifted:
+            if calls[Tap(tap.module, tap.side).name] <= tap.call:
+                raise InputError(
+                    f"The edit at {tap.name!r} was not made, since a forward pass did not run it; expected a "
+                    "layer that every input passes. Choose other layers."
+                )
+        return output
+
+    def _forward(self) -> Any:
+        """Copies, here and of every output, since a model may work in place."""
+        arguments, keywords = sites.mapped_tensors((self._batch.arguments, self._batch.keywords), torch.clone)
+        return forward(
+            self._model, replace(self._batch, arguments=arguments, keywords=keywords), hidden_states=False
+        )
+
+    def _call(self, name: str, compute: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        if self._waiting and self._waiting[0][0] == name:
+            return sites.mapped_tensors(self._waiting.popleft()[1], torch.clone)
+        if (ended := self._ended) is None:
+            return compute(*arguments, **keywords)
+        self._note(Tap(name, "input", self._calls[name]), ended)
+        ended.append([])
+        output = compute(*arguments, **keywords)
+        ended.pop()
+        if len(self._starts) < len(self._taps):
+            ended[-1].append((name, sites.mapped_tensors(output, torch.clone)))
+        self._calls[name] += 1
+        self._note(Tap(name, "output", self._calls[name] - 1), ended)
+        return output
+
+    def _note(self, reached: Tap, ended: list[list[tuple[str, Any]]]) -> None:
+        if reached in self._taps:
+            outputs = [call for calls in ended for call in calls]
+            self._starts[reached] = _Start(outputs, self._calls - Counter(name for name, _ in outputs))
+
+
+def _neighbours(model: nn.Module, name: str) -> Iterator[str]:
+    """The children of each module that holds this one, and the members of those that are lists."""
+    for path, module in model.named_modules():
+        parent = path.rpartition(".")[0]
+        while parent and isinstance(model.get_submodule(parent), nn.ModuleList | nn.ModuleDict):
+            parent = parent.rpartition(".")[0]
+        if (
+            path
+            and (not parent or name.startswith(f"{parent}."))
+            and not isinstance(module, torch.jit.ScriptModule)
+        ):
+            yield path
+
+
+def _restore_forward(module: nn.Module, own: Any) -> None:
+    """Some libraries give an instance a `forward` of its own."""
+    vars(module).pop("forward", None)
+    if own is not None:
+        vars(module)["forward"] = own

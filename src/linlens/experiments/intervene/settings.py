@@ -1,0 +1,81 @@
+"""The options of an intervention, checked once. This module needs no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from linlens.data.erasure import require_erasure_options
+from linlens.errors import InputError
+from linlens.evaluation.settings import Settings, checked_count, checked_settings
+from linlens.fitting.options import require_choice
+
+# An edit that is no different from its controls beats all of this many one time in twenty.
+CONTROLS = 19
+STRENGTHS = (-2.0, -1.0, -0.5, 0.5, 1.0, 2.0)
+
+
+@dataclass(frozen=True, eq=False)
+class InterventionSettings:
+    """The arguments of `intervene`. Only steering has `strengths` other than 1."""
+
+    how: str
+    layers: list[int | str] | None
+    tokens: Any
+    measure: Any
+    method: str
+    shrinkage: bool | float
+    strengths: tuple[float, ...]
+    positive: Any
+    in_turn: bool
+    controls: int
+    max_rows: int | None
+    max_test_rows: int | None
+    as_classes: bool | None
+    skip_first: bool | None
+    role: str | None
+    splits: Settings  # the seed's streams, and the share to hold out
+
+    def generator(self, purpose: str) -> np.random.Generator:
+        return self.splits.generator(purpose)
+
+
+def intervention_settings(arguments: Mapping[str, Any]) -> InterventionSettings:
+    given, how = dict(arguments), arguments["how"]
+    require_choice("how", how, ("erase", "steer", "swap"))
+    require_choice("in_turn", given["in_turn"], (True, False))
+    require_erasure_options(given["method"], given["shrinkage"])
+    if given["skip_first"] is not None:
+        require_choice("skip_first", given["skip_first"], (True, False))
+    for name, wanted in {"strengths": "steer", "positive": "steer", "in_turn": "erase"}.items():
+        if how != wanted and given[name] is not (False if name == "in_turn" else None):
+            raise InputError(f"{name} was given with how={how!r}; expected it only with how={wanted!r}.")
+    if given["test"] is not None and given["test_size"] is not None:
+        raise InputError("A test set was given with test_size; expected one way to hold rows out.")
+    for name in ("max_rows", "max_test_rows"):
+        given[name] = None if given[name] is None else checked_count(given[name], name, 10)
+    controls, layers = given["controls"], given["layers"]
+    given |= {
+        "controls": CONTROLS * controls
+        if isinstance(controls, bool)
+        else checked_count(controls, "controls", 0),
+        "layers": None
+        if layers is None
+        else [layers]
+        if isinstance(layers, Integral | str)
+        else list(layers),
+        "strengths": _strengths(given["strengths"]) if how == "steer" else (1.0,),
+        "splits": checked_settings(test_size=given["test_size"], tol=0.5, seed=given["seed"]),
+    }
+    return InterventionSettings(**{field.name: given[field.name] for field in fields(InterventionSettings)})
+
+
+def _strengths(given: Any) -> tuple[float, ...]:
+    values = list(STRENGTHS if given is None else given if isinstance(given, Iterable) else [given])
+    if not (all(isinstance(value, Real) and np.isfinite(float(value)) for value in values) and any(values)):
+        raise InputError(f"strengths is {given!r}; expected finite numbers other than 0, such as [-1, 1].")
+    return tuple(sorted({float(value) for value in values} - {0.0}))

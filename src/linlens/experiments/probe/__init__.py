@@ -1,0 +1,1 @@
+"""Is a label linearly accessible in these features?"""

@@ -1,0 +1,224 @@
+"""`probe`: is this label linearly accessible in these features, and how sure may we be?"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+from linlens.data.many_targets import has_many_targets, target_columns
+from linlens.errors import InputError
+from linlens.evaluation.inputs import Inputs, checked_inputs
+from linlens.evaluation.provenance import fingerprint_of, reproduction_of
+from linlens.evaluation.samples import Refill
+from linlens.evaluation.settings import Settings, checked_count, checked_settings
+from linlens.experiments.concepts.labels import require_one_model
+from linlens.experiments.concepts.many import ManyLabels, run_many
+from linlens.experiments.probe.procedure import run_probe
+from linlens.records.experiments.concepts import ManyProbes
+from linlens.records.probe import ProbeResult, Reproduction
+
+AnyProbe = TypeVar("AnyProbe", ProbeResult, ManyProbes)
+
+# The arguments that hold data. A result records only whether they were given.
+_ARRAYS = (
+    *("test", "groups", "mask", "types", "test_types"),
+    *("transfer", "versus", "versus_test", "feature_names", "texts"),
+)
+
+
+def probe(
+    X: Any,
+    y: Any,
+    *,
+    test: Any = None,
+    groups: Any = None,
+    independent_rows: bool = False,
+    loss: str = "logistic",
+    seed: int = 0,
+    scoring: str | None = None,
+    class_weight: str | Mapping[Any, float] | None = None,
+    positive: Any = None,
+    false_positive_rate: float | None = None,
+    l1_ratio: float = 0.0,
+    k: int | Sequence[int] | None = None,
+    C: float | Sequence[float] | None = None,
+    scale: str = "auto",
+    degree: int | Sequence[int] = 1,
+    pool: str | int | None = None,
+    mask: Any = None,
+    folds: int | None = None,
+    nested: bool | None = None,
+    test_size: float | None = None,
+    preset: str | None = None,
+    samples_per_label: int | None = None,
+    as_classes: bool = False,
+    inspect: bool = True,
+    controls: bool = True,
+    permutations: int = 0,
+    types: Any = None,
+    test_types: Any = None,
+    code_length: bool = False,
+    learning_curve: bool = False,
+    transfer: Mapping[str, Any] | None = None,
+    versus: Any = None,
+    versus_test: Any = None,
+    feature_names: Sequence[str] | None = None,
+    texts: Sequence[str] | None = None,
+    tol: float = 1e-6,
+    device: Any = None,
+) -> ProbeResult | Any:
+    """Fit a certified linear probe, and score it on rows that had no say in it, beside its controls.
+
+    Parameters
+    ----------
+    X, y
+        Features `[rows, features]`, or `[rows, tokens, features]` with `pool` and perhaps `mask`, and labels.
+        Several columns of labels give the result of `probe_many`.
+    test
+        `(X, y)`, `(X, y, groups)` or a `Dataset`. Without one, a stratified share `test_size` (0.2) is held
+        out. Under 1,000 rows or 50 groups every row is held out in turn instead; `nested` decides that
+        outright.
+    groups
+        Rows that share a value stay on one side of every split, and count as dependent in the intervals.
+    independent_rows
+        Equal rows are taken for copies, and grouped, unless the features are coarse enough to be equal by
+        chance. True says that they are separate observations.
+    loss
+        "logistic", "hinge", "squared_hinge", or "squared" for a numeric target. Many distinct numbers are
+        taken for classes only with `as_classes`, or with a warning if they are whole and repeat.
+    scoring
+        The validation figure that choices are made by: "accuracy", "balanced_accuracy", "macro_f1", "auroc",
+        "average_precision" or "log_loss". The verdict compares the probe with a constant answer by it too.
+    class_weight
+        "balanced", or a weight for each label, on the rows' losses.
+    positive
+        The class to detect. By default it is 1 or True where the other label is 0, -1 or False; else the
+        rarest where classes are unbalanced; else the second of two.
+    false_positive_rate
+        For two classes: set a threshold that passes at most this share of negative rows on average. A quarter
+        to a half of the training rows are set aside for it, and do not fit the weights.
+    l1_ratio
+        The L1 share of the penalty, from 0 to 1.
+    k
+        Also probe this many coordinates, or each of several numbers, chosen on the training rows and
+        standardised. `sparse` holds them beside as many random ones.
+    C, scale, degree, folds
+        What is chosen on the training rows, in `folds` folds (5, or 1 split beyond 20,000 rows). `C` and
+        `degree` are a value or several; by default C follows the data. `scale` is "none", "standard", "unit",
+        or "auto", which also tries standardising where the coordinates' scales differ.
+    preset, samples_per_label
+        "mteb" or "dinov2": that benchmark's protocol. MTEB trains on 8 rows a class unless its task says
+        otherwise.
+    inspect, controls
+        Whether to run the inspector first; and the shuffled labels, the mean difference and the stability.
+    permutations, code_length, learning_curve
+        Further controls: a p-value from this many permutations, the online code length, a learning curve.
+    types, test_types
+        Each row's word type, for a control task and its selectivity.
+    transfer
+        Further test sets by name, each given like `test`.
+    versus, versus_test
+        Another representation of the same rows (and of the test rows), for a paired comparison.
+    feature_names, texts
+        What the report calls the columns and the rows.
+    """
+    given = dict(locals())
+    if has_many_targets(y):
+        return for_python(many_as_record(**given))
+    return for_python(probe_as_record(**given))
+
+
+def probe_many(X: Any, targets: Any, *, interference: bool | None = None, **options: Any) -> ManyProbes:
+    """Probe several labels on the same splits, with verdicts corrected for their number, and relate them.
+
+    Parameters
+    ----------
+    targets
+        A mapping of names to labels, a data frame, or a matrix. None or NaN leaves a row out for that label
+        alone. A column that is plainly a quantity gets the squared loss.
+    interference
+        Whether to erase each label, and measure what that costs each probe. By default it is done for up to 8
+        labels and 4,096 features.
+    options
+        Those of `probe`, for every label. Test sets hold their labels as `targets` does. `positive` applies
+        to the labels that have that class.
+    """
+    if unknown := options.keys() - (probe.__kwdefaults__ or {}).keys():
+        raise TypeError(f"probe_many() got an unexpected keyword argument {min(unknown)!r}")
+    return for_python(many_as_record(X, targets, interference=interference, **options))
+
+
+def probe_as_record(
+    X: Any,
+    y: Any,
+    wording: Mapping[str, Any] | None = None,
+    refills: Mapping[str, Refill] | None = None,
+    **given: Any,
+) -> ProbeResult:
+    """`probe` without scikit-learn: the result's `model` is a `FittedModel`.
+
+    `wording` is for `Settings`, and `refills` for `Inputs.refilled`.
+    """
+    options, settings = _checked_options(given, wording)
+    inputs = checked_inputs(X, y, options, settings).refilled(refills or {})
+    return run_probe(inputs, settings, options, _reproduction(given, inputs))
+
+
+def many_as_record(
+    X: Any,
+    y: Any,
+    refills: Mapping[str, Refill] | None = None,
+    target_names: Sequence[str] | None = None,
+    interference: bool | None = None,
+    to_save: bool = False,
+    **given: Any,
+) -> ManyProbes:
+    """`probe_many` without scikit-learn. `target_names` are those of a matrix's columns."""
+    options, settings = _checked_options(given, None)
+    labelled = ManyLabels(X, target_columns(y, target_names), options, settings, refills or {})
+    if to_save:
+        require_one_model(labelled.labels)
+    record = _reproduction(given, labelled.inputs)
+    asked = "" if interference is None else f", interference={interference!r}"
+    call = f"linlens.probe_many{record.call.removeprefix('linlens.probe')[:-1]}{asked})"
+    return run_many(labelled, settings, options, replace(record, call=call), interference)
+
+
+def _checked_options(
+    given: Mapping[str, Any], wording: Mapping[str, Any] | None
+) -> tuple[SimpleNamespace, Settings]:
+    arguments = {**(probe.__kwdefaults__ or {}), **given}
+    options, settings = SimpleNamespace(**arguments), replace(checked_settings(**arguments), **wording or {})
+    if options.code_length and not settings.probabilistic:
+        raise InputError(
+            f"A code length needs probabilities; expected loss='logistic', got {options.loss!r}."
+        )
+    if options.test is not None and (options.nested or options.test_size is not None):
+        raise InputError("A test set was given with nested or test_size; expected one way to hold rows out.")
+    options.permutations = checked_count(options.permutations, "permutations", 0)
+    return options, settings
+
+
+def _reproduction(given: Mapping[str, Any], inputs: Inputs) -> Reproduction:
+    return replace(reproduction_of(probe, "X, y", given, _ARRAYS), fingerprint=fingerprint_of(inputs))
+
+
+def for_python(result: AnyProbe) -> AnyProbe:
+    """With estimators for its models, and scikit-learn's warning if one is not certified."""
+    from sklearn.exceptions import ConvergenceWarning
+
+    from linlens.estimators.persistence import as_estimator
+
+    for message in uncertified(result):
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    if isinstance(result, ManyProbes):
+        each = {name: replace(one, model=as_estimator(one.model)) for name, one in result.results.items()}
+        result = replace(result, results=each)
+    return replace(result, model=result.model and as_estimator(result.model))
+
+
+def uncertified(result: ProbeResult | ManyProbes) -> list[str]:
+    return [f"{found.message} {found.fix}" for found in result.findings if found.code == "not_certified"]

@@ -1,0 +1,121 @@
+"""`linlens.sweep`: at which layer, and under which pooling, is this label linearly accessible?"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, get_args
+
+from linlens.errors import InputError
+from linlens.evaluation.learners import CONTROL_TOL
+from linlens.evaluation.provenance import model_and_inputs, reproduction_of
+from linlens.evaluation.settings import checked_settings
+from linlens.experiments.concepts.sparse_probes import checked_counts
+from linlens.experiments.sweep.input_sets import InputSet, checked_sets
+from linlens.models.run_options import Cache, Options, require_torch_extra
+from linlens.records.extraction import Site
+from linlens.records.probe import Reproduction
+from linlens.records.sweep import SweepResult
+
+# A result records only whether these were given.
+_OBJECTS = ("groups", "test", "transfer", "spans", "positions", "processor")
+
+
+def sweep(
+    model: Any,
+    inputs: Any,
+    y: Any,
+    *,
+    layers: Sequence[int] | Sequence[str] | None = None,
+    pools: Sequence[str | int] | None = None,
+    sites: Sequence[str] | str | None = None,
+    groups: Any = None,
+    test: Any = None,
+    test_size: float | None = None,
+    transfer: Mapping[str, Any] | None = None,
+    random_weights: bool = False,
+    k: int | Sequence[int] | None = None,
+    loss: str = "logistic",
+    scoring: str | None = None,
+    class_weight: str | Mapping[Any, float] | None = None,
+    positive: Any = None,
+    seed: int = 0,
+    as_classes: bool = False,
+    spans: Any = None,
+    positions: Any = None,
+    role: str | None = None,
+    skip_first: bool = False,
+    prefix: str | None = None,
+    max_length: int | None = None,
+    processor: Any = None,
+    batch_size: int | None = None,
+    cache: Cache = True,
+    revision: str | None = None,
+    device: Any = None,
+    dtype: str | None = None,
+    trust_remote_code: bool = False,
+) -> SweepResult:
+    """Probe every layer and pooling from one forward pass, and test the one that validation rows choose.
+
+    Parameters
+    ----------
+    model, inputs
+        As for `embed`, which also explains the options from `spans` on.
+    y
+        A class or a number for each input. For words, one list or a list for each sentence.
+    layers
+        Numbers, or names of submodules. The default is all layers.
+    pools
+        Any of "mean", "max", "first", "last", an index, and "attention", which is learned on the training
+        rows and keeps every token on disk. The default is the fixed ones that suit the inputs.
+    sites
+        Any of "residual" (the default), "heads" (each attention head, before the projection that mixes
+        them) and "mlp" (each block's neurons, after the activation).
+    groups
+        Rows that share a value stay on one side of every split. By default those from one text do: a
+        sentence's words, a text's spans, and repeats.
+    test, test_size
+        `(inputs, y)`, `(inputs, y, groups)`, or a dict of those and `spans` or `positions`. Without one, a
+        share `test_size` (0.2) is held out.
+    transfer
+        Further sets by name, each given like `test`. Every cell's probe is scored on them, by AUROC or R^2.
+        They have no say in the choice.
+    random_weights
+        Also sweep the same architecture untrained, as a control. It takes a second forward pass.
+    k
+        Also probe so many coordinates of each layer's best cell, as `probe` does: with sites="mlp", neurons.
+        Only the chosen cell's are scored on the test rows.
+    loss, scoring, class_weight, positive
+        As for `probe`: "squared" is for a numeric target, and cells are chosen by `scoring`.
+    as_classes
+        Take many distinct numbers in `y` for classes.
+    """
+    arguments = dict(locals())
+    require_torch_extra("sweep")
+    from linlens.experiments.sweep.run import Question, run_sweep
+
+    sets = checked_sets(InputSet("", inputs, y, groups, spans, positions), test, transfer)
+    if test is not None and test_size is not None:
+        raise InputError("A test set was given with test_size; expected one way to hold rows out.")
+    fitting = {name: arguments[name] for name in ("loss", "scoring", "class_weight", "positive", "seed")}
+    settings = checked_settings(
+        **fitting, scale="standard", nested=False, test_size=test_size, tol=CONTROL_TOL
+    )
+    checked_counts(k, sys.maxsize, settings)  # the widths are not known yet
+    layers = [layers] if isinstance(layers, int | str) else layers
+    question = Question(sets, layers, pools, _checked_sites(sites), role, bool(random_weights), as_classes, k)
+    result = run_sweep(model, question, Options.among(arguments), settings)
+    return replace(result, reproduce=_with_call(result.reproduce, arguments))
+
+
+def _checked_sites(sites: Any) -> list[Site]:
+    asked = ["residual"] if sites is None else [sites] if isinstance(sites, str) else list(sites)
+    if not asked or any(site not in get_args(Site) for site in asked):
+        raise InputError(f"sites is {sites!r}; expected some of {', '.join(get_args(Site))}.")
+    return [site for site in get_args(Site) if site in asked]
+
+
+def _with_call(reproduction: Reproduction, arguments: dict[str, Any]) -> Reproduction:
+    own = reproduction_of(sweep, model_and_inputs(arguments["model"]), arguments, _OBJECTS)
+    return replace(reproduction, call=own.call, settings=own.settings)

@@ -1,0 +1,158 @@
+"""`linlens.embed`: layers of a model, pooled to a vector per text, word, image or sound."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from linlens.errors import InputError
+from linlens.geometry.pooling import checked_pooling
+from linlens.models.run_options import Cache, Options, require_torch_extra
+from linlens.records.extraction import Extraction, Recipe, Site
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """The vectors, and what is known of them. `remarks` describe; the extraction's notes warn."""
+
+    X: np.ndarray
+    recipe: Recipe
+    layer_name: str
+    normalized: bool
+    remarks: tuple[str, ...]
+    extraction: Extraction
+    texts: list[str] | None  # what each row's vector is of, where that is not the input itself
+
+
+def embed(
+    model: Any,
+    inputs: Any,
+    *,
+    layer: int | str | Sequence[int | str] = -1,
+    pool: str | int,
+    skip_first: bool = False,
+    prefix: str | None = None,
+    max_length: int | None = None,
+    processor: Any = None,
+    mask: Any = None,
+    batch_size: int | None = None,
+    cache: Cache = True,
+    revision: str | None = None,
+    device: Any = None,
+    dtype: str | None = None,
+    trust_remote_code: bool = False,
+    spans: Any = None,
+    positions: Any = None,
+    role: str | None = None,
+    site: Site = "residual",
+    head: int | None = None,
+    feature_axis: int | None = None,
+    random_weights: bool = False,
+    seed: int = 0,
+) -> Any:
+    """A float32 matrix with a row for each input, or each word, in the order given.
+
+    Parameters
+    ----------
+    model : A Hugging Face model's name or folder, or a `torch.nn.Module`.
+    inputs : Texts; pairs of texts, as tuples; chats, as lists of {"role", "content"}; sentences as lists of
+        words, for a row per word; images or their paths; sound files, waveforms or (waveform, rate); or a
+        tensor or a dict of tensors that the model takes as they are.
+    layer : 0 is the embedding layer and -1 the model's output. A string names a submodule, and "projection"
+        is a two-tower model's shared embedding. A list gives a dict of matrices by layer, from one pass.
+    pool : "mean", "max", "first", "last" or an index, over a text's tokens, a word's pieces or a grid.
+    skip_first : Leave the first token out of the pooling. In a decoder it can dwarf all the others.
+    prefix : Put before every text, such as "query: ". A sentence-transformers model may have its own.
+    max_length : The most tokens to read of a text. The default is the model's own limit.
+    processor : The tokenizer, image processor or feature extractor of a model that is loaded already.
+    mask : For tensor inputs without an `attention_mask`: [N, T], true at the positions to pool.
+    batch_size : The default follows the inputs' length.
+    cache : A folder for the features, True for the default one, or False to keep nothing.
+    revision, device, dtype : Which commit to load, where to run it, and in what precision ("float32").
+    trust_remote_code : Allow code from the model's repository to run.
+    spans : A (start, end) in characters for each text. The tokens that overlap it are pooled, while the model
+        reads the whole text. In a chat it lies in the last message, or the last of `role`.
+    positions : A token's index for each input, special tokens counted, and negative from the end.
+    role : Pool only what this role says in each chat.
+    site : "heads" reads a block's attention heads side by side, or one `head` of them; "mlp" its neurons.
+    feature_axis : The axis that holds the features. By default it is found from the layers that make them.
+    random_weights, seed : Use the same architecture as it is before training, as a control.
+
+    Texts that were cut or empty, and a first token that dominates the vectors, are reported in warnings.
+    """
+    options, is_one = Options.among(locals()), isinstance(layer, str) or np.ndim(layer) == 0
+    layers: list[Any] = [layer] if is_one else list(layer)  # type: ignore[arg-type]
+    chosen = {"spans": spans, "positions": positions, "role": role, "feature_axis": feature_axis}
+    drawn: dict[str, Any] = {"random_weights": random_weights, "seed": seed}
+    embeddings = embed_layers(model, inputs, layers, pool, options, site=site, head=head, **chosen, **drawn)
+    for note in embeddings[0].extraction.notes:
+        warnings.warn(note, stacklevel=2)
+    return (
+        embeddings[0].X if is_one else {each: found.X for each, found in zip(layers, embeddings, strict=True)}
+    )
+
+
+def embed_with_record(
+    model: Any, inputs: Any, layer: int | str, pool: str | int, options: Options
+) -> Embedding:
+    return embed_layers(model, inputs, [layer], pool, options)[0]
+
+
+def embed_layers(
+    model: Any,
+    inputs: Any,
+    layers: Sequence[int | str],
+    pool: str | int,
+    options: Options,
+    *,
+    site: Site = "residual",
+    head: int | None = None,
+    feature_axis: int | None = None,
+    random_weights: bool = False,
+    seed: int = 0,
+    **selection: Any,
+) -> list[Embedding]:
+    """An embedding for each layer. They come from one pass, and share its remarks and its record."""
+    require_torch_extra("embed")
+    from linlens.models.extractor import Extractor
+    from linlens.models.readout import PoolingSite
+
+    pool = checked_pooling(pool)
+    if not layers:
+        raise InputError("No layers were given; expected at least one.")
+    if not isinstance(seed, Integral) or seed < 0:
+        raise InputError(f"The seed is {seed!r}; expected a whole number from 0 up.")
+    extractor = Extractor(model, options)
+    if random_weights:
+        extractor = extractor.with_random_weights(int(seed))
+    with extractor:
+        job = extractor.job(inputs, **selection)
+        sites = [PoolingSite(job.reader.layer(each, site, head, feature_axis), pool) for each in layers]
+        features = job.run(sites)
+        matrices = []
+        for matrix in (features.matrices[each] for each in sites):
+            whole = _mapped if job.is_kept else np.load
+            matrices.append(whole(matrix.path) if matrix.columns is None else np.array(matrix.values()))
+    findings = [first.finding(each.layer) for each, first in features.first_tokens.items()]
+    notes = (*features.record.notes, *(f"{finding.message} {finding.fix}" for finding in findings))
+    remarks = job.remarks(list(dict.fromkeys(each.layer for each in sites)), [pool])
+    record = replace(features.record, notes=notes)
+    texts = job.texts if job.selection.spans is not None or job.feed.kind in ("pair", "chat") else None
+    return [
+        Embedding(X, job.recipe(each), each.layer.tap.name, each.layer.normalized, remarks, record, texts)
+        for X, each in zip(matrices, sites, strict=True)
+    ]
+
+
+def _mapped(path: Path) -> np.ndarray:
+    """Copy-on-write: it takes no memory, and changing it leaves the cache as it is."""
+    try:
+        return np.asarray(np.load(path, mmap_mode="c"))
+    except OSError:  # Linux refuses to promise a copy that is larger than its memory
+        return np.asarray(np.load(path, mmap_mode="r"))

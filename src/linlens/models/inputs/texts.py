@@ -1,0 +1,251 @@
+"""A vector for each text, pair of texts or chat, over all its tokens or over chosen ones."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from linlens.errors import InputError
+from linlens.models.batches import Batch
+from linlens.models.inputs import chats
+from linlens.models.inputs.selection import Selection
+from linlens.models.inputs.tokens import TokenFeed, Tokens, require_text
+from linlens.models.models import LoadedModel
+from linlens.records.extraction import Kind
+from linlens.records.text import first_few
+
+Range = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class _Shown:
+    """What the tokenizer is shown of one row. With `ranges`, only those characters' tokens are pooled."""
+
+    text: str
+    second: str | None = None
+    ranges: Sequence[Range] | None = None
+
+
+class TextFeed(TokenFeed):
+    def __init__(self, items: Sequence[Any], source: LoadedModel, selection: Selection, kind: Kind) -> None:
+        super().__init__(source)
+        self.kind, self._selection, self._sentence = kind, selection, source.sentence
+        self._items = [_checked(item, kind, row) for row, item in enumerate(items)]
+        selection.require_rows(len(items))
+        if selection.role is not None and kind != "chat":
+            raise InputError(f"A role was given with {kind}s; expected one only with chats. Leave it out.")
+        if selection.spans is not None and kind == "pair":
+            raise InputError("Spans were given with pairs, so they could lie in either text. Give positions.")
+        if kind == "chat":
+            if source.options.prefix is not None:
+                raise InputError("A prefix was given with chats; expected none. Make it a system message.")
+            self._prefix = ""
+        self._by_characters = selection.spans is not None or selection.role is not None
+        if self._by_characters:
+            self._require_offsets("a span or a role")
+        if selection.chooses and self._skip_first and self._limit and self._ends[0] is None:
+            self._limit -= 1  # room for the start token that is skipped in place of a chosen one
+        cut, empty = self._survey(len(items))
+        self.cut = len(cut)
+        if self._sentence is not None and self._sentence.library is not None:
+            self.digest = self._library_digest()
+        remarks = {
+            f"were cut to {self._limit} tokens (rows {first_few(cut)}).": cut,
+            f"are empty (rows {first_few(empty)}), so their vectors say nothing about them.": empty,
+        }
+        count = len(items)
+        self.notes = [f"{len(rows):,} of {count:,} {kind}s {what}" for what, rows in remarks.items() if rows]
+        added = self._tokenizer.num_special_tokens_to_add
+        if kind == "pair" and added(pair=True) == added():
+            self.notes.append(
+                "This tokenizer puts nothing between the two texts of a pair, so the model cannot tell where "
+                "the second begins. To mark that, join them into one text yourself."
+            )
+
+    def pools_first_token(self, pool: str | int) -> bool:
+        return self._pools_position_zero and (self._selection.chooses or pool in ("mean", "max"))
+
+    def batch(self, indices: Sequence[int]) -> Batch:
+        encoded = self._tokens(indices)
+        keywords = self._keywords(encoded)
+        mask = np.zeros(keywords["input_ids"].shape, bool)
+        for row, tokens in enumerate(encoded):
+            mask[row, tokens.spans[0]] = True
+        return Batch(keywords=keywords, mask=torch.from_numpy(mask))
+
+    def texts(self) -> list[str]:
+        return [self._plain(row) for row in range(len(self))]
+
+    def offsets(self, index: int) -> np.ndarray:
+        """Each token's (start, end) in the text. Special tokens and those of the prefix have (0, 0)."""
+        self._require_offsets("a score for each token")
+        (tokens,) = self._encode([index], offsets=True)
+        offsets = (np.array(tokens.offsets, np.int64).reshape(-1, 2) - len(self._prefix)).clip(0)
+        return np.pad(offsets, ((len(tokens.ids) - len(offsets), 0), (0, 0)))
+
+    def prefix_tokens(self) -> int:
+        """As sentence-transformers counts a prompt: with the tokens before it, but not the one after."""
+        ids = self._tokenize([self._prefix])["input_ids"][0] if self._prefix else []
+        return len(ids) - bool(ids and ids[-1] in self._tokenizer.all_special_ids)
+
+    def library_vectors(self, indices: Sequence[int]) -> np.ndarray:
+        assert self._sentence is not None
+        return self._sentence.encode([self._items[index] for index in indices], self._prefix, self._limit)
+
+    def _library_digest(self) -> str:
+        """The library makes tokens of its own, perhaps through a template."""
+        digest = hashlib.sha256(
+            repr((self.digest, self._prefix, self._limit, self._tokenizer.chat_template)).encode()
+        )
+        for item in self._items:
+            digest.update(repr(item).encode())
+        return digest.hexdigest()
+
+    def _plain(self, row: int) -> str:
+        item, selection = self._items[row], self._selection
+        if self.kind == "chat":
+            item = [item[turn]["content"] for turn in chats.turns_of(item, selection.role, row)]
+        parts = [item] if self.kind == "text" else item
+        return (
+            " ".join(parts)
+            if selection.spans is None
+            else parts[-1][slice(*selection.span_in(parts[-1], row))]
+        )
+
+    def _shown(self, row: int) -> _Shown:
+        item, selection = self._items[row], self._selection
+        if self.kind == "pair":
+            return _Shown(self._prefix + item[0], item[1])
+        if self.kind == "text":
+            shown = _Shown(self._prefix + item)
+            return shown if selection.spans is None else self._spanned(shown, item, len(self._prefix), row)
+        shown = _Shown(chats.rendered(self._tokenizer, item))
+        if not self._by_characters:
+            return shown
+        turns = chats.turns_of(item, selection.role, row)
+        if selection.spans is None:
+            return replace(
+                shown, ranges=[chats.located(self._tokenizer, item, k, shown.text, row) for k in turns]
+            )
+        content = item[turns[-1]]["content"]
+        start, end = chats.located(self._tokenizer, item, turns[-1], shown.text, row)
+        found = shown.text.find(content.strip(), start, end)  # a template may trim it
+        if found < 0:
+            raise InputError(
+                f"The chat template rewrites the message of chat {row}, so a span cannot be found in it. "
+                "Apply the template yourself, and pass the texts."
+            )
+        return self._spanned(shown, content, found - (len(content) - len(content.lstrip())), row)
+
+    def _spanned(self, shown: _Shown, own: str, offset: int, row: int) -> _Shown:
+        start, end = self._selection.span_in(own, row)
+        return replace(shown, ranges=[(offset + start, offset + end)])
+
+    def _encode(self, indices: Sequence[int], offsets: bool = False) -> list[Tokens]:
+        rows = [self._shown(index) for index in indices]
+        encoded = []
+        for index, shown, tokens in zip(indices, rows, self._tokenized(rows, offsets), strict=True):
+            if self._too_long(tokens.ids):
+                (shorter,) = self._tokenized([shown], offsets, cut_to=self._limit)
+                if len(shorter.ids) < int(self._limit or 0):  # it lost a doubled start token
+                    (shorter,) = self._tokenized(
+                        [shown], offsets, cut_to=2 * int(self._limit or 0) - len(shorter.ids)
+                    )
+                tokens = replace(shorter, cut=True)
+            if not tokens.ids:
+                tokens = replace(tokens, ids=[self._start_token()])
+            blank = not (self._items[index] if self.kind == "text" else self._plain(index)).strip()
+            tokens = Tokens(
+                tokens.ids,
+                tokens.types,
+                [self._chosen(tokens, shown, index)],
+                tokens.cut,
+                blank,
+                tokens.offsets,
+            )
+            encoded.append(self._skipping(tokens))
+        return encoded
+
+    def _tokenized(self, rows: Sequence[_Shown], offsets: bool, cut_to: int | None = None) -> list[Tokens]:
+        options: dict[str, Any] = {"truncation": True, "max_length": cut_to} if cut_to else {}
+        if offsets or self._by_characters:
+            options["return_offsets_mapping"] = True
+        if self.kind == "chat":
+            options["add_special_tokens"] = False  # the template has them
+        seconds = [str(shown.second) for shown in rows] if self.kind == "pair" else None
+        encoding = self._tokenize([shown.text for shown in rows], seconds, **options)
+        return [
+            self._started_once(self._tokens_at(encoding, place, shown.text))
+            for place, shown in enumerate(rows)
+        ]
+
+    def _started_once(self, tokens: Tokens) -> Tokens:
+        """A text that went through a chat template has its start token, and the tokenizer adds another."""
+        ids = tokens.ids
+        if len(ids) < 2 or ids[0] != ids[1] or self._sentence is not None or self.kind == "chat":
+            return tokens
+        start, end = self._ends
+        # Where one token both starts and ends a text, an empty text is that token twice.
+        if ids[0] != start or (start == end and len(ids) == 2):
+            return tokens
+        kept = slice(1, -1 if ids[-2:] == [end, end] else None)
+        return Tokens(ids[kept], tokens.types[kept], [], offsets=tokens.offsets[kept])
+
+    @cached_property
+    def _ends(self) -> tuple[int | None, int | None]:
+        """The tokens that the tokenizer puts before and after a text."""
+        plain, whole = (
+            self._tokenize(["a"], add_special_tokens=add)["input_ids"][0] for add in (False, True)
+        )
+        return (None if whole[:1] == plain[:1] else whole[0], None if whole[-1:] == plain[-1:] else whole[-1])
+
+    def _chosen(self, tokens: Tokens, shown: _Shown, row: int) -> list[int]:
+        count, positions = len(tokens.ids), self._selection.positions
+        limit = (
+            f" Raise the length limit, which cut it to {self._limit}, or shorten it." if tokens.cut else ""
+        )
+        if positions is not None:
+            if not -count <= positions[row] < count:
+                raise InputError(
+                    f"Position {positions[row]} is not in input {row}, which has {count} tokens, special "
+                    f"ones included; expected {-count} to {count - 1}.{limit}"
+                )
+            return [int(positions[row]) % count]
+        if shown.ranges is None:
+            return list(range(int(self._skip_first and count > 1), count))
+        chosen = [
+            position
+            for position, (start, end) in enumerate(tokens.offsets)
+            if any(max(start, first) < min(end, last) for first, last in shown.ranges)
+        ]
+        read = [offsets for offsets in tokens.offsets if offsets[0] < offsets[1]]
+        first, last = shown.ranges[0]
+        is_cut = (
+            tokens.cut
+            and self._selection.spans is not None
+            and read
+            and not read[0][0] <= first < last <= read[-1][1]
+        )
+        if not chosen or is_cut:
+            what = "The span" if self._selection.spans is not None else f"What {self._selection.role!r} says"
+            raise InputError(
+                f"{what} in input {row} is not among the tokens that the model reads; expected at least one "
+                f"token, and all of a span.{limit or ' Drop the row.'}"
+            )
+        return chosen
+
+
+def _checked(item: Any, kind: Kind, row: int) -> Any:
+    if kind == "chat":
+        return chats.checked_chat(item, row)
+    if kind == "text":
+        return require_text(item, f"Text {row}")
+    if not isinstance(item, list | tuple | np.ndarray) or len(item) != 2:
+        raise InputError(f"Pair {row} is {item!r:.60}; expected two texts.")
+    return tuple(require_text(text, f"Text {place} of pair {row}") for place, text in enumerate(item))

@@ -1,0 +1,161 @@
+"""What every input that is made of tokens shares: counting, hashing and padding.
+
+Padding always goes on the right, whatever the tokenizer prefers. Every text then starts at position 0, as
+it does alone, and any id can stand in for a missing pad token, because the mask hides it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from linlens.errors import InputError
+from linlens.models.batches import Feed
+from linlens.models.hooks import explaining
+from linlens.models.models import LoadedModel
+from linlens.records.progress import report_progress
+
+# Tokens are counted and hashed a chunk at a time and made again for each batch, so they never pile up.
+CHUNK = 512
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: list[int]
+    types: list[int]
+    spans: list[list[int]]  # for each vector, the positions that are pooled into it
+    cut: bool = False
+    empty: bool = False  # a blank text, or a sentence with a word that gives no token
+    offsets: Sequence[tuple[int, int]] = ()  # each token's characters, where they were asked for
+
+
+class TokenFeed(Feed):
+    batch_size = 64
+    _pools_position_zero = False
+
+    def __init__(self, source: LoadedModel) -> None:
+        options, sentence = source.options, source.sentence
+        self._tokenizer = source.processor(images=False)
+        if not hasattr(self._tokenizer, "num_special_tokens_to_add"):
+            raise InputError(
+                f"The processor is a {type(self._tokenizer).__name__}, and the inputs are texts; expected "
+                "the model's tokenizer."
+            )
+        self._fixed_length = source.fixed_length()
+        self._kept: list[Tokens] = []
+        self._limit = source.token_limit(self._tokenizer)
+        self._prefix = options.prefix if options.prefix is not None else sentence.prompt if sentence else ""
+        self._lower_case = sentence is not None and sentence.lower_case
+        self._skip_first = bool(options.skip_first)
+
+    @abstractmethod
+    def _encode(self, indices: Sequence[int]) -> list[Tokens]: ...
+
+    def _survey(self, count: int) -> tuple[list[int], list[int]]:
+        """Tokenise everything once, for the lengths and the digest. Returns the cut and the empty inputs."""
+        self.lengths, self.rows, positions = (np.empty(count, np.int64) for _ in range(3))
+        digest, cut, empty = hashlib.sha256(self.kind.encode()), [], []
+        for start in range(0, count, CHUNK):
+            chunk = self._encode(range(start, min(start + CHUNK, count)))
+            self._kept = chunk if count <= self.batch_size else []
+            for index, tokens in enumerate(chunk, start):
+                self.lengths[index], self.rows[index] = len(tokens.ids), len(tokens.spans)
+                positions[index] = len(tokens.spans[0])
+                self._pools_position_zero |= 0 in tokens.spans[0]
+                digest.update(repr((tokens.ids, tokens.types, tokens.spans)).encode())
+                if tokens.cut:
+                    cut.append(index)
+                if tokens.empty:
+                    empty.append(index)
+            report_progress("Tokenising", min(start + CHUNK, count), count)
+        self.digest, self.positions = digest.hexdigest(), positions
+        return cut, empty
+
+    def _tokens(self, indices: Sequence[int]) -> list[Tokens]:
+        return [self._kept[index] for index in indices] if self._kept else self._encode(indices)
+
+    def _tokenize(self, texts: list[str], seconds: list[str] | None = None, **options: Any) -> Any:
+        given = [texts] if seconds is None else [texts, seconds]
+        if self._lower_case:
+            given = [[text.lower() for text in each] for each in given]
+        with explaining(self._tokenizer, "Check that it is this model's tokenizer."):
+            return self._tokenizer(*given, return_attention_mask=False, verbose=False, **options)
+
+    def _tokens_at(self, encoding: Any, place: int, text: str = "") -> Tokens:
+        types = encoding["token_type_ids"][place] if "token_type_ids" in encoding else []
+        offsets = encoding["offset_mapping"][place] if "offset_mapping" in encoding else []
+        if offsets and self._lower_case and text and len(text.lower()) != len(text):
+            # A few capitals are two characters in lower case.
+            origins = [at for at, character in enumerate(text) for _ in character.lower()]
+            offsets = [
+                (origins[start], origins[end - 1] + 1) if end > start else (0, 0) for start, end in offsets
+            ]
+        return Tokens(encoding["input_ids"][place], types, [], offsets=offsets)
+
+    def _require_offsets(self, purpose: str) -> None:
+        if not getattr(self._tokenizer, "is_fast", False):
+            raise InputError(
+                f"{type(self._tokenizer).__name__} cannot say which characters each token covers, as "
+                f"{purpose} needs; expected a fast tokenizer. Use a model that has a tokenizer.json, or "
+                "take a vector per text."
+            )
+
+    def _too_long(self, ids: Sequence[int], room: int = 0) -> bool:
+        return self._limit is not None and len(ids) + room > self._limit
+
+    def _skipping(self, tokens: Tokens) -> Tokens:
+        """Where position 0 is pooled but must be skipped, the model's start token is put there instead."""
+        if not self._skip_first or 0 not in tokens.spans[0]:
+            return tokens
+        ids = [self._start_token(), *tokens.ids]
+        spans = [[position + 1 for position in span] for span in tokens.spans]
+        return replace(tokens, ids=ids, types=[0, *tokens.types] if tokens.types else [], spans=spans)
+
+    def _start_token(self) -> int:
+        for name in ("bos", "cls", "eos", "pad", "unk"):
+            if (token := getattr(self._tokenizer, f"{name}_token_id", None)) is not None:
+                return token
+        raise InputError(
+            "An input has no token to pool, and the tokenizer has no special token to stand in. Drop the "
+            "empty texts, and keep the first token."
+        )
+
+    def _keywords(self, encoded: list[Tokens]) -> dict[str, torch.Tensor]:
+        filler, width = self._tokenizer.pad_token_id or 0, self._fixed_length
+        ids, attention = padded([tokens.ids for tokens in encoded], filler, width)
+        keywords = {"input_ids": ids}
+        # A model of one length may have been trained to attend to its padding; its tokenizer says so.
+        if width is None or "attention_mask" in self._tokenizer.model_input_names:
+            keywords["attention_mask"] = attention.long()
+        if any(any(tokens.types) for tokens in encoded):
+            types = [tokens.types or [0] * len(tokens.ids) for tokens in encoded]
+            keywords["token_type_ids"] = padded(types, 0, width)[0]
+        return keywords
+
+
+def require_text(text: Any, what: str) -> str:
+    if not isinstance(text, str):
+        raise InputError(f"{what} is {text!r:.40}; expected a string. Drop missing values, or make them ''.")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{what} is not valid Unicode ({error}). Decode it with its own encoding."
+        ) from error
+    return text
+
+
+def padded(
+    sequences: list[list[int]], filler: int, width: int | None = None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    lengths = np.array([len(sequence) for sequence in sequences])
+    mask = np.arange(width or lengths.max()) < lengths[:, None]
+    values = np.full(mask.shape, filler, np.int64)
+    values[mask] = np.concatenate(sequences)
+    return torch.from_numpy(values), torch.from_numpy(mask)

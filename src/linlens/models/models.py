@@ -1,0 +1,258 @@
+"""Load a Hugging Face model by name or folder, pinned to one revision, or take one that is loaded already."""
+
+from __future__ import annotations
+
+import copy
+import os
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from linlens.errors import InputError
+from linlens.models import sentence_models
+from linlens.models.hooks import first_weight, is_hugging_face
+from linlens.models.loading import (
+    checked_device,
+    folder_digest,
+    load_weights,
+    loading,
+    untrained,
+    with_random_weights,
+)
+from linlens.models.parts import Projection, encoder_of, projection_of, takes
+from linlens.models.run_options import Options
+from linlens.models.sentence_models import SentenceModel
+from linlens.records.extraction import Recipe
+
+# Tokenizers that have no limit report 1e30.
+NO_LIMIT = 10**9
+# In a recipe, after the model's name. A seed gives the same weights only with the same libraries.
+RANDOM_WEIGHTS = " with random weights from seed "
+_FEWEST_OWN_TOKENS = 2  # of a cut text: one to skip, and one to pool
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+# By their attribute in a processor of several kinds of input.
+_PROCESSORS = {
+    "tokenizer": ("AutoTokenizer", "texts"),
+    "image_processor": ("AutoImageProcessor", "images"),
+    "feature_extractor": ("AutoFeatureExtractor", "sound"),
+}
+
+
+@dataclass(frozen=True)
+class _Part:
+    encoder: nn.Module
+    reads: bool
+    projection: Projection | None
+
+
+class LoadedModel:
+    """A model and what belongs to it. `revision` is None where its features must not be kept.
+
+    With `with_head`, a name or a folder is loaded with the task head that it was saved with.
+    """
+
+    def __init__(self, model: Any, options: Options, *, with_head: bool = False) -> None:
+        self.options, self._with_head = options, with_head
+        self._pinned: dict[str, Any] = {}  # for `from_pretrained`; empty for a model that came loaded
+        self._processors: dict[str, Any] = {}
+        self._parts: dict[str, _Part] = {}
+        self.revision: str | None = None
+        self.sentence: SentenceModel | None = None
+        self.variant = ""  # what sets it apart from the model of that name
+        self.missing: set[str] = set()  # the weights that its files lack
+        self.notes: list[str] = []
+        self.lock = threading.RLock()  # for those who share it: a tokenizer serves one caller at a time
+        if isinstance(model, nn.Module):
+            _require_no_loading_options(options)
+            self.model = self._adopt(model)
+        elif isinstance(model, str | os.PathLike):
+            folder = Path(model).expanduser()
+            self.name = str(folder) if folder.exists() else os.fspath(model)
+            self.model = self._load()
+        else:
+            raise InputError(
+                f"The model is a {type(model).__name__}; expected a Hugging Face model's name or folder, "
+                "or a torch.nn.Module."
+            )
+
+    def recipe(self, layer: int | str, pool: str | int, **chosen: Any) -> Recipe:
+        options, folder = self.options, Path(self.name)
+        return Recipe(
+            model=(str(folder.resolve()) if folder.is_dir() else self.name) + self.variant,
+            revision=self.revision if options.processor is None else None,
+            layer=layer,
+            pool=pool,
+            skip_first=bool(options.skip_first),
+            prefix=options.prefix,
+            max_length=None if options.max_length is None else int(options.max_length),
+            dtype=str(first_weight(self.model).dtype).removeprefix("torch."),
+            **chosen,
+        )
+
+    def with_random_weights(self, seed: int) -> LoadedModel:
+        twin = copy.copy(self)
+        twin.variant = f"{RANDOM_WEIGHTS}{seed}"
+        twin.model, twin.revision = with_random_weights(self.model, seed), None
+        twin._parts, twin.missing, twin.notes = {}, set(), []
+        if self.sentence is not None:
+            head: Any = with_random_weights(self.sentence.head, seed)
+            twin.sentence = replace(self.sentence, head=head, library=None, unsupported=())
+        return twin
+
+    def reads(self, input_name: str) -> bool:
+        return self._part(input_name).reads
+
+    def encoder(self, input_name: str) -> nn.Module:
+        """The part that reads this input: the base model, its encoder, or one tower of two."""
+        return self._part(input_name).encoder
+
+    def projection(self, input_name: str) -> Projection | None:
+        return self._part(input_name).projection
+
+    def processor(self, *, images: bool = False, audio: bool = False) -> Any:
+        """The tokenizer, the image processor, or the feature extractor for sound."""
+        import transformers
+
+        role = "feature_extractor" if audio else "image_processor" if images else "tokenizer"
+        if (given := self.options.processor) is not None:
+            return getattr(given, role, given) if isinstance(given, transformers.ProcessorMixin) else given
+        if role in self._processors:
+            return self._processors[role]
+        (loader, inputs), what = _PROCESSORS[role], role.replace("_", " ")
+        if not self._pinned:
+            raise InputError(
+                f"A loaded {type(self.model).__name__} cannot read raw {inputs} by itself. Pass its {what} "
+                "as processor=, or pass its name or folder."
+            )
+        with loading(f"the {what} of {self.name}"):
+            processor = getattr(transformers, loader).from_pretrained(self.name, **self._pinned)
+        # Without its files, transformers builds a tokenizer that reads every word as unknown.
+        if role == "tokenizer" and len(processor) <= len(processor.all_special_ids):
+            raise InputError(f"{self.name} has no tokenizer files. Save the tokenizer beside the model.")
+        return self._processors.setdefault(role, processor)
+
+    def token_limit(self, tokenizer: Any) -> int | None:
+        encoder: Any = self.encoder("input_ids")
+        config = getattr(encoder, "config", None)
+        positions = getattr(getattr(config, "text_config", None) or config, "max_position_embeddings", None)
+        # RoBERTa counts its positions from behind the pad token's id.
+        table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
+        if positions and getattr(table, "padding_idx", None) is not None:
+            positions -= table.padding_idx + 1  # type: ignore[union-attr]
+        positions = positions if positions and positions > 0 else NO_LIMIT
+        asked, least = self.options.max_length, tokenizer.num_special_tokens_to_add() + _FEWEST_OWN_TOKENS
+        if asked is not None and not least <= asked <= positions:
+            most = f"{least} to {positions}" if positions < NO_LIMIT else f"at least {least}"
+            raise InputError(f"The length limit is {asked} tokens; expected {most} for this model.")
+        own = (self.sentence and self.sentence.limit) or tokenizer.model_max_length
+        limit = asked or min(own, positions)
+        return int(limit) if limit < NO_LIMIT else None
+
+    def fixed_length(self) -> int | None:
+        """SigLIP reads its embedding off the last position, padding or not, and knows only one length."""
+        config = getattr(self.encoder("input_ids"), "config", None)
+        is_siglip = getattr(config, "model_type", "").startswith("siglip")
+        return getattr(config, "max_position_embeddings", None) if is_siglip else None
+
+    def _part(self, input_name: str) -> _Part:
+        if input_name not in self._parts:
+            encoder = encoder_of(self.model, input_name)
+            reads = any(map(is_hugging_face, (encoder, self.model))) and takes(encoder, input_name)
+            self._parts[input_name] = _Part(encoder, reads, projection_of(self.model, input_name))
+        return self._parts[input_name]
+
+    def _adopt(self, model: nn.Module) -> nn.Module:
+        self.name = type(model).__name__
+        if sentence_models.is_library_model(model):
+            with loading("the sentence model"):
+                model = self._from_library(model)
+        origin = getattr(model, "name_or_path", "")
+        self.name = origin or self.name
+        commit = getattr(getattr(model, "config", None), "_commit_hash", None)
+        if self.sentence is None and not self._with_head and origin and (commit or Path(origin).is_dir()):
+            # `AutoModel` leaves a sentence model's own steps behind, in the files that it came from.
+            with loading(f"the files beside {origin}"):
+                self.sentence = sentence_models.read_sentence_model(partial(_find, origin, commit, False))
+        if self.sentence is not None:
+            self.sentence.head.to(first_weight(model).device)
+        return model
+
+    def _from_library(self, library: Any) -> nn.Module:
+        self.sentence = sentence_models.of_library_model(library)
+        self._processors["tokenizer"] = library.tokenizer
+        return library[0].auto_model
+
+    def _load(self) -> nn.Module:
+        options = self.options
+        if (options.dtype or "float32") not in _DTYPES:
+            raise InputError(f"dtype is {options.dtype!r}; expected one of {', '.join(_DTYPES)}.")
+        device, dtype = checked_device(options.device), _DTYPES[options.dtype or "float32"]
+        with loading(f"the model {self.name}"):
+            self._pinned = {"trust_remote_code": options.trust_remote_code}
+            self._pin()
+            find = partial(_find, self.name, self._pinned.get("revision"), True)
+            sentence = sentence_models.read_sentence_model(find)
+            self.sentence = None if self._with_head else sentence
+            if self.sentence is not None and self.sentence.unsupported:
+                # Should the library fail too, the run goes on, and names what it leaves out.
+                with suppress(Exception):
+                    model = self._from_library(
+                        sentence_models.load_library(self.name, self._pinned, device, dtype)
+                    )
+                    self.sentence.head.to(device)
+                    return model
+            if sentence is not None:
+                self._pinned["subfolder"] = sentence.folder
+                sentence.head.to(device)
+            model, self.missing = load_weights(self.name, self._pinned, dtype, with_head=self._with_head)
+            model = model.to(device)
+        if random := untrained(model, self.missing, with_head=self._with_head):
+            self.revision = None
+            self.notes.append(
+                f"{len(random):,} of the model's weights, such as {random[0]}, are not in its files "
+                "and are random. The features are not cached."
+            )
+        return model
+
+    def _pin(self) -> None:
+        """Every file must come from the commit that names the cache entry, even if the branch moves."""
+        asked = self.options.revision
+        if Path(self.name).is_dir():
+            if asked is not None:
+                raise InputError(
+                    f"A revision was given with the folder {self.name}, which has none. Leave it out."
+                )
+            self.revision = folder_digest(Path(self.name))
+            return
+        anchor = _find(self.name, asked, True, "config.json") or _find(self.name, asked, True, "modules.json")
+        if anchor is None:
+            raise OSError("it has no config.json, or the hub cannot be reached")
+        self.revision = self._pinned["revision"] = anchor.parent.name
+
+
+def _find(model: str, revision: str | None, needs_hub: bool, name: str) -> Path | None:
+    from transformers.utils import cached_file
+
+    path = cached_file(
+        model,
+        name,
+        revision=revision,
+        _raise_exceptions_for_missing_entries=False,
+        _raise_exceptions_for_connection_errors=needs_hub,
+        _raise_exceptions_for_gated_repo=needs_hub,
+    )
+    return None if path is None else Path(path)
+
+
+def _require_no_loading_options(options: Options) -> None:
+    if given := [name for name in ("revision", "device", "dtype") if getattr(options, name) is not None]:
+        raise InputError(
+            f"{given[0]}= was given with a model that is loaded already; expected it only with a name or "
+            "a folder. Move or convert the model yourself."
+        )

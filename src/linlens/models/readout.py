@@ -1,0 +1,205 @@
+"""One batch in, one pooled matrix per site out. Pooling happens inside the hooks, so no layer is kept."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+
+import numpy as np
+import torch
+from torch import nn
+
+from linlens.errors import InputError
+from linlens.geometry.pooling import pool
+from linlens.models.batches import Batch, Feed, UnevenBatchError
+from linlens.models.hooks import Tap, evaluating, read_taps
+from linlens.models.layers import Layer, LayerChoice, Root, Trace, submodule_names
+from linlens.models.parts import PROJECTION, pads_inside
+from linlens.models.sentence_models import SentenceModel
+from linlens.records.extraction import Site
+
+Pooling = str | int
+# No pooling: every position that the mask keeps, end to end.
+POSITIONS = "positions"
+_PROJECTION_NAMES = (PROJECTION, "text_projection", "visual_projection", "audio_projection")
+
+
+@dataclass(frozen=True)
+class PoolingSite:
+    """One layer under one pooling."""
+
+    layer: Layer
+    pool: Pooling
+
+
+Vectors = dict[PoolingSite, np.ndarray]
+
+
+@dataclass(frozen=True)
+class OwnEmbedding:
+    """What turns a sentence model's last layer, under its own pooling, into its embedding of these inputs."""
+
+    sentence: SentenceModel
+    prompt_tokens: int  # the leading tokens that its pooling leaves out
+    encode: Callable[[Sequence[int]], np.ndarray] | None  # by the library, in place of all the rest
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A model and its inputs. `model` is the encoder, which may be only a part of `whole`."""
+
+    model: nn.Module
+    feed: Feed
+    batch_size: int | None = None  # None lets the feed choose
+    whole: nn.Module | None = None
+    projection: nn.Module | None = None
+    own: OwnEmbedding | None = None
+    _traces: dict[Root, Trace] = field(default_factory=dict, compare=False, repr=False)
+
+    def root(self, root: Root) -> nn.Module:
+        other = {"whole": self.whole, "projection": self.projection}.get(root)
+        return self.model if other is None else other
+
+    def layers(
+        self, choices: Sequence[LayerChoice] | None, site: Site = "residual", feature_axis: int | None = None
+    ) -> list[Layer]:
+        """A name is looked up in the encoder, and then in the whole model."""
+        if choices is None or not any(isinstance(choice, str) for choice in choices):
+            return self._chosen("encoder", choices, site, feature_axis)
+        inside = submodule_names(self.model)
+        choices = [self._within_encoder(choice, inside) for choice in choices]
+        outside = [choice for choice in choices if isinstance(choice, str) and choice not in inside]
+        if self.projection is not None and site == "residual" and set(outside) & set(_PROJECTION_NAMES):
+            rest = [choice for choice in choices if choice in inside or choice not in _PROJECTION_NAMES]
+            layers = self.layers(rest, site, feature_axis) if rest else []
+            number = layers[-1].number + 1 if layers else 0
+            return [*layers, Layer(number, Tap(PROJECTION), axes=2, is_named=True, root="projection")]
+        if outside and self.whole is not None and set(outside) <= set(submodule_names(self.whole)):
+            path = self._encoder_path()
+            choices = [f"{path}.{choice}".strip(".") if choice in inside else choice for choice in choices]
+            return self._chosen("whole", choices, site, feature_axis)
+        return self._chosen("encoder", choices, site, feature_axis)
+
+    def layer(self, choice: LayerChoice, site: Site, head: int | None, feature_axis: int | None) -> Layer:
+        found = self.layers([choice], site, feature_axis)
+        if head is None:
+            return replace(found[0], head=None)
+        if site != "heads":
+            raise InputError(f"A head was given with the site {site!r}; expected it only with 'heads'.")
+        if not isinstance(head, Integral) or not 0 <= head < len(found):
+            raise InputError(
+                f"There is no head {head!r}: layer {found[0].number} has heads 0 to {len(found) - 1}."
+            )
+        return found[head]
+
+    def is_own_embedding(self, site: PoolingSite) -> bool:
+        return self.own is not None and site.layer.is_output and site.pool == self.own.sentence.pool
+
+    def read(self, indices: list[int], sites: Sequence[PoolingSite], *, as_reported: bool = False) -> Vectors:
+        """The [rows, D] vectors of these inputs, run as one batch, in at least float32.
+
+        With `as_reported`, hidden states are taken from the model's own output, and not from the submodules.
+        """
+        try:
+            batch = self.feed.batch(indices)
+        except UnevenBatchError:
+            return self.read_batches([[index] for index in indices], sites)
+        found: Vectors = {}
+        wanted: dict[Root, dict[Tap, list[PoolingSite]]] = {}
+        for site in sites:
+            if self.own is not None and self.own.encode is not None and self.is_own_embedding(site):
+                found[site] = self.own.encode(indices)
+            else:
+                tap = (as_reported and site.layer.own) or site.layer.tap
+                wanted.setdefault(site.layer.root, {}).setdefault(tap, []).append(site)
+        for root, by_tap in wanted.items():
+
+            def pool_sites(
+                tap: Tap, activations: torch.Tensor, by_tap: dict[Tap, list[PoolingSite]] = by_tap
+            ) -> None:
+                states, mask = self.positions(activations, by_tap[tap][0].layer, batch, len(indices))
+                found.update({site: self._pooled(states, mask, site) for site in by_tap[tap]})
+
+            read_taps(self.root(root), batch, by_tap, pool_sites)
+        return found
+
+    def read_batches(
+        self, batches: Iterable[list[int]], sites: Sequence[PoolingSite], *, as_reported: bool = False
+    ) -> Vectors:
+        parts = [self.read(indices, sites, as_reported=as_reported) for indices in batches]
+        return {site: np.concatenate([part[site] for part in parts]) for site in sites}
+
+    def positions(
+        self, activations: torch.Tensor, layer: Layer, batch: Batch, count: int
+    ) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """Activations as [rows, positions, D] with their mask, or as [rows, D] if they have no positions."""
+        if layer.site != "residual" and activations.ndim == 2:
+            activations = activations.unflatten(0, (count, -1))  # some MLPs take all tokens as one list
+        shape = list(activations.shape)
+        if len(shape) < 2 or shape[0] != count or (batch.pieces is not None and layer.axes != 3):
+            raise InputError(
+                f"Layer {layer.tap.name!r} gives shape {shape} for {count} inputs; expected the batch first, "
+                "as in [B, D], [B, T, D] or [B, C, H, W] (and tokens, for a vector per word). Choose another "
+                "layer."
+            )
+        states = activations.to(torch.promote_types(activations.dtype, torch.float32))
+        if layer.features != (-1,):
+            ends = tuple(range(-len(layer.features), 0))
+            states = states.movedim(layer.features, ends).flatten(ends[0])
+        if states.ndim == 2:
+            return states, None
+        is_sequence, states = states.ndim == 3, states.flatten(1, -2)
+        if batch.mask is None:
+            return (states[:, batch.skip_first :] if is_sequence else states), None
+        mask = batch.mask.to(states.device)
+        tokens = mask.shape[1] if batch.pieces is None else batch.keywords["input_ids"].shape[1]
+        if states.shape[1] > tokens and pads_inside(self.model):
+            states = states[:, :tokens]
+        if states.shape[1] != tokens:
+            raise InputError(
+                f"Layer {layer.tap.name!r} gives shape {shape} for inputs of {tokens} tokens; expected "
+                f"[B, {tokens}, D], so that the padding can be masked. Choose another layer."
+            )
+        return (
+            states if batch.pieces is None else states.flatten(0, 1)[batch.pieces.to(states.device)]
+        ), mask
+
+    def pooled_mask(self, mask: torch.Tensor | None, site: PoolingSite) -> torch.Tensor | None:
+        if mask is None or self.own is None or not self.own.prompt_tokens or not self.is_own_embedding(site):
+            return mask
+        after = mask & (torch.arange(mask.shape[1], device=mask.device) >= self.own.prompt_tokens)
+        return torch.where(after.any(1, keepdim=True), after, mask)  # an empty text has only its prompt
+
+    def _pooled(self, states: torch.Tensor, mask: torch.Tensor | None, site: PoolingSite) -> np.ndarray:
+        states, mask = states[..., site.layer.columns(states.shape[-1])], self.pooled_mask(mask, site)
+        if mask is not None and mask.all():
+            mask = None
+        if states.ndim == 3 and site.pool == POSITIONS:
+            states = states.flatten(0, 1) if mask is None else states[mask]
+        elif states.ndim == 3:
+            states = pool(states, site.pool, mask=mask)
+        if self.own is not None and self.is_own_embedding(site):
+            states = self.own.sentence.head(states.float())
+        return states.to("cpu", copy=True).numpy()
+
+    def _chosen(
+        self, root: Root, choices: Sequence[LayerChoice] | None, site: Site, feature_axis: int | None
+    ) -> list[Layer]:
+        with evaluating(self.root(root)):
+            if root not in self._traces:
+                # Not the shortest input: with one token, two different layers could hold the same values.
+                typical = int(self.feed.order()[(len(self.feed) - 1) // 2])
+                self._traces[root] = Trace(self.root(root), self.feed.batch([typical]))
+            return [
+                replace(layer, root=root) for layer in self._traces[root].choose(choices, site, feature_axis)
+            ]
+
+    def _encoder_path(self) -> str:
+        return next((name for name, part in self.root("whole").named_modules() if part is self.model), "")
+
+    def _within_encoder(self, choice: LayerChoice, inside: list[str]) -> LayerChoice:
+        if not isinstance(choice, str) or choice in inside:
+            return choice
+        shorter = f"{choice}.".removeprefix(f"{self._encoder_path()}.").removesuffix(".")
+        return shorter if shorter in inside else choice

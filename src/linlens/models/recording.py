@@ -1,0 +1,83 @@
+"""One forward pass of one input, as the sequence of tensors that entered and left the submodules."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import dropwhile, takewhile
+from typing import Any, NamedTuple, get_args
+
+import torch
+from torch import nn
+
+from linlens.models.batches import Batch
+from linlens.models.hooks import Side, Tap, first_tensor, forward, observing, own_states, read_taps
+
+
+class Signature(NamedTuple):
+    """A tensor's shape and two checksums, taken before any in-place step. As text, NaN equals itself."""
+
+    shape: tuple[int, ...]
+    checksums: str
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> Signature:
+        values = tensor.detach().flatten().float()
+        return cls(tuple(tensor.shape), repr((values.sum().item(), values[::3].abs().sum().item())))
+
+
+@dataclass(frozen=True)
+class Event:
+    tap: Tap
+    signature: Signature
+    from_norm: bool
+    from_container: bool  # a stack of blocks returns a dict, and is a poor name for its last block
+
+
+class Recording:
+    """`states` and `last` are what the model itself reports. With `until`, the pass ends at those taps."""
+
+    def __init__(self, model: nn.Module, batch: Batch, until: Sequence[Tap] = ()) -> None:
+        self.model, self.batch, self.modules = model, batch, dict(model.named_modules())
+        self.events: list[Event] = []
+        # A scripted module takes no hooks.
+        names = [name for name, part in self.modules.items() if not isinstance(part, torch.jit.ScriptModule)]
+        with observing(model, [Tap(name, side) for name in names for side in get_args(Side)], self._record):
+            if until:
+                output: Any = read_taps(model, batch, until, lambda *_: None)
+            else:
+                output = forward(model, batch, hidden_states=True)
+        states, last = own_states(output)
+        self.states = [Signature.of(state) for state in states]
+        self.last = None if last is None else Signature.of(last)
+
+    def moment(self, tap: Tap) -> int | None:
+        """The tap's place among the events."""
+        return next((moment for moment, event in enumerate(self.events) if event.tap == tap), None)
+
+    def run_of(self, signature: Signature) -> list[Event]:
+        """The first stretch of the pass in which this tensor is handed on unchanged."""
+        later = dropwhile(lambda event: event.signature != signature, self.events)
+        return list(takewhile(lambda event: event.signature == signature, later))
+
+    def _record(self, tap: Tap, value: Any) -> None:
+        if (tensor := first_tensor(value)) is not None:
+            from_norm = tap.side == "output" and is_norm(self.modules[tap.module])
+            self.events.append(Event(tap, Signature.of(tensor), from_norm, isinstance(value, Mapping)))
+
+
+def is_norm(module: nn.Module) -> bool:
+    # By name, because most language models bring a class of their own.
+    return isinstance(module, nn.LayerNorm) or type(module).__name__.endswith(("LayerNorm", "RMSNorm"))
+
+
+def weight_axes(module: nn.Module) -> int:
+    """2 for a linear layer or a table of embeddings, more for a convolution, and less for anything else."""
+    weight = getattr(module, "weight", None)
+    return weight.ndim if isinstance(weight, torch.Tensor) and not is_norm(module) else 0
+
+
+def lineage(name: str) -> list[str]:
+    """The names from the outermost submodule down to this one."""
+    parts = name.split(".")
+    return [".".join(parts[:depth]) for depth in range(1, len(parts) + 1)]

@@ -1,1 +1,0 @@
-"""Splits, selection, controls and the layer sweep."""

@@ -10,6 +10,7 @@ from support.probes import QUICK, planted
 from linlens import InputError, load, probe, save
 from linlens.evaluation import metrics
 from linlens.evaluation.intervals import Sampling
+from linlens.evaluation.scorer import Scorer
 from linlens.geometry.point_metrics import SCORINGS, point_score
 
 FIXED = {"C": 1, "scale": "none", **QUICK}
@@ -92,8 +93,8 @@ def test_a_figure_with_influences_is_the_plain_score(scoring, n_classes):
         rng.integers(0, n_classes, 200),
         rng.normal(size=(200, n_classes ** (n_classes > 2))).round(1),
     )
-    found = metrics.figure_of(scoring, labels, scores)
-    assert found.value == pytest.approx(point_score(scoring, labels, scores))
+    found = Scorer(scoring).measure(labels, scores)
+    assert Scorer(scoring).sign * found.value == pytest.approx(point_score(scoring, labels, scores))
     assert found.influence.sum() == pytest.approx(0, abs=1e-12)
 
 

@@ -15,9 +15,9 @@ from torch import nn
 
 import linlens
 from linlens.errors import InputError
+from linlens.evaluation.input_sets import Sets, labelled
 from linlens.evaluation.settings import checked_settings
-from linlens.experiments.sweep.input_sets import Sets
-from linlens.experiments.sweep.plan import labelled, make_plan
+from linlens.experiments.sweep.plan import make_plan
 
 
 class Square(nn.Module):

@@ -12,7 +12,7 @@ import numpy as np
 from linlens.data.row_weights import weighted_classes
 from linlens.data.target import Target, class_target
 from linlens.errors import InputError
-from linlens.evaluation.rare_classes import positive_code
+from linlens.evaluation.scorer import Scorer
 from linlens.evaluation.settings import Settings
 from linlens.evaluation.splits import Split
 from linlens.fitting.fitted_model import FittedModel
@@ -104,7 +104,7 @@ class Learner:
         metric = "r2" if self._numeric else "accuracy" if criterion is None else criterion.scoring
         # A fold that holds out one class has no area under a curve.
         scored = path.score[np.isfinite(path.score).all(axis=1)]
-        merit, sign = scored.mean(axis=0), -1 if metric == "log_loss" else 1
+        merit, sign = scored.mean(axis=0), Scorer(metric).sign
         spread = scored.std(axis=0, ddof=1) if len(scored) > 1 else None
         curve = Curve(path.Cs, sign * path.train_score.mean(axis=0), sign * merit, spread, path.best, metric)
         loss = float(path.loss[:, path.best].mean())
@@ -132,10 +132,10 @@ def _by_code(class_weight: Any, target: Target) -> Any:
 
 def criterion_of(target: Target, settings: Settings) -> Criterion:
     """Class weights act on the fit, and never on the score. A preset takes its best score, however close."""
-    singled_out = target.kind == "binary" or settings.positive is not None
+    scorer = Scorer.of(target, settings)
     return Criterion(
-        settings.chosen_by,
-        positive_code(target, settings.positive) if singled_out else None,
+        scorer.metric,
+        scorer.positive,
         None if settings.class_weight is None else np.ones(len(target)),
         near_ties=settings.preset is None,
     )

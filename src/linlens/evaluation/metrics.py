@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from linlens.evaluation.intervals import TAIL, Sampling, Statistic, mean_of
-from linlens.geometry.point_metrics import DECISION_SCORINGS, balanced_rows, rankings
+from linlens.geometry.point_metrics import balanced_rows, rankings
 from linlens.geometry.scores import log_probabilities, predicted_codes
 from linlens.records.scores import (
     CalibrationBin,
@@ -167,33 +167,6 @@ def rank_correlation(first: np.ndarray, second: np.ndarray) -> Statistic | None:
 def score_of(values: np.ndarray, predicted: np.ndarray) -> Statistic:
     """The headline figure: accuracy for codes, and R^2 for numbers."""
     return r_squared(values, predicted) if values.dtype.kind == "f" else mean_of(values == predicted)
-
-
-def figure_of(
-    scoring: str,
-    labels: np.ndarray,
-    scores: np.ndarray,
-    *,
-    probabilistic: bool = True,
-    positive: int | None = None,
-    predicted: np.ndarray | None = None,
-) -> Statistic | None:
-    """`point_score` with the rows' influences: higher is better, and None where the rows cannot give it."""
-    if scoring in DECISION_SCORINGS:
-        measure = {"balanced_accuracy": balanced_accuracy, "macro_f1": macro_f1}.get(scoring, score_of)
-        return measure(labels, predicted_codes(scores) if predicted is None else predicted)
-    ranking = rankings(scores, probabilistic)
-    if scoring == "log_loss":
-        known, influence = np.flatnonzero(labels < ranking.shape[1]), np.zeros(len(labels))
-        if not len(known):
-            return None
-        mean = mean_of(log_probabilities(scores)[known, labels[known]])
-        influence[known] = mean.influence
-        return Statistic(mean.value, influence)
-    codes = [positive] if positive is not None else [1] if scores.shape[1] == 1 else range(scores.shape[1])
-    if scoring == "auroc":
-        return auroc(labels, ranking, codes)[0]
-    return mean_average_precision(labels, ranking, codes)
 
 
 def interval_of(score: Statistic, sampling: Sampling) -> Interval:

@@ -1,74 +1,113 @@
-"""The one figure by which a sweep compares its cells, with each row's influence on it."""
+"""A metric with its direction, its interval and its paired comparison. Every experiment compares by it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from linlens.data.target import Target
 from linlens.errors import InputError
 from linlens.evaluation import metrics
-from linlens.evaluation.intervals import Sampling, Statistic
+from linlens.evaluation.intervals import TAIL, Sampling, Statistic, mean_of
 from linlens.evaluation.rare_classes import positive_code
-from linlens.evaluation.samples import Sample
 from linlens.evaluation.settings import Settings
+from linlens.geometry.point_metrics import DECISION_SCORINGS, rankings
+from linlens.geometry.scores import log_probabilities, predicted_codes
 from linlens.records.scores import Estimate
+
+_OF_DECISIONS = {"balanced_accuracy": metrics.balanced_accuracy, "macro_f1": metrics.macro_f1}
 
 
 @dataclass(frozen=True)
-class Yardstick:
-    """`positive` is the class whose areas count. Without one they are averaged over the classes."""
+class Scorer:
+    """`positive` is the code of the class whose areas count. Without one they are averaged over classes.
+
+    Statistics are in the metric's own units, so a log loss is positive. `sign` says which way is better.
+    """
 
     metric: str
-    positive: int | None
-    probabilistic: bool
+    positive: int | None = None
+    probabilistic: bool = True
 
     @classmethod
-    def of(cls, target: Target, settings: Settings) -> Yardstick:
-        positive = positive_code(target, settings.positive)
+    def of(cls, target: Target, settings: Settings) -> Scorer:
+        """The metric that the settings choose by, for these training labels."""
         singled_out = target.kind == "binary" or settings.positive is not None
-        return cls(settings.chosen_by, positive if singled_out else None, settings.probabilistic)
+        positive = positive_code(target, settings.positive) if singled_out else None
+        return cls(settings.chosen_by, positive, settings.probabilistic)
 
-    def figure(self, values: np.ndarray, scores: np.ndarray) -> Statistic | None:
-        """Higher is better, so a loss is negated. None where the rows cannot give it."""
+    @property
+    def sign(self) -> int:
+        return -1 if self.metric == "log_loss" else 1
+
+    def measure(
+        self, values: np.ndarray, scores: np.ndarray, predicted: np.ndarray | None = None
+    ) -> Statistic | None:
+        """From [rows, outputs] scores, or None if the rows lack a class that the metric needs.
+
+        `predicted` gives the decisions where a threshold has moved them.
+        """
         if self.metric == "r2":
             return metrics.r_squared(values, scores[:, 0])
-        options: dict[str, Any] = {"probabilistic": self.probabilistic, "positive": self.positive}
-        return metrics.figure_of(self.metric, values, scores, **options)
+        if self.metric in DECISION_SCORINGS:
+            measure = _OF_DECISIONS.get(self.metric, metrics.score_of)
+            return measure(values, predicted_codes(scores) if predicted is None else predicted)
+        ranking = rankings(scores, self.probabilistic)
+        if self.metric == "log_loss":
+            known, influence = np.flatnonzero(values < ranking.shape[1]), np.zeros(len(values))
+            if not len(known):
+                return None
+            loss = mean_of(-log_probabilities(scores)[known, values[known]])
+            influence[known] = loss.influence
+            return Statistic(loss.value, influence)
+        every_class = [1] if scores.shape[1] == 1 else range(scores.shape[1])
+        codes = every_class if self.positive is None else [self.positive]
+        if self.metric == "auroc":
+            return metrics.auroc(values, ranking, codes)[0]
+        return metrics.mean_average_precision(values, ranking, codes)
 
     def required(self, values: np.ndarray, scores: np.ndarray) -> Statistic:
-        if (figure := self.figure(values, scores)) is None:
+        if (statistic := self.measure(values, scores)) is None:
             raise InputError(
-                f"The validation rows lack a class, and so have no {self.metric}; expected some rows of "
-                "each. Add rows of the rare class, or leave out scoring."
+                f"The held-out rows lack a class, and so have no {self.metric}; expected some rows of each. "
+                "Add rows of the rare class, or choose another scoring."
             )
-        return figure
+        return statistic
 
-    def shown(self, figure: Statistic) -> float:
-        return -figure.value if self.metric == "log_loss" else figure.value
+    def estimate(self, statistic: Statistic, sampling: Sampling, tail: float = TAIL) -> Estimate:
+        if self.metric == "r2":
+            return Estimate(statistic.value, metrics.r_squared_interval(statistic, sampling, tail))
+        if self.metric == "log_loss":
+            low, high = sampling.skewed_interval(statistic, tail)
+            return Estimate(statistic.value, (max(low, 0.0), high))
+        return Estimate(statistic.value, sampling.interval(statistic, tail))
 
-    def estimate(self, figure: Statistic, sample: Sample) -> Estimate:
-        """As it is shown."""
-        sampling = Sampling(sample.groups)
-        if self.metric != "log_loss":
-            return Estimate(figure.value, metrics.interval_of(figure, sampling))
-        low, high = sampling.skewed_interval(Statistic(-figure.value, -figure.influence))
-        return Estimate(-figure.value, (max(low, 0.0), high))
+    def advantage(
+        self, first: Statistic, second: Statistic, sampling: Sampling, tail: float = TAIL
+    ) -> Estimate:
+        """By how much `first` is better than `second`, paired on the same rows."""
+        higher, lower = (first, second) if self.sign > 0 else (second, first)
+        return sampling.difference(higher, lower, tail)
+
+    def side(self, first: Statistic, second: Statistic, sampling: Sampling, tail: float = TAIL) -> int:
+        """1 if `first` is clearly better, -1 if `second` is, and otherwise 0."""
+        low, high = self.advantage(first, second, sampling, tail).interval
+        return int(low > 0) - int(high < 0)
 
 
-def side_of(first: Statistic, second: Statistic, sample: Sample) -> int:
-    """1 if the first figure is clearly the higher, -1 if the second is, and otherwise 0."""
-    low, high = Sampling(sample.groups).difference(first, second).interval
-    return int(low > 0) - int(high < 0)
+def without_threshold(settings: Settings) -> Settings:
+    """For a probe that is only compared with others: no threshold, but judged by the same metric."""
+    if settings.false_positive_rate is None:
+        return settings
+    return replace(settings, false_positive_rate=None, scoring=settings.chosen_by)
 
 
 def constant_scores(training: Target, rows: int) -> np.ndarray:
     """What a model without features gives: the mean, or the logarithm of each class's share."""
     if training.classes is None:
         return np.full((rows, 1), training.values.mean())
-    return scores_of_counts(np.tile(np.bincount(training.values), (rows, 1)))
+    return np.tile(scores_of_counts(np.bincount(training.values)[None]), (rows, 1))
 
 
 def scores_of_counts(counts: np.ndarray) -> np.ndarray:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from linlens.evaluation import metrics
 from linlens.evaluation.experiments import Experiment
 from linlens.evaluation.intervals import TAIL, Sampling, Statistic
+from linlens.evaluation.scorer import Scorer, constant_scores
 from linlens.evaluation.splits import group_labels
 from linlens.geometry.point_metrics import rankings
 from linlens.records.probe import Overlap, Verdict
@@ -187,23 +187,14 @@ def _judged_by(experiment: Experiment) -> str:
 
 def _beats_constant(experiment: Experiment, found: Evidence, figure: str) -> bool:
     settings, values, training = experiment.settings, found.values, experiment.final.sample.target
-    tail = TAIL / settings.labels_probed
-    if training.classes is None:
-        ours, mean = metrics.r_squared(values, found.predicted), np.full(len(values), training.values.mean())
-        advantage = found.sampling.difference(ours, metrics.r_squared(values, mean), tail)
-        return min(metrics.r_squared_interval(ours, found.sampling, tail)[0], advantage.interval[0]) > 0
-    prior = np.log(np.bincount(training.values))
-    prior = np.diff(prior) if training.kind == "binary" else prior
-    measured = partial(
-        metrics.figure_of,
-        figure,
-        values,
-        probabilistic=settings.probabilistic,
-        positive=None if settings.positive is None else experiment.positive,
-    )
-    probe = measured(experiment.scores[experiment.independent[0]], predicted=found.predicted)
-    constant = measured(np.broadcast_to(prior, (len(values), len(prior))))
-    return bool(probe and constant and found.sampling.difference(probe, constant, tail).interval[0] > 0)
+    tail, scorer = TAIL / settings.labels_probed, Scorer.of(training, settings)
+    if training.classes is not None:
+        scorer = replace(scorer, metric=figure)
+    probe = scorer.measure(values, experiment.scores[experiment.independent[0]], found.predicted)
+    constant = scorer.measure(values, constant_scores(training, len(values)))
+    if probe is None or constant is None or scorer.side(probe, constant, found.sampling, tail) <= 0:
+        return False
+    return training.classes is not None or scorer.estimate(probe, found.sampling, tail).interval[0] > 0
 
 
 def _side(statistic: Statistic | None, sampling: Sampling, tail: float, chance: float) -> int:

@@ -14,10 +14,10 @@ from linlens.data.erasure import Erasure, fit_erasure
 from linlens.evaluation.experiments import Experiment, Trial
 from linlens.evaluation.learners import CONTROL_TOL
 from linlens.evaluation.samples import Sample
+from linlens.evaluation.scorer import Scorer, without_threshold
 from linlens.evaluation.selection import Fit, train
 from linlens.evaluation.settings import Settings
 from linlens.evaluation.splits import hold_out
-from linlens.experiments.concepts.held_out import held_out_figure, plain_settings
 from linlens.experiments.concepts.labels import Label, with_every_class
 from linlens.records.probe import Evaluation, ProbeResult
 from linlens.records.progress import listening, report_progress
@@ -37,7 +37,7 @@ class Probed:
     @property
     def settings(self) -> Settings:
         """Those that repeat the probe's choices on other rows."""
-        protocol, settings = self.result.protocol, plain_settings(self.label.settings)
+        protocol, settings = self.result.protocol, without_threshold(self.label.settings)
         if self.label.target.kind == "binary":
             settings = replace(settings, positive=protocol.positive)
         chosen = {"Cs": (self.result.C,), "scale": protocol.scale, "degrees": (protocol.degree,)}
@@ -97,7 +97,8 @@ def interference(
     costs, intervals = np.full((count, count), np.nan), np.full((count, count, 2), np.nan)
     with listening(None):
         clean = [_experiment(evaluation, [(own, held) for own, _, held in trials], one) for one in probed]
-    figures = [held_out_figure(one) for one in clean]
+    scorers = [Scorer.of(one.final.sample.target, one.settings) for one in clean]
+    figures = [by.required(one.target.values, one.scores) for by, one in zip(scorers, clean, strict=True)]
     for erased, one in enumerate(probed):
         report_progress("Erasing", erased, count)
         parts = [one.label.of(fitting) for _, fitting, _ in trials]
@@ -109,10 +110,9 @@ def interference(
                 erasure = fit_erasure(part.rows, [part.target])
                 pairs.append((_erased(own, erasure), _erased(held, erasure)))
             for read, other in enumerate(probed):
-                after = held_out_figure(_experiment(evaluation, pairs, other))
-                before = figures[read]
-                sides = (after, before) if other.settings.chosen_by == "log_loss" else (before, after)
-                cost = clean[read].sampling.difference(*sides)
+                refitted = _experiment(evaluation, pairs, other)
+                after = scorers[read].required(refitted.target.values, refitted.scores)
+                cost = scorers[read].advantage(figures[read], after, clean[read].sampling)
                 costs[erased, read], intervals[erased, read] = cost.value, cost.interval
     report_progress("Erasing", count, count)
     return np.array([figure.value for figure in figures]), costs, intervals

@@ -17,12 +17,12 @@ from linlens.evaluation.experiments import Experiment, Trial
 from linlens.evaluation.intervals import TAIL, Statistic
 from linlens.evaluation.learners import CONTROL_TOL, Learner
 from linlens.evaluation.samples import Sample
+from linlens.evaluation.scorer import Scorer, without_threshold
 from linlens.evaluation.selection import train
 from linlens.evaluation.settings import Settings, checked_count
 from linlens.evaluation.splits import make_folds
 from linlens.evaluation.verdict import verdict_of
 from linlens.experiments.concepts.forward_selection import Coordinates, choose_coordinates
-from linlens.experiments.concepts.held_out import held_out_figure, held_out_interval, plain_settings
 from linlens.geometry.point_metrics import rankings
 from linlens.records.experiments.concepts import ChosenCoordinate, ExcitingRow, SparseProbe
 from linlens.records.progress import listening, report_progress
@@ -77,13 +77,14 @@ def sparse_probes(
     if not counts:
         return ()
     settings = replace(
-        plain_settings(experiment.settings),
+        without_threshold(experiment.settings),
         Cs=None if experiment.settings.C_was_chosen else experiment.settings.Cs,
         scale="none",
         pool=None,
         l1_ratio=0.0,
         labels_probed=experiment.settings.labels_probed * len(counts),
     )
+    scorer, values = Scorer.of(experiment.final.sample.target, settings), experiment.target.values
     nested, probes, shown = experiment.evaluation == "nested", [], 0
     report_progress("Sparse probes", 0, len(counts) + 1)
     with listening(None):
@@ -91,13 +92,13 @@ def sparse_probes(
         final = _Ranked.of(experiment.final.sample, counts[-1], settings) if nested else ranked[-1]
         folds = ranked if nested else _ranked_by_fold(final.training, counts[-1], settings)
         narrow = _narrow_experiments(experiment, ranked, final, counts, settings)
-        random = _random_figures(experiment, ranked, narrow, counts)
+        random = _random_figures(experiment, ranked, narrow, counts, scorer)
     described = final.training if nested else experiment.trials[-1].test
     for done, (k, one, draws) in enumerate(zip(counts, narrow, random, strict=True)):
         report_progress("Sparse probes", done + 1, len(counts) + 1)
-        features, figure = final.columns[:k], held_out_figure(one)
+        features, figure = final.columns[:k], scorer.required(values, one.scores)
         over_random = _over_random(one, figure, draws)
-        over_full = one.sampling.difference(figure, held_out_figure(one, experiment.scores))
+        over_full = one.sampling.difference(figure, scorer.required(values, experiment.scores))
         verdict = verdict_of(one, one.figures(), constant_control(one), None).code
         area = None
         if not settings.numeric:
@@ -108,7 +109,7 @@ def sparse_probes(
                 features=tuple(features.tolist()),
                 metric=settings.chosen_by,
                 score=figure.value,
-                interval=held_out_interval(one, figure),
+                interval=scorer.estimate(figure, one.sampling).interval,
                 random=figure.value - over_random.value,
                 auroc=None if area is None else area.value,
                 over_random=over_random,
@@ -159,7 +160,11 @@ def _narrow_experiments(
 
 
 def _random_figures(
-    experiment: Experiment, ranked: list[_Ranked], narrow: list[Experiment], counts: Sequence[int]
+    experiment: Experiment,
+    ranked: list[_Ranked],
+    narrow: list[Experiment],
+    counts: Sequence[int],
+    scorer: Scorer,
 ) -> list[list[Statistic]]:
     """For each k, the figure of each draw of k coordinates that vary, at the chosen coordinates' C."""
     settings = narrow[0].settings
@@ -175,7 +180,7 @@ def _random_figures(
                 model = learner.fit(own.training.values, one.trials[place].fit.C, CONTROL_TOL)
                 found.append(model.scores(held[:, :k]))
         for one, found, drawn in zip(narrow, scores, figures, strict=True):
-            drawn.append(held_out_figure(one, np.concatenate(found)))
+            drawn.append(scorer.required(one.target.values, np.concatenate(found)))
     return figures
 
 
@@ -202,7 +207,7 @@ def _conclusion(
     said = f"{these} suffice{'s' * one} to read the {subject}."
     if verdict == "weak":
         said = f"{these} order{'s' * one} rows better than chance, without clearly beating a constant answer."
-    better = -1 if settings.chosen_by == "log_loss" else 1
+    better = Scorer(settings.chosen_by).sign
     if min(better * end for end in over_random.interval) <= 0:
         said += f" {counted(count, 'random coordinate')} {'does' if one else 'do'} about as well, or better."
     if max(better * end for end in over_full.interval) < 0:

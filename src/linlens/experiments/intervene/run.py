@@ -12,6 +12,7 @@ import numpy as np
 
 from linlens.data.target import Target
 from linlens.errors import InputError
+from linlens.evaluation.input_sets import InputSet, Sets
 from linlens.experiments.intervene.directions import DirectionFitter
 from linlens.experiments.intervene.experiment import EditsOnTest, LayerExperiment
 from linlens.experiments.intervene.settings import InterventionSettings
@@ -19,7 +20,6 @@ from linlens.experiments.intervene.setup import BenchMaker, class_names
 from linlens.experiments.intervene.splits import Cohorts, as_sequence, cohorts_of, labels_of
 from linlens.experiments.intervene.states import first_token_ratio, layers_of
 from linlens.experiments.intervene.verdict import LEAST_REMOVED, is_readable, is_removed, use_verdict
-from linlens.experiments.sweep.input_sets import InputSet, Sets
 from linlens.models.hooks import evaluating, is_hugging_face
 from linlens.models.inputs.tokens import TokenFeed
 from linlens.models.layers import Layer

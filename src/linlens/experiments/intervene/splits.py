@@ -22,12 +22,11 @@ from scipy.sparse.csgraph import connected_components
 from linlens.data.concept import concept_of
 from linlens.data.target import Target, group_codes
 from linlens.errors import InputError
+from linlens.evaluation.input_sets import InputSet, labelled
 from linlens.evaluation.inputs import matching_target
 from linlens.evaluation.protocol_findings import ungrouped_test
 from linlens.evaluation.splits import hold_out
 from linlens.experiments.intervene.settings import InterventionSettings
-from linlens.experiments.sweep.input_sets import InputSet
-from linlens.experiments.sweep.plan import labelled
 from linlens.models.batches import Batch, Feed
 from linlens.models.input_kinds import reader_for
 from linlens.models.inputs.selection import Selection

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from linlens.evaluation.controls import as_control
+from linlens.evaluation.input_sets import Sets
 from linlens.evaluation.intervals import Sampling
 from linlens.evaluation.samples import Sample
-from linlens.evaluation.scorer import scores_of_counts, side_of
+from linlens.evaluation.scorer import scores_of_counts
 from linlens.experiments.sweep.cells import Trials, refitted_scores
-from linlens.experiments.sweep.input_sets import Sets
 from linlens.experiments.sweep.plan import Plan, Representation
 from linlens.experiments.sweep.search import Search, Tried
 from linlens.records.probe import ProbeResult
@@ -70,14 +70,16 @@ def baselines_of(
 
 
 def _compared(description: str, theirs: np.ndarray, ours: np.ndarray, plan: Plan) -> Baseline:
-    values, yardstick = plan.test.values, plan.yardstick
-    plain = yardstick if yardstick.metric == "r2" else replace(yardstick, metric="accuracy")
+    values, scorer = plan.test.values, plan.scorer
+    plain = scorer if scorer.metric == "r2" else replace(scorer, metric="accuracy")
     figures = plain.required(values, theirs), plain.required(values, ours)
     control = as_control(description, *figures, Sampling(plan.test.groups))
-    if yardstick.figure(values, ours) is None:  # a test set of one class has no areas
-        yardstick = plain
-    rival, chosen = yardstick.required(values, theirs), yardstick.required(values, ours)
-    return Baseline(control, yardstick.metric, yardstick.shown(rival), side_of(chosen, rival, plan.test))
+    if scorer.measure(values, ours) is None:  # a test set of one class has no areas
+        scorer = plain
+    rival, chosen = scorer.required(values, theirs), scorer.required(values, ours)
+    return Baseline(
+        control, scorer.metric, rival.value, scorer.side(chosen, rival, Sampling(plan.test.groups))
+    )
 
 
 def bag_of_words(given: list[str], test: list[str] | None, plan: Plan) -> Representation:

@@ -51,7 +51,7 @@ class Trials:
     def __init__(self, plan: Plan, features: Representation, settings: Settings) -> None:
         self._train = plan.filled(plan.train, features)
         self._validation = plan.filled(plan.validation, features)
-        rows, self._settings, self._yardstick = self._train.rows, settings, plan.yardstick
+        rows, self._settings, self._scorer = self._train.rows, settings, plan.scorer
         self.feature_map = FeatureMap.fit(rows, scale=_scale(rows.is_sparse))
         self._learner = Learner.of(self.feature_map.view(rows), self._train.target, settings)
         self._held = self.feature_map.view(self._validation.rows)
@@ -70,14 +70,14 @@ class Trials:
             if step and not numeric and tried[-2][0] - loss < max(_LEAST_GAIN * loss, _LEAST_GAIN_IN_NATS):
                 break
         loss, C, model, scores = min(tried, key=lambda each: each[0])
-        fitted, judge = model.scores(self._learner.rows), self._yardstick.required
+        fitted, judge = model.scores(self._learner.rows), self._scorer.required
         return Validated(
             C=C,
             model=model,
             figure=judge(held_values, scores),
             plain=metrics.score_of(held_values, model.decide(scores)),
             loss=loss,
-            train_figure=self._yardstick.shown(judge(values, fitted)),
+            train_figure=judge(values, fitted).value,
             train_plain=metrics.score_of(values, model.decide(fitted)).value,
         )
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from linlens.errors import InputError
+from linlens.evaluation.input_sets import Sets
 from linlens.evaluation.settings import Settings
-from linlens.experiments.sweep.input_sets import Sets
 from linlens.experiments.sweep.learned_pooling import learn_pooling
 from linlens.experiments.sweep.plan import Plan, Representation
 from linlens.geometry.pooling import POOLINGS, checked_pooling

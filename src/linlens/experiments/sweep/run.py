@@ -11,11 +11,11 @@ from typing import Any
 from linlens.errors import InputError
 from linlens.estimators.encoded import RecordedEncoder
 from linlens.estimators.persistence import behind_encoder
+from linlens.evaluation.input_sets import InputSet, Labelled, Sets, labelled
 from linlens.evaluation.settings import Settings
 from linlens.experiments.probe.probe import for_python
 from linlens.experiments.sweep.baselines import NAMES, Baseline, baselines_of
-from linlens.experiments.sweep.input_sets import InputSet, Sets
-from linlens.experiments.sweep.plan import Labelled, labelled, make_plan
+from linlens.experiments.sweep.plan import make_plan
 from linlens.experiments.sweep.representations import Extracted, checked_pools, pool_name, sites_of
 from linlens.experiments.sweep.search import Search, Tried
 from linlens.models.extractor import Extractor, Job
@@ -100,12 +100,12 @@ def run_sweep(model: Any, question: Question, options: Options, settings: Settin
         validation_rows=len(plan.validation),
         test_rows=len(plan.test),
         grouped=rows.given.groups is not None,
-        validation_majority=plan.yardstick.shown(search.constant),
+        validation_majority=search.constant.value,
         extraction=record,
         notes=(*record.notes, *job.remarks(layers, swept_pools)),
         probe=result,
         reproduce=replace(result.reproduce, versions=versions),
-        metric=plan.yardstick.metric,
+        metric=plan.scorer.metric,
         _model=shipped,
     )
 

@@ -11,17 +11,17 @@ import numpy as np
 
 from linlens.checks.inspector import inspect
 from linlens.evaluation.experiments import run_experiment
+from linlens.evaluation.input_sets import Labelled, Sets
 from linlens.evaluation.intervals import Sampling, Statistic
 from linlens.evaluation.protocol_findings import ungrouped_test
 from linlens.evaluation.rare_classes import is_unbalanced
 from linlens.evaluation.samples import Sample
-from linlens.evaluation.scorer import constant_scores, side_of
+from linlens.evaluation.scorer import constant_scores
 from linlens.evaluation.settings import Settings
 from linlens.experiments.concepts.sparse_probes import checked_counts, sparse_probes
 from linlens.experiments.probe.probe import probe_as_record
 from linlens.experiments.sweep.cells import Trials, Validated
-from linlens.experiments.sweep.input_sets import Sets
-from linlens.experiments.sweep.plan import Labelled, Plan, Representation
+from linlens.experiments.sweep.plan import Plan, Representation
 from linlens.experiments.sweep.representations import Extracted, pool_name
 from linlens.geometry.scores import predicted_codes
 from linlens.models.layers import Layer
@@ -57,17 +57,23 @@ class Search:
     def constant(self) -> Statistic:
         """The validation score of a model without features."""
         held = self.plan.validation
-        return self.plan.yardstick.required(held.values, constant_scores(self.plan.train.target, len(held)))
+        return self.plan.scorer.required(held.values, constant_scores(self.plan.train.target, len(held)))
 
     def best_of(self, tried: Sequence[Tried]) -> Tried:
         """By the validation score, and then by the loss."""
-        leader = max(tried, key=lambda each: (each.validated.figure.value, -each.validated.loss))
+        leader = max(
+            tried,
+            key=lambda each: (self.plan.scorer.sign * each.validated.figure.value, -each.validated.loss),
+        )
         # With a rare class every cell may be about as accurate as the constant answer, and the leader one
         # that was lucky in a row. The loss still sees a signal that is too weak to change a prediction.
         if (
-            self.plan.yardstick.metric == "accuracy"
+            self.plan.scorer.metric == "accuracy"
             and is_unbalanced(self.plan.given.target)
-            and side_of(leader.validated.figure, self.constant, self.plan.validation) <= 0
+            and self.plan.scorer.side(
+                leader.validated.figure, self.constant, Sampling(self.plan.validation.groups)
+            )
+            <= 0
         ):
             return min(tried, key=lambda each: each.validated.loss)
         return leader
@@ -93,7 +99,12 @@ class Search:
         report_progress(stage, total, total)
 
     def marked(self, tried: Tried, best: Tried) -> Cell:
-        is_behind = side_of(best.validated.figure, tried.validated.figure, self.plan.validation) > 0
+        is_behind = (
+            self.plan.scorer.side(
+                best.validated.figure, tried.validated.figure, Sampling(self.plan.validation.groups)
+            )
+            > 0
+        )
         return replace(tried.cell, tied=tried is not best and not is_behind)
 
     def probe(self, best: Tried, k: Any = None) -> ProbeResult:
@@ -170,7 +181,7 @@ class Search:
         trials = Trials(plan, features, self.settings)
         validated = trials.best()
         model = replace(validated.model, feature_map=trials.feature_map)
-        estimate = plan.yardstick.estimate(validated.figure, plan.validation)
+        estimate = plan.scorer.estimate(validated.figure, Sampling(plan.validation.groups))
         cell = Cell(
             layer=site.layer.number,
             pool=pool_name(site),
@@ -194,12 +205,12 @@ class Search:
 
     def _transfer(self, site: PoolingSite, sample: Sample, scores: np.ndarray) -> CellTransfer:
         """AUROC needs no threshold, which is the first thing that a shift of the inputs spoils."""
-        yardstick, where = self.plan.yardstick, (site.layer.number, site.layer.site, len(sample))
+        scorer, where = self.plan.scorer, (site.layer.number, site.layer.site, len(sample))
         if self.settings.numeric:
-            explained = yardstick.estimate(yardstick.required(sample.values, scores), sample)
+            explained = scorer.estimate(scorer.required(sample.values, scores), Sampling(sample.groups))
             return CellTransfer(*where, explained.interval, r2=explained.value)
         accuracy = float(np.mean(predicted_codes(scores) == sample.values))
-        if (area := replace(yardstick, metric="auroc").figure(sample.values, scores)) is None:
+        if (area := replace(scorer, metric="auroc").measure(sample.values, scores)) is None:
             return CellTransfer(*where, None, accuracy=accuracy)
         return CellTransfer(*where, Sampling(sample.groups).interval(area), area.value, accuracy)
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from linlens.errors import InputError
+from linlens.evaluation.input_sets import InputSet, checked_sets
 from linlens.evaluation.learners import CONTROL_TOL
 from linlens.evaluation.provenance import model_and_inputs, reproduction_of
 from linlens.evaluation.settings import checked_settings
 from linlens.experiments.concepts.sparse_probes import checked_counts
-from linlens.experiments.sweep.input_sets import InputSet, checked_sets
 from linlens.models.run_options import Cache, Options, require_torch_extra
 from linlens.records.extraction import Site
 from linlens.records.probe import Reproduction

@@ -1,0 +1,151 @@
+"""A model's labelled inputs: the given set, perhaps a test set, and the transfer sets."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from linlens.data.target import per_row
+from linlens.errors import InputError
+from linlens.records.extraction import Kind
+
+Held = TypeVar("Held")
+Other = TypeVar("Other")
+
+_KEYS = ("inputs", "y", "groups", "spans", "positions")
+
+
+@dataclass(frozen=True, eq=False)
+class InputSet:
+    """`owner` goes before the name of a part in a message."""
+
+    owner: str
+    inputs: Any
+    y: Any
+    groups: Any = None
+    spans: Any = None
+    positions: Any = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.inputs, Iterator):
+            object.__setattr__(self, "inputs", list(self.inputs))
+
+
+@dataclass(frozen=True, eq=False)
+class Sets(Generic[Held]):
+    """Something for each set: its inputs, its labels or its features."""
+
+    given: Held
+    test: Held | None = None
+    transfer: Mapping[str, Held] = field(default_factory=dict)
+
+    def __iter__(self) -> Iterator[Held]:
+        yield from (self.given, *([] if self.test is None else [self.test]), *self.transfer.values())
+
+    def holding(self, values: Sequence[Other]) -> Sets[Other]:
+        """The same sets with other values, which come in the order of iteration."""
+        transfer = dict(zip(self.transfer, values[len(values) - len(self.transfer) :], strict=True))
+        return Sets(values[0], None if self.test is None else values[1], transfer)
+
+    def map(self, function: Callable[[Held], Other]) -> Sets[Other]:
+        return self.holding([function(each) for each in self])
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """The rows that some inputs will give. `texts` holds each one's text, word or path, if it has one."""
+
+    y: np.ndarray
+    groups: np.ndarray | None
+    texts: list[str] | None
+    kind: Kind
+    users_groups: bool  # else `groups` only keeps the rows of one input together
+
+    @property
+    def words(self) -> list[str] | None:
+        return self.texts if self.kind == "word" else None
+
+
+def checked_sets(given: InputSet, test: Any, transfer: Any) -> Sets[InputSet]:
+    if transfer is not None and not isinstance(transfer, Mapping):
+        raise InputError(
+            f"transfer is a {type(transfer).__name__}; expected a dict: {{'name': (inputs, y)}}."
+        )
+    return Sets(
+        given,
+        None if test is None else _like(given, test, "test", "The test set's "),
+        {
+            str(name): _like(given, one, f"transfer[{name!r}]", f"The transfer set {name}'s ")
+            for name, one in (transfer or {}).items()
+        },
+    )
+
+
+def labelled(
+    inputs: Any, kind: Kind, rows: int, y: Any, groups: Any, owner: str = "", texts: list[str] | None = None
+) -> Labelled:
+    """Words may be labelled sentence by sentence or in one list.
+
+    Without groups, rows from one input are kept together: a sentence's words, a text's spans, and repeats.
+    """
+    users_groups = groups is not None
+    if kind != "word":
+        if texts is None and kind != "input" and all(isinstance(each, str | os.PathLike) for each in inputs):
+            texts = list(map(str, inputs))
+        if groups is not None:
+            groups = per_row(groups, rows, f"{owner}groups")
+        elif texts is not None and len(set(named := _first_places(inputs, owner))) < rows:
+            groups = np.array(named)
+        return Labelled(per_row(y, rows, f"{owner}y"), groups, texts, kind, users_groups)
+    lengths = [len(words) for words in inputs]
+    groups = _first_places(inputs, owner) if groups is None else _per_word(groups, lengths, f"{owner}groups")
+    if len(groups) != rows:
+        groups = np.repeat(per_row(groups, len(lengths), f"{owner}groups"), lengths)
+    labels = per_row(_per_word(y, lengths, f"{owner}y"), rows, f"{owner}y")
+    words = list(chain.from_iterable(inputs))
+    return Labelled(labels, per_row(groups, rows, f"{owner}groups"), words, kind, users_groups)
+
+
+def _first_places(inputs: Any, owner: str) -> list[str]:
+    """A name for each input that its repeats share, and that no other set's input has."""
+    firsts: dict[str, int] = {}
+    spelled = (repr(each.tolist() if isinstance(each, np.ndarray) else each) for each in inputs)
+    return [f"{owner}{firsts.setdefault(each, place):09}" for place, each in enumerate(spelled)]
+
+
+def _per_word(values: Any, lengths: list[int], name: str) -> Any:
+    first: Any = next(iter(values), None) if hasattr(values, "__len__") else None
+    if np.ndim(first) == 0:
+        return values
+    given = [len(each) for each in values]
+    if given != lengths:
+        row = next((at for at, (a, b) in enumerate(zip(given, lengths, strict=False)) if a != b), None)
+        where = f"{len(given):,} lists" if row is None else f"{given[row]} values for sentence {row}"
+        raise InputError(
+            f"{name} has {where}; expected a list for each sentence, with a value for each word."
+        )
+    return list(chain.from_iterable(values))
+
+
+def _like(given: InputSet, value: Any, name: str, owner: str) -> InputSet:
+    if isinstance(value, tuple) and len(value) in (2, 3):
+        found = InputSet(owner, *value)
+    elif isinstance(value, Mapping) and set(_KEYS[:2]) <= value.keys() <= set(_KEYS):
+        found = InputSet(owner, **value)
+    else:
+        raise InputError(
+            f"{name} is a {type(value).__name__}; expected (inputs, y), (inputs, y, groups), or a dict of "
+            f"inputs, y and any of {', '.join(_KEYS[2:])}."
+        )
+    for choice in ("spans", "positions"):
+        if (getattr(given, choice) is None) != (getattr(found, choice) is None):
+            raise InputError(
+                f"Only one of the inputs and {name} has {choice}; expected both or neither. Write {name} as "
+                f"{{'inputs': ..., 'y': ..., '{choice}': ...}}."
+            )
+    return found

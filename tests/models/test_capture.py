@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import linlens
 from linlens.errors import InputError, LinlensError
 from linlens.models.capture import capture
-from linlens.models.hooks import evaluating
+from linlens.models.forward import evaluating
 
 
 class Net(nn.Module):

@@ -19,7 +19,8 @@ import torch
 from torch import nn
 
 from linlens.errors import InputError
-from linlens.models.hooks import Tap, first_tensor, read_taps
+from linlens.models.forward import first_tensor
+from linlens.models.hooks import HookPoint, read_states
 from linlens.models.recording import Recording, weight_axes
 
 Shape = tuple[int, ...]
@@ -34,7 +35,7 @@ _MOST_TRIALS = 4
 class _Maker:
     """A call of a layer that makes features."""
 
-    tap: Tap
+    point: HookPoint
     shape: Shape
     axis: int
 
@@ -43,30 +44,30 @@ class _Maker:
         return self.shape[self.axis]
 
 
-def checked_axis(axis: Any, shape: Shape, tap: Tap) -> tuple[int, ...]:
+def checked_axis(axis: Any, shape: Shape, point: HookPoint) -> tuple[int, ...]:
     if not isinstance(axis, Integral) or not 0 < abs(int(axis)) < len(shape):
         raise InputError(
-            f"The feature axis is {axis!r}, and layer {tap.name!r} gives shape {list(shape)}; expected 1 to "
-            f"{len(shape) - 1}, or -1 for the last. Axis 0 is the batch."
+            f"The feature axis is {axis!r}, and layer {point.name!r} gives shape {list(shape)}; expected "
+            f"1 to {len(shape) - 1}, or -1 for the last. Axis 0 is the batch."
         )
     return (int(axis) % len(shape),)
 
 
-def feature_axes(recording: Recording, tap: Tap, shape: Shape, *, is_state: bool) -> tuple[int, ...]:
+def feature_axes(recording: Recording, point: HookPoint, shape: Shape, *, is_state: bool) -> tuple[int, ...]:
     """`is_state` says that the model reports this activation among its hidden states."""
     last = len(shape) - 1
     # Without the batch first it cannot be read at all, and reading it will say so.
     if last < 2 or shape[0] != 1 or (is_state and _has_configured_width(recording, shape)):
         return (last,)
-    makers = list(islice(_makers_before(recording, tap, shape), _MOST_TRIALS))
+    makers = list(islice(_makers_before(recording, point, shape), _MOST_TRIALS))
     if (
         makers
         and makers[0].shape == shape
-        and (makers[0].tap == tap or shape[1:].count(makers[0].width) == 1)
+        and (makers[0].point == point or shape[1:].count(makers[0].width) == 1)
     ):
         return (makers[0].axis,)
     for maker in makers:
-        if axes := _responding_axes(recording, maker, tap, shape):
+        if axes := _responding_axes(recording, maker, point, shape):
             return axes
     # Nothing responds where a branch is switched off, as in a block that starts as the identity.
     if makers and shape[1:].count(makers[0].width) == 1 and shape.index(makers[0].width, 1) in (1, last):
@@ -77,9 +78,9 @@ def feature_axes(recording: Recording, tap: Tap, shape: Shape, *, is_state: bool
     if last == 2 and not convolutions:
         return (last,)
     raise InputError(
-        f"Layer {tap.name!r} gives shape [B, {', '.join(map(str, shape[1:]))}], and the model does not show "
-        "which axis holds the features. Say which with --feature-axis (feature_axis=): 1 for channels first, "
-        "or -1 for channels last."
+        f"Layer {point.name!r} gives shape [B, {', '.join(map(str, shape[1:]))}], and the model does not "
+        "show which axis holds the features. Say which with --feature-axis (feature_axis=): 1 for channels "
+        "first, or -1 for channels last."
     )
 
 
@@ -90,21 +91,21 @@ def _has_configured_width(recording: Recording, shape: Shape) -> bool:
     return shape[1] != shape[2] or (ids is not None and ids.shape[1] == shape[1])
 
 
-def _makers_before(recording: Recording, tap: Tap, shape: Shape) -> Iterator[_Maker]:
+def _makers_before(recording: Recording, point: HookPoint, shape: Shape) -> Iterator[_Maker]:
     """The latest first. Of a state that no submodule hands on, only its size tells where it was made."""
-    moment = recording.moment(tap)
+    moment = recording.moment(point)
     for event in reversed(recording.events if moment is None else recording.events[: moment + 1]):
-        module, made = recording.modules[event.tap.module], event.signature.shape
-        if event.tap.side == "input" or (moment is None and math.prod(made) != math.prod(shape)):
+        module, made = recording.modules[event.point.module], event.signature.shape
+        if event.point.side == "input" or (moment is None and math.prod(made) != math.prod(shape)):
             continue
         if weight_axes(module) == 2 or isinstance(module, nn.RNNBase | nn.MultiheadAttention):
-            yield _Maker(event.tap, made, len(made) - 1)
+            yield _Maker(event.point, made, len(made) - 1)
         elif weight_axes(module) == len(made) > 2:
-            yield _Maker(event.tap, made, 1)
+            yield _Maker(event.point, made, 1)
 
 
-def _responding_axes(recording: Recording, maker: _Maker, tap: Tap, shape: Shape) -> tuple[int, ...]:
-    raised, lowered = (_nudged(recording, maker, tap, sign) for sign in (1, -1))
+def _responding_axes(recording: Recording, maker: _Maker, point: HookPoint, shape: Shape) -> tuple[int, ...]:
+    raised, lowered = (_nudged(recording, maker, point, sign) for sign in (1, -1))
     energy = (raised - lowered).square()
     if not 0 < energy.sum() < torch.inf:
         return ()
@@ -120,13 +121,13 @@ def _responding_axes(recording: Recording, maker: _Maker, tap: Tap, shape: Shape
     return axes if fits or is_part else ()
 
 
-def _nudged(recording: Recording, maker: _Maker, tap: Tap, sign: int) -> torch.Tensor:
-    """The activation at `tap` once the maker's last feature is moved far beyond the others."""
+def _nudged(recording: Recording, maker: _Maker, point: HookPoint, sign: int) -> torch.Tensor:
+    """The activation at `point` once the maker's last feature is moved far beyond the others."""
     calls = count()
 
     def nudge(_module: nn.Module, _arguments: Any, output: Any) -> Any:
         made = first_tensor(output)
-        if next(calls) != maker.tap.call or made is None:
+        if next(calls) != maker.point.call or made is None:
             return None
         moved = made.clone()
         feature = moved.select(maker.axis, -1)
@@ -135,5 +136,7 @@ def _nudged(recording: Recording, maker: _Maker, tap: Tap, sign: int) -> torch.T
         feature += (sign * (1 + made.abs().max()) * pattern).to(made.dtype)
         return (moved, *output[1:]) if isinstance(output, tuple) else moved
 
-    with recording.modules[maker.tap.module].register_forward_hook(nudge):
-        return read_taps(recording.model, recording.batch, [tap], lambda _, found: found.cpu().double())[tap]
+    with recording.modules[maker.point.module].register_forward_hook(nudge):
+        return read_states(recording.model, recording.batch, [point], lambda _, found: found.cpu().double())[
+            point
+        ]

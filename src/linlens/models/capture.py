@@ -12,7 +12,8 @@ from torch import nn
 from linlens.errors import InputError
 from linlens.geometry.pooling import checked_pooling
 from linlens.models.batches import Batch, TensorFeed
-from linlens.models.hooks import Tap, evaluating, read_taps
+from linlens.models.forward import evaluating
+from linlens.models.hooks import HookPoint, read_states
 from linlens.models.layers import Trace, require_submodule
 from linlens.models.parts import frames_of, leading_tokens
 from linlens.models.readout import PoolingSite, Reader
@@ -57,20 +58,22 @@ def capture(
     Options(batch_size=batch_size)  # checks it
     if pool is None and (mask is not None or skip_first or batch_size):
         raise InputError("mask, skip_first and batch_size need a pooling, and pool is None. Leave them out.")
-    taps, parts = [Tap(name) for name in names], []
+    points, parts = [HookPoint(name) for name in names], []
     sites: list[PoolingSite] = []
     skipped = leading_tokens(module) if skip_first else 0
     with evaluating(module):
         for batch in _batches(inputs, mask):
             if pool is None:
                 given = Batch((), batch) if isinstance(batch, Mapping) else Batch((torch.as_tensor(batch),))
-                parts.append(read_taps(module, given, taps, lambda _, tensor: tensor.to("cpu", copy=True)))
+                parts.append(
+                    read_states(module, given, points, lambda _, tensor: tensor.to("cpu", copy=True))
+                )
             else:
                 reader = Reader(
                     module, TensorFeed(batch, mask, skip_first=skipped, frames=frames_of(module)), batch_size
                 )
                 if not parts:
-                    trace = Trace(module, reader.feed.batch(reader.feed.order()[:1].tolist()), until=taps)
+                    trace = Trace(module, reader.feed.batch(reader.feed.order()[:1].tolist()), until=points)
                     chosen = trace.choose(names, feature_axis=feature_axis)
                     sites = [PoolingSite(layer, checked_pooling(pool)) for layer in chosen]
                     self_test(reader, sites)
@@ -79,7 +82,7 @@ def capture(
                 parts.append(_pooled(reader, sites))
     if not parts:
         raise InputError("There are no inputs; expected at least one batch.")
-    return {tap.module: _joined(tap.module, [part[tap] for part in parts]) for tap in taps}
+    return {point.module: _joined(point.module, [part[point] for part in parts]) for point in points}
 
 
 def _batches(inputs: Any, mask: Any) -> Iterator[Any]:
@@ -95,10 +98,10 @@ def _batches(inputs: Any, mask: Any) -> Iterator[Any]:
         yield batch[0] if isinstance(batch, tuple | list) and batch else batch
 
 
-def _pooled(reader: Reader, sites: list[PoolingSite]) -> dict[Tap, torch.Tensor]:
+def _pooled(reader: Reader, sites: list[PoolingSite]) -> dict[HookPoint, torch.Tensor]:
     order = reader.feed.order()
     found = reader.read_batches(reader.feed.batches(order, reader.batch_size), sites)
-    return {site.layer.tap: torch.from_numpy(found[site][np.argsort(order)]) for site in sites}
+    return {site.layer.point: torch.from_numpy(found[site][np.argsort(order)]) for site in sites}
 
 
 def _joined(name: str, parts: list[torch.Tensor]) -> torch.Tensor:

@@ -14,7 +14,8 @@ from torch import nn
 from linlens.errors import InputError
 from linlens.geometry.pooling import checked_pooling, pool
 from linlens.models.extractor import caveats, recipe_of, require_finite
-from linlens.models.hooks import Tap, evaluating, read_taps
+from linlens.models.forward import evaluating
+from linlens.models.hooks import HookPoint, read_states
 from linlens.models.input_kinds import reader_for
 from linlens.models.inputs.selection import Selection
 from linlens.models.inputs.texts import TextFeed
@@ -163,15 +164,17 @@ class Embedder:
             own = reader.own if is_whole and reader.is_own_embedding(site) else None
             if not isinstance(feed, TextFeed) or site.layer.axes != 3 or (own and own.sentence.unsupported):
                 raise InputError(
-                    f"Layer {site.layer.tap.name!r} makes its vector from the whole input, so single tokens "
+                    f"Layer {site.layer.name!r} makes its vector from the whole input, so single tokens "
                     "have none. Choose an earlier layer."
                 )
 
-            def arranged(_: Tap, activations: torch.Tensor) -> torch.Tensor:
+            def arranged(_: HookPoint, activations: torch.Tensor) -> torch.Tensor:
                 states, _mask = reader.positions(activations, site.layer, batch, 1)
                 return states[..., site.layer.columns(states.shape[-1])].float().clone()
 
-            (states,) = read_taps(reader.root(site.layer.root), batch, [site.layer.tap], arranged).values()
+            (states,) = read_states(
+                reader.root(site.layer.root), batch, [site.layer.point], arranged
+            ).values()
             mask = reader.pooled_mask(batch.mask, site) if own else batch.mask
             assert mask is not None
             if own is not None:

@@ -145,7 +145,7 @@ def embed_layers(
     record = replace(features.record, notes=notes)
     texts = job.texts if job.selection.spans is not None or job.feed.kind in ("pair", "chat") else None
     return [
-        Embedding(X, job.recipe(each), each.layer.tap.name, each.layer.normalized, remarks, record, texts)
+        Embedding(X, job.recipe(each), each.layer.name, each.layer.normalized, remarks, record, texts)
         for X, each in zip(matrices, sites, strict=True)
     ]
 

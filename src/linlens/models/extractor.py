@@ -17,7 +17,7 @@ import numpy as np
 from linlens.errors import InputError
 from linlens.models import cache
 from linlens.models.first_token import FirstToken, massive_first_tokens
-from linlens.models.hooks import evaluating, first_weight
+from linlens.models.forward import evaluating, first_weight
 from linlens.models.input_kinds import reader_for
 from linlens.models.inputs.selection import WHOLE, Selection
 from linlens.models.layers import Layer, LayerChoice
@@ -230,16 +230,16 @@ def caveats(source: LoadedModel, reader: Reader, sites: Sequence[PoolingSite]) -
     for layer in layers:
         if layer.follows_block:
             notes.append(
-                f"Layer 0 ({layer.tap.name}) is the first state that this model reports. It follows a block, "
+                f"Layer 0 ({layer.name}) is the first state that this model reports. It follows a block, "
                 "and is not the embeddings. For an earlier one, name a submodule."
             )
         if (
             layer.is_named
-            and "pooler" in layer.tap.module
+            and "pooler" in layer.point.module
             and any("pooler" in name for name in source.missing)
         ):
             raise InputError(
-                f"The weights of {layer.tap.name!r} are not in the model's files, so its vectors would be "
+                f"The weights of {layer.name!r} are not in the model's files, so its vectors would be "
                 "random. Choose another layer."
             )
     return notes
@@ -257,14 +257,14 @@ def _name(site: PoolingSite) -> str:
     layer = site.layer
     root = "" if layer.root == "encoder" else f"{layer.root}-"
     axes = "" if layer.features == (-1,) else f"-axis{'-'.join(map(str, layer.features))}"
-    name = f"{root}{layer.tap.name}{'-output' if layer.is_output else ''}{axes}={site.pool}"
+    name = f"{root}{layer.name}{'-output' if layer.is_output else ''}{axes}={site.pool}"
     return re.sub(r"[^\w.=-]", lambda match: f"%{ord(match[0]):x}", name)
 
 
 def require_finite(vectors: np.ndarray, site: PoolingSite, indices: list[int]) -> None:
     if not np.isfinite(vectors).all():
         raise InputError(
-            f"Layer {site.layer.tap.name!r} gives NaN or infinity in the batch of inputs "
+            f"Layer {site.layer.name!r} gives NaN or infinity in the batch of inputs "
             f"{first_few(indices)}; expected finite activations. Check those inputs; if the model runs in "
             "float16, use float32."
         )

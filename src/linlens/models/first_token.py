@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from linlens.models.hooks import Tap, read_taps
+from linlens.models.hooks import HookPoint, read_states
 from linlens.models.layers import Layer
 from linlens.models.readout import PoolingSite, Reader
 from linlens.records.finding import Finding, figure
@@ -60,14 +60,14 @@ def massive_first_tokens(
 ) -> dict[PoolingSite, FirstToken]:
     """The sites that pool over a first token which, in these texts, is many times as long as the rest."""
     in_stream = [site for site in sites if (site.layer.root, site.layer.site) == ("encoder", "residual")]
-    exposed = {site: site.layer.tap for site in in_stream if reader.feed.pools_first_token(site.pool)}
+    exposed = {site: site.layer.point for site in in_stream if reader.feed.pools_first_token(site.pool)}
     if not exposed:
         return {}
     batch = reader.feed.batch(indices)
     others = batch.keywords.get("attention_mask", torch.ones_like(batch.keywords["input_ids"])).bool().clone()
     others[:, 0] = False
 
-    def measure(_: Tap, states: torch.Tensor) -> FirstToken | None:
+    def measure(_: HookPoint, states: torch.Tensor) -> FirstToken | None:
         if states.ndim == 3 and states.shape[:2] == others.shape and others.any():
             norms = torch.linalg.vector_norm(states.float(), dim=2).cpu()
             first, other = norms[:, 0].median().item(), norms[others].median().item()
@@ -75,5 +75,5 @@ def massive_first_tokens(
                 return FirstToken(first, other, int(states[:, 0].float().abs().mean(0).argmax()))
         return None
 
-    found = read_taps(reader.model, batch, exposed.values(), measure)
-    return {site: first for site, tap in exposed.items() if (first := found[tap])}
+    found = read_states(reader.model, batch, exposed.values(), measure)
+    return {site: first for site, point in exposed.items() if (first := found[point])}

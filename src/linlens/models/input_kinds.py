@@ -14,7 +14,7 @@ from PIL import Image
 
 from linlens.errors import InputError
 from linlens.models.batches import Feed, TensorFeed
-from linlens.models.hooks import first_tensor, is_hugging_face
+from linlens.models.forward import first_tensor, is_hugging_face
 from linlens.models.inputs.audio import AudioFeed
 from linlens.models.inputs.images import ImageFeed
 from linlens.models.inputs.selection import WHOLE, Selection

@@ -18,13 +18,13 @@ from torch import nn
 
 from linlens.errors import InputError
 from linlens.models.axes import checked_axis, feature_axes
-from linlens.models.hooks import LAST, Tap
+from linlens.models.hooks import LAST, HookPoint
 from linlens.models.recording import Recording, Signature, lineage, weight_axes
 from linlens.models.sites import heads_between, neurons_between
 from linlens.records.extraction import Site
 
 LayerChoice = int | str
-# What runs, and so what a tap's name is relative to.
+# What runs, and so what a point's name is relative to.
 Root = Literal["encoder", "whole", "projection"]
 # Below difflib's default, since a submodule's path is often given only in part.
 _LEAST_NAME_SIMILARITY = 0.4
@@ -34,14 +34,14 @@ _SITE_WORDS = {"heads": "attention heads", "mlp": "MLP neurons"}
 @dataclass(frozen=True)
 class Layer:
     number: int
-    tap: Tap
+    point: HookPoint
     normalized: bool = False  # it is the output of a LayerNorm or an RMSNorm
     is_output: bool = False  # it is the model's last hidden state
     axes: int = 3  # 2 for a vector per input, 3 for a sequence of them, 4 for a grid
     is_named: bool = False  # it was asked for by name, so its number is only its place among those asked for
     features: tuple[int, ...] = (-1,)  # the activation's axes that hold features; the rest hold positions
     given_axis: int | None = None  # the caller's word on those
-    own: Tap | None = None  # where the model itself reports the same activation
+    own: HookPoint | None = None  # where the model itself reports the same activation
     follows_block: bool = False  # it is layer 0, and yet the output of a block
     site: Site = "residual"
     heads: int = 1
@@ -49,9 +49,17 @@ class Layer:
     root: Root = "encoder"
 
     @property
+    def name(self) -> str:
+        return self.point.name
+
+    @property
+    def tap(self) -> HookPoint:
+        return self.point
+
+    @property
     def choice(self) -> LayerChoice:
         """What finds this layer again."""
-        return self.tap.module if self.is_named else self.number
+        return self.point.module if self.is_named else self.number
 
     @property
     def feature_axis(self) -> int | None:
@@ -98,20 +106,20 @@ class Trace(Recording):
 
     def _inside(self, before: Layer, layer: Layer, site: Site) -> list[Layer]:
         if site == "mlp":
-            neurons = neurons_between(self, before.tap, layer.tap)
-            return [] if neurons is None else [Layer(layer.number, neurons.tap, site=site)]
-        if (found := heads_between(self, before.tap, layer.tap)) is None:
+            neurons = neurons_between(self, before.point, layer.point)
+            return [] if neurons is None else [Layer(layer.number, neurons.point, site=site)]
+        if (found := heads_between(self, before.point, layer.point)) is None:
             return []
         joined, heads = found
-        return [Layer(layer.number, joined.tap, site=site, heads=heads, head=head) for head in range(heads)]
+        return [Layer(layer.number, joined.point, site=site, heads=heads, head=head) for head in range(heads)]
 
     def _numbered(self) -> list[Layer]:
-        layers = [self._matched(state, Tap("", hidden_state=k)) for k, state in enumerate(self.states)]
+        layers = [self._matched(state, HookPoint("", hidden_state=k)) for k, state in enumerate(self.states)]
         if self.last is not None:
-            output = replace(self._matched(self.last, Tap("", hidden_state=LAST)), is_output=True)
+            output = replace(self._matched(self.last, HookPoint("", hidden_state=LAST)), is_output=True)
             if not layers:
-                end = self.moment(output.tap) or len(self.events)
-                layers = [layer for layer in self._blocks() if (self.moment(layer.tap) or 0) < end]
+                end = self.moment(output.point) or len(self.events)
+                layers = [layer for layer in self._blocks() if (self.moment(layer.point) or 0) < end]
             elif _same_stage(self.states[-1], self.last):
                 layers.pop()  # a vision transformer reports its last state before the final norm
             layers.append(output)
@@ -120,67 +128,67 @@ class Trace(Recording):
 
     def _from_the_embeddings(self, layers: list[Layer]) -> list[Layer]:
         """Some models report no state before their first block, and then the last block's twice."""
-        block = self._block_of(layers[0].tap)
+        block = self._block_of(layers[0].point)
         if block is None:
-            earlier = self.events[: self.moment(layers[0].tap) or 0]
-            is_late = any(self._block_of(event.tap) for event in earlier)
+            earlier = self.events[: self.moment(layers[0].point) or 0]
+            is_late = any(self._block_of(event.point) for event in earlier)
             return [replace(layers[0], follows_block=is_late), *layers[1:]]
-        entering = self.moment(Tap(block, "input"))
+        entering = self.moment(HookPoint(block, "input"))
         if entering is None or getattr(self.model, "main_input_name", None) != "input_ids":
             return [replace(layers[0], follows_block=True), *layers[1:]]
-        if len(layers) > 1 and layers[-1].normalized and self._block_of(layers[-1].tap) is None:
+        if len(layers) > 1 and layers[-1].normalized and self._block_of(layers[-1].point) is None:
             blocks = len(self.modules[block.rpartition(".")[0]])  # type: ignore[arg-type]
             layers = [*layers[: blocks - 1], layers[-1]]
         return [
-            replace(self._matched(self.events[entering].signature, Tap(block, "input")), own=None),
+            replace(self._matched(self.events[entering].signature, HookPoint(block, "input")), own=None),
             *layers,
         ]
 
-    def _block_of(self, tap: Tap) -> str | None:
+    def _block_of(self, point: HookPoint) -> str | None:
         """The member of a stack of blocks whose result this is."""
-        for name in lineage(tap.module) if tap.side == "output" and tap.module else ():
+        for name in lineage(point.module) if point.side == "output" and point.module else ():
             in_stack = isinstance(self.modules[name.rpartition(".")[0]], nn.ModuleList)
             if in_stack and sum(weight_axes(part) > 1 for part in self.modules[name].modules()) > 1:
                 return name
         return None
 
-    def _matched(self, state: Signature, own: Tap) -> Layer:
+    def _matched(self, state: Signature, own: HookPoint) -> Layer:
         run = self.run_of(state)
-        inside = [event.tap for event in run if event.tap.module and not event.from_container]
-        outputs = [tap for tap in inside if tap.side == "output"]
-        tap = min(outputs, key=lambda tap: tap.module.count(".")) if outputs else (*inside, own)[0]
-        return Layer(0, tap, any(event.from_norm for event in run), own=own)
+        inside = [event.point for event in run if event.point.module and not event.from_container]
+        outputs = [point for point in inside if point.side == "output"]
+        point = min(outputs, key=lambda point: point.module.count(".")) if outputs else (*inside, own)[0]
+        return Layer(0, point, any(event.from_norm for event in run), own=own)
 
     def _blocks(self) -> list[Layer]:
         """For a model that reports no hidden states: its children, in the order in which they ran."""
         children = set(_children(self.model))
-        ran = [event.tap for event in self.events if event.tap == Tap(event.tap.module)]
-        names = [tap.module for tap in ran if tap.module in children] or [""]
+        ran = [event.point for event in self.events if event.point == HookPoint(event.point.module)]
+        names = [point.module for point in ran if point.module in children] or [""]
         return [self._named(number, name) for number, name in enumerate(names)]
 
     def _named(self, number: int, name: str) -> Layer:
         require_submodule(self.model, name)
-        signature = self._signature(Tap(name))
+        signature = self._signature(HookPoint(name))
         normalized = signature is not None and any(event.from_norm for event in self.run_of(signature))
-        return Layer(number, Tap(name), normalized)
+        return Layer(number, HookPoint(name), normalized)
 
-    def _signature(self, tap: Tap) -> Signature | None:
-        if tap.hidden_state is not None:
-            return self.last if tap.hidden_state == LAST else self.states[tap.hidden_state]
+    def _signature(self, point: HookPoint) -> Signature | None:
+        if point.hidden_state is not None:
+            return self.last if point.hidden_state == LAST else self.states[point.hidden_state]
         # A submodule with several names is watched under its first.
-        module = self.model.get_submodule(tap.module)
+        module = self.model.get_submodule(point.module)
         name = next(name for name, each in self.modules.items() if each is module)
-        moment = self.moment(replace(tap, module=name))
+        moment = self.moment(replace(point, module=name))
         return None if moment is None else self.events[moment].signature
 
     def _with_axes(self, layer: Layer, given: int | None) -> Layer:
-        if (signature := self._signature(layer.tap)) is None:
+        if (signature := self._signature(layer.point)) is None:
             return layer  # reading it will say what is wrong
         shape = signature.shape
         if given is None:
-            found = feature_axes(self, layer.tap, shape, is_state=signature in (*self.states, self.last))
+            found = feature_axes(self, layer.point, shape, is_state=signature in (*self.states, self.last))
         else:
-            found = checked_axis(given, shape, layer.tap)
+            found = checked_axis(given, shape, layer.point)
         features = (-1,) if found == (len(shape) - 1,) else found
         return replace(
             layer, axes=min(len(shape) - len(features) + 1, 4), features=features, given_axis=given

@@ -16,7 +16,7 @@ import torch
 from torch import nn
 
 from linlens.errors import InputError
-from linlens.models.hooks import first_weight, reason_of
+from linlens.models.forward import first_weight, reason_of
 from linlens.models.parts import INPUT_NAMES, encoder_of
 
 _MODEL_FILES = (".safetensors", ".bin", ".json", ".py")

@@ -16,7 +16,7 @@ from torch import nn
 
 from linlens.errors import InputError
 from linlens.models import sentence_models
-from linlens.models.hooks import first_weight, is_hugging_face
+from linlens.models.forward import first_weight, is_hugging_face
 from linlens.models.loading import (
     checked_device,
     folder_digest,

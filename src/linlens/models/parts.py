@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from linlens.models.batches import Frames
-from linlens.models.hooks import accepted, explaining, is_hugging_face
+from linlens.models.forward import accepted, explaining, is_hugging_face
 
 INPUT_NAMES = ("input_ids", "pixel_values", "input_features", "input_values")
 PROJECTION = "projection"
@@ -32,7 +32,7 @@ class Projection(nn.Module):
     def __init__(self, model: nn.Module, input_name: str) -> None:
         super().__init__()
         self.model, self._modality = model, _MODALITIES[input_name]
-        self.projection = nn.Identity()  # a name to tap
+        self.projection = nn.Identity()  # a name to hook
 
     def forward(self, *arguments: Any, **keywords: Any) -> torch.Tensor:
         method = getattr(self.model, f"get_{self._modality}_features", self.model.forward)

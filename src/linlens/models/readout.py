@@ -13,7 +13,8 @@ from torch import nn
 from linlens.errors import InputError
 from linlens.geometry.pooling import pool
 from linlens.models.batches import Batch, Feed, UnevenBatchError
-from linlens.models.hooks import Tap, evaluating, read_taps
+from linlens.models.forward import evaluating
+from linlens.models.hooks import HookPoint, read_states
 from linlens.models.layers import Layer, LayerChoice, Root, Trace, submodule_names
 from linlens.models.parts import PROJECTION, pads_inside
 from linlens.models.sentence_models import SentenceModel
@@ -74,7 +75,7 @@ class Reader:
             rest = [choice for choice in choices if choice in inside or choice not in _PROJECTION_NAMES]
             layers = self.layers(rest, site, feature_axis) if rest else []
             number = layers[-1].number + 1 if layers else 0
-            return [*layers, Layer(number, Tap(PROJECTION), axes=2, is_named=True, root="projection")]
+            return [*layers, Layer(number, HookPoint(PROJECTION), axes=2, is_named=True, root="projection")]
         if outside and self.whole is not None and set(outside) <= set(submodule_names(self.whole)):
             path = self._encoder_path()
             choices = [f"{path}.{choice}".strip(".") if choice in inside else choice for choice in choices]
@@ -106,22 +107,24 @@ class Reader:
         except UnevenBatchError:
             return self.read_batches([[index] for index in indices], sites)
         found: Vectors = {}
-        wanted: dict[Root, dict[Tap, list[PoolingSite]]] = {}
+        wanted: dict[Root, dict[HookPoint, list[PoolingSite]]] = {}
         for site in sites:
             if self.own is not None and self.own.encode is not None and self.is_own_embedding(site):
                 found[site] = self.own.encode(indices)
             else:
-                tap = (as_reported and site.layer.own) or site.layer.tap
-                wanted.setdefault(site.layer.root, {}).setdefault(tap, []).append(site)
-        for root, by_tap in wanted.items():
+                point = (as_reported and site.layer.own) or site.layer.point
+                wanted.setdefault(site.layer.root, {}).setdefault(point, []).append(site)
+        for root, by_point in wanted.items():
 
             def pool_sites(
-                tap: Tap, activations: torch.Tensor, by_tap: dict[Tap, list[PoolingSite]] = by_tap
+                point: HookPoint,
+                activations: torch.Tensor,
+                by_point: dict[HookPoint, list[PoolingSite]] = by_point,
             ) -> None:
-                states, mask = self.positions(activations, by_tap[tap][0].layer, batch, len(indices))
-                found.update({site: self._pooled(states, mask, site) for site in by_tap[tap]})
+                states, mask = self.positions(activations, by_point[point][0].layer, batch, len(indices))
+                found.update({site: self._pooled(states, mask, site) for site in by_point[point]})
 
-            read_taps(self.root(root), batch, by_tap, pool_sites)
+            read_states(self.root(root), batch, by_point, pool_sites)
         return found
 
     def read_batches(
@@ -139,7 +142,7 @@ class Reader:
         shape = list(activations.shape)
         if len(shape) < 2 or shape[0] != count or (batch.pieces is not None and layer.axes != 3):
             raise InputError(
-                f"Layer {layer.tap.name!r} gives shape {shape} for {count} inputs; expected the batch first, "
+                f"Layer {layer.name!r} gives shape {shape} for {count} inputs; expected the batch first, "
                 "as in [B, D], [B, T, D] or [B, C, H, W] (and tokens, for a vector per word). Choose another "
                 "layer."
             )
@@ -158,7 +161,7 @@ class Reader:
             states = states[:, :tokens]
         if states.shape[1] != tokens:
             raise InputError(
-                f"Layer {layer.tap.name!r} gives shape {shape} for inputs of {tokens} tokens; expected "
+                f"Layer {layer.name!r} gives shape {shape} for inputs of {tokens} tokens; expected "
                 f"[B, {tokens}, D], so that the padding can be masked. Choose another layer."
             )
         return (

@@ -11,7 +11,8 @@ import torch
 from torch import nn
 
 from linlens.models.batches import Batch
-from linlens.models.hooks import Side, Tap, first_tensor, forward, observing, own_states, read_taps
+from linlens.models.forward import first_tensor, forward, own_states
+from linlens.models.hooks import HookPoint, Side, observing, read_states
 
 
 class Signature(NamedTuple):
@@ -28,42 +29,44 @@ class Signature(NamedTuple):
 
 @dataclass(frozen=True)
 class Event:
-    tap: Tap
+    point: HookPoint
     signature: Signature
     from_norm: bool
     from_container: bool  # a stack of blocks returns a dict, and is a poor name for its last block
 
 
 class Recording:
-    """`states` and `last` are what the model itself reports. With `until`, the pass ends at those taps."""
+    """`states` and `last` are what the model itself reports. With `until`, the pass ends at those points."""
 
-    def __init__(self, model: nn.Module, batch: Batch, until: Sequence[Tap] = ()) -> None:
+    def __init__(self, model: nn.Module, batch: Batch, until: Sequence[HookPoint] = ()) -> None:
         self.model, self.batch, self.modules = model, batch, dict(model.named_modules())
         self.events: list[Event] = []
         # A scripted module takes no hooks.
         names = [name for name, part in self.modules.items() if not isinstance(part, torch.jit.ScriptModule)]
-        with observing(model, [Tap(name, side) for name in names for side in get_args(Side)], self._record):
+        with observing(
+            model, [HookPoint(name, side) for name in names for side in get_args(Side)], self._record
+        ):
             if until:
-                output: Any = read_taps(model, batch, until, lambda *_: None)
+                output: Any = read_states(model, batch, until, lambda *_: None)
             else:
                 output = forward(model, batch, hidden_states=True)
         states, last = own_states(output)
         self.states = [Signature.of(state) for state in states]
         self.last = None if last is None else Signature.of(last)
 
-    def moment(self, tap: Tap) -> int | None:
-        """The tap's place among the events."""
-        return next((moment for moment, event in enumerate(self.events) if event.tap == tap), None)
+    def moment(self, point: HookPoint) -> int | None:
+        """The point's place among the events."""
+        return next((moment for moment, event in enumerate(self.events) if event.point == point), None)
 
     def run_of(self, signature: Signature) -> list[Event]:
         """The first stretch of the pass in which this tensor is handed on unchanged."""
         later = dropwhile(lambda event: event.signature != signature, self.events)
         return list(takewhile(lambda event: event.signature == signature, later))
 
-    def _record(self, tap: Tap, value: Any) -> None:
+    def _record(self, point: HookPoint, value: Any) -> None:
         if (tensor := first_tensor(value)) is not None:
-            from_norm = tap.side == "output" and is_norm(self.modules[tap.module])
-            self.events.append(Event(tap, Signature.of(tensor), from_norm, isinstance(value, Mapping)))
+            from_norm = point.side == "output" and is_norm(self.modules[point.module])
+            self.events.append(Event(point, Signature.of(tensor), from_norm, isinstance(value, Mapping)))
 
 
 def is_norm(module: nn.Module) -> bool:

@@ -18,7 +18,8 @@ import numpy as np
 import torch
 
 from linlens.errors import LinlensError
-from linlens.models.hooks import Tap, first_weight, is_hugging_face, read_taps
+from linlens.models.forward import first_weight, is_hugging_face
+from linlens.models.hooks import HookPoint, read_states
 from linlens.models.parts import takes_mask
 from linlens.models.readout import PoolingSite, Reader, Vectors
 
@@ -119,8 +120,10 @@ def _leaks_by_design(reader: Reader, indices: list[int]) -> bool:
     if mask is None or (is_hugging_face(reader.model) and not takes_mask(reader.model)):
         return mask is not None
     unmasked = replace(batch, keywords={**batch.keywords, "attention_mask": torch.ones_like(mask)})
-    outputs = [read_taps(reader.model, each, [Tap("")], lambda _, found: found) for each in (batch, unmasked)]
-    return not torch.equal(outputs[0][Tap("")], outputs[1][Tap("")])
+    outputs = [
+        read_states(reader.model, each, [HookPoint("")], lambda _, found: found) for each in (batch, unmasked)
+    ]
+    return not torch.equal(outputs[0][HookPoint("")], outputs[1][HookPoint("")])
 
 
 def _alone_explanation(reader: Reader) -> str:
@@ -136,7 +139,7 @@ def _alone_explanation(reader: Reader) -> str:
 
 
 def _where(site: PoolingSite) -> str:
-    return f"layer {site.layer.number} ({site.layer.tap.name}) with {site.pool} pooling"
+    return f"layer {site.layer.number} ({site.layer.name}) with {site.pool} pooling"
 
 
 def _rounding(weight: torch.Tensor) -> float:

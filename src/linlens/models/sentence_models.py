@@ -21,7 +21,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from linlens.errors import InputError
-from linlens.models.hooks import evaluating, explaining
+from linlens.models.forward import evaluating, explaining
 
 FindFile = Callable[[str], Path | None]
 

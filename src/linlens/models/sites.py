@@ -13,7 +13,7 @@ from typing import Any
 
 from torch import nn
 
-from linlens.models.hooks import Tap
+from linlens.models.hooks import HookPoint
 from linlens.models.recording import Recording, Signature, lineage, weight_axes
 
 _ATTENTION_CLASS = re.compile(r"(Attention|Attn)\d?$")
@@ -26,7 +26,7 @@ _MLP_WIDTHS = ("intermediate_size", "n_inner", "d_ff", "ffn_dim", "encoder_ffn_d
 class Projected:
     """What one linear layer took in."""
 
-    tap: Tap
+    point: HookPoint
     signature: Signature
     attention: str | None  # the attention module that it belongs to
 
@@ -35,13 +35,13 @@ class Projected:
         return self.signature.shape[-1]
 
 
-def heads_between(recording: Recording, start: Tap, end: Tap) -> tuple[Projected, int] | None:
+def heads_between(recording: Recording, start: HookPoint, end: HookPoint) -> tuple[Projected, int] | None:
     """The input of the output projection of the block between two layers, and its count of heads."""
     linear = [each for each in _linear_layers(recording, start, end) if each.attention is not None]
     own = [each for each in linear if each.attention == linear[0].attention]
     # A second stream, such as a document's layout, has a projection of another width.
     stream = recording.events[recording.moment(end) or 0].signature.shape[1:]
-    while own and not set(recording.modules[own[-1].tap.module].weight.shape) & set(stream):  # type: ignore[arg-type]
+    while own and not set(recording.modules[own[-1].point.module].weight.shape) & set(stream):  # type: ignore[arg-type]
         own.pop()
     # Where a fused kernel holds the output projection, the last linear layer is one of the first.
     if len(own) < 2 or own[-1].signature in [each.signature for each in own[:-1]]:
@@ -53,12 +53,12 @@ def heads_between(recording: Recording, start: Tap, end: Tap) -> tuple[Projected
     return (own[-1], heads) if heads and width == heads * (size or width // heads) else None
 
 
-def neurons_between(recording: Recording, start: Tap, end: Tap) -> Projected | None:
+def neurons_between(recording: Recording, start: HookPoint, end: HookPoint) -> Projected | None:
     """The input of the MLP's last layer. A mixture of experts has no neurons that all tokens share."""
     linear = _linear_layers(recording, start, end)
     outside = [each for each in linear if each.attention is None]
-    is_block = len(outside) < len(linear) or any("mlp" in each.tap.module.lower() for each in outside)
-    if not is_block or any(re.search("expert|router|moe", each.tap.module) for each in outside):
+    is_block = len(outside) < len(linear) or any("mlp" in each.point.module.lower() for each in outside)
+    if not is_block or any(re.search("expert|router|moe", each.point.module) for each in outside):
         return None
     config = _config(recording, end.module)
     widths = [getattr(config, name, None) for name in _MLP_WIDTHS]
@@ -77,7 +77,7 @@ def _setting(holders: Sequence[Any], names: Sequence[str]) -> int | None:
     return next((value for value in values if isinstance(value, int)), None)
 
 
-def _linear_layers(recording: Recording, start: Tap, end: Tap) -> list[Projected]:
+def _linear_layers(recording: Recording, start: HookPoint, end: HookPoint) -> list[Projected]:
     first, last = recording.moment(start), recording.moment(end)
     if first is None or last is None:
         return []
@@ -88,10 +88,10 @@ def _linear_layers(recording: Recording, start: Tap, end: Tap) -> list[Projected
 
     found = []
     for event in recording.events[first:last]:
-        *parents, name = lineage(event.tap.module)
+        *parents, name = lineage(event.point.module)
         # An adapter's own layers lie inside the linear layer that it adapts.
-        if event.tap.side == "input" and is_linear(name) and not any(map(is_linear, parents)):
+        if event.point.side == "input" and is_linear(name) and not any(map(is_linear, parents)):
             classes = {parent: type(recording.modules[parent]).__name__ for parent in parents}
             attention = next((parent for parent in parents if _ATTENTION_CLASS.search(classes[parent])), None)
-            found.append(Projected(event.tap, event.signature, attention))
+            found.append(Projected(event.point, event.signature, attention))
     return found

@@ -20,7 +20,8 @@ from linlens.data.erasure import Erasure
 from linlens.errors import InputError
 from linlens.models.batches import Batch
 from linlens.models.first_token import LARGEST_NORM_RATIO
-from linlens.models.hooks import Tap, is_hugging_face
+from linlens.models.forward import is_hugging_face
+from linlens.models.hooks import HookPoint
 from linlens.torch import sites
 
 # Enough tokens, none of them likely to be special, that no two layers hold the same values.
@@ -99,15 +100,15 @@ class _Editor(ExitStack):
 
     def _place(self, sample: Batch) -> None:
         self._placed = True  # first, since the trial pass comes through `_note_pass` too
-        changes: dict[Tap, sites.Change] = {}
+        changes: dict[HookPoint, sites.Change] = {}
         for layer in self._edits:
             if isinstance(layer, str):
-                tap = replace(sites.named_tap(self._model, layer), call=-1)
+                point = replace(sites.named_point(self._model, layer), call=-1)
             else:
-                tap = sites.numbered_layers(self._model, sample, [layer])[0].tap
-            if any(_overlap(tap, other) for other in changes):
+                point = sites.numbered_layers(self._model, sample, [layer])[0].point
+            if any(_overlap(point, other) for other in changes):
                 raise InputError(f"Layer {layer!r} has two edits; expected one. Join them in a function.")
-            changes[tap] = partial(self._changed, layer)
+            changes[point] = partial(self._changed, layer)
         self._calls = self.enter_context(sites.replacing(self._model, changes))
 
     def _changed(self, layer: int | str, states: torch.Tensor) -> torch.Tensor:
@@ -172,8 +173,8 @@ class _Editor(ExitStack):
                 )
 
 
-def _overlap(tap: Tap, other: Tap) -> bool:
-    return tap == other or (replace(other, call=tap.call) == tap and min(tap.call, other.call) < 0)
+def _overlap(point: HookPoint, other: HookPoint) -> bool:
+    return point == other or (replace(other, call=point.call) == point and min(point.call, other.call) < 0)
 
 
 def _checked_edit(layer: Any, edit: Any) -> Any:

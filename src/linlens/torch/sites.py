@@ -17,7 +17,8 @@ from torch import nn
 from linlens.errors import InputError
 from linlens.models.axes import feature_axes
 from linlens.models.batches import Batch
-from linlens.models.hooks import Tap, evaluating, first_tensor, is_hugging_face, read_taps
+from linlens.models.forward import evaluating, first_tensor, is_hugging_face
+from linlens.models.hooks import HookPoint, read_states
 from linlens.models.layers import Layer, LayerChoice, Trace, require_submodule
 from linlens.models.models import LoadedModel
 from linlens.models.recording import Recording
@@ -34,16 +35,18 @@ _INPUT_SUFFIX = ":input"
 _RECORDING_FLAG = "_output_capturing_hooks_installed"
 
 
-def named_tap(model: nn.Module, name: str) -> Tap:
+def named_point(model: nn.Module, name: str) -> HookPoint:
     """A submodule's output, or with ":input" what enters it."""
     module = name.removesuffix(_INPUT_SUFFIX)
     require_submodule(model, module)
-    return Tap(module, "output" if module == name else "input")
+    return HookPoint(module, "output" if module == name else "input")
 
 
 def label_of(layer: Layer) -> LayerChoice:
     """As `editing` takes it."""
-    return f"{layer.choice}{_INPUT_SUFFIX}" if layer.is_named and layer.tap.side == "input" else layer.choice
+    return (
+        f"{layer.choice}{_INPUT_SUFFIX}" if layer.is_named and layer.point.side == "input" else layer.choice
+    )
 
 
 def body_of(model: nn.Module) -> nn.Module:
@@ -55,7 +58,7 @@ def body_of(model: nn.Module) -> nn.Module:
 
 
 def numbered_layers(model: nn.Module, batch: Batch, numbers: Sequence[LayerChoice] | None) -> list[Layer]:
-    """As `Trace.choose` finds them in the body, with taps that are named from the whole model.
+    """As `Trace.choose` finds them in the body, with points that are named from the whole model.
 
     Without numbers, all that can be edited.
     """
@@ -64,27 +67,27 @@ def numbered_layers(model: nn.Module, batch: Batch, numbers: Sequence[LayerChoic
         layers = Trace(body, batch).choose(numbers)
     path = next(name for name, module in model.named_modules() if module is body)
     if numbers is None:
-        layers = [layer for layer in layers if layer.tap.hidden_state is None] or layers
+        layers = [layer for layer in layers if layer.point.hidden_state is None] or layers
     for layer in layers:
-        if layer.tap.hidden_state is not None:
+        if layer.point.hidden_state is not None:
             raise InputError(
                 f"No submodule takes or gives layer {layer.number}, so it cannot be edited. Choose other "
                 "layers, or name submodules."
             )
     return [
-        replace(layer, tap=replace(layer.tap, module=f"{path}.{layer.tap.module}".strip(".")))
+        replace(layer, point=replace(layer.point, module=f"{path}.{layer.point.module}".strip(".")))
         for layer in layers
     ]
 
 
 def named_layers(model: nn.Module, batch: Batch, names: Sequence[str]) -> list[Layer]:
     """In the order in which they run. The batch holds one input."""
-    taps = dict.fromkeys(named_tap(model, name) for name in names)
-    shapes = read_taps(model, batch, taps, lambda _, states: tuple(states.shape))
-    recording, layers = Recording(model, batch, list(taps)), []
-    for place, (tap, shape) in enumerate(shapes.items()):
-        features = feature_axes(recording, tap, shape, is_state=False)
-        layers.append(Layer(place, tap, is_named=True, features=features))
+    points = dict.fromkeys(named_point(model, name) for name in names)
+    shapes = read_states(model, batch, points, lambda _, states: tuple(states.shape))
+    recording, layers = Recording(model, batch, list(points)), []
+    for place, (point, shape) in enumerate(shapes.items()):
+        features = feature_axes(recording, point, shape, is_state=False)
+        layers.append(Layer(place, point, is_named=True, features=features))
     return layers
 
 
@@ -155,14 +158,14 @@ def mapped_tensors(value: Any, change: Change) -> Any:
 
 
 @contextmanager
-def replacing(model: nn.Module, changes: Mapping[Tap, Change]) -> Iterator[Counter[str]]:
-    """Pass the first tensor at each tap through its change. A tap whose `call` is negative takes every call.
+def replacing(model: nn.Module, changes: Mapping[HookPoint, Change]) -> Iterator[Counter[str]]:
+    """Pass the first tensor at each point through its change. A negative `call` takes every call.
 
-    Yields how often each tap's place was reached, by the place's name. Clear that between forward passes.
+    Yields how often each point's place was reached, by the place's name. Clear that between forward passes.
     """
     calls: Counter[str] = Counter()
 
-    def changed(place: Tap, value: Any) -> Any:
+    def changed(place: HookPoint, value: Any) -> Any:
         change = changes.get(replace(place, call=calls[place.name])) or changes.get(replace(place, call=-1))
         calls[place.name] += 1
         if change is None:
@@ -171,14 +174,14 @@ def replacing(model: nn.Module, changes: Mapping[Tap, Change]) -> Iterator[Count
         edited = change(states)
         return mapped_tensors(value, lambda tensor: edited if tensor is states else tensor)
 
-    def on_input(place: Tap, _module: nn.Module, arguments: Any, keywords: Any) -> Any:
+    def on_input(place: HookPoint, _module: nn.Module, arguments: Any, keywords: Any) -> Any:
         return changed(place, (arguments, keywords))
 
-    def on_output(place: Tap, _module: nn.Module, _arguments: Any, output: Any) -> Any:
+    def on_output(place: HookPoint, _module: nn.Module, _arguments: Any, output: Any) -> Any:
         return changed(place, output)
 
     with ExitStack() as handles:
-        for place in dict.fromkeys(Tap(tap.module, tap.side) for tap in changes):
+        for place in dict.fromkeys(HookPoint(point.module, point.side) for point in changes):
             module = model.get_submodule(place.module)
             # First in line, so that other hooks, and the hidden states that they report, see the edit.
             if place.side == "input":
@@ -191,11 +194,13 @@ def replacing(model: nn.Module, changes: Mapping[Tap, Change]) -> Iterator[Count
         yield calls
 
 
-def states_in(value: Any, tap: Tap) -> torch.Tensor:
+def states_in(value: Any, point: HookPoint) -> torch.Tensor:
     states = first_tensor(value)
     if states is None or not states.is_floating_point():
         found = (
             f"a {type(value).__name__} with no tensor" if states is None else f"a tensor of {states.dtype}"
         )
-        raise InputError(f"Layer {tap.name!r} holds {found}; expected activations. Choose another submodule.")
+        raise InputError(
+            f"Layer {point.name!r} holds {found}; expected activations. Choose another submodule."
+        )
     return states

@@ -140,7 +140,7 @@ class LayerExperiment:
             whole = outcomes.get((layer, _WHOLE))
             return LayerEffect(
                 layer=sites.label_of(layer),
-                module=layer.tap.name,
+                module=layer.name,
                 rank=self._refitted[layer].erasure.rank,
                 whole=comparer.whole_swap(whole[0]) if whole else None,
                 strength=strength if settings.how == "steer" else None,

@@ -15,7 +15,7 @@ import torch
 from linlens.errors import InputError
 from linlens.experiments.intervene.states import Shown, token_ids
 from linlens.models.batches import Batch
-from linlens.models.hooks import first_tensor
+from linlens.models.forward import first_tensor
 from linlens.torch import sites
 
 # A masked language model's loss is taken on one token in this many, about as in its training.

@@ -18,33 +18,34 @@ from torch import nn
 
 from linlens.errors import InputError
 from linlens.models.batches import Batch
-from linlens.models.hooks import Tap, forward
+from linlens.models.forward import forward
+from linlens.models.hooks import HookPoint
 from linlens.torch import sites
 
 
 @dataclass(frozen=True)
 class _Start:
-    """The calls that ended before a tap, in order; and each module's calls that lay within those."""
+    """The calls that ended before a point, in order; and each module's calls that lay within those."""
 
     outputs: list[tuple[str, Any]]
     hidden_calls: Counter[str]
 
 
 class Replay(ExitStack):
-    """Within its block, the submodules around these taps run through it. `clean` begins each batch."""
+    """Within its block, the submodules around these points run through it. `clean` begins each batch."""
 
-    def __init__(self, model: nn.Module, taps: Iterable[Tap]) -> None:
+    def __init__(self, model: nn.Module, points: Iterable[HookPoint]) -> None:
         super().__init__()
-        self._model, self._taps = model, set(taps)
+        self._model, self._points = model, set(points)
         self._batch = Batch()
-        self._starts: dict[Tap, _Start] = {}  # in the order in which they were reached
+        self._starts: dict[HookPoint, _Start] = {}  # in the order in which they were reached
         self._ended: list[list[tuple[str, Any]]] | None = None  # in a clean pass, for each call that is open
         self._calls: Counter[str] = Counter()
         self._waiting: deque[tuple[str, Any]] = deque()
 
     def __enter__(self) -> Replay:
         try:
-            for name in {name for tap in self._taps for name in _neighbours(self._model, tap.module)}:
+            for name in {name for point in self._points for name in _neighbours(self._model, point.module)}:
                 module = self._model.get_submodule(name)
                 self.callback(_restore_forward, module, vars(module).get("forward"))
                 vars(module)["forward"] = update_wrapper(
@@ -62,12 +63,15 @@ class Replay(ExitStack):
         finally:
             self._ended = None
 
-    def edited(self, changes: Mapping[Tap, sites.Change], *, whole: bool = False) -> Any:
+    def edited(self, changes: Mapping[HookPoint, sites.Change], *, whole: bool = False) -> Any:
         """The output with these changes, each of which must be made. With `whole`, nothing is reused."""
-        start = None if whole else next((self._starts[tap] for tap in self._starts if tap in changes), None)
+        start = (
+            None if whole else next((self._starts[point] for point in self._starts if point in changes), None)
+        )
         start = start or _Start([], Counter())
         shifted = {
-            replace(tap, call=tap.call - start.hidden_calls[tap.module]): changes[tap] for tap in changes
+            replace(point, call=point.call - start.hidden_calls[point.module]): changes[point]
+            for point in changes
         }
         self._waiting = deque(start.outputs)
         try:
@@ -75,11 +79,11 @@ class Replay(ExitStack):
                 output = self._forward()
         finally:
             self._waiting = deque()
-        for tap in shifted:
-            if calls[Tap(tap.module, tap.side).name] <= tap.call:
+        for point in shifted:
+            if calls[HookPoint(point.module, point.side).name] <= point.call:
                 raise InputError(
-                    f"The edit at {tap.name!r} was not made, since a forward pass did not run it; expected a "
-                    "layer that every input passes. Choose other layers."
+                    f"The edit at {point.name!r} was not made, since a forward pass did not run it; "
+                    "expected a layer that every input passes. Choose other layers."
                 )
         return output
 
@@ -95,18 +99,18 @@ class Replay(ExitStack):
             return sites.mapped_tensors(self._waiting.popleft()[1], torch.clone)
         if (ended := self._ended) is None:
             return compute(*arguments, **keywords)
-        self._note(Tap(name, "input", self._calls[name]), ended)
+        self._note(HookPoint(name, "input", self._calls[name]), ended)
         ended.append([])
         output = compute(*arguments, **keywords)
         ended.pop()
-        if len(self._starts) < len(self._taps):
+        if len(self._starts) < len(self._points):
             ended[-1].append((name, sites.mapped_tensors(output, torch.clone)))
         self._calls[name] += 1
-        self._note(Tap(name, "output", self._calls[name] - 1), ended)
+        self._note(HookPoint(name, "output", self._calls[name] - 1), ended)
         return output
 
-    def _note(self, reached: Tap, ended: list[list[tuple[str, Any]]]) -> None:
-        if reached in self._taps:
+    def _note(self, reached: HookPoint, ended: list[list[tuple[str, Any]]]) -> None:
+        if reached in self._points:
             outputs = [call for calls in ended for call in calls]
             self._starts[reached] = _Start(outputs, self._calls - Counter(name for name, _ in outputs))
 

@@ -16,7 +16,7 @@ from linlens.experiments.intervene.measures import Measure, Reading, logits_of
 from linlens.experiments.intervene.replay import Replay
 from linlens.experiments.intervene.splits import Cohort
 from linlens.experiments.intervene.states import Shown, TokenChoice
-from linlens.models.hooks import first_weight
+from linlens.models.forward import first_weight
 from linlens.models.layers import Layer
 from linlens.records.progress import listening, report_progress
 from linlens.records.text import first_few
@@ -55,7 +55,7 @@ class Bench:
     def run(self, cohort: Cohort, arms: Sequence[Arm], stage: str) -> list[Outcome]:
         """The clean outcome, and then each arm's."""
         table, done = np.empty((len(arms) + 1, 6, len(cohort))), 0
-        with Replay(self.model, {layer.tap for arm in arms for layer in arm}) as replay:
+        with Replay(self.model, {layer.point for arm in arms for layer in arm}) as replay:
             for places, batch in cohort.batches(self.batch_size, padded=self.padded):
                 shown = Shown(cohort, places, batch, self.choice)
                 clean = self.measure.read(replay.clean(self.measure.prepared(shown)), shown, None)
@@ -80,7 +80,7 @@ class Bench:
         Where an edit from cached states is not that of a whole pass, whole passes are run from then on.
         """
         shown, errors = self._sample(cohort), [0.0]
-        with Replay(self.model, {layer.tap for arm in arms for layer in arm}) as replay:
+        with Replay(self.model, {layer.point for arm in arms for layer in arm}) as replay:
             clean = logits_of(replay.clean(self.measure.prepared(shown)))
             for arm in arms:
                 whole = logits_of(replay.edited(shown.changes(arm), whole=True))
@@ -94,7 +94,7 @@ class Bench:
                 errors.append(_error(logits_of(replay.edited(shown.changes(nothing), whole=differs)), clean))
                 if errors[-1] > self._tolerance:
                     raise InputError(
-                        f"An edit of strength 0 at {[*arm][-1].tap.name!r} changed the output by "
+                        f"An edit of strength 0 at {[*arm][-1].point.name!r} changed the output by "
                         f"{errors[-1]:.2g} of its size; expected no change. The model's passes differ even "
                         "in evaluation mode, so no effect could be trusted. Switch off its noise or its "
                         "memory."

@@ -18,7 +18,7 @@ from linlens.experiments.intervene.runs import CLEAN_STAGE, Bench
 from linlens.experiments.intervene.settings import InterventionSettings
 from linlens.experiments.intervene.splits import Cohorts
 from linlens.experiments.intervene.states import TokenChoice, token_ids
-from linlens.models.hooks import forward, is_hugging_face
+from linlens.models.forward import forward, is_hugging_face
 from linlens.models.inputs.tokens import TokenFeed
 from linlens.models.models import LoadedModel
 from linlens.records.text import first_few

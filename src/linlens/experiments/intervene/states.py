@@ -22,7 +22,8 @@ from linlens.experiments.intervene.edits import Arm, Touched
 from linlens.experiments.intervene.splits import Cohort
 from linlens.models.batches import Batch
 from linlens.models.first_token import LARGEST_NORM_RATIO
-from linlens.models.hooks import Tap, forward, read_taps
+from linlens.models.forward import forward
+from linlens.models.hooks import HookPoint, read_states
 from linlens.models.layers import Layer
 from linlens.records.progress import report_progress
 from linlens.records.text import first_few
@@ -63,7 +64,7 @@ class Shown:
         """The chosen tokens, and their places among the batch's B * T."""
         if states.ndim < 2 or len(states) != len(self.places) or layer.feature_axis is None:
             raise InputError(
-                f"Layer {layer.tap.name!r} has shape {list(states.shape)} for {len(self.places)} inputs; "
+                f"Layer {layer.name!r} has shape {list(states.shape)} for {len(self.places)} inputs; "
                 "expected [B, D], [B, T, D] or [B, C, H, W], with the batch first and the features on one "
                 "axis. Choose other layers."
             )
@@ -75,7 +76,7 @@ class Shown:
         values = tokens.flatten(0, 1)[at].to(torch.promote_types(states.dtype, torch.float32))
         return Touched(values, at // tokens.shape[1], rows, self.places), at
 
-    def changes(self, arm: Arm) -> dict[Tap, sites.Change]:
+    def changes(self, arm: Arm) -> dict[HookPoint, sites.Change]:
         def change_at(layer: Layer) -> sites.Change:
             def change(states: torch.Tensor) -> torch.Tensor:
                 touched, at = self.touched(layer, states)
@@ -86,7 +87,7 @@ class Shown:
 
             return change
 
-        return {layer.tap: change_at(layer) for layer in arm}
+        return {layer.point: change_at(layer) for layer in arm}
 
     def _places(self, layer: Layer, length: int) -> tuple[torch.Tensor, torch.Tensor]:
         """Each chosen token's place, and its row within its input. A negative length counts grid cells."""
@@ -94,7 +95,7 @@ class Shown:
         given = batch.mask if batch.pieces is None else batch.keywords["input_ids"]
         if (batch.pieces is not None or length > 0) and given is not None and given.shape[1] != length:
             raise InputError(
-                f"Layer {layer.tap.name!r} does not have the inputs' {given.shape[1]} tokens; expected "
+                f"Layer {layer.name!r} does not have the inputs' {given.shape[1]} tokens; expected "
                 "[B, T, D], so that they can be told from the padding. Choose other layers."
             )
         if batch.pieces is not None:
@@ -102,7 +103,7 @@ class Shown:
             owners = at // length
             return at, torch.arange(len(at)) - torch.searchsorted(owners, owners)
         if length < -1 and self.choice.positions != sites.ALL_TOKENS:
-            raise InputError(f"Layer {layer.tap.name!r} is a grid; expected tokens='all' with it.")
+            raise InputError(f"Layer {layer.name!r} is a grid; expected tokens='all' with it.")
         chosen = torch.ones(count, -length, dtype=torch.bool) if length < 0 else self._chosen(length)
         if not chosen.any(1).all():
             raise InputError(
@@ -170,9 +171,9 @@ class StateReader:
 
     def read(self, cohort: Cohort, layers: Sequence[Layer], stage: str, before: Arm | None = None) -> States:
         """One pass, as far as the last of these layers, with the edits `before` them applied."""
-        folder, by_tap, labels, done = (
+        folder, by_point, labels, done = (
             Path(mkdtemp(dir=self.folder)),
-            {each.tap: each for each in layers},
+            {each.point: each for each in layers},
             [],
             0,
         )
@@ -183,13 +184,13 @@ class StateReader:
                 report_progress(stage, done, len(cohort))
                 shown = Shown(cohort, places, batch, self.choice)
 
-                def write(tap: Tap, states: torch.Tensor, shown: Shown = shown) -> None:
-                    files[by_tap[tap]].write(
-                        _rows(shown, by_tap[tap], sites.states_in(states, tap)).tobytes()
+                def write(point: HookPoint, states: torch.Tensor, shown: Shown = shown) -> None:
+                    files[by_point[point]].write(
+                        _rows(shown, by_point[point], sites.states_in(states, point)).tobytes()
                     )
 
                 with sites.replacing(self.model, shown.changes(before or {})):
-                    read_taps(self.model, batch, by_tap, write)
+                    read_states(self.model, batch, by_point, write)
                 labels.append(shown.row_labels())
                 done += len(places)
         report_progress(stage, done, done)
@@ -203,7 +204,7 @@ def _rows(shown: Shown, layer: Layer, states: torch.Tensor) -> np.ndarray:
         rows = touched.by_input(rows) / touched.by_input(torch.ones_like(rows[:, :1]))
     if not rows.isfinite().all():
         raise InputError(
-            f"Layer {layer.tap.name!r} gives NaN or infinity in the batch of inputs "
+            f"Layer {layer.name!r} gives NaN or infinity in the batch of inputs "
             f"{first_few(shown.indices.tolist())}; expected finite states. Check them, or run in float32."
         )
     return rows.float().cpu().numpy()
@@ -215,20 +216,20 @@ def layers_of(model: nn.Module, batch: Batch, choices: Sequence[Any] | None) -> 
         return sites.named_layers(model, batch, choices)
     layers = sites.numbered_layers(model, batch, choices)
     if choices is None and len(layers) > 1 and sites.body_of(model) is model:
-        (last,) = read_taps(model, batch, [layers[-1].tap], lambda _, states: states.clone()).values()
+        (last,) = read_states(model, batch, [layers[-1].point], lambda _, states: states.clone()).values()
         output = forward(model, batch, hidden_states=False)
         if isinstance(output, torch.Tensor) and torch.equal(last.flatten(), output.flatten()):
             return layers[:-1]
     # A child that runs twice is listed twice.
-    return list({layer.tap: layer for layer in reversed(layers)}.values())[::-1]
+    return list({layer.point: layer for layer in reversed(layers)}.values())[::-1]
 
 
 def first_token_ratio(model: nn.Module, batch: Batch, layers: Sequence[Layer]) -> float | None:
     """How many times as long as the others the first token is at its worst layer, if that is an outlier."""
-    by_tap, attention = {layer.tap: layer for layer in layers}, batch.keywords.get("attention_mask")
+    by_point, attention = {layer.point: layer for layer in layers}, batch.keywords.get("attention_mask")
 
-    def ratio(tap: Tap, states: torch.Tensor) -> float:
-        if states.ndim != 3 or by_tap[tap].features not in ((-1,), (2,)) or states.shape[1] < 2:
+    def ratio(point: HookPoint, states: torch.Tensor) -> float:
+        if states.ndim != 3 or by_point[point].features not in ((-1,), (2,)) or states.shape[1] < 2:
             return 0.0
         norms = states.float().norm(dim=2).cpu()
         others = norms[:, 1:]
@@ -236,5 +237,5 @@ def first_token_ratio(model: nn.Module, batch: Batch, layers: Sequence[Layer]) -
             others = others[attention[:, 1:].bool().cpu()]
         return float((norms[:, 0].median() / others.median()).nan_to_num(posinf=0))
 
-    worst = max(read_taps(model, batch, by_tap, ratio).values())
+    worst = max(read_states(model, batch, by_point, ratio).values())
     return worst if worst > LARGEST_NORM_RATIO else None

@@ -19,7 +19,7 @@ import torch
 
 from linlens.errors import InputError, MissingExtraError
 from linlens.models.batches import Batch, Feed, Frames
-from linlens.models.hooks import explaining
+from linlens.models.forward import explaining
 from linlens.models.inputs.images import stacked
 from linlens.records.progress import report_progress
 from linlens.records.text import first_few

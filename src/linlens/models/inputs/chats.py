@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from linlens.errors import InputError
-from linlens.models.hooks import explaining
+from linlens.models.forward import explaining
 
 Chat = list[dict[str, Any]]
 # From a private use area, so that no template holds it.

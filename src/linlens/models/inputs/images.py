@@ -14,7 +14,7 @@ from PIL import Image, ImageOps, ImageStat
 
 from linlens.errors import InputError
 from linlens.models.batches import Batch, Feed, UnevenBatchError
-from linlens.models.hooks import explaining
+from linlens.models.forward import explaining
 from linlens.records.progress import report_progress
 from linlens.records.text import first_few
 

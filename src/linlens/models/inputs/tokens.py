@@ -17,7 +17,7 @@ import torch
 
 from linlens.errors import InputError
 from linlens.models.batches import Feed
-from linlens.models.hooks import explaining
+from linlens.models.forward import explaining
 from linlens.models.models import LoadedModel
 from linlens.records.progress import report_progress
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Self
 
-from linlens.checks.arrangement import arrange
+from linlens.checks.axis_layout import arrange
 from linlens.checks.inspector import Axes, checked_names, checked_seed, inspection_of, summary_of_other
 from linlens.checks.summary import Summary, summarize
 from linlens.errors import InputError

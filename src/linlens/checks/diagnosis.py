@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from linlens.checks.duplicates import groups_of
-from linlens.checks.findings import cloud_shape, repeats, values
+from linlens.checks.findings import duplicates, geometry, values
 from linlens.checks.findings.drift import Change, drift
 from linlens.checks.findings.model_scores import dimension_mismatch, renamed_columns
 from linlens.checks.findings.outcomes import Names, Outcome, Outcomes, Skipped
@@ -96,13 +96,11 @@ class Diagnosis:
             separation = (classes.separation or 0) - (classes.chance_separation or 0)
         distinct = len(np.unique(self.groups[real]))
         checks: dict[str, Callable[[Cloud], Outcome]] = {
-            "rogue_features": partial(cloud_shape.rogue_features, names=self.names),
-            "scale_imbalance": partial(
-                cloud_shape.scale_imbalance, informative=informative, names=self.names
-            ),
-            "direction_collapse": cloud_shape.direction_collapse,
-            "rank_collapse": lambda cloud: cloud_shape.rank_collapse(cloud, distinct, separation),
-            "norm_spread": partial(cloud_shape.norm_spread, tokens=bool(self.summary.layout.inner_axes)),
+            "rogue_features": partial(geometry.rogue_features, names=self.names),
+            "scale_imbalance": partial(geometry.scale_imbalance, informative=informative, names=self.names),
+            "direction_collapse": geometry.direction_collapse,
+            "rank_collapse": lambda cloud: geometry.rank_collapse(cloud, distinct, separation),
+            "norm_spread": partial(geometry.norm_spread, tokens=bool(self.summary.layout.inner_axes)),
         }
         cause = next(filter(found.is_fault, _ODD_ROWS), None)
         for code, check in checks.items():
@@ -127,14 +125,14 @@ class Diagnosis:
         # Zero rows repeat each other, which is news only where they are not a fault of their own.
         if found.finding("zero_rows") and not found.is_fault("zero_rows"):
             among = among | (summary.norms == 0)
-        found["duplicate_rows"] = repeats.duplicate_rows(summary, groups, among)
+        found["duplicate_rows"] = duplicates.duplicate_rows(summary, groups, among)
         if isinstance(labels, ClassSeparation) and len(labels.classes) < 2:
             labels = Skipped("there is one class")
         if isinstance(labels, Skipped):
             found.update(dict.fromkeys(_LABEL_CHECKS, labels))
         else:
             found["label_leak"] = label_leak(labels, self.whole, self.names)
-            found["conflicting_labels"] = repeats.conflicting_labels(summary, groups, among, labels.codes)
+            found["conflicting_labels"] = duplicates.conflicting_labels(summary, groups, among, labels.codes)
             found["free_separability"] = free_separability(self.whole, len(np.unique(groups[among])))
         padding = found.finding("unmasked_padding")
         if padding and padding.evidence["identical"] and found["duplicate_rows"] is None:
@@ -174,7 +172,7 @@ def compare_sets(
         return None
     our_groups, their_groups = groups_of([summary.fingerprints, other.fingerprints])
     shared, change = np.isin(our_groups, their_groups) & (summary.norms != 0), Change(ours, theirs)
-    found["overlap"] = repeats.overlap(summary, other, shared, np.isin(their_groups, our_groups[shared]))
+    found["overlap"] = duplicates.overlap(summary, other, shared, np.isin(their_groups, our_groups[shared]))
     found["drift"] = drift(change, names)
     return SetComparison(
         other.rows, int(shared.sum()), change.norm_ratio, change.scale_ratio, change.mean_shift

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from linlens.checks.arrangement import arrange
+from linlens.checks.axis_layout import arrange
 from linlens.checks.diagnosis import Diagnosis, compare_sets
 from linlens.checks.duplicates import groups_of
 from linlens.checks.findings.model_scores import Scoring, score_model

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from linlens.checks.arrangement import AxisLayout, Vectors
+from linlens.checks.axis_layout import AxisLayout, Vectors
 from linlens.checks.duplicates import Fingerprints, fingerprints_of, row_norms
 from linlens.checks.findings.wrong_axis import normalized_axes
 from linlens.checks.point_cloud import Cloud

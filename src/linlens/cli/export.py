@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
         raise MissingExtraError.naming("onnx", "linlens export")
     check_outputs([args.output, args.html], [args.model])
     from linlens.files.model_description import read_stored
-    from linlens.files.saved.onnx_graph import onnx_model
+    from linlens.files.onnx_graph import onnx_model
     from linlens.files.writing import atomic_path
     from linlens.records.experiments.export import Export
 

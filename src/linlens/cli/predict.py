@@ -7,8 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from linlens.cli import data as reading
-from linlens.cli import output
-from linlens.cli.predicting import predictions, raw_inputs
+from linlens.cli import output, predictions, raw_inputs
 from linlens.cli.saved_model import scorer_of
 from linlens.errors import InputError
 

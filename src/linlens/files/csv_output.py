@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from linlens.files.tables.arrow_cells import NUMBER, TEXT, Cells, contains, replaced
-from linlens.files.tables.spelling import to_text
+from linlens.files.tables.cell_text import to_text
 
 # A spreadsheet runs a cell that begins like this as a formula, unless the cell is just a number.
 _FORMULA = "^[\t\r\n]|^\\s*[-=+@\uff0b\uff0d\uff1d\uff20]"

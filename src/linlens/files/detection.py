@@ -19,7 +19,7 @@ from linlens.files.parsed import Parsed
 from linlens.files.request import ReadRequest
 
 if TYPE_CHECKING:
-    from linlens.files.tables.table import FileTable
+    from linlens.files.tables.table import Table
 
 ARRAY_READERS = {
     "npy": array_files.npy_arrays,
@@ -106,7 +106,7 @@ def _parse_rows(kind: str, content: Content, request: ReadRequest) -> Parsed:
     return readers[kind](content.data, request)
 
 
-def read_table(kind: str, content: Content, request: ReadRequest) -> FileTable:
+def read_table(kind: str, content: Content, request: ReadRequest) -> Table:
     from linlens.files.formats import arff, columnar, delimited, json_rows, workbook
 
     readers = {

@@ -19,7 +19,7 @@ from linlens.errors import InputError
 from linlens.files import detection, limits
 from linlens.files.content import naming, open_content
 from linlens.files.feature_file import read_recipe
-from linlens.files.formats.array_files import Arrays, Stored
+from linlens.files.formats.array_files import Arrays, LazyArray
 from linlens.files.formats.array_groups import as_one_matrix
 from linlens.files.formats.array_roles import described, feature_key, parse_arrays
 from linlens.files.parsed import Parsed
@@ -30,7 +30,7 @@ from linlens.records.text import counted
 from linlens.rows.storage.shards import is_numeric, open_shards, require_alike
 
 if TYPE_CHECKING:
-    from linlens.files.tables.table import FileTable
+    from linlens.files.tables.table import Table
 
 
 def projector_pair(files: list[Path]) -> tuple[Path, Path] | None:
@@ -85,7 +85,7 @@ def _npy_sets(files: list[Path], request: ReadRequest) -> Arrays:
     return {name: _joined(sets[name], shards[name], None, len(shards[name][0].shape) > 1) for name in sets}
 
 
-def _only_array(path: Path, request: ReadRequest) -> Stored:
+def _only_array(path: Path, request: ReadRequest) -> LazyArray:
     arrays = _shapes_of(path, "npy", request)
     if len(arrays) > 1:
         raise InputError(
@@ -94,7 +94,7 @@ def _only_array(path: Path, request: ReadRequest) -> Stored:
     return arrays["X"]
 
 
-def _require_paired(sets: dict[str, list[Path]], shards: dict[str, list[Stored]]) -> None:
+def _require_paired(sets: dict[str, list[Path]], shards: dict[str, list[LazyArray]]) -> None:
     """Sets with as many rows in all will be laid side by side, so each shard needs its partner."""
     layouts: dict[int, tuple[str, dict[int, tuple[int, ...]]]] = {}
     for name, paths in sets.items():
@@ -178,7 +178,7 @@ def _joined_arrays(files: list[Path], kind: str, request: ReadRequest) -> Arrays
     }
 
 
-def _joined(files: list[Path], parts: list[Stored], key: str | None, lazy: bool) -> Stored:
+def _joined(files: list[Path], parts: list[LazyArray], key: str | None, lazy: bool) -> LazyArray:
     require_alike([path.name for path in files], parts)
     shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
 
@@ -191,10 +191,10 @@ def _joined(files: list[Path], parts: list[Stored], key: str | None, lazy: bool)
         loaded = [one if sparse.issparse(one := part.load()) else np.array(one) for part in parts]
         return sparse.vstack(loaded, format="csr") if sparse.issparse(loaded[0]) else np.concatenate(loaded)
 
-    return Stored(shape, parts[0].dtype, load)
+    return LazyArray(shape, parts[0].dtype, load)
 
 
-def _joined_table(folder: Path, files: list[Path], request: ReadRequest) -> FileTable:
+def _joined_table(folder: Path, files: list[Path], request: ReadRequest) -> Table:
     import pyarrow as pa
 
     from linlens.files.tables.arrow_cells import TEXT

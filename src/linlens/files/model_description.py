@@ -15,7 +15,7 @@ from linlens.errors import InputError
 from linlens.files.content import naming, refusing_damage
 from linlens.files.feature_file import read_recipe
 from linlens.files.model_file import read_model_file, write_model_file
-from linlens.files.saved.versions import in_lowest_version
+from linlens.files.model_versions import in_lowest_version
 from linlens.files.writing import PathLike, require_writable
 from linlens.fitting.fitted_model import FittedModel
 from linlens.records.certificate import Certificate

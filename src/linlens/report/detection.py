@@ -11,9 +11,9 @@ from linlens.records.probe import ProbeResult, Threshold
 from linlens.records.scores import ClassScores, Detection, Estimate
 from linlens.records.text import counted
 from linlens.report.document import Block, Facts, Plot, Table, Tile
+from linlens.report.formatting import class_name, interval, number, percent, rate, score
 from linlens.report.plots import marks
 from linlens.report.plots.marks import BLUE, MUTED, ORANGE
-from linlens.report.words import class_name, interval, number, percent, rate, score
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

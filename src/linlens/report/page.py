@@ -12,8 +12,8 @@ from linlens import __version__
 from linlens.records.finding import Finding, worst_first
 from linlens.records.text import printable
 from linlens.report.document import Document, Plot
+from linlens.report.formatting import brief, feature_name, listed, phrase
 from linlens.report.summaries import gist
-from linlens.report.words import brief, feature_name, listed, phrase
 
 # However long a user's text is, the page stays small.
 _LONGEST_CELL = 300

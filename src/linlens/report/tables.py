@@ -10,13 +10,22 @@ from linlens.records.scores import ClassScores, Estimate, Interval, Scores
 from linlens.records.sweep import SweepResult
 from linlens.records.text import counted
 from linlens.report.document import Table
-from linlens.report.words import METRICS, class_name, feature_name, interval, number, percent, phrase, score
+from linlens.report.formatting import (
+    METRICS,
+    class_name,
+    feature_name,
+    interval,
+    number,
+    percent,
+    phrase,
+    score,
+)
 
 _CONTROL_NAMES = {"majority": "majority class", "mean": "constant mean", "covariance": "covariance direction"}
 
 
 @dataclass(frozen=True)
-class Contender:
+class ComparedScore:
     """A score on the held-out rows. `lead` is how far the probe is ahead of it; the probe itself has none."""
 
     name: str
@@ -25,12 +34,12 @@ class Contender:
     lead: Estimate | None = None
 
 
-def contenders(result: ProbeResult | SweepResult) -> list[Contender]:
-    entries = [Contender("probe", result.test.score, result.test.interval)]
+def compared_scores(result: ProbeResult | SweepResult) -> list[ComparedScore]:
+    entries = [ComparedScore("probe", result.test.score, result.test.interval)]
     for key, control in result.controls.items():
-        entries.append(Contender(control_name(key), control.score, control.interval, control.advantage))
+        entries.append(ComparedScore(control_name(key), control.score, control.interval, control.advantage))
     if isinstance(result, ProbeResult) and (versus := result.versus):
-        entries.append(Contender("other features", versus.score, versus.interval, versus.difference))
+        entries.append(ComparedScore("other features", versus.score, versus.interval, versus.difference))
     return entries
 
 
@@ -38,7 +47,7 @@ def control_name(key: str) -> str:
     return _CONTROL_NAMES.get(key, phrase(key))
 
 
-def score_table(entries: list[Contender], test: Scores) -> Table:
+def score_table(entries: list[ComparedScore], test: Scores) -> Table:
     def lead(estimate: Estimate | None) -> list[str]:
         if estimate is None:
             return ["", ""]

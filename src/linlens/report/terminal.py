@@ -14,7 +14,7 @@ from linlens.records.text import counted, printable
 from linlens.report import detection, screen, tables
 from linlens.report.document import Table
 from linlens.report.documents import coordinates
-from linlens.report.words import METRICS, interval, listed, number, phrase, proof, score
+from linlens.report.formatting import METRICS, interval, listed, number, phrase, proof, score
 
 _MOST_WEIGHTS = 8
 _MOST_FACT_LINES = 10
@@ -145,7 +145,7 @@ def _degrees(candidates: Sequence[Candidate]) -> str:
 def scoreboard(result: ProbeResult | SweepResult, pairs: list[tuple[str, str]]) -> str:
     """Where one class matters most, its figures take the table, and accuracy gets a line."""
     probe = result if isinstance(result, ProbeResult) else result.probe
-    entries, leading = tables.contenders(result), []
+    entries, leading = tables.compared_scores(result), []
     table = tables.score_table(entries, result.test)
     if probe.threshold:
         leading.append(("threshold", detection.threshold_line(probe.threshold, probe.protocol.positive)))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from linlens.checks.arrangement import AxisLayout, Vectors
+from linlens.checks.axis_layout import AxisLayout, Vectors
 from linlens.checks.findings.outcomes import Names, Outcome, Skipped, found, naming, percent
 from linlens.checks.sketches import fetch
 from linlens.checks.statistics import distribution

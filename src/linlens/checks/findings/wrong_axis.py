@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from linlens.checks.arrangement import AxisLayout, Vectors
+from linlens.checks.axis_layout import AxisLayout, Vectors
 from linlens.checks.findings.outcomes import Outcome, Skipped, found
 from linlens.checks.point_cloud import Cloud
 from linlens.checks.sketches import RunningMoments, precision

@@ -12,7 +12,7 @@ from linlens.files.limits import require_memory
 from linlens.files.parsed import line_place
 from linlens.files.request import ReadRequest, quoted
 from linlens.files.tables.arrow_cells import TEXT
-from linlens.files.tables.table import FileTable
+from linlens.files.tables.table import Table
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
@@ -20,7 +20,7 @@ _VALUE = re.compile(rf"{_QUOTED}|%.*|[^,\s%]+")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 
-def read_arff(content: Content, request: ReadRequest) -> FileTable:
+def read_arff(content: Content, request: ReadRequest) -> Table:
     lines = (
         (number, bare)
         for number, line in numbered_lines(content.data)
@@ -54,7 +54,7 @@ def read_arff(content: Content, request: ReadRequest) -> FileTable:
         rows.append(row)
         require_memory(24 * len(rows) * len(names), "This table", "Save it as LIBSVM, which stays sparse.")
     columns = [pa.array([row[column] for row in rows], TEXT) for column in range(len(names))]
-    return FileTable(names, columns, line_place(numbers), separator=",", untyped=True, nominal=tuple(nominal))
+    return Table(names, columns, line_place(numbers), separator=",", untyped=True, nominal=tuple(nominal))
 
 
 def _values(text: str) -> list[str | None]:

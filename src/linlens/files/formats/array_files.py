@@ -35,7 +35,7 @@ _SAFE_TORCH = (2, 10)  # GHSA-63cw-57p8-fm3p
 
 
 @dataclass(frozen=True)
-class Stored:
+class LazyArray:
     """An array that is only read if it is wanted."""
 
     shape: tuple[int, ...]
@@ -43,11 +43,11 @@ class Stored:
     load: Callable[[], Any]
 
     @classmethod
-    def of(cls, array: Any) -> Stored:
+    def of(cls, array: Any) -> LazyArray:
         return cls(array.shape, array.dtype, lambda: array)
 
 
-Arrays = dict[str, Stored]
+Arrays = dict[str, LazyArray]
 
 
 def npy_arrays(content: Content, request: ReadRequest) -> Arrays:
@@ -57,7 +57,9 @@ def npy_arrays(content: Content, request: ReadRequest) -> Arrays:
         while content.data[end : end + 6] == np.lib.format.MAGIC_PREFIX:
             stream.seek(end)
             shape, order, dtype = _npy_header(stream, len(content.data), request)
-            parts.append(Stored(shape, dtype, partial(_mapped, content, stream.tell(), shape, dtype, order)))
+            parts.append(
+                LazyArray(shape, dtype, partial(_mapped, content, stream.tell(), shape, dtype, order))
+            )
             end = len(content.data) if dtype.hasobject else stream.tell() + math.prod(shape) * dtype.itemsize
     note_trailing(len(content.data) - end, "the array", request)
     if len(parts) == 1:
@@ -72,7 +74,7 @@ def npy_arrays(content: Content, request: ReadRequest) -> Arrays:
         limits.require_memory(end, "These arrays", "Save each to a file of its own, and name their folder.")
         return np.concatenate([part.load() for part in parts])
 
-    return {"X": Stored((sum(part.shape[0] for part in parts), *shape[1:]), dtype, load)}
+    return {"X": LazyArray((sum(part.shape[0] for part in parts), *shape[1:]), dtype, load)}
 
 
 def npz_arrays(content: Content, request: ReadRequest) -> Arrays:
@@ -93,15 +95,15 @@ def npz_arrays(content: Content, request: ReadRequest) -> Arrays:
                     member.file_size if dtype.hasobject else stream.tell() + math.prod(shape) * dtype.itemsize
                 )
                 note_trailing(member.file_size - end, quoted(member.filename), request)
-                stored = Stored(shape, dtype, load)
+                stored = LazyArray(shape, dtype, load)
                 if len(names) > _MANY_MEMBERS and len(shape) == 1 and not dtype.hasobject:
                     limits.require_memory(len(names) * member.file_size, "Unpacked, these vectors")
-                    stored = Stored.of(np.frombuffer(stream.read(), dtype, shape[0]).copy())
+                    stored = LazyArray.of(np.frombuffer(stream.read(), dtype, shape[0]).copy())
             arrays[member.filename.removesuffix(".npy")] = stored
     if {"format", "shape", "data"} <= arrays.keys():
         own = ("format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets", "_is_array")
         beside = {name: stored for name, stored in arrays.items() if name not in own}
-        return beside | {"X": Stored.of(_scipy_matrix(content, arrays))}
+        return beside | {"X": LazyArray.of(_scipy_matrix(content, arrays))}
     return arrays
 
 
@@ -117,9 +119,11 @@ def safetensors_arrays(content: Content, request: ReadRequest) -> Arrays:
             continue
         dtype = dtype_named(SAFETENSORS_TYPES[kind])
         load = partial(_mapped, content, offset, shape, dtype)
-        arrays[name] = Stored(shape, dtype, load)
+        arrays[name] = LazyArray(shape, dtype, load)
         if f"{name}.values" in metadata:
-            arrays[name] = Stored(shape, np.dtype(str), partial(_decoded, load, metadata[f"{name}.values"]))
+            arrays[name] = LazyArray(
+                shape, np.dtype(str), partial(_decoded, load, metadata[f"{name}.values"])
+            )
     return arrays
 
 
@@ -226,7 +230,7 @@ def torch_arrays(content: Content, request: ReadRequest) -> Arrays:
             ) from error
         if not is_zip:
             note_trailing(len(content.data) - stream.tell(), "the first object that was saved", request)
-        return {name or "X": Stored.of(array) for name, array in _leaves(saved, "", torch, 0)}
+        return {name or "X": LazyArray.of(array) for name, array in _leaves(saved, "", torch, 0)}
 
 
 def _leaves(saved: Any, name: str, torch: Any, depth: int) -> Iterator[tuple[str, Any]]:

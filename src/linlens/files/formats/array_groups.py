@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from linlens.files.formats.array_files import Arrays, Stored
+from linlens.files.formats.array_files import Arrays, LazyArray
 from linlens.files.formats.json_documents import names_are_rows
 from linlens.files.limits import require_memory
 from linlens.files.request import ReadRequest
@@ -36,5 +36,5 @@ def as_one_matrix(arrays: Arrays, request: ReadRequest) -> Arrays:
             X[row] = one.load()
         return X if are_rows else X.T
 
-    X = Stored((len(arrays), *shape) if are_rows else (*shape, len(arrays)), dtype, load)
-    return {"X": X, "ids" if are_rows else "feature_names": Stored.of(np.array(list(arrays)))}
+    X = LazyArray((len(arrays), *shape) if are_rows else (*shape, len(arrays)), dtype, load)
+    return {"X": X, "ids" if are_rows else "feature_names": LazyArray.of(np.array(list(arrays)))}

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from linlens.errors import InputError
 from linlens.files.counters import note_counters
-from linlens.files.formats.array_files import Arrays, Stored
+from linlens.files.formats.array_files import Arrays, LazyArray
 from linlens.files.formats.array_groups import as_one_matrix, group_of
 from linlens.files.limits import require_memory
 from linlens.files.parsed import Field, Parsed
@@ -83,7 +83,7 @@ def parse_arrays(arrays: Arrays, request: ReadRequest) -> Parsed:
     return _with_columns(parsed, request)
 
 
-def _load_noting(stored: Stored, name: str, used: set[str]) -> Any:
+def _load_noting(stored: LazyArray, name: str, used: set[str]) -> Any:
     used.add(name)
     return stored.load()
 
@@ -131,7 +131,7 @@ def described(arrays: Arrays) -> str:
     return first_few(list(arrays), 12, lambda name: f"{quoted(name)} {list(arrays[name].shape)}")
 
 
-def _features(stored: Stored, key: str, request: ReadRequest) -> Any:
+def _features(stored: LazyArray, key: str, request: ReadRequest) -> Any:
     X = stored.load()
     if X.dtype.names and X.ndim == 1:
         return X
@@ -236,7 +236,7 @@ def _through_table(parsed: Parsed, request: ReadRequest) -> Parsed:
 
     from linlens.files.tables.arrow_cells import TEXT, nested
     from linlens.files.tables.feature_matrix import parse_table
-    from linlens.files.tables.table import FileTable
+    from linlens.files.tables.table import Table
 
     X = parsed.X
     if sparse.issparse(X) or (X.ndim != 2 and not X.dtype.names):
@@ -261,7 +261,7 @@ def _through_table(parsed: Parsed, request: ReadRequest) -> Parsed:
         for part in parts
     ]
     named = bool(X.dtype.names or parsed.feature_names)
-    table = parse_table(FileTable(names, columns, named=named, key=parsed.choices.key), request)
+    table = parse_table(Table(names, columns, named=named, key=parsed.choices.key), request)
     table.keys |= parsed.keys
     table.fields, table.groups = table.fields | parsed.fields, parsed.groups
     table.labels, table.texts = table.labels or parsed.labels, table.texts or parsed.texts

@@ -28,7 +28,7 @@ from linlens.files.tables.arrow_cells import TEXT, Cells, holds_records, is_opaq
 from linlens.files.tables.feature_matrix import assign_fields, choose_features, name_features, row_names
 from linlens.files.tables.sparse_vectors import with_sparse_vectors
 from linlens.files.tables.stacking import stacked
-from linlens.files.tables.table import FileTable
+from linlens.files.tables.table import Table
 from linlens.files.tables.vector_cells import vector_matrix
 from linlens.rows.storage.parquet import refusing_null_vectors
 from linlens.rows.storage.shards import open_shards
@@ -37,7 +37,7 @@ _SAMPLE_ROWS = 1000
 _ONLY_PLAIN_COLUMNS_STREAM = "Features stay on disk only without --one-hot and --missing, in a .parquet file."
 
 
-def read_parquet(content: Content, request: ReadRequest) -> FileTable:
+def read_parquet(content: Content, request: ReadRequest) -> Table:
     with refusing_damage("Parquet"), refusing_null_vectors("the file"):
         file = _parquet_file(pa.BufferReader(content.data))
         _require_one_file(file, content)
@@ -45,7 +45,7 @@ def read_parquet(content: Content, request: ReadRequest) -> FileTable:
         return _table(file.read())
 
 
-def read_arrow(content: Content, request: ReadRequest) -> FileTable:
+def read_arrow(content: Content, request: ReadRequest) -> Table:
     with refusing_damage("Arrow"):
         buffer = pa.py_buffer(content.data)
         is_file = content.data[:6] == b"ARROW1"
@@ -153,7 +153,7 @@ def _column_sizes(file: pq.ParquetFile) -> dict[str, int]:
     return sizes
 
 
-def _table(table: pa.Table) -> FileTable:
+def _table(table: pa.Table) -> Table:
     table.validate(full=True)
     index: tuple[str, ...] = ()
     with suppress(KeyError, TypeError, ValueError):
@@ -167,9 +167,7 @@ def _table(table: pa.Table) -> FileTable:
         table = table.flatten()
     names, columns = table.column_names, [_plain(column) for column in table.columns]
     nested_names = tuple(name for name in names if name not in outer)
-    return FileTable(
-        names, columns, index=index, classes=classes, nominal=tuple(classes), nested=nested_names
-    )
+    return Table(names, columns, index=index, classes=classes, nominal=tuple(classes), nested=nested_names)
 
 
 def _classes(schema: pa.Schema) -> dict[str, tuple[str, ...]]:

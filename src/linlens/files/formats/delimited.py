@@ -23,8 +23,8 @@ from linlens.files.formats.text_detection import SEPARATORS, separator_of
 from linlens.files.request import ReadRequest, quoted
 from linlens.files.tables.arrow_cells import TEXT, Cells, contains, is_text, mask, stripped
 from linlens.files.tables.header_rows import Row, TableHead, find_head, is_blank, is_remark, is_value
-from linlens.files.tables.numerals import MISSING_WORDS
-from linlens.files.tables.table import FileTable, checking_the_header, spelled_columns, without_filler_rows
+from linlens.files.tables.numbers import MISSING_WORDS
+from linlens.files.tables.table import Table, checking_the_header, spelled_columns, without_filler_rows
 from linlens.records.text import counted
 
 _SAMPLE_ROWS = 200
@@ -44,7 +44,7 @@ _WITH_COMMA = r"^[^A-Za-z\[\]]{0,3}[0-9][0-9. ]*,[0-9]+[^A-Za-z,\[\]]{0,3}$"
 _NULLS = {form for word in MISSING_WORDS for form in (word, word.upper(), word.title())} | {"NaN"}
 
 
-def read_delimited(content: Content, request: ReadRequest) -> FileTable:
+def read_delimited(content: Content, request: ReadRequest) -> Table:
     data, suffix = content.data, content.suffix
     lines = head_lines(data)
     declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)
@@ -62,11 +62,11 @@ def read_delimited(content: Content, request: ReadRequest) -> FileTable:
     return checking_the_header(partial(_table, text, sample), request)
 
 
-def _table(text: DelimitedText, sample: list[tuple[int, Row]], request: ReadRequest) -> FileTable:
+def _table(text: DelimitedText, sample: list[tuple[int, Row]], request: ReadRequest) -> Table:
     separator = text.separator
     head = find_head([row for _, row in sample], request)
     if head.start >= len(sample):
-        return FileTable(head.names, [pa.array([], TEXT)] * len(head.names))
+        return Table(head.names, [pa.array([], TEXT)] * len(head.names))
     first_line = sample[head.start][0]
     if separator == "," and request.separator is None:
         _refuse_bare_decimal_commas(sample, head)
@@ -86,7 +86,7 @@ def _table(text: DelimitedText, sample: list[tuple[int, Row]], request: ReadRequ
         names = head.names
     is_typed = any(not is_text(column) for column in columns)
     decimal = "," if is_typed and mark == "," else None
-    table = FileTable(
+    table = Table(
         names,
         columns[: len(names)],
         place,

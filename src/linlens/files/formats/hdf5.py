@@ -16,7 +16,7 @@ from scipy import sparse
 from linlens.errors import InputError, MissingExtraError
 from linlens.files import limits
 from linlens.files.content import Content, note_trailing, refusing_damage
-from linlens.files.formats.array_files import Arrays, Stored
+from linlens.files.formats.array_files import Arrays, LazyArray
 from linlens.files.request import ReadRequest, listed, quoted
 from linlens.rows.storage.shards import Shards
 
@@ -79,7 +79,7 @@ def hdf5_arrays(content: Content, request: ReadRequest) -> Arrays:
             return
         else:
             shape, dtype = item.shape, np.dtype(str) if _is_words(item) else item.dtype
-        arrays[name] = Stored(shape, dtype, partial(_load, content, name, request))
+        arrays[name] = LazyArray(shape, dtype, partial(_load, content, name, request))
 
     def visit_link(name: str, link: Any) -> None:
         if hasattr(link, "filename"):

@@ -20,7 +20,7 @@ from linlens.files.limits import require_memory
 from linlens.files.parsed import Place, line_place, row_place
 from linlens.files.request import ReadRequest, quoted
 from linlens.files.tables.arrow_cells import RECORDS, TEXT, Cells
-from linlens.files.tables.table import FileTable
+from linlens.files.tables.table import Table
 
 _UNNAMED = "value"
 _REMARK = re.compile(r"^[ \t]*(?:```|//).*", re.MULTILINE)
@@ -29,7 +29,7 @@ _SAMPLE_RECORDS = 50
 _NUMBERS = {int, float, type(None)}
 
 
-def read_json(content: Content, request: ReadRequest) -> FileTable:
+def read_json(content: Content, request: ReadRequest) -> Table:
     data = content.data
     first = [line for _, line in islice(_lines(data, request), 2)]
     may_be_lines = len(first) == 2 or (first and content.suffix in (".jsonl", ".ndjson"))
@@ -139,7 +139,7 @@ def _weight_maps(records: list[Any], prefix: str = "") -> set[str]:
     return found
 
 
-def _table(records: Iterable[Any], place: Place, request: ReadRequest) -> FileTable:
+def _table(records: Iterable[Any], place: Place, request: ReadRequest) -> Table:
     columns: dict[str, list[Any]] = {}
     rest = iter(records)
     sample = list(islice(rest, _SAMPLE_RECORDS))
@@ -166,9 +166,7 @@ def _table(records: Iterable[Any], place: Place, request: ReadRequest) -> FileTa
         ]
     except UnicodeError as error:
         raise InputError(f"A text holds half of a character ({error}). Export the file again.") from None
-    return FileTable(
-        list(columns), arrays, place, nested=tuple(name for name in columns if name not in outer)
-    )
+    return Table(list(columns), arrays, place, nested=tuple(name for name in columns if name not in outer))
 
 
 def _flattened(record: dict[str, Any], weights: set[str], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -17,9 +17,9 @@ from linlens.files import limits
 from linlens.files.content import Content, refusing_damage
 from linlens.files.request import Names, ReadRequest, listed, quoted
 from linlens.files.tables.arrow_cells import TEXT, Cells, contains, to_floats
+from linlens.files.tables.cell_text import to_text
 from linlens.files.tables.header_rows import find_head
-from linlens.files.tables.spelling import to_text
-from linlens.files.tables.table import FileTable, checking_the_header, spelled_columns, without_filler_rows
+from linlens.files.tables.table import Table, checking_the_header, spelled_columns, without_filler_rows
 
 _SAMPLE_ROWS = 200
 # The workbook reader holds every cell between the first and the last that are used, at this cost.
@@ -29,7 +29,7 @@ _PRINTED_PRECISION = 1e-9
 _AS_PRINTED = r"^-?(?:0|[1-9][0-9]*)(?:\.[0-9]{0,8}[1-9])?$"
 
 
-def read_workbook(content: Content, request: ReadRequest) -> FileTable:
+def read_workbook(content: Content, request: ReadRequest) -> Table:
     with refusing_damage("workbook"), ExitStack() as restoring:
         # They log types that they could not guess and styles that they could not read. We use neither.
         for logger in map(logging.getLogger, ("fastexcel", "calamine")):
@@ -46,13 +46,13 @@ def read_workbook(content: Content, request: ReadRequest) -> FileTable:
     return checking_the_header(partial(_table, list(map(_cells, texts, numbers)), sheet), request)
 
 
-def _table(columns: list[Cells], sheet: str, request: ReadRequest) -> FileTable:
+def _table(columns: list[Cells], sheet: str, request: ReadRequest) -> Table:
     sample = [
         list(row) for row in zip(*(column[:_SAMPLE_ROWS].to_pylist() for column in columns), strict=True)
     ]
     head = find_head(sample, request)
     columns = [column.slice(head.start) for column in columns]
-    table = FileTable(
+    table = Table(
         head.names,
         columns,
         lambda row: f"row {head.start + row + 1}",

@@ -16,7 +16,7 @@ from linlens.files.parsed import Field, Parsed
 from linlens.files.request import IDENTIFIER, ReadRequest, listed, plain_name, quoted
 from linlens.files.shard_lists import natural_order
 from linlens.files.tables.arrow_cells import TEXT, Cells, contains, is_opaque, mask, replaced, to_floats
-from linlens.files.tables.spelling import to_name
+from linlens.files.tables.cell_text import to_name
 from linlens.records.text import counted
 
 _ROW_INDEX = re.compile(r"|Unnamed: 0|__index_level_0__|(?i:index|idx)")

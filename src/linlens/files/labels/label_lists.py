@@ -27,7 +27,7 @@ from linlens.files.tables.arrow_cells import (
     stripped,
     to_floats,
 )
-from linlens.files.tables.spelling import to_name
+from linlens.files.tables.cell_text import to_name
 from linlens.records.text import counted
 from linlens.rows.storage.parquet import is_vector
 

@@ -66,7 +66,7 @@ def _as_written(field: Field, request: ReadRequest, as_text: bool | None) -> Row
     import pyarrow as pa
 
     from linlens.files.tables.arrow_cells import is_number, is_opaque, mask, to_floats
-    from linlens.files.tables.spelling import to_text
+    from linlens.files.tables.cell_text import to_text
 
     if is_opaque(values):
         raise InputError(
@@ -118,7 +118,7 @@ def _from_array(field: Field, request: ReadRequest, as_text: bool | None) -> Row
 def _as_numbers(words: Any, name: str, request: ReadRequest) -> RowValues | None:
     """The distinct cells as numbers, or None if they are words or if two would merge."""
     from linlens.files.tables.arrow_cells import contains, stripped
-    from linlens.files.tables.numerals import Numerals
+    from linlens.files.tables.numbers import Numerals
 
     bare = stripped(words)
     given = ~contains(bare, f"(?i)^(?:{'|'.join(map(re.escape, _GAPS_AMONG_NUMBERS))})?$")

@@ -14,8 +14,8 @@ from linlens.errors import InputError
 from linlens.files.limits import require_memory
 from linlens.files.request import ReadRequest, listed, plain_name, quoted
 from linlens.files.tables.arrow_cells import Cells, is_opaque
+from linlens.files.tables.cell_text import to_name
 from linlens.files.tables.dates import days_of
-from linlens.files.tables.spelling import to_name
 from linlens.records.dataset import Column
 
 _WITH_COMMA = re.compile(r"[-+]?[0-9]+(?:,[0-9]+)?")

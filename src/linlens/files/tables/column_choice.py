@@ -12,9 +12,9 @@ from linlens.files.counters import SURE_COUNTER_ROWS
 from linlens.files.request import IDENTIFIER, LABEL_NAMES, Names, ReadRequest, listed, plain_name, quoted
 from linlens.files.tables.arrow_cells import contains, is_number, is_text, to_floats
 from linlens.files.tables.dates import WITH_MONTH_NAME
-from linlens.files.tables.numerals import is_missing, looks_numeric
+from linlens.files.tables.numbers import is_missing, looks_numeric
 from linlens.files.tables.sparse_vectors import is_sparse
-from linlens.files.tables.table import FileTable
+from linlens.files.tables.table import Table
 from linlens.files.tables.vector_cells import holds_vectors
 from linlens.records.dataset import Choices, Column
 from linlens.records.text import counted
@@ -42,9 +42,7 @@ _ADVICE = {
 }
 
 
-def guess_features(
-    table: FileTable, taken: set[int], request: ReadRequest
-) -> tuple[Selection, dict[int, str]]:
+def guess_features(table: Table, taken: set[int], request: ReadRequest) -> tuple[Selection, dict[int, str]]:
     """The features, and the kind of each column that was left out unasked."""
     lookup = table.lookup
     coded = set(lookup.select(request.one_hot, "--one-hot"))
@@ -86,7 +84,7 @@ def guess_features(
     return selection, left_out
 
 
-def _without_metadata(table: FileTable, selection: Selection, left_out: dict[int, str]) -> Selection:
+def _without_metadata(table: Table, selection: Selection, left_out: dict[int, str]) -> Selection:
     """What a reply says around its vector, such as a status code or a count of tokens, is no feature."""
     vectors = [column.name for _, column in selection if column.kind == "vector"]
     if not vectors:
@@ -110,7 +108,7 @@ def _without_metadata(table: FileTable, selection: Selection, left_out: dict[int
 
 
 def _require_plain_nesting(
-    table: FileTable, selection: Selection, left_out: dict[int, str], request: ReadRequest
+    table: Table, selection: Selection, left_out: dict[int, str], request: ReadRequest
 ) -> None:
     """Nested members become features unasked only as one vector, or as a record of plain values."""
     nested = set(table.nested)
@@ -130,9 +128,7 @@ def _require_plain_nesting(
         request.note(f"took the nested {listed(numbers)} for features; --drop leaves them out")
 
 
-def _note_guesses(
-    table: FileTable, selection: Selection, left_out: dict[int, str], request: ReadRequest
-) -> None:
+def _note_guesses(table: Table, selection: Selection, left_out: dict[int, str], request: ReadRequest) -> None:
     # An export of embeddings often carries figures on the side, which were not meant as features.
     vectors = [column.name for _, column in selection if column.kind == "vector"]
     if vectors and len(selection) > 1 and not request.features:
@@ -151,7 +147,7 @@ def _note_guesses(
         request.note(f"left out the {kind} column{'s' * (len(names) > 1)} {listed(names, 12)}{advice}")
 
 
-def match_features(table: FileTable, names: list[str], like: Choices, request: ReadRequest) -> Selection:
+def match_features(table: Table, names: list[str], like: Choices, request: ReadRequest) -> Selection:
     """The first file's columns, in its order. `names` are the table's, made distinct."""
     lookup = Names(names)
     positions = [lookup.named(column.name) for column in like.columns]
@@ -178,7 +174,7 @@ def likely_label(names: list[str]) -> str | None:
     return next((name for name in names if plain_name(name.rpartition(".")[2]) in LABEL_NAMES), None)
 
 
-def _kind(table: FileTable, position: int) -> str:
+def _kind(table: Table, position: int) -> str:
     column = table.columns[position]
     if column.null_count == len(column):
         return "empty"
@@ -206,7 +202,7 @@ def _kind(table: FileTable, position: int) -> str:
     return "number" if share >= 0.5 else "text"
 
 
-def _bookkeeping(table: FileTable, position: int, request: ReadRequest) -> str | None:
+def _bookkeeping(table: Table, position: int, request: ReadRequest) -> str | None:
     """Whether a column of numbers only counts, names or dates the rows."""
     name, column = table.names[position], table.columns[position]
     plain = plain_name(name)
@@ -237,7 +233,7 @@ def _bookkeeping(table: FileTable, position: int, request: ReadRequest) -> str |
     return "row index" if is_count and not table.named else None
 
 
-def _values(table: FileTable, position: int) -> np.ndarray:
+def _values(table: Table, position: int) -> np.ndarray:
     column = table.columns[position]
     values = table.numerals(position).with_point if is_text(column) else np.asarray(to_floats(column))
     return values[~np.isnan(values)]

@@ -12,8 +12,8 @@ from linlens.errors import InputError
 from linlens.files.parsed import Place
 from linlens.files.request import ReadRequest, quoted
 from linlens.files.tables.arrow_cells import Cells, is_number, is_text
-from linlens.files.tables.numerals import MISSING_WORDS
-from linlens.files.tables.spelling import to_name
+from linlens.files.tables.cell_text import to_name
+from linlens.files.tables.numbers import MISSING_WORDS
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DAY = timedelta(days=1)

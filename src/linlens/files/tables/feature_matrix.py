@@ -28,12 +28,12 @@ from linlens.files.tables.arrow_cells import (
     to_features,
 )
 from linlens.files.tables.categories import one_hot
+from linlens.files.tables.cell_text import to_name, to_text
 from linlens.files.tables.column_choice import Selection, guess_features, likely_label, match_features
 from linlens.files.tables.dates import to_days
-from linlens.files.tables.numerals import DECIMAL_COMMA_NOTE, is_missing
+from linlens.files.tables.numbers import DECIMAL_COMMA_NOTE, is_missing
 from linlens.files.tables.sparse_vectors import is_sparse, sparse_matrix, with_sparse_vectors
-from linlens.files.tables.spelling import to_name, to_text
-from linlens.files.tables.table import FileTable, distinct_names, names_as_matched
+from linlens.files.tables.table import Table, distinct_names, names_as_matched
 from linlens.files.tables.vector_cells import vector_matrix
 from linlens.records.dataset import Choices, Column
 from linlens.records.text import counted
@@ -44,7 +44,7 @@ _CELLS_AT_A_TIME = 1 << 19
 _FEWEST_ROWS_AT_A_TIME = 512  # each batch costs something for each column
 
 
-def parse_table(table: FileTable, request: ReadRequest) -> Parsed:
+def parse_table(table: Table, request: ReadRequest) -> Parsed:
     table, parsed, taken = assign_fields(with_sparse_vectors(table, request), request)
     if request.text:
         return _with_texts(table, parsed, taken, request)
@@ -95,7 +95,7 @@ def name_features(parsed: Parsed, columns: list[Column], **choices: str | None) 
     parsed.choices = replace(parsed.choices, columns=tuple(columns), **choices)  # type: ignore[arg-type]
 
 
-def assign_fields(table: FileTable, request: ReadRequest) -> tuple[FileTable, Parsed, set[int]]:
+def assign_fields(table: Table, request: ReadRequest) -> tuple[Table, Parsed, set[int]]:
     """Find the label, the groups and the kept columns. The set holds their positions."""
     if not len(table):
         raise InputError("The table has no rows; expected data below the header. Check the export.")
@@ -129,14 +129,14 @@ def assign_fields(table: FileTable, request: ReadRequest) -> tuple[FileTable, Pa
     return table, parsed, taken
 
 
-def _note_other_name(table: FileTable, name: str, position: int, request: ReadRequest) -> None:
+def _note_other_name(table: Table, name: str, position: int, request: ReadRequest) -> None:
     """With a label file, a number could have meant one of that file's columns."""
     if (table.named or request.labels) and plain_name(table.names[position]) != plain_name(name):
         request.note(f"took {name!r} to mean column {position}, {quoted(table.names[position])}")
 
 
 def choose_features(
-    table: FileTable, parsed: Parsed, taken: set[int], request: ReadRequest
+    table: Table, parsed: Parsed, taken: set[int], request: ReadRequest
 ) -> tuple[Selection, int | None]:
     """The features, and the column that a person would know a row by."""
     like, names = request.like, list(parsed.choices.header)
@@ -155,18 +155,18 @@ def choose_features(
     return selection, _longest(table, texts)
 
 
-def _label_advice(table: FileTable) -> str:
+def _label_advice(table: Table) -> str:
     if not table.named:
         return f"Give the label's column by its number, 0 to {len(table.names) - 1}: --label -1 is the last."
     example = likely_label(table.names) or table.names[-1]
     return f"Name the label's column, as in --label {example}. The columns are {listed(table.names, 12)}."
 
 
-def _texts_beside(table: FileTable, taken: set[int]) -> list[int]:
+def _texts_beside(table: Table, taken: set[int]) -> list[int]:
     return [one for one, column in enumerate(table.columns) if one not in taken and is_text(column)]
 
 
-def _longest(table: FileTable, positions: list[int]) -> int | None:
+def _longest(table: Table, positions: list[int]) -> int | None:
     def length(position: int) -> int:
         return pc.sum(pc.utf8_length(to_text(table.columns[position][:1000])), min_count=0).as_py()
 
@@ -177,7 +177,7 @@ def row_names(column: Cells) -> list[str]:
     return to_name(column).fill_null("").to_pylist()
 
 
-def _with_texts(table: FileTable, parsed: Parsed, taken: set[int], request: ReadRequest) -> Parsed:
+def _with_texts(table: Table, parsed: Parsed, taken: set[int], request: ReadRequest) -> Parsed:
     wanted = request.text if isinstance(request.text, str) else request.like and request.like.text
     others = _texts_beside(table, taken)
     usual = [one for one in others if plain_name(table.names[one]) in TEXT_NAMES]
@@ -215,7 +215,7 @@ def _as_json(records: list[Any] | None) -> str | None:
     return f"[{', '.join(texts)}]"
 
 
-def _numbers(table: FileTable, position: int, shown: set[str], request: ReadRequest) -> Cells:
+def _numbers(table: Table, position: int, shown: set[str], request: ReadRequest) -> Cells:
     cells, name = table.columns[position], table.names[position]
     if is_number(cells.type) or pa.types.is_null(cells.type):
         return to_features(cells)

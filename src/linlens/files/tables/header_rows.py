@@ -9,7 +9,7 @@ from itertools import pairwise, takewhile
 
 from linlens.errors import InputError
 from linlens.files.request import LABEL_NAMES, TEXT_NAMES, ReadRequest, plain_name, quoted
-from linlens.files.tables.numerals import MISSING_WORDS, looks_numeric
+from linlens.files.tables.numbers import MISSING_WORDS, looks_numeric
 from linlens.files.tables.vector_cells import looks_like_vector
 from linlens.records.dataset import Choices
 from linlens.records.text import counted

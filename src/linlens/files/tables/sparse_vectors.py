@@ -24,7 +24,7 @@ from linlens.files.tables.arrow_cells import (
     stripped,
     to_floats,
 )
-from linlens.files.tables.table import FileTable
+from linlens.files.tables.table import Table
 from linlens.records.dataset import Column
 from linlens.records.text import counted
 from linlens.rows.storage.parquet import is_vector
@@ -45,7 +45,7 @@ def is_sparse(cells: Cells) -> bool:
     return pa.types.is_struct(cells.type) and [one.name for one in cells.type] == list(_PARTS)
 
 
-def with_sparse_vectors(table: FileTable, request: ReadRequest) -> FileTable:
+def with_sparse_vectors(table: Table, request: ReadRequest) -> Table:
     """The columns "v.indices" and "v.values" as one column "v", unless the first file had them apart."""
     if any(map(_printed_form, table.columns)):
         table = replace(table, columns=[_from_print(table, at) for at in range(len(table.columns))])
@@ -86,7 +86,7 @@ def _printed_form(cells: Cells) -> str | None:
     return next((form for form in (_SPARK, _PGVECTOR) if re.match(form, first)), None)
 
 
-def _from_print(table: FileTable, position: int) -> Cells:
+def _from_print(table: Table, position: int) -> Cells:
     cells = table.columns[position]
     if (form := _printed_form(cells)) is None:
         return cells

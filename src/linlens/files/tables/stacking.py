@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from linlens.files.tables.arrow_cells import Cells, is_number, is_opaque, mask, to_floats, without_nan
-from linlens.files.tables.spelling import to_text
+from linlens.files.tables.cell_text import to_text
 from linlens.rows.storage.parquet import is_vector
 
 

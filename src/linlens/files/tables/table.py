@@ -15,14 +15,14 @@ from linlens.errors import InputError
 from linlens.files.parsed import Field, Place, row_place
 from linlens.files.request import IDENTIFIER, Names, ReadRequest, listed, quoted
 from linlens.files.tables.arrow_cells import Cells, contains, is_text, mask, stripped
-from linlens.files.tables.numerals import Numerals
+from linlens.files.tables.numbers import Numerals
 from linlens.records.text import counted
 
 _TOTAL = r"(?i)^\s*(?:grand )?(?:totals?|sum)\s*:?\s*$"
 
 
 @dataclass(frozen=True)
-class FileTable:
+class Table:
     names: list[str]
     columns: list[Cells]
     place: Place = row_place
@@ -60,7 +60,7 @@ class FileTable:
         )
 
 
-def checking_the_header(read: Callable[[ReadRequest], FileTable], request: ReadRequest) -> FileTable:
+def checking_the_header(read: Callable[[ReadRequest], Table], request: ReadRequest) -> Table:
     """A header is guessed from the first rows. It was data if one of its words comes again further down."""
     trial = replace(request, notes=[])
     table = read(trial)
@@ -128,7 +128,7 @@ def distinct_names(names: list[str], request: ReadRequest) -> list[str]:
     return distinct
 
 
-def without_filler_rows(table: FileTable, request: ReadRequest) -> FileTable:
+def without_filler_rows(table: Table, request: ReadRequest) -> Table:
     """Leave out blank rows, the headers of files that were joined, and a spreadsheet's row of totals."""
     blank = _rows_where_all(table, [""] * len(table.names))
     if len(table.columns) == 1:  # empty lines at the end of a file are no rows
@@ -154,7 +154,7 @@ def without_filler_rows(table: FileTable, request: ReadRequest) -> FileTable:
     return replace(table, columns=columns, place=lambda row: table.place(int(rows[row])), rows_kept=kept)
 
 
-def _rows_where_all(table: FileTable, cells: list[str]) -> np.ndarray:
+def _rows_where_all(table: Table, cells: list[str]) -> np.ndarray:
     matching = np.ones(len(table), bool)
     for column, cell in zip(table.columns, cells, strict=True):
         if is_text(column):
@@ -166,7 +166,7 @@ def _rows_where_all(table: FileTable, cells: list[str]) -> np.ndarray:
     return matching
 
 
-def _total_cell(table: FileTable, last: int) -> str | None:
+def _total_cell(table: Table, last: int) -> str | None:
     """A word like "Total" in the last row alone. As the only text of its row, it is no one-off label."""
     texts = filter(is_text, table.columns)
     words = [column for column in texts if re.search("[A-Za-z]{2}", column[last].as_py() or "")]

@@ -26,7 +26,7 @@ from linlens.files.tables.arrow_cells import (
     to_features,
     to_floats,
 )
-from linlens.files.tables.numerals import is_missing
+from linlens.files.tables.numbers import is_missing
 from linlens.files.tables.stacking import stacked
 from linlens.rows.storage.parquet import is_vector
 

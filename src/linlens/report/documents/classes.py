@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from linlens.records.scores import ClassScores
 from linlens.report.document import Block, Table
+from linlens.report.formatting import score
 from linlens.report.plots import decisions
-from linlens.report.words import score
 
 _MOST_CLASSES_UNFOLDED = 12
 _MOST_CLASSES_LISTED = 1000

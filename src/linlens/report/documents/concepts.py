@@ -14,8 +14,8 @@ from linlens.report import screen
 from linlens.report.document import Document, Findings, Plot, Prose, Section, Table
 from linlens.report.documents import coordinates
 from linlens.report.documents.probe import reproduction
+from linlens.report.formatting import METRICS, MISSING, interval, number, phrase, proof, score
 from linlens.report.plots import marks
-from linlens.report.words import METRICS, MISSING, interval, number, phrase, proof, score
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

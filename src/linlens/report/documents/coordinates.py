@@ -10,9 +10,9 @@ import numpy as np
 from linlens.records.experiments.concepts import ChosenCoordinate, ExcitingRow, SparseProbe
 from linlens.report import screen
 from linlens.report.document import Plot, Section, Table
+from linlens.report.formatting import METRICS, brief, interval, listed, number, percent, proof, score
 from linlens.report.plots import marks
 from linlens.report.plots.marks import BLUE, INK, MUTED
-from linlens.report.words import METRICS, brief, interval, listed, number, percent, proof, score
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

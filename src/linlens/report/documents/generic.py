@@ -11,7 +11,7 @@ from linlens.records.result import shown_fields
 from linlens.records.text import counted
 from linlens.report import screen
 from linlens.report.document import Document, Facts, Plot, Section, Table
-from linlens.report.words import brief, number, phrase
+from linlens.report.formatting import brief, number, phrase
 
 _ROWS_ON_SCREEN = 5
 _ROWS_ON_PAGE = 200

@@ -6,8 +6,8 @@ from linlens import __version__
 from linlens.records.inspection import Inspection, ModelStatistics
 from linlens.report import tables
 from linlens.report.document import Block, Code, Document, Facts, Findings, Prose, Section, Table, Tile
+from linlens.report.formatting import brief, listed, number, percent, score
 from linlens.report.plots import feature_space
-from linlens.report.words import brief, listed, number, percent, score
 
 _ROWS_OF_A_FINDING = 5
 

@@ -13,9 +13,9 @@ from linlens.records.text import counted
 from linlens.report import screen
 from linlens.report.document import Document, Facts, Plot, Prose, Section, Table, Tile, Tone
 from linlens.report.documents import probe
+from linlens.report.formatting import METRICS, interval, listed, number, percent, score
 from linlens.report.plots import marks
 from linlens.report.plots.marks import BLUE, MUTED, ORANGE
-from linlens.report.words import METRICS, interval, listed, number, percent, score
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -15,9 +15,9 @@ from linlens.report.document import Block, Code, Document, Facts, Findings, Pros
 from linlens.report.documents import coordinates
 from linlens.report.documents.classes import class_blocks
 from linlens.report.documents.inspection import other_checks, space_plots
+from linlens.report.formatting import METRICS, brief, class_name, interval, number, phrase, proof, score
 from linlens.report.plots import decisions, performance
 from linlens.report.plots.boundary import boundary
-from linlens.report.words import METRICS, brief, class_name, interval, number, phrase, proof, score
 
 TONES: dict[str, Tone] = {"accessible": "good", "weak": "warning", "no_evidence": "neutral"}
 
@@ -68,7 +68,7 @@ def _fit_tile(result: ProbeResult) -> Tile:
 
 def score_blocks(result: ProbeResult, judged: ProbeResult | SweepResult) -> list[Block | None]:
     """`judged` has the controls: the probe itself, or the sweep that chose it."""
-    metric, versus, entries = METRICS[result.test.metric], result.versus, tables.contenders(judged)
+    metric, versus, entries = METRICS[result.test.metric], result.versus, tables.compared_scores(judged)
     transfer = [
         [one.name, f"{one.rows:,}", score(one.score), interval(one.interval), score(one.baseline)]
         for one in result.transfer
@@ -144,7 +144,7 @@ def _figures(result: ProbeResult) -> list[tuple[str, str]]:
     return [*pairs, *tables.probe_extras(result)]
 
 
-def _controls(entries: list[tables.Contender], judged: ProbeResult | SweepResult) -> Table:
+def _controls(entries: list[tables.ComparedScore], judged: ProbeResult | SweepResult) -> Table:
     plain = tables.score_table(entries, judged.test)
     meanings = {tables.control_name(key): _meaning(control) for key, control in judged.controls.items()}
     rows = [[*row, meanings.get(row[0], "")] for row in plain.rows]

@@ -11,8 +11,8 @@ from linlens.records.experiments.review import DecidingRows, Review, Suspect
 from linlens.records.text import counted
 from linlens.report import screen, tables
 from linlens.report.document import Document, Facts, Findings, Plot, Section, Table, Tile
+from linlens.report.formatting import number, percent, proof, score
 from linlens.report.plots import marks
-from linlens.report.words import number, percent, proof, score
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -12,9 +12,9 @@ from linlens.records.text import counted
 from linlens.report import screen, tables, terminal
 from linlens.report.document import Document, Facts, Findings, Prose, Section, Table, Tile
 from linlens.report.documents import coordinates, probe
+from linlens.report.formatting import METRICS, interval, listed, number, score
 from linlens.report.plots import layers as plots
 from linlens.report.plots.layers import SITES, layer_name, layers_at, sites_swept
-from linlens.report.words import METRICS, interval, listed, number, score
 
 _MOST_LAYERS = 13
 _MOST_HEADS = 10

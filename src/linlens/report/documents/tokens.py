@@ -10,7 +10,7 @@ from linlens.records.experiments.tokens import ScoredTexts, TokenScores
 from linlens.records.text import counted
 from linlens.report import screen
 from linlens.report.document import Document, Highlighted, Prose, Section, Table
-from linlens.report.words import brief, score
+from linlens.report.formatting import brief, score
 
 _ON_SCREEN = 30
 # A longer run of plain text is cut into pieces, since a page shortens any one string.

@@ -12,9 +12,9 @@ from linlens.records.margins import Margins
 from linlens.records.scores import ClassScores, NumericScores
 from linlens.records.text import counted, printable
 from linlens.report.document import Plot
+from linlens.report.formatting import number, percent, score
 from linlens.report.plots import marks
 from linlens.report.plots.marks import BLUE, MUTED, ORANGE
-from linlens.report.words import number, percent, score
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,9 +9,9 @@ import numpy as np
 from linlens.records.inspection import Classes, Distribution, Scales, Spectrum
 from linlens.records.text import counted
 from linlens.report.document import Plot
+from linlens.report.formatting import feature_name, number, percent, score
 from linlens.report.plots import marks
 from linlens.report.plots.marks import BLUE, MUTED, ORANGE
-from linlens.report.words import feature_name, number, percent, score
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

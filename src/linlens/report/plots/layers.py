@@ -9,9 +9,9 @@ import numpy as np
 
 from linlens.records.sweep import Cell, SweepResult, SweptLayer
 from linlens.report.document import Plot
+from linlens.report.formatting import METRICS, score
 from linlens.report.plots import marks
 from linlens.report.plots.marks import BLUE, INK, MUTED, ORANGE
-from linlens.report.words import METRICS, score
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

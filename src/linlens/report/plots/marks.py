@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linlens.records.text import printable
-from linlens.report.words import class_name
+from linlens.report.formatting import class_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,16 +9,16 @@ import numpy as np
 
 from linlens.records.probe import Curve, LearningPoint
 from linlens.report.document import Plot
+from linlens.report.formatting import METRICS, number, score
 from linlens.report.plots import marks
 from linlens.report.plots.marks import BLUE, MUTED, ORANGE
-from linlens.report.tables import Contender
-from linlens.report.words import METRICS, number, score
+from linlens.report.tables import ComparedScore
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def controls(entries: Sequence[Contender], metric: str) -> Plot:
+def controls(entries: Sequence[ComparedScore], metric: str) -> Plot:
     def draw(axes: Axes) -> None:
         for row, entry in enumerate(entries):
             colour = MUTED if row else BLUE

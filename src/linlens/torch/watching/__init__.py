@@ -1,6 +1,6 @@
 """A ledger of what a forward pass does to each named axis.
 
-`watcher` sees each PyTorch call and `bookkeeper` files it: `following` carries the axes from its inputs to
+`watcher` sees each PyTorch call and `recorder` files it: `following` carries the axes from its inputs to
 its outputs, `actions` says what it did, and `departures` says whether that was meant.
 """
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from linlens.records.ledger import Kind
-from linlens.torch.watching import families
+from linlens.torch.watching import operations
 from linlens.torch.watching.axes import Axes, reshaped, roles
-from linlens.torch.watching.calls import Call, Track
+from linlens.torch.watching.axis_propagation import compared, integer_indexed_dims, reduced_dims
+from linlens.torch.watching.calls import Call, TensorInfo
 from linlens.torch.watching.contractions import PRODUCTS, product_of
-from linlens.torch.watching.following import compared, integer_indexed_dims, reduced_dims
 
 _LENGTH = "each vector's length"
 _SCALE_AND_OFFSET = "each vector's scale and offset (but for epsilon)"
@@ -25,7 +25,7 @@ class Action:
     """One vector is the values of `subject` along `dims`, the other indices held fixed."""
 
     kind: Kind
-    subject: Track
+    subject: TensorInfo
     dims: tuple[int, ...]
     invariant_to: str
 
@@ -150,7 +150,9 @@ def _attention(call: Call) -> Action:
 
 
 def _recurrence(call: Call) -> Action | None:
-    if isinstance(call.args[1], Track) and call.args[1].rank == 1:  # packed sequences, with their batch sizes
+    if (
+        isinstance(call.args[1], TensorInfo) and call.args[1].rank == 1
+    ):  # packed sequences, with their batch sizes
         return None
     batch_first = call.args[8]
     return Action("recurrence", call.subject, (1 if batch_first else 0,), _NOTHING)
@@ -158,7 +160,7 @@ def _recurrence(call: Call) -> Action | None:
 
 def _loss(call: Call) -> Action:
     subject = call.subject
-    if call.name not in families.CLASS_LOSSES:
+    if call.name not in operations.CLASS_LOSSES:
         return Action("loss", subject, subject.dims(), "the order of the scores, if labels move with them")
     dims = subject.dims(min(1, subject.rank - 1))
     return Action("loss", subject, dims, "the other classes' values" if call.name == "nll_loss" else _SHIFT)
@@ -166,17 +168,20 @@ def _loss(call: Call) -> Action:
 
 _FAMILIES: list[tuple[Any, Callable[[Call], Action | None]]] = [
     (PRODUCTS, _product),
-    (families.CONVOLUTIONS, lambda call: Action("convolution", call.subject, (call.channel_dim,), _NOTHING)),
-    (families.NORMALISATIONS, _normalisation),
-    (families.NORMS, _norm),
-    (families.SOFTMAXES, _softmax),
-    (families.COMPARISONS | {"cdist"}, _comparison),
-    (families.REDUCTIONS, _reduction),
-    (families.GLOBAL_POOLS, _global_pool),
+    (
+        operations.CONVOLUTIONS,
+        lambda call: Action("convolution", call.subject, (call.channel_dim,), _NOTHING),
+    ),
+    (operations.NORMALISATIONS, _normalisation),
+    (operations.NORMS, _norm),
+    (operations.SOFTMAXES, _softmax),
+    (operations.COMPARISONS | {"cdist"}, _comparison),
+    (operations.REDUCTIONS, _reduction),
+    (operations.GLOBAL_POOLS, _global_pool),
     ({"getitem", "select"}, _selection),
-    (families.RESHAPES - {"squeeze"}, _flatten),
-    (families.ATTENTIONS, _attention),
-    (families.RECURRENCES, _recurrence),
-    (families.LOSSES, _loss),
+    (operations.RESHAPES - {"squeeze"}, _flatten),
+    (operations.ATTENTIONS, _attention),
+    (operations.RECURRENCES, _recurrence),
+    (operations.LOSSES, _loss),
 ]
 _DESCRIBERS = {name: describe for names, describe in _FAMILIES for name in names}

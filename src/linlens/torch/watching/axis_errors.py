@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from linlens.records.ledger import Code, Entry
-from linlens.torch.watching import families
+from linlens.torch.watching import operations
 from linlens.torch.watching.actions import Action
 from linlens.torch.watching.axes import (
     OUTPUT,
@@ -29,13 +29,13 @@ from linlens.torch.watching.axes import (
     roles,
     spoken,
 )
-from linlens.torch.watching.calls import Call, Track
+from linlens.torch.watching.axis_propagation import is_pointwise
+from linlens.torch.watching.calls import Call, TensorInfo
 from linlens.torch.watching.contractions import PRODUCTS, product_of
-from linlens.torch.watching.following import is_pointwise
 
 
 @dataclass(frozen=True)
-class Objection:
+class AxisError:
     """`origin` is the earlier operation at fault, where this call only brought the fault to light."""
 
     code: Code
@@ -44,20 +44,20 @@ class Objection:
     origin: Entry | None = None
 
 
-def objections(call: Call, action: Action | None) -> Iterator[Objection]:
+def errors(call: Call, action: Action | None) -> Iterator[AxisError]:
     yield from _misaligned(call)
-    if call.name in families.RESHAPES and not call.failed:
+    if call.name in operations.RESHAPES and not call.failed:
         yield from _reshape(call)
     if action is None:
         return
     if action.kind in ("normalisation", "norm", "cosine", "distance"):
         yield from _measured(call, action)
-    elif action.kind == "softmax" or call.name in families.CLASS_LOSSES:
+    elif action.kind == "softmax" or call.name in operations.CLASS_LOSSES:
         yield from _softmax(call, action)
     elif action.kind in ("linear", "convolution"):
         yield from _linear(call, action)
     elif action.kind in ("attention", "recurrence") and roles(action.acted) == {"example"}:
-        yield Objection(
+        yield AxisError(
             "sequence_over_batch",
             f"{call.name} takes {spoken(action.acted)} for the sequence, so each example sees the others.",
             "Set batch_first to match the input, or transpose the input.",
@@ -69,11 +69,11 @@ def _coordinate_dim(axes: Axes) -> str:
     return f"dim={-1 if dims[-1] == len(axes) - 1 else dims[-1]}" if dims else "the axis of the coordinates"
 
 
-def _measured(call: Call, action: Action) -> Iterator[Objection]:
+def _measured(call: Call, action: Action) -> Iterator[AxisError]:
     acted, rest, axes = roles(action.acted), roles(action.rest), action.subject.axes
     if call.name == "batch_norm":
         if rest == {"token"} and "coordinate" in acted:
-            yield Objection(
+            yield AxisError(
                 "normalised_wrong_axis",
                 f"batch_norm keeps statistics for each {name_of(axes[1])}, pooled over the coordinates.",
                 "Move the coordinates to axis 1 first, or use LayerNorm.",
@@ -82,7 +82,7 @@ def _measured(call: Call, action: Action) -> Iterator[Objection]:
     # Norms and statistics over a grid are ordinary parts of convolutional networks.
     suspect = set(ROWS) if call.name in ("normalize", "cosine_similarity") else {"example", "token"}
     if call.name != "instance_norm" and acted and acted <= suspect and "coordinate" in rest:
-        yield Objection(
+        yield AxisError(
             "normalised_wrong_axis" if action.kind == "normalisation" else "measured_wrong_axis",
             f"{call.name} acts along {spoken(action.acted)}, but a vector is the values along "
             f"{spoken([having(action.rest, 'coordinate')])}.",
@@ -90,11 +90,11 @@ def _measured(call: Call, action: Action) -> Iterator[Objection]:
         )
 
 
-def _softmax(call: Call, action: Action) -> Iterator[Objection]:
+def _softmax(call: Call, action: Action) -> Iterator[AxisError]:
     acted, rest, axes = roles(action.acted), roles(action.rest), action.subject.axes
     # Every row against every row is a contrastive loss.
     if "example" in acted and acted <= set(ROWS) and rest != acted:
-        yield Objection(
+        yield AxisError(
             "softmax_over_batch",
             f"{call.name} runs over {spoken(action.acted)}, so each example's result depends on the others.",
             f"Take it along {_coordinate_dim(axes)}."
@@ -102,20 +102,20 @@ def _softmax(call: Call, action: Action) -> Iterator[Objection]:
             else "Take it over each example's own scores; a single score needs a sigmoid.",
         )
     elif not acted and having(action.acted, "coordinate"):
-        yield Objection(
+        yield AxisError(
             "softmax_of_one",
             f"{call.name} runs over a single score, so its result is the same whatever the score.",
             "Use a sigmoid or a binary loss, or give the head one output for each class.",
         )
     elif action.kind == "loss" and acted and acted <= set(POSITIONS) and "coordinate" in rest:
-        yield Objection(
+        yield AxisError(
             "classes_on_wrong_axis",
             f"{call.name} reads the classes from axis 1, which is {spoken(action.acted)}.",
             "Move the classes to axis 1, or flatten the scores to [rows, classes] and the labels to [rows].",
         )
 
 
-def _linear(call: Call, action: Action) -> Iterator[Objection]:
+def _linear(call: Call, action: Action) -> Iterator[AxisError]:
     acted = roles(action.acted)
     if not acted or not acted <= set(ROWS):
         return
@@ -128,17 +128,17 @@ def _linear(call: Call, action: Action) -> Iterator[Objection]:
         fix = "Transpose the input so that the layer gets the coordinates."
     else:
         return
-    yield Objection("linear_over_rows", said, fix, origin)
+    yield AxisError("linear_over_rows", said, fix, origin)
 
 
-def _reshape(call: Call) -> Iterator[Objection]:
+def _reshape(call: Call) -> Iterator[AxisError]:
     before, shape = call.subject, call.results[0]
     old = [axis for axis in before.axes if length(axis) > 1]
     new = [size for size in shape if size > 1]
     if sorted(map(length, old)) == sorted(new) and len(shape) == before.rank:
         moved = [axis for axis, size in zip(old, new, strict=True) if length(axis) != size]
         if moved and all(len(axis) == 1 and is_named(axis) for axis in moved):
-            yield Objection(
+            yield AxisError(
                 "reshape_for_transpose",
                 f"{call.name} turns {list(before.shape)} into {list(shape)} without moving a value, "
                 f"which scrambles {spoken(moved)}.",
@@ -149,7 +149,7 @@ def _reshape(call: Call) -> Iterator[Objection]:
         merged = roles([axis])
         # With the examples merged in as well it is a bag of numbers, as for a histogram, and no vector.
         if axis not in before.axes and merged >= {"token", "coordinate"} and "example" not in merged:
-            yield Objection(
+            yield AxisError(
                 "tokens_merged_with_coordinates",
                 f"{call.name} merges {spoken((factor,) for factor in axis)} into {length(axis):,} "
                 "coordinates: another representation, tied to each token's position and to the length.",
@@ -157,7 +157,7 @@ def _reshape(call: Call) -> Iterator[Objection]:
             )
 
 
-def _misaligned(call: Call) -> Iterator[Objection]:
+def _misaligned(call: Call) -> Iterator[AxisError]:
     """Axes that only happen to have the same length are matched with each other."""
     if call.failed:
         return
@@ -165,7 +165,7 @@ def _misaligned(call: Call) -> Iterator[Objection]:
         product = product_of(call)
         subscripts = dict.fromkeys(subscript for own in product.subscripts for subscript in own)
         meetings = [[axis for _, axis in product.meeting(subscript)] for subscript in subscripts]
-    elif is_pointwise(call.name) and call.name not in families.COPIES:
+    elif is_pointwise(call.name) and call.name not in operations.COPIES:
         meetings = aligned([operand.axes for operand in call.operands], len(call.results[0]))
     else:
         return
@@ -173,7 +173,7 @@ def _misaligned(call: Call) -> Iterator[Objection]:
         examples = [axis for axis in axes if roles([axis]) == {"example"}]
         others = [axis for axis in axes if roles([axis]) in ({"token"}, {"grid"}, {"coordinate"})]
         if examples and others:
-            yield Objection(
+            yield AxisError(
                 "misaligned_axes",
                 f"{call.name} matches {spoken(examples[:1])} with {spoken(others[:1])}, "
                 "which only happen to have the same length.",
@@ -181,12 +181,12 @@ def _misaligned(call: Call) -> Iterator[Objection]:
             )
 
 
-def scores_and_labels(call: Call) -> tuple[Track, Track] | None:
+def scores_and_labels(call: Call) -> tuple[TensorInfo, TensorInfo] | None:
     """The two sides of a loss. In plain arithmetic, unnamed labels count only if clearly misshapen."""
-    if call.name in families.LOSSES:
+    if call.name in operations.LOSSES:
         first, second = call.subject, call.argument(1, "target")
         return (second, first) if second.source == "input" != first.source else (first, second)
-    if call.name not in families.LABEL_ARITHMETIC:
+    if call.name not in operations.LABEL_ARITHMETIC:
         return None
     scores = next((side for side in call.operands if side.source == "input" and side.scorer), None)
     if scores is None:
@@ -198,13 +198,13 @@ def scores_and_labels(call: Call) -> tuple[Track, Track] | None:
     return None
 
 
-def label_objections(call: Call, scores: Track, labels: Track) -> Iterator[Objection]:
+def label_objections(call: Call, scores: TensorInfo, labels: TensorInfo) -> Iterator[AxisError]:
     # One score for each token with one position as the label is how spans are predicted.
-    could_be_span = call.name in families.CLASS_LOSSES and not call.failed
+    could_be_span = call.name in operations.CLASS_LOSSES and not call.failed
     if _lacks_examples(scores, labels):
         origin = scores.lost_examples
         assert origin is not None
-        yield Objection(
+        yield AxisError(
             "examples_lost",
             f"{origin.operation} removes {origin.acted_on}, so the scores that meet the labels, of shape "
             f"{list(scores.shape)}, no longer belong to one example each.",
@@ -215,7 +215,7 @@ def label_objections(call: Call, scores: Track, labels: Track) -> Iterator[Objec
         yield surplus
     elif _crosses(call, scores, labels):
         pairs = list(np.broadcast_shapes(scores.shape, labels.shape))
-        yield Objection(
+        yield AxisError(
             "loss_broadcasts",
             f"{call.name} broadcasts scores {list(scores.shape)} against labels {list(labels.shape)} "
             f"to {pairs}, so every score meets every label.",
@@ -223,7 +223,7 @@ def label_objections(call: Call, scores: Track, labels: Track) -> Iterator[Objec
         )
 
 
-def surplus_scores(scores: Track, labels: Track) -> Objection | None:
+def surplus_scores(scores: TensorInfo, labels: TensorInfo) -> AxisError | None:
     """Scores for each position, but labels for each example."""
     examples = having(scores.axes, "example")
     positions = having(scores.axes, *POSITIONS)
@@ -232,7 +232,7 @@ def surplus_scores(scores: Track, labels: Track) -> Objection | None:
     if not examples or length(positions) == 1 or not (labels.size == count or one_hot):
         return None
     what = "scores" if width == 1 else f"rows of {width:,} scores"
-    return Objection(
+    return AxisError(
         "scores_outnumber_labels",
         f"{length(having(scores.axes, *ROWS)):,} {what} for {count:,} label{'s' * (count != 1)}: there is "
         f"one for each {name_of(positions)}, and {spoken([positions])} is never pooled.",
@@ -241,25 +241,25 @@ def surplus_scores(scores: Track, labels: Track) -> Objection | None:
     )
 
 
-def _lacks_examples(scores: Track, labels: Track) -> bool:
+def _lacks_examples(scores: TensorInfo, labels: TensorInfo) -> bool:
     # Without named labels, a loss on a mean over the batch may be matching moments on purpose.
     is_per_row = labels.source == "labels" or bool(roles(scores.axes) & set(POSITIONS))
     is_known = "unknown" not in roles(scores.axes)
     return scores.lost_examples is not None and scores.size > 1 and is_known and is_per_row
 
 
-def _crosses(call: Call, scores: Track, labels: Track) -> bool:
+def _crosses(call: Call, scores: TensorInfo, labels: TensorInfo) -> bool:
     """Broadcasting, by ranks that differ, made more pairs than either side has values."""
-    if call.failed or call.name in families.CLASS_LOSSES:
+    if call.failed or call.name in operations.CLASS_LOSSES:
         return False
-    is_implicit = scores.rank != labels.rank or call.name in families.LOSSES
+    is_implicit = scores.rank != labels.rank or call.name in operations.LOSSES
     pairs = math.prod(np.broadcast_shapes(scores.shape, labels.shape))
     # No long axis of the labels lies on a long axis of the scores.
     is_outer = all(1 in pair for pair in zip(reversed(scores.shape), reversed(labels.shape), strict=False))
     return is_implicit and is_outer and pairs > max(scores.size, labels.size)
 
 
-def _misshapen_labels(call: Call, scores: Track, other: Track) -> bool:
+def _misshapen_labels(call: Call, scores: TensorInfo, other: TensorInfo) -> bool:
     """`other` has one value for each row of single scores, and the call failed or crossed the two."""
     counts = (length(having(scores.axes, "example")), length(having(scores.axes, *ROWS)))
     if other.size == 1 or other.size not in counts or max(other.shape) != other.size:

@@ -14,7 +14,7 @@ Provenance = Literal["input", "labels", "weights", "other"]
 
 
 @dataclass(frozen=True, eq=False)
-class Track:
+class TensorInfo:
     """A tensor's axes, where its values came from, and the earlier operations that a fault may go back to.
 
     `scorer` last combined its coordinates. `lost_examples` and `lost_coordinates` removed that axis.
@@ -71,13 +71,13 @@ class Call:
         return self.argument(position, "dim", "axis", default=default)
 
     @property
-    def operands(self) -> list[Track]:
+    def operands(self) -> list[TensorInfo]:
         return list(_tracks([self.args, [value for name, value in self.kwargs.items() if name != "out"]]))
 
     @property
-    def subject(self) -> Track:
+    def subject(self) -> TensorInfo:
         first = self.argument(0, "input")
-        return first if isinstance(first, Track) else self.operands[0]
+        return first if isinstance(first, TensorInfo) else self.operands[0]
 
     @property
     def channel_dim(self) -> int:
@@ -89,8 +89,8 @@ class Call:
         return not self.results
 
 
-def _tracks(value: Any) -> Iterator[Track]:
-    if isinstance(value, Track):
+def _tracks(value: Any) -> Iterator[TensorInfo]:
+    if isinstance(value, TensorInfo):
         yield value
     elif isinstance(value, list | tuple):
         for item in value:

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from linlens.torch.watching.axes import Axes, Axis, Shape, agreed, outputs
-from linlens.torch.watching.calls import Call, Track
+from linlens.torch.watching.calls import Call, TensorInfo
 
 Subscripts = tuple[Hashable, ...]
 
@@ -18,11 +18,11 @@ PRODUCTS = {"linear", "einsum", "rmatmul", *_PLAIN, *_WITH_BIAS}
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    operands: tuple[Track, ...]
+    operands: tuple[TensorInfo, ...]
     subscripts: tuple[Subscripts, ...]
     result: Subscripts
 
-    def meeting(self, subscript: Hashable) -> list[tuple[Track, Axis]]:
+    def meeting(self, subscript: Hashable) -> list[tuple[TensorInfo, Axis]]:
         """The operands that carry a subscript, each with its axis there."""
         return [
             (operand, axis)
@@ -31,7 +31,7 @@ class Product:
             if own == subscript
         ]
 
-    def summed_dims(self, operand: Track) -> tuple[int, ...]:
+    def summed_dims(self, operand: TensorInfo) -> tuple[int, ...]:
         subscripts = self.subscripts[self.operands.index(operand)]
         return tuple(dim for dim, subscript in enumerate(subscripts) if subscript not in self.result)
 
@@ -66,14 +66,14 @@ def _leading(count: int) -> Subscripts:
     return tuple(range(-count, 0))
 
 
-def _matmul(left: Track, right: Track) -> Product:
+def _matmul(left: TensorInfo, right: TensorInfo) -> Product:
     rows = ("row",) if left.rank > 1 else ()
     columns = ("column",) if right.rank > 1 else ()
     subscripts = (*_leading(left.rank - 2), *rows, "in"), (*_leading(right.rank - 2), "in", *columns)
     return Product((left, right), subscripts, (*_leading(max(left.rank, right.rank) - 2), *rows, *columns))
 
 
-def _einsum(equation: str, operands: tuple[Track, ...]) -> Product:
+def _einsum(equation: str, operands: tuple[TensorInfo, ...]) -> Product:
     def spelled(term: str, leading: int) -> Subscripts:
         before, dots, after = term.partition("...")
         return (*before, *_leading(leading if dots else 0), *after)

@@ -17,9 +17,9 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode
 
 from linlens.errors import InputError, LinlensError
 from linlens.records.ledger import Code, Ledger, Site
-from linlens.torch.watching import families
+from linlens.torch.watching import operations
 from linlens.torch.watching.axes import label_axes, named_axes
-from linlens.torch.watching.bookkeeper import Bookkeeper
+from linlens.torch.watching.recorder import Recorder
 
 Names = str | Sequence[str]
 
@@ -103,7 +103,7 @@ class Watch:
 class _Observer(TorchFunctionMode):
     def __init__(self, allowed: set[str]) -> None:
         super().__init__()
-        self.books = Bookkeeper(self._site, allowed)
+        self.books = Recorder(self._site, allowed)
         self.exits = ExitStack()
         self._thread: int | None = None
         self._modules: list[nn.Module] = []
@@ -123,7 +123,7 @@ class _Observer(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_compiling() or (name := _operation(func)) in families.IGNORED:
+        if torch.compiler.is_compiling() or (name := _operation(func)) in operations.IGNORED:
             return func(*args, **kwargs)
         call = self.books.before(name, args, kwargs)
         try:

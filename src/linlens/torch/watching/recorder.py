@@ -11,20 +11,20 @@ import torch
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from linlens.records.ledger import Departure, Entry, Ledger, Site, TensorShape
-from linlens.torch.watching import axis_errors, families
+from linlens.torch.watching import axis_errors, operations
 from linlens.torch.watching.actions import Action, action_of, elementwise
 from linlens.torch.watching.axes import Axes, Role, all_unknown, having, length, name_of, roles, spoken
-from linlens.torch.watching.calls import Call, Provenance, Track
-from linlens.torch.watching.following import result_axes
+from linlens.torch.watching.axis_propagation import result_axes
+from linlens.torch.watching.calls import Call, Provenance, TensorInfo
 
 # A training loop inside the block must not fill the memory. Later calls are still checked.
 MOST_ENTRIES = 10_000
 
 _SCORING = ("linear", "convolution", "product", "cosine", "distance", "mean", "reduction", "norm")
-_ONE_PARENT = families.COPIES | families.RESHAPES | families.EXPANSIONS
+_ONE_PARENT = operations.COPIES | operations.RESHAPES | operations.EXPANSIONS
 
 
-class Bookkeeper:
+class Recorder:
     def __init__(self, locate: Callable[[], Site], allowed: Collection[str]) -> None:
         self._locate = locate
         self._allowed = allowed
@@ -32,23 +32,23 @@ class Bookkeeper:
         self._entries: list[Entry] = []
         self._departures: dict[tuple[str, Site], Departure] = {}
         self._steps = 0
-        self._unmet_labels: Track | None = None
-        self._latest_scores: Track | None = None
+        self._unmet_labels: TensorInfo | None = None
+        self._latest_scores: TensorInfo | None = None
 
     def name(self, tensor: torch.Tensor, axes: Axes, source: Provenance | None = None) -> None:
         known = self.track(tensor)
         source = source or ("labels" if known.source == "labels" else "input")
-        self._tracks[tensor] = track = Track(axes, source, known.is_boolean, known.scorer)
+        self._tracks[tensor] = track = TensorInfo(axes, source, known.is_boolean, known.scorer)
         if source == "labels":
             self._unmet_labels = track
 
-    def track(self, tensor: torch.Tensor) -> Track:
+    def track(self, tensor: torch.Tensor) -> TensorInfo:
         shape = _shape(tensor)
         known = self._tracks.get(tensor)
         if known is not None and known.shape == shape:
             return known
         is_weight = isinstance(tensor, torch.nn.Parameter) or (tensor.is_leaf and tensor.requires_grad)
-        return Track(all_unknown(shape), "weights" if is_weight else "other", tensor.dtype == torch.bool)
+        return TensorInfo(all_unknown(shape), "weights" if is_weight else "other", tensor.dtype == torch.bool)
 
     def before(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
         """Note the arguments now, since the call may change them in place."""
@@ -63,7 +63,7 @@ class Bookkeeper:
         source = _source(call, parents)
         if source == "weights":
             for tensor in results:
-                self._tracks[tensor] = Track(all_unknown(_shape(tensor)), source)
+                self._tracks[tensor] = TensorInfo(all_unknown(_shape(tensor)), source)
             return
         followed, action, found = self._examine(call)
         made = [
@@ -72,11 +72,11 @@ class Bookkeeper:
         ]
         loses_names = None in followed and any(made) and any(roles(p.axes) - {"unknown"} for p in parents)
         entry = self._file(call, action, made) if action or loses_names else None
-        for objection in found:
+        for error in found:
             assert entry is not None
-            self._object(objection, entry)
+            self._object(error, entry)
         for tensor, axes in zip(results, made, strict=True):
-            track = _descendant(Track(axes, source, tensor.dtype == torch.bool), parents, action, entry)
+            track = _descendant(TensorInfo(axes, source, tensor.dtype == torch.bool), parents, action, entry)
             self._tracks[tensor] = track
             if track.scorer is not None:
                 self._latest_scores = track
@@ -102,16 +102,16 @@ class Bookkeeper:
             return [self._described(item) for item in value]
         return tuple(map(self._described, value)) if isinstance(value, tuple) else value
 
-    def _examine(self, call: Call) -> tuple[list[Axes | None], Action | None, list[axis_errors.Objection]]:
+    def _examine(self, call: Call) -> tuple[list[Axes | None], Action | None, list[axis_errors.AxisError]]:
         try:
             followed = [result_axes(call, position) for position in range(len(call.results))]
             action = action_of(call)
-            found: list[axis_errors.Objection] = []
+            found: list[axis_errors.AxisError] = []
             if sides := axis_errors.scores_and_labels(call):
                 self._unmet_labels = None
                 found += axis_errors.label_objections(call, *sides)
             # One fault is reported once: the labels give the fuller account of it.
-            found = found or list(axis_errors.objections(call, action))
+            found = found or list(axis_errors.errors(call, action))
             return followed, action or (elementwise(call) if found else None), found
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
             # A form of the call that no rule foresaw is listed as unknown: it must not stop the program.
@@ -136,11 +136,11 @@ class Bookkeeper:
             self._entries.append(entry)
         return entry
 
-    def _object(self, objection: axis_errors.Objection, seen_in: Entry) -> None:
-        if objection.code not in self._allowed:
-            entry = objection.origin or seen_in
-            departure = Departure(objection.code, objection.message, objection.fix, entry, seen_in.site)
-            self._departures.setdefault((objection.code, entry.site), departure)
+    def _object(self, error: axis_errors.AxisError, seen_in: Entry) -> None:
+        if error.code not in self._allowed:
+            entry = error.origin or seen_in
+            departure = Departure(error.code, error.message, error.fix, entry, seen_in.site)
+            self._departures.setdefault((error.code, entry.site), departure)
 
 
 def _shape(tensor: torch.Tensor) -> tuple[int, ...]:
@@ -149,7 +149,7 @@ def _shape(tensor: torch.Tensor) -> tuple[int, ...]:
     return () if is_shapeless else tuple(map(int, tensor.shape))
 
 
-def _source(call: Call, parents: Iterable[Track]) -> Provenance:
+def _source(call: Call, parents: Iterable[TensorInfo]) -> Provenance:
     sources = {parent.source for parent in parents}
     if "input" in sources:
         return "input"
@@ -159,7 +159,9 @@ def _source(call: Call, parents: Iterable[Track]) -> Provenance:
     return "weights" if sources == {"weights"} else "other"
 
 
-def _descendant(track: Track, parents: Sequence[Track], action: Action | None, entry: Entry | None) -> Track:
+def _descendant(
+    track: TensorInfo, parents: Sequence[TensorInfo], action: Action | None, entry: Entry | None
+) -> TensorInfo:
     """`track` with the history that it takes over from its parents and from the call that made it."""
 
     def latest(entries: Iterable[Entry | None]) -> Entry | None:

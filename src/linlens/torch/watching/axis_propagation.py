@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from linlens.torch.watching import families
+from linlens.torch.watching import operations
 from linlens.torch.watching.axes import (
     Axes,
     Axis,
@@ -25,7 +25,7 @@ from linlens.torch.watching.axes import (
     resized,
     unknown,
 )
-from linlens.torch.watching.calls import Call, Track
+from linlens.torch.watching.calls import Call, TensorInfo
 from linlens.torch.watching.contractions import PRODUCTS, product_of
 
 Rule = Callable[[Call, Shape], Axes]
@@ -34,7 +34,7 @@ Rule = Callable[[Call, Shape], Axes]
 def result_axes(call: Call, position: int) -> Axes | None:
     """The axes of one of the call's results, or None where they cannot be followed."""
     shape = call.results[position]
-    if position and call.name in families.SEQUENCE_LAYERS:
+    if position and call.name in operations.SEQUENCE_LAYERS:
         return all_unknown(shape)  # attention weights and final states
     rule = _RULES.get(call.name) or (_pointwise if is_pointwise(call.name) else None)
     axes = rule(call, shape) if rule else None
@@ -44,7 +44,7 @@ def result_axes(call: Call, position: int) -> Axes | None:
 @cache
 def is_pointwise(name: str) -> bool:
     """PyTorch tags most of its own pointwise operators, so only the rest need listing."""
-    if name in families.UNTAGGED_POINTWISE:
+    if name in operations.UNTAGGED_POINTWISE:
         return True
     packet = getattr(torch.ops.aten, name, None)
     overloads = packet.overloads() if packet is not None and hasattr(packet, "overloads") else []
@@ -52,16 +52,16 @@ def is_pointwise(name: str) -> bool:
 
 
 def reduced_dims(call: Call) -> tuple[int, ...]:
-    dim = call.dim(2 if call.name in families.NORMS | {"quantile"} else 1)
+    dim = call.dim(2 if call.name in operations.NORMS | {"quantile"} else 1)
     # `x.std(False)` gives `unbiased` where the axis usually stands.
     return call.subject.dims(None if isinstance(dim, bool) else dim)
 
 
-def compared(call: Call) -> tuple[Track, tuple[int, ...]]:
+def compared(call: Call) -> tuple[TensorInfo, tuple[int, ...]]:
     """The two sides of a cosine or a distance as one broadcast tensor, and the axis that it runs along."""
     sides = call.operands[:2]
     shape = tuple(np.broadcast_shapes(*(side.shape for side in sides)))
-    both = Track(broadcast([side.axes for side in sides], shape), "input")
+    both = TensorInfo(broadcast([side.axes for side in sides], shape), "input")
     return both, both.dims(call.dim(2, default=1) if call.name == "cosine_similarity" else -1)
 
 
@@ -99,7 +99,7 @@ def _permuted(call: Call, shape: Shape) -> Axes:
     return subject.along(tuple(order))
 
 
-def _dropped(subject: Track, dims: tuple[int, ...], shape: Shape) -> Axes:
+def _dropped(subject: TensorInfo, dims: tuple[int, ...], shape: Shape) -> Axes:
     if len(shape) == subject.rank:
         return tuple(() if dim in dims else axis for dim, axis in enumerate(subject.axes))
     return subject.without(dims)
@@ -149,7 +149,7 @@ def _convolved(call: Call, shape: Shape) -> Axes:
 def _loss(call: Call, shape: Shape) -> Axes:
     if not shape:
         return ()
-    if call.name in families.CLASS_LOSSES:
+    if call.name in operations.CLASS_LOSSES:
         return call.subject.without((1,))
     return broadcast([operand.axes for operand in call.operands[:2]], shape)
 
@@ -158,13 +158,13 @@ def _indexed(call: Call, shape: Shape) -> Axes:
     """NumPy's rules, as PyTorch applies them: integers act first, then the index tensors together."""
     remaining = list(call.subject.axes)
     kept: list[Axis] = []
-    picks: list[tuple[int, Track, Sequence[Axis]]] = []
+    picks: list[tuple[int, TensorInfo, Sequence[Axis]]] = []
     for item in index_items(call):
         if item is None:
             kept.append(())
         elif isinstance(item, slice):
             kept.append(remaining.pop(0))
-        elif isinstance(item, Track):
+        elif isinstance(item, TensorInfo):
             picks.append((len(kept), item, [remaining.pop(0) for _ in range(_consumed(item))]))
         else:
             remaining.pop(0)
@@ -175,7 +175,7 @@ def _indexed(call: Call, shape: Shape) -> Axes:
     return tuple(resized(axis, size) for axis, size in zip(kept, shape, strict=True))
 
 
-def _picked(picks: Sequence[tuple[int, Track, Sequence[Axis]]], shape: Shape) -> Axes:
+def _picked(picks: Sequence[tuple[int, TensorInfo, Sequence[Axis]]], shape: Shape) -> Axes:
     """The axes that advanced indices give. A lone, unnamed index leaves its axis the name it had."""
     indices = [index.axes for _, index, _ in picks if not index.is_boolean]
     axes = broadcast(indices, shape)
@@ -191,8 +191,8 @@ def index_items(call: Call) -> list[Any]:
     def standard(item: Any) -> Any:
         if isinstance(item, list | range | np.ndarray):
             array = np.asarray(item)
-            item = Track(all_unknown(array.shape), "other", is_boolean=array.dtype == bool)
-        return 0 if isinstance(item, Track) and not item.rank else item
+            item = TensorInfo(all_unknown(array.shape), "other", is_boolean=array.dtype == bool)
+        return 0 if isinstance(item, TensorInfo) and not item.rank else item
 
     index = call.args[1]
     items = [standard(item) for item in (index if isinstance(index, tuple) else (index,))]
@@ -213,20 +213,20 @@ def integer_indexed_dims(call: Call) -> tuple[int, ...]:
 def _consumed(item: Any) -> int:
     if item is None or item is Ellipsis:
         return 0
-    return item.rank if isinstance(item, Track) and item.is_boolean else 1
+    return item.rank if isinstance(item, TensorInfo) and item.is_boolean else 1
 
 
 _FAMILIES: list[tuple[Any, Rule]] = [
-    (families.COPIES | families.AXES_STAY | families.POOLS, _same_axes),
-    (families.NORMALISATIONS | families.SOFTMAXES, _same_axes),
-    (families.EXPANSIONS, lambda call, shape: broadcast([call.subject.axes], shape)),
-    (families.RESHAPES, lambda call, shape: reshaped(call.subject.axes, shape)),
-    (families.PERMUTATIONS, _permuted),
-    (families.REDUCTIONS | families.NORMS, _reduced),
-    (families.COMPARISONS, lambda call, shape: _dropped(*compared(call), shape)),
-    (families.CONVOLUTIONS, _convolved),
-    (families.LOSSES, _loss),
-    (families.SEQUENCE_LAYERS, lambda call, shape: (*call.subject.axes[:-1], outputs(shape[-1]))),
+    (operations.COPIES | operations.AXES_STAY | operations.POOLS, _same_axes),
+    (operations.NORMALISATIONS | operations.SOFTMAXES, _same_axes),
+    (operations.EXPANSIONS, lambda call, shape: broadcast([call.subject.axes], shape)),
+    (operations.RESHAPES, lambda call, shape: reshaped(call.subject.axes, shape)),
+    (operations.PERMUTATIONS, _permuted),
+    (operations.REDUCTIONS | operations.NORMS, _reduced),
+    (operations.COMPARISONS, lambda call, shape: _dropped(*compared(call), shape)),
+    (operations.CONVOLUTIONS, _convolved),
+    (operations.LOSSES, _loss),
+    (operations.SEQUENCE_LAYERS, lambda call, shape: (*call.subject.axes[:-1], outputs(shape[-1]))),
     (PRODUCTS, lambda call, shape: product_of(call).result_axes(shape)),
     ({"unsqueeze"}, lambda call, _: _inserted(call.subject.axes, call.dim(1), ())),
     ({"select", "unbind"}, lambda call, _: call.subject.without(call.subject.dims(call.dim(1, default=0)))),

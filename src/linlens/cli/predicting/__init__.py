@@ -1,1 +1,0 @@
-"""The parts of `linlens predict`: raw inputs through the saved encoder, and the table that comes out."""

@@ -186,13 +186,13 @@ def _refitted_score(experiment: Experiment, rng: np.random.Generator) -> float:
     """Labels move within their fold, which keeps it stratified: otherwise the null would score too low."""
     # Rows that no fold holds out, as of a class with one row, keep their labels.
     samples = [sample for trial in experiment.trials for sample in (trial.fit.sample, trial.test)]
-    values = np.empty(max(sample.numbers[-1] for sample in samples) + 1, samples[0].values.dtype)
+    values = np.empty(max(sample.positions[-1] for sample in samples) + 1, samples[0].values.dtype)
     for sample in samples:
-        values[sample.numbers] = sample.values
+        values[sample.positions] = sample.values
     for trial in experiment.trials:
-        values[trial.test.numbers] = _permuted_sample(trial.test, rng)
-    predicted = experiment.pooled(lambda t: _refit(t, values[t.fit.sample.numbers]).predict(t.rows))
-    return metrics.score_of(values[experiment.numbers], predicted).value
+        values[trial.test.positions] = _permuted_sample(trial.test, rng)
+    predicted = experiment.pooled(lambda t: _refit(t, values[t.fit.sample.positions]).predict(t.rows))
+    return metrics.score_of(values[experiment.pooled(lambda t: t.test.positions)], predicted).value
 
 
 def _refit(trial: Trial, values: np.ndarray) -> FittedModel:

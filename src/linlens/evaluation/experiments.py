@@ -62,7 +62,7 @@ class Trial:
     @property
     def repeats_training(self) -> np.ndarray:
         """Which held-out rows equal a row that fitted the weights."""
-        ours, theirs = self.fit.sample.vectors, self.test.vectors
+        ours, theirs = self.fit.sample.contents, self.test.contents
         return np.zeros(len(self.test), bool) if ours is None or theirs is None else np.isin(theirs, ours)
 
 
@@ -124,7 +124,7 @@ class Experiment:
             usable &= ~np.tile(test.in_training_group, len(self.trials))
         if test.copied:
             usable &= ~self.pooled(lambda trial: trial.repeats_training)
-            vectors = self.pooled(lambda trial: np.asarray(trial.test.vectors))[usable]
+            vectors = self.pooled(lambda trial: np.asarray(trial.test.contents))[usable]
             # By their numbers, since a preset scores every row several times.
             usable &= np.isin(self.numbers, self.numbers[usable][some_rows_each(vectors, rng)])
         rows = np.flatnonzero(usable)

@@ -7,17 +7,22 @@ Such coincidences are about as frequent as the columns' own repeats predict, and
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from linlens.checks.duplicates import duplicate_groups
+from linlens.evaluation.examples import Examples, Some
+from linlens.evaluation.intervals import Sampling
 from linlens.evaluation.samples import Sample
 from linlens.evaluation.settings import Settings
 from linlens.evaluation.splits import fewest_units
 from linlens.geometry.scores import scores_of
+from linlens.rows import Rows
 from linlens.rows.views.rescaled import whole_matrix
 
 # Equal rows are copies once they are this many times as frequent as independent columns would make them.
@@ -48,27 +53,78 @@ def with_repeats_joined(sample: Sample, settings: Settings) -> Sample:
 
 
 def with_dependence(data: Sample, test: Sample | None, settings: Settings) -> tuple[Sample, Sample | None]:
-    """Both samples with their copies joined, and the test set with the groups that it shares marked."""
-    if test is not None:
-        test = replace(test, in_training_group=_in_training_group(data, test))
-    elif data.vectors is not None:
+    if test is None and data.contents is not None:
         return data, None
-    samples = [data] if test is None else [data, test]
-    vectors = duplicate_groups(*(sample.rows for sample in samples))
-    # Word types recur by design: the control task measures what memorising them is worth.
-    copied = not settings.independent_rows and data.types is None and _are_copies(samples, vectors)
-    data, *tests = (
-        replace(one, vectors=ids, copied=copied) for one, ids in zip(samples, vectors, strict=True)
-    )
-    if (
-        not settings.keep_split
-        and fewest_units((joined := _joined(data)).target, joined.groups) >= _FEWEST_UNITS
-    ):
+    sets = [data] if test is None else [data, test]
+    found = related(sets, [one.rows for one in sets], independent_rows=settings.independent_rows)
+    if settings.keep_split:
+        found[0] = replace(found[0], groups=data.groups, only_repeats=False)
+    return found[0], None if test is None else found[1]
+
+
+def related(
+    sets: Sequence[Some],
+    inputs: Sequence[Rows] | Sequence[np.ndarray],
+    *,
+    independent_rows: bool = False,
+) -> list[Some]:
+    """The sets with copies joined into groups, and with the groups that they share with the first marked.
+
+    The first set trains, and the others are test and transfer sets. `inputs` has each set as the model sees
+    it: a matrix, whose rows may be equal by chance; or a key for each row, such as a digest of its tokens.
+    """
+    matrices = [one for one in inputs if isinstance(one, Rows)]
+    if matrices:
+        contents = duplicate_groups(*matrices)
+    else:
+        codes = np.unique(np.concatenate(cast("list[np.ndarray]", inputs)), return_inverse=True)[1]
+        contents = np.split(codes, np.cumsum([len(one) for one in sets])[:-1])
+
+    def marked(*places: int) -> Some:
+        """The last of these sets, judged together with the first."""
+        one, features = sets[places[-1]], [matrices[at] for at in places if matrices]
+        copied = not independent_rows
+        if copied and matrices:
+            # Word types recur by design: the control task measures what memorising them is worth.
+            labels, ids = [sets[at].values for at in places], [contents[at] for at in places]
+            copied = one.types is None and _are_copies(features, labels, ids)
+        shared = _in_training_group(sets[0], one, features) if places[-1] else None
+        return replace(one, contents=contents[places[-1]], copied=copied, in_training_group=shared)
+
+    data = marked(0)
+    if fewest_units(data.target, (joined := _joined(data)).groups) >= _FEWEST_UNITS:
         data = joined
-    return data, _joined(tests[0]) if tests else None
+    return [data, *(_joined(marked(0, place)) for place in range(1, len(sets)))]
 
 
-def shared_groups(data: Sample, test: Sample) -> np.ndarray:
+def independent_rows(
+    held: Examples, seen: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The held-out rows that a verdict may rest on, and their groups. `seen` is from `repeats_training`.
+
+    None is a copy of a training row or of another one, or is from a group that trained. Where a few large
+    groups would drown the rest, each gives only a sample of its rows.
+    """
+    usable = np.ones(len(held), bool) if held.in_training_group is None else ~held.in_training_group
+    if held.copied and held.contents is not None:
+        usable &= ~seen
+        usable[usable] = some_rows_each(held.contents[usable], rng)
+    rows = np.flatnonzero(usable)
+    if held.groups is None or held.only_repeats:
+        return rows, None
+    while Sampling(groups := held.groups[rows]).is_uneven():
+        rows = rows[some_rows_each(groups, rng, np.bincount(groups).max() // 2)]
+    return rows, groups
+
+
+def repeats_training(held: Examples, training: Examples) -> np.ndarray:
+    """Which held-out rows equal a training row."""
+    if held.contents is None or training.contents is None:
+        return np.zeros(len(held), bool)
+    return np.isin(held.contents, training.contents)
+
+
+def shared_groups(data: Examples, test: Examples) -> np.ndarray:
     """For each test row, the place of its group among the sorted training groups, or -1."""
     if data.given_groups is None or test.given_groups is None:
         return np.full(len(test), -1)
@@ -87,10 +143,10 @@ def some_rows_each(units: np.ndarray, rng: np.random.Generator, most: int = 1) -
     return kept
 
 
-def _joined(sample: Sample) -> Sample:
-    if not sample.copied or sample.vectors is None:
+def _joined(sample: Some) -> Some:
+    if not sample.copied or sample.contents is None:
         return sample
-    distinct, vectors = np.unique(sample.vectors, return_inverse=True)
+    distinct, vectors = np.unique(sample.contents, return_inverse=True)
     if len(distinct) == len(sample):
         return sample
     if sample.groups is None:
@@ -105,19 +161,19 @@ def _joined(sample: Sample) -> Sample:
     return replace(sample, groups=joined) if np.bincount(joined).max() <= largest else sample
 
 
-def _are_copies(samples: list[Sample], vectors: list[np.ndarray]) -> bool:
+def _are_copies(matrices: list[Rows], values: list[np.ndarray], vectors: list[np.ndarray]) -> bool:
     ids = np.concatenate(vectors)
     equal_pairs, all_pairs = _pairs(ids), len(ids) * (len(ids) - 1)
     if not equal_pairs:
         return False
-    labels = np.unique(np.concatenate([sample.values for sample in samples]), return_inverse=True)[1]
+    labels = np.unique(np.concatenate(values), return_inverse=True)[1]
     differing = 1 - _pairs(ids * (labels.max() + 1) + labels) / equal_pairs
     differing /= 1 - _pairs(labels) / all_pairs or 1.0
     labels_differ = differing > _DIFFERING_LABELS
-    count = np.clip(_SAMPLED_VALUES / max(samples[0].rows.values_per_copy, 1), *_SAMPLED_ROWS)
+    count = np.clip(_SAMPLED_VALUES / max(matrices[0].values_per_copy, 1), *_SAMPLED_ROWS)
     rng, share = np.random.default_rng(0), count / len(ids)
-    picked = [np.flatnonzero(rng.random(len(sample)) < share) for sample in samples]
-    parts = [one.rows.select(rows) for one, rows in zip(samples, picked, strict=True) if len(rows)]
+    picked = [np.flatnonzero(rng.random(len(one)) < share) for one in matrices]
+    parts = [one.select(rows) for one, rows in zip(matrices, picked, strict=True) if len(rows)]
     matrix = sparse.vstack(
         [sparse.csr_array(whole_matrix(part).astype(np.float64)) for part in parts]
     ).tocsc()
@@ -157,16 +213,16 @@ def _has_measurement(matrix: sparse.csc_array) -> bool:
     return False
 
 
-def _in_training_group(data: Sample, test: Sample) -> np.ndarray | None:
+def _in_training_group(data: Examples, test: Examples, matrices: list[Rows]) -> np.ndarray | None:
     places = shared_groups(data, test)
-    return None if places.max() < 0 or _numbered_apart(data, test, places) else places >= 0
+    return None if places.max() < 0 or _numbered_apart(data, test, places, matrices) else places >= 0
 
 
-def _numbered_apart(data: Sample, test: Sample, places: np.ndarray) -> bool:
+def _numbered_apart(data: Examples, test: Examples, places: np.ndarray, matrices: list[Rows]) -> bool:
     """Whether each set just counts its own groups, as two files number their sentences.
 
     Then a test group is no more like the training group of its number than like the next one, in its
-    features or in its labels.
+    labels or in its features, if those are known.
     """
     ours, theirs, shared = np.asarray(data.given_groups), np.asarray(test.given_groups), np.unique(places)
     shared = shared[shared >= 0]
@@ -176,17 +232,19 @@ def _numbered_apart(data: Sample, test: Sample, places: np.ndarray) -> bool:
     )
     if not counting or len(shared) < _FEWEST_COMPARED:
         return False
-    rng, width = np.random.default_rng(0), data.rows.n_features
+    rng, width = np.random.default_rng(0), matrices[0].n_features if matrices else 0
     directions = np.eye(width) if width <= _PROJECTIONS else rng.normal(size=(_PROJECTIONS, width))
     label_vectors = rng.normal(size=(len(test.target.names), _PROJECTIONS))
-    features, labels = [], []
+    means, labels = [], []
     for sample, groups in ((data, np.unique(ours, return_inverse=True)[1]), (test, places)):
         inside = np.flatnonzero(np.isin(groups, shared))
         group = np.searchsorted(shared, groups[inside])
         mean = sparse.csr_array((1 / np.bincount(group)[group], (group, inside)), (len(shared), len(sample)))
-        features.append(mean @ scores_of(sample.rows, directions, np.zeros(len(directions))))
+        means.append(mean)
         labels.append(mean @ (label_vectors[sample.values] if len(label_vectors) else sample.values[:, None]))
-    return not (np.array_equal(*labels) or _resemble(*features) or _resemble(*labels))
+    projected = (scores_of(rows, directions, np.zeros(len(directions))) for rows in matrices)
+    features = [mean @ values for mean, values in zip(means, projected, strict=False)]
+    return not (np.array_equal(*labels) or _resemble(*labels) or (features and _resemble(*features)))
 
 
 def _resemble(first: np.ndarray, second: np.ndarray) -> bool:

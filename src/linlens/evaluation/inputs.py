@@ -24,6 +24,7 @@ from linlens.data.target import (
     require_rows,
 )
 from linlens.errors import InputError
+from linlens.evaluation.examples import examples_of
 from linlens.evaluation.samples import Refill, Sample
 from linlens.evaluation.settings import Settings
 from linlens.records.dataset import Dataset
@@ -209,13 +210,7 @@ def with_types(
 
 def _sample(rows: Rows, target: Target, given: Dataset, owner: str) -> Sample:
     require_rows(target.values, rows.n_rows, f"{owner}y")
-    if given.texts is not None and len(given.texts) != rows.n_rows:
-        raise InputError(
-            f"{owner}texts has {len(given.texts):,} values; expected {rows.n_rows:,}, one a row."
-        )
-    groups = group_codes(given.groups, rows.n_rows, f"{owner}groups")
-    names = None if groups is None else per_row(given.groups, rows.n_rows, f"{owner}groups")
-    return Sample(rows, target, np.arange(rows.n_rows), groups, given_groups=names)
+    return Sample.of(examples_of(target, given.groups, texts=given.texts, owner=owner), rows)
 
 
 def _require_width(rows: Rows, training: Rows, name: str) -> None:

@@ -163,7 +163,7 @@ def _shared_groups(data: Sample, test: Sample) -> Iterator[Finding]:
 
 def _group_findings(experiment: Experiment, data: Sample, test: Sample | None) -> Iterator[Finding]:
     sampling, held = experiment.sampling, experiment.trials[0].test
-    if data.grouped and test is not None and not test.grouped:
+    if data.given_groups is not None and test is not None and test.given_groups is None:
         yield ungrouped_test()
     if held.groups is None or sampling.groups is None:
         return
@@ -193,9 +193,9 @@ def _group_findings(experiment: Experiment, data: Sample, test: Sample | None) -
 
 def _repeats(data: Sample, test: Sample | None) -> Iterator[Finding]:
     sample, name = (data, "rows") if test is None else (test, "test rows")
-    if not sample.copied or sample.vectors is None:
+    if not sample.copied or sample.contents is None:
         return
-    distinct = len(np.unique(sample.vectors))
+    distinct = len(np.unique(sample.contents))
     if 1 - distinct / len(sample) >= _MANY_REPEATS:
         yield _warning(
             "repeated_rows",

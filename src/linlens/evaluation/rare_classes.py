@@ -115,8 +115,8 @@ def set_aside(sample: Sample, settings: Settings) -> tuple[np.ndarray, np.ndarra
             "against the rest, as with y == label."
         )
     negative = sample.values != positive_code(target, settings.positive)
-    if sample.copied and sample.vectors is not None:
-        negative[negative] = some_rows_each(sample.vectors[negative], rng)
+    if sample.copied and sample.contents is not None:
+        negative[negative] = some_rows_each(sample.contents[negative], rng)
     share = float(np.clip(_PASSING / rate / negative.sum(), *_ASIDE_SHARES))
     kept, aside = hold_out(sample.values, sample.groups, share, rng)
     negatives, needed = aside[negative[aside]], math.ceil(1 / rate) - 1

@@ -35,9 +35,9 @@ class Label:
 
     def of(self, sample: Sample) -> Sample:
         """Those of the sample's rows that have this label, with it for their target."""
-        has, place = self.known[sample.numbers], np.cumsum(self.known) - 1
+        has, place = self.known[sample.positions], np.cumsum(self.known) - 1
         part = sample if has.all() else sample.take(np.flatnonzero(has))
-        return replace(part, target=self.target.holding(self.target.values[place[part.numbers]]))
+        return replace(part, target=self.target.holding(self.target.values[place[part.positions]]))
 
     def within(self, split: Split) -> Split:
         """A split of all rows, as positions among those that have this label."""
@@ -123,7 +123,7 @@ def with_every_class(split: Split, sample: Sample, labels: Sequence[Label]) -> S
     for label in labels:
         codes = np.full(len(label.known), -1)
         codes[label.known] = label.target.values if label.target.classes is not None else 0
-        split = split_off(held, codes[sample.numbers], sample.groups)
+        split = split_off(held, codes[sample.positions], sample.groups)
         held[split[0]] = False
     return split
 

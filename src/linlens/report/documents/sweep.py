@@ -6,6 +6,8 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 from linlens.records.finding import SEVERITIES, Finding
 from linlens.records.sweep import Cell, SweepResult, SweptLayer
 from linlens.records.text import counted
@@ -23,27 +25,25 @@ _MOST_CURVES = 3
 
 def summary(result: SweepResult) -> str:
     best = result.best
-    rivals = sum(cell.tied for cell in result.cells)
-    ties = f", tied with {rivals}" if rivals else ""
     metric = "" if result.metric == "accuracy" else f"{METRICS[result.metric]} "
-    pairs = [("chosen", f"{_cell_name(best)}: {metric}{score(best.score)} on validation rows{ties}")]
+    pairs = [("chosen", f"{_cell_name(best)}: {metric}{score(best.score)} on validation rows")]
+    if tied := [cell for cell in result.cells if cell.tied]:
+        pairs.append(("tied", f"{counted(len(tied), 'cell')}: {_cell_names(tied)}"))
     for site in sites_swept(result):
         swept = layers_at(result, site)
         marked = f" (*{screen.NO_BREAK}normalised)" * any(layer.normalized for layer, _ in swept)
-        curve = _curve([(layer, cell.score) for layer, cell in swept])
+        curve = _curve([(layer, cell.score) for layer, cell in swept], best.layer)
         pairs.append(("by layer" if site == "residual" else SITES[site], curve + marked))
     shown = layers_at(result, best.site)
     untrained = [(layer, layer.random_weights.value) for layer, _ in shown if layer.random_weights]
-    pairs += [("untrained", _curve(untrained))] if untrained else []
+    pairs += [("untrained", _curve(untrained, best.layer))] if untrained else []
     for place, one in enumerate(shown[0][0].sparse[:_MOST_CURVES]):
         ranked_layers = sorted((layer for layer, _ in shown), key=lambda layer: -layer.sparse[place].score)
         leaders = [(layer, layer.sparse[place].score) for layer in ranked_layers[:_MOST_CURVES]]
-        pairs.append((f"k = {one.k:,}", f"best layers  {_curve(leaders)}"))
+        pairs.append((f"k = {one.k:,}", f"best layers  {_curve(leaders, best.layer)}"))
     if result.probe.sparse:
         pairs.append(("coordinates", coordinates.chosen_names(result.probe.sparse)))
-    for name in result.transfer:
-        curve = _curve([(layer, cell.transfer[name].score) for layer, cell in shown])
-        pairs.append(("transfer", f"{listed([name])}, {_transfer_metric(result)}: {curve}"))
+    pairs += [("transfer", _transfer_line(result, name)) for name in result.transfer]
     pairs += [
         ("data", _split(result)),
         ("fit", terminal.fit_line(result.probe)),
@@ -91,11 +91,36 @@ def document(result: SweepResult) -> Document:
     )
 
 
-def _curve(points: Sequence[tuple[SweptLayer, float | None]]) -> str:
-    """Of a deep model, every few layers back from the last."""
+def _curve(points: Sequence[tuple[SweptLayer, float | None]], chosen: int) -> str:
+    """Of a deep model, every few layers, counted from the chosen one."""
     steps = [f"{layer_name(layer)}:{screen.NO_BREAK}{score(value)}" for layer, value in points]
     stride = math.ceil(len(steps) / _MOST_LAYERS)
-    return "  ".join(steps[(len(steps) - 1) % stride :: stride])
+    place = next((place for place, (layer, _) in enumerate(points) if layer.layer == chosen), len(steps) - 1)
+    return "  ".join(steps[place % stride :: stride])
+
+
+def _transfer_line(result: SweepResult, name: str) -> str:
+    """The chosen layer comes first, since a full screen keeps only the start of the line."""
+    chosen = result.best.transfer[name]
+    line = f"{listed([name])}, {_transfer_metric(result)} at layer {chosen.layer}: {score(chosen.score)}"
+    if len(scored := [one for one in result.transfer[name] if one.score is not None]) < 2:
+        return line
+    highest = max(scored, key=lambda one: one.score or 0.0)
+    return f"{line}; highest at layer {highest.layer}: {score(highest.score)}"
+
+
+def _cell_names(cells: Sequence[Cell]) -> str:
+    """As in "mean at layers 3-6, 9; max at layer 4"."""
+    layers: dict[str, list[int]] = {}
+    for cell in cells:
+        pooling = cell.pool if isinstance(cell.pool, str) else f"position {cell.pool}"
+        layers.setdefault(f"{_within(cell)} {pooling}".strip(), []).append(cell.layer)
+    parts = []
+    for name, numbers in layers.items():
+        runs = np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1)
+        spelled = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)
+        parts.append(f"{name} at layer{'s' * (len(numbers) > 1)} {spelled}")
+    return "; ".join(parts)
 
 
 def _within(place: Cell | SweptLayer) -> str:

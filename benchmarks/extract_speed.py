@@ -22,7 +22,8 @@ from transformers.utils import logging
 
 import linlens
 from linlens.geometry.pooling import POOLINGS
-from linlens.models.extractor import Extractor
+from linlens.models.job import Job
+from linlens.models.loaded import LoadedModel
 from linlens.models.readout import PoolingSite
 from linlens.models.run_options import Options
 
@@ -38,8 +39,8 @@ def plain_pass(model, tokenizer, texts):
             model(**tokenizer.pad({"input_ids": ids[start : start + BATCH]}, return_tensors="pt"))
 
 
-def extract_all(extractor, texts):
-    job = extractor.job(texts)
+def extract_all(source, texts):
+    job = Job(source, texts)
     return job.run([PoolingSite(layer, pool) for layer in job.layers(None) for pool in POOLINGS])
 
 
@@ -54,13 +55,13 @@ def timings(texts, labels, rounds):
     linlens.sweep(MODEL, texts[:BATCH], labels[:BATCH], layers=[0], pools=["mean"], cache=False)
     measured = []
     for _ in range(rounds):
-        with tempfile.TemporaryDirectory() as cache, Extractor(MODEL, Options(cache=cache)) as extractor:
+        with tempfile.TemporaryDirectory() as cache, LoadedModel(MODEL, Options(cache=cache)) as source:
             # One copy of the weights for both, paged in before either is timed.
-            model, tokenizer = extractor.source.model, extractor.source.processor(images=False)
+            model, tokenizer = source.model, source.processor(images=False)
             plain_pass(model, tokenizer, texts[:BATCH])
             plain = seconds(plain_pass, model, tokenizer, texts)
-            extraction = seconds(extract_all, extractor, texts)
-            loading = seconds(Extractor, MODEL, Options())
+            extraction = seconds(extract_all, source, texts)
+            loading = seconds(LoadedModel, MODEL, Options())
             probing = seconds(linlens.sweep, MODEL, texts, labels, cache=cache) - loading
         measured.append((plain, extraction, probing))
     return [statistics.median(column) for column in zip(*measured, strict=True)]
@@ -78,8 +79,8 @@ def report_memory(texts, count):
 
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     model = AutoModel.from_config(BertConfig(num_hidden_layers=0))
-    with Extractor(model, Options(processor=tokenizer)) as extractor:
-        job = extractor.job([texts[row % len(texts)] for row in range(count)])
+    with LoadedModel(model, Options(processor=tokenizer)) as source:
+        job = Job(source, [texts[row % len(texts)] for row in range(count)])
         features = job.run([PoolingSite(*job.layers(["embeddings"]), pool) for pool in POOLINGS])
     unit = 1 if sys.platform == "darwin" else 1024
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6, features.record.disk_bytes / 1e6)

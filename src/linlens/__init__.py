@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from linlens.files.reading import read
     from linlens.geometry.pooling import pool
     from linlens.geometry.vectors import compare, normalize
-    from linlens.models.embedding import embed
+    from linlens.models.embed import embed
     from linlens.records.certificate import Certificate
 
 _HOMES = {
@@ -59,7 +59,7 @@ _HOMES = {
     "read": ".files.reading",
     "probe": ".experiments.probe.probe",
     "sweep": ".experiments.sweep.sweep",
-    "embed": ".models.embedding",
+    "embed": ".models.embed",
     "Encoder": ".estimators.encoder",
     "Eraser": ".estimators.eraser",
     "review": ".experiments.review.review",

@@ -7,7 +7,7 @@ from support.tiny_models import LIMIT, TEXTS, alone, saved_text_model, text_mode
 
 import linlens
 from linlens.errors import InputError, MissingExtraError
-from linlens.models.embedding import embed_with_record
+from linlens.models.embed import embed_with_record
 from linlens.models.run_options import Options
 
 POOLS = {

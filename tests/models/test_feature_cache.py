@@ -10,8 +10,9 @@ from support.memory import traced
 from support.tiny_models import TEXTS, reviews, saved_text_model, text_model, tokenizer
 
 from linlens.errors import InputError, LinlensError
-from linlens.models.embedding import embed_with_record
-from linlens.models.extractor import Extractor
+from linlens.models.embed import embed_with_record
+from linlens.models.job import Job
+from linlens.models.loaded import LoadedModel
 from linlens.models.readout import PoolingSite
 from linlens.models.run_options import Options
 from linlens.records.progress import listening
@@ -88,7 +89,7 @@ def test_an_interrupted_run_resumes(bert):
 
 def test_a_killed_run_resumes_from_its_last_commit(bert, cache, tmp_path, monkeypatch):
     """A copy taken in mid-run holds just what a kill would leave: no clean-up has run."""
-    monkeypatch.setattr("linlens.models.extractor.SECONDS_BETWEEN_COMMITS", 0)
+    monkeypatch.setattr("linlens.models.job.SECONDS_BETWEEN_COMMITS", 0)
     texts, _ = reviews(40)
     with stopping_at(24, lambda: shutil.copytree(cache, tmp_path / "killed")):
         expected, _ = embedded(bert, texts, batch_size=8)
@@ -126,8 +127,8 @@ def test_a_lack_of_disk_is_refused_before_anything_is_written(bert, cache, monke
 
 def test_two_runs_at_once_share_one_entry(bert, cache):
     texts, _ = reviews(200)
-    with Extractor(bert, Options()) as first, Extractor(bert, Options()) as second:
-        jobs = [first.job(texts), second.job(texts)]
+    with LoadedModel(bert, Options()) as first, LoadedModel(bert, Options()) as second:
+        jobs = [Job(first, texts), Job(second, texts)]
         sites = [PoolingSite(layer, "mean") for layer in jobs[0].layers(None)]
         with ThreadPoolExecutor(2) as pool:
             results = list(pool.map(lambda job: job.run(sites), jobs))
@@ -139,8 +140,8 @@ def test_two_runs_at_once_share_one_entry(bert, cache):
 def test_memory_does_not_hold_the_features_or_the_tokens(bert):
     def peak(count):
         texts = reviews(600)[0] * (count // 600)
-        with Extractor(bert, Options()) as extractor, traced() as memory:
-            job = extractor.job(texts)
+        with LoadedModel(bert, Options()) as source, traced() as memory:
+            job = Job(source, texts)
             job.run([PoolingSite(layer, "mean") for layer in job.layers(None)])
         return memory.peak
 

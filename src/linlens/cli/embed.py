@@ -19,7 +19,7 @@ from linlens.cli.model_arguments import (
 )
 
 if TYPE_CHECKING:
-    from linlens.models.embedding import Embedding
+    from linlens.models.embed import Embedding
     from linlens.records.dataset import Dataset
 
 
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options = options_of(args)
     from linlens.files.feature_file import require_feature_suffix
-    from linlens.models.embedding import embed_layers
+    from linlens.models.embed import embed_layers
     from linlens.records.result import plain
 
     require_feature_suffix(args.output)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from linlens.files.model_description import StoredModel
-    from linlens.models.embedder import Embedder
+    from linlens.models.featurizer import Featurizer
     from linlens.records.dataset import Dataset
     from linlens.records.experiments.tokens import ScoredTexts
     from linlens.records.extraction import Recipe
@@ -63,7 +63,7 @@ def encoded(
     if args.pool is not None or args.features or args.drop:
         raise InputError("--pool, --features and --drop apply to features, not raw inputs. Leave them out.")
     require_torch_extra("predict on raw inputs")
-    from linlens.models.embedder import Embedder
+    from linlens.models.featurizer import Featurizer
 
     _require_trained_shape(recipe, args)
     data = model_arguments.read_inputs(args, need_labels=False, keep=args.keep)
@@ -71,15 +71,15 @@ def encoded(
     selection = model_arguments.selection_of(args, data)
     del selection["role"]  # the recipe's
     running = {name: getattr(args, name) for name in ("device", "batch_size", "trust_remote_code")}
-    embedder = Embedder.from_recipe(recipe, model=args.encoder, **running)
-    X, notes = embedder.vectors(model_arguments.inputs_of(data), **selection)
+    featurizer = Featurizer.from_recipe(recipe, model=args.encoder, **running)
+    X, notes = featurizer.vectors(model_arguments.inputs_of(data), **selection)
     for note in notes:
         output.warning(note)
     extras = {name: data.extras[name] for name in args.keep}
     if data.sentences or args.images or args.audio:  # rows that are no lines of a file
         extras = {"word" if data.sentences else "file": np.array(data.texts), **extras}
     data = replace(data, X=X, extras=extras, notes=(*data.notes, *notes))
-    return data, _shaded(stored, data, embedder, score) if args.html else None
+    return data, _shaded(stored, data, featurizer, score) if args.html else None
 
 
 def _require_trained_shape(recipe: Recipe, args: argparse.Namespace) -> None:
@@ -117,13 +117,13 @@ def _require_labelled_lines(stored: StoredModel, data: Dataset, args: argparse.N
 
 
 def _shaded(
-    stored: StoredModel, data: Dataset, embedder: Embedder, score: Callable[[Any], np.ndarray]
+    stored: StoredModel, data: Dataset, featurizer: Featurizer, score: Callable[[Any], np.ndarray]
 ) -> ScoredTexts:
     from linlens.estimators.token_scores import score_tokens
     from linlens.records.experiments.tokens import ScoredTexts
 
     texts = [" ".join(words) for words in data.sentences] if data.sentences else data.texts or []
-    shown = tuple(score_tokens(embedder, stored.last, score, text, None) for text in texts[:_MOST_SHADED])
+    shown = tuple(score_tokens(featurizer, stored.last, score, text, None) for text in texts[:_MOST_SHADED])
     answers = (
         [None] * len(shown) if data.sentences else stored.last.decide(score(data.X[: len(shown)])).tolist()
     )

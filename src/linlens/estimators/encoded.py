@@ -18,8 +18,8 @@ from linlens.records.extraction import Recipe
 from linlens.rows import Rows
 
 if TYPE_CHECKING:
-    from linlens.models.embedder import Embedder
-    from linlens.models.models import LoadedModel
+    from linlens.models.featurizer import Featurizer
+    from linlens.models.loaded import LoadedModel
 
 
 class RecordedEncoder(Encoder):
@@ -50,13 +50,13 @@ class RecordedEncoder(Encoder):
     @classmethod
     def of(cls, source: LoadedModel, recipe: Recipe, n_features: int) -> RecordedEncoder:
         """A model that its name brings back is let go, so that a result does not pin it in memory."""
-        from linlens.models.embedder import Embedder
+        from linlens.models.featurizer import Featurizer
 
         names = ("processor", "batch_size", "device", "trust_remote_code")
         encoder = cls(recipe, n_features, **{name: getattr(source.options, name) for name in names})
         if recipe.revision is None:
             encoder.model = source.model
-            encoder._current().embedder = Embedder.of(source, recipe)
+            encoder._current().featurizer = Featurizer.of(source, recipe)
         return encoder
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
@@ -84,19 +84,19 @@ class RecordedEncoder(Encoder):
     def _recipe(self) -> Recipe | None:
         return None if getattr(self, "_outdated", False) else self.recipe
 
-    def _embedder(self) -> Embedder:
+    def _featurizer(self) -> Featurizer:
         if self._recipe() is None:
             raise InputError(
                 "The model was fitted again on a matrix, so its encoder is not known; expected features. "
                 "Fit it on raw inputs to keep the encoder."
             )
-        return super()._embedder()
+        return super()._featurizer()
 
-    def _load(self, earlier: Recipe | None) -> Embedder:
-        from linlens.models.embedder import Embedder
+    def _load(self, earlier: Recipe | None) -> Featurizer:
+        from linlens.models.featurizer import Featurizer
 
         names = ("model", "processor", "device", "batch_size", "trust_remote_code")
-        return Embedder.from_recipe(self.recipe, **{name: getattr(self, name) for name in names})
+        return Featurizer.from_recipe(self.recipe, **{name: getattr(self, name) for name in names})
 
 
 class EncodedModel(LinearModel):
@@ -138,7 +138,7 @@ class EncodedModel(LinearModel):
         """
         check_is_fitted(self)
         model = replace(self.estimator_._model(), feature_map=self.feature_map_)
-        return score_tokens(self.encoder_._embedder(), model, model.scores, text, label)
+        return score_tokens(self.encoder_._featurizer(), model, model.scores, text, label)
 
     def __getattr__(self, name: str) -> Any:
         """Also the estimator's own parameters and attributes, as if the file had named no encoder."""

@@ -14,7 +14,7 @@ from linlens.models.run_options import Options, require_torch_extra
 from linlens.records.extraction import Recipe
 
 if TYPE_CHECKING:
-    from linlens.models.embedder import Embedder
+    from linlens.models.featurizer import Featurizer
 
 
 class _Loaded:
@@ -22,7 +22,7 @@ class _Loaded:
 
     def __init__(self, parameters: dict[str, Any], recipe: Recipe | None = None) -> None:
         self.parameters, self.recipe = parameters, recipe
-        self.embedder: Embedder | None = None
+        self.featurizer: Featurizer | None = None
         self.lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -84,9 +84,9 @@ class Encoder(TransformerMixin, BaseEstimator):
         """A float32 row for each input, or for each word. A data frame must have one column."""
         if hasattr(X, "columns") and len(X.columns) == 1:
             X = X[X.columns[0]]
-        embedder = self._embedder()
-        vectors, notes = embedder.vectors(X, spans=spans, positions=positions)
-        self._loaded.recipe = self._loaded.recipe or embedder.recipe
+        featurizer = self._featurizer()
+        vectors, notes = featurizer.vectors(X, spans=spans, positions=positions)
+        self._loaded.recipe = self._loaded.recipe or featurizer.recipe
         for note in notes:
             warnings.warn(note, stacklevel=3)
         return vectors
@@ -107,7 +107,7 @@ class Encoder(TransformerMixin, BaseEstimator):
 
     def _recipe(self) -> Recipe | None:
         """What a model file records."""
-        return self._current().recipe or self._embedder().recipe
+        return self._current().recipe or self._featurizer().recipe
 
     def _current(self) -> _Loaded:
         with _ONE_LOOKUP_AT_A_TIME:
@@ -117,19 +117,19 @@ class Encoder(TransformerMixin, BaseEstimator):
                 self._loaded: _Loaded = _Loaded(self.get_params(deep=False))
             return self._loaded
 
-    def _embedder(self) -> Embedder:
+    def _featurizer(self) -> Featurizer:
         loaded = self._current()
         with loaded.lock:
-            if loaded.embedder is None:
+            if loaded.featurizer is None:
                 require_torch_extra("Encoding raw inputs")
-                loaded.embedder = self._load(loaded.recipe)
-            return loaded.embedder
+                loaded.featurizer = self._load(loaded.recipe)
+            return loaded.featurizer
 
-    def _load(self, earlier: Recipe | None) -> Embedder:
-        from linlens.models.embedder import Embedder
+    def _load(self, earlier: Recipe | None) -> Featurizer:
+        from linlens.models.featurizer import Featurizer
 
         if earlier is not None and earlier.revision is not None:
             names = ("processor", "device", "batch_size", "trust_remote_code")
-            return Embedder.from_recipe(earlier, **{name: getattr(self, name) for name in names})
+            return Featurizer.from_recipe(earlier, **{name: getattr(self, name) for name in names})
         within = {name: getattr(self, name) for name in ("role", "site", "head", "feature_axis")}
-        return Embedder(self.model, self.layer, self.pool, Options.among(vars(self)), **within)
+        return Featurizer(self.model, self.layer, self.pool, Options.among(vars(self)), **within)

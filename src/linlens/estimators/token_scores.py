@@ -17,23 +17,23 @@ from linlens.records.experiments.tokens import TokenScores
 from linlens.records.text import first_few
 
 if TYPE_CHECKING:
-    from linlens.models.embedder import Embedder
+    from linlens.models.featurizer import Featurizer
 
 
 def score_tokens(
-    embedder: Embedder,
+    featurizer: Featurizer,
     model: FittedModel,
     scores_of: Callable[[np.ndarray], np.ndarray],
     text: str,
     label: Any,
 ) -> TokenScores:
     """`scores_of` takes features to the scores of `model`, through any steps before it."""
-    recipe = embedder.recipe
+    recipe = featurizer.recipe
     if not isinstance(text, str):
         raise InputError(f"The text is a {type(text).__name__}; expected one string. Score one at a time.")
     if recipe.kind in ("image", "audio", "input"):
         raise InputError(f"The model reads {recipe.kind}s, which have no tokens of text to score.")
-    found = embedder.tokens(text)
+    found = featurizer.tokens(text)
     scores = scores_of(found.states).reshape(len(found.states), -1)
     label, evidence = _evidence(model, scores, found.pooled, label)
     notes = list(found.notes)

@@ -20,7 +20,7 @@ from linlens.models.batches import Batch
 from linlens.models.forward import evaluating, first_tensor, is_hugging_face
 from linlens.models.hooks import HookPoint, read_states
 from linlens.models.layers import Layer, LayerChoice, Trace, require_submodule
-from linlens.models.models import LoadedModel
+from linlens.models.loaded import LoadedModel
 from linlens.models.recording import Recording
 from linlens.models.run_options import Options
 

@@ -23,7 +23,7 @@ from linlens.experiments.intervene.verdict import LEAST_REMOVED, is_readable, is
 from linlens.models.hooks import evaluating, is_hugging_face
 from linlens.models.inputs.tokens import TokenFeed
 from linlens.models.layers import Layer
-from linlens.models.models import LoadedModel
+from linlens.models.loaded import LoadedModel
 from linlens.models.run_options import Options
 from linlens.records.experiments.intervention import EditedInput, InterventionResult, LayerEffect, SelfCheck
 from linlens.records.finding import figure

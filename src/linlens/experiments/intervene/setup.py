@@ -20,7 +20,7 @@ from linlens.experiments.intervene.splits import Cohorts
 from linlens.experiments.intervene.states import TokenChoice, token_ids
 from linlens.models.forward import forward, is_hugging_face
 from linlens.models.inputs.tokens import TokenFeed
-from linlens.models.models import LoadedModel
+from linlens.models.loaded import LoadedModel
 from linlens.records.text import first_few
 from linlens.torch import sites
 

@@ -28,10 +28,10 @@ from linlens.evaluation.protocol_findings import ungrouped_test
 from linlens.evaluation.splits import hold_out
 from linlens.experiments.intervene.settings import InterventionSettings
 from linlens.models.batches import Batch, Feed
-from linlens.models.input_kinds import reader_for
+from linlens.models.inputs.kinds import reader_for
 from linlens.models.inputs.selection import Selection
 from linlens.models.inputs.tokens import TokenFeed
-from linlens.models.models import LoadedModel
+from linlens.models.loaded import LoadedModel
 from linlens.records.result import plain
 from linlens.records.text import counted
 from linlens.rows.arrays import to_numpy

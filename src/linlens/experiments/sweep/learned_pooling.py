@@ -15,7 +15,7 @@ from torch import nn
 from linlens.data.feature_map import standard_scaling
 from linlens.evaluation.samples import Sample
 from linlens.geometry.attention import AttentionPool
-from linlens.models.extractor import Matrix
+from linlens.models.job import Matrix
 from linlens.rows import as_rows
 
 _BATCH = 32

@@ -12,7 +12,7 @@ from linlens.evaluation.settings import Settings
 from linlens.experiments.sweep.learned_pooling import learn_pooling
 from linlens.experiments.sweep.plan import Plan, Representation
 from linlens.geometry.pooling import POOLINGS, checked_pooling
-from linlens.models.extractor import Job
+from linlens.models.job import Job
 from linlens.models.layers import Layer
 from linlens.models.readout import POSITIONS, Pooling, PoolingSite
 from linlens.records.extraction import Extraction

@@ -16,7 +16,7 @@ from linlens.models.batches import Batch
 from linlens.models.inputs import chats
 from linlens.models.inputs.selection import Selection
 from linlens.models.inputs.tokens import TokenFeed, Tokens, require_text
-from linlens.models.models import LoadedModel
+from linlens.models.loaded import LoadedModel
 from linlens.records.extraction import Kind
 from linlens.records.text import first_few
 

@@ -18,7 +18,7 @@ import torch
 from linlens.errors import InputError
 from linlens.models.batches import Feed
 from linlens.models.forward import explaining
-from linlens.models.models import LoadedModel
+from linlens.models.loaded import LoadedModel
 from linlens.records.progress import report_progress
 
 # Tokens are counted and hashed a chunk at a time and made again for each batch, so they never pile up.

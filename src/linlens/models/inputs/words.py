@@ -13,7 +13,7 @@ import numpy as np
 from linlens.errors import InputError
 from linlens.models.batches import Batch
 from linlens.models.inputs.tokens import TokenFeed, Tokens, padded, require_text
-from linlens.models.models import LoadedModel
+from linlens.models.loaded import LoadedModel
 
 
 class WordFeed(TokenFeed):

@@ -13,14 +13,14 @@ from torch import nn
 
 from linlens.errors import InputError
 from linlens.geometry.pooling import checked_pooling, pool
-from linlens.models.extractor import caveats, recipe_of, require_finite
 from linlens.models.forward import evaluating
 from linlens.models.hooks import HookPoint, read_states
-from linlens.models.input_kinds import reader_for
+from linlens.models.inputs.kinds import reader_for
 from linlens.models.inputs.selection import Selection
 from linlens.models.inputs.texts import TextFeed
+from linlens.models.job import caveats, recipe_of, require_finite
 from linlens.models.layers import LayerChoice
-from linlens.models.models import RANDOM_WEIGHTS, LoadedModel
+from linlens.models.loaded import RANDOM_WEIGHTS, LoadedModel
 from linlens.models.readout import Pooling, PoolingSite, Reader
 from linlens.models.run_options import Options
 from linlens.models.self_test import self_test
@@ -54,7 +54,7 @@ class _Checked:
     unpadded: bool = False
 
 
-class Embedder:
+class Featurizer:
     """It writes nothing to disk, and calls from several threads take turns.
 
     The layer is found on first use. The self-test runs then, and again for a batch with a longer input than
@@ -83,14 +83,14 @@ class Embedder:
         self._first: tuple[PoolingSite, Kind, TokenChoice] | None = None
 
     @classmethod
-    def of(cls, source: LoadedModel, recipe: Recipe) -> Embedder:
+    def of(cls, source: LoadedModel, recipe: Recipe) -> Featurizer:
         chosen = {
             name: getattr(recipe, name) for name in ("role", "site", "head", "feature_axis", "kind", "tokens")
         }
         return cls(source, recipe.layer, recipe.pool, source.options, **chosen)
 
     @classmethod
-    def from_recipe(cls, recipe: Recipe, *, model: Any = None, **running: Any) -> Embedder:
+    def from_recipe(cls, recipe: Recipe, *, model: Any = None, **running: Any) -> Featurizer:
         """`running` are the options that leave the vectors as they are, such as the device."""
         if RANDOM_WEIGHTS in recipe.model:
             raise InputError(

@@ -20,7 +20,7 @@ from linlens.models.inputs.images import ImageFeed
 from linlens.models.inputs.selection import WHOLE, Selection
 from linlens.models.inputs.texts import TextFeed
 from linlens.models.inputs.words import WordFeed
-from linlens.models.models import LoadedModel
+from linlens.models.loaded import LoadedModel
 from linlens.models.parts import INPUT_NAMES, frames_of, leading_tokens
 from linlens.models.readout import OwnEmbedding, Reader
 from linlens.records.extraction import AUDIO_SUFFIXES, Kind

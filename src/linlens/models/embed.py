@@ -120,7 +120,8 @@ def embed_layers(
 ) -> list[Embedding]:
     """An embedding for each layer. They come from one pass, and share its remarks and its record."""
     require_torch_extra("embed")
-    from linlens.models.extractor import Extractor
+    from linlens.models.job import Job
+    from linlens.models.loaded import LoadedModel
     from linlens.models.readout import PoolingSite
 
     pool = checked_pooling(pool)
@@ -128,11 +129,8 @@ def embed_layers(
         raise InputError("No layers were given; expected at least one.")
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"The seed is {seed!r}; expected a whole number from 0 up.")
-    extractor = Extractor(model, options)
-    if random_weights:
-        extractor = extractor.with_random_weights(int(seed))
-    with extractor:
-        job = extractor.job(inputs, **selection)
+    with LoadedModel(model, options) as source:
+        job = Job(source.with_random_weights(int(seed)) if random_weights else source, inputs, **selection)
         sites = [PoolingSite(job.reader.layer(each, site, head, feature_axis), pool) for each in layers]
         features = job.run(sites)
         matrices = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -51,13 +51,15 @@ class _Part:
     projection: Projection | None
 
 
-class LoadedModel:
+class LoadedModel(ExitStack):
     """A model and what belongs to it. `revision` is None where its features must not be kept.
 
-    With `with_head`, a name or a folder is loaded with the task head that it was saved with.
+    With `with_head`, a name or a folder is loaded with the task head that it was saved with. Features that
+    are not cached last until its `with` block ends.
     """
 
     def __init__(self, model: Any, options: Options, *, with_head: bool = False) -> None:
+        super().__init__()
         self.options, self._with_head = options, with_head
         self._pinned: dict[str, Any] = {}  # for `from_pretrained`; empty for a model that came loaded
         self._processors: dict[str, Any] = {}
@@ -96,6 +98,7 @@ class LoadedModel:
         )
 
     def with_random_weights(self, seed: int) -> LoadedModel:
+        """The same architecture and tokenizer before any training. This one's layers are valid there too."""
         twin = copy.copy(self)
         twin.variant = f"{RANDOM_WEIGHTS}{seed}"
         twin.model, twin.revision = with_random_weights(self.model, seed), None

@@ -14,7 +14,7 @@ from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 
 from linlens.torch import watch  # noqa: E402
-from linlens.torch.watching import bookkeeper  # noqa: E402
+from linlens.torch.watching import recorder  # noqa: E402
 from linlens.torch.watching.axes import AxisFactor, reshaped  # noqa: E402
 
 AXES = "batch token feature"
@@ -241,7 +241,7 @@ def test_other_threads_lazy_modules_and_sparse_tensors_do_no_harm():
 
 
 def test_a_long_loop_is_checked_but_not_all_kept(monkeypatch):
-    monkeypatch.setattr(bookkeeper, "MOST_ENTRIES", 5)
+    monkeypatch.setattr(recorder, "MOST_ENTRIES", 5)
     x = torch.randn(2, 3, 4)
     with watch(x, AXES, warn=False) as watched:
         for _ in range(10):

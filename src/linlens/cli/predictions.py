@@ -49,7 +49,7 @@ def deliver(
     if args.json:
         aligned = {name: _aligned(values, data.kept) for name, values in results.items()}
         about: dict[str, Any] = {"rows": len(aligned["predictions"]), "classes": model.classes}
-        about["threshold"] = model.threshold
+        about |= {"threshold": model.threshold, "positive": model.positive_label}
         about |= {"targets": stored.target_names} if model.many_targets else {}
         kept = {name: _aligned(values, data.kept) for name, values in data.extras.items()}
         output.print_json({**about, **aligned, "kept": kept, "findings": findings, "notes": data.notes})
@@ -62,19 +62,17 @@ def deliver(
 def _results(stored: StoredModel, scores: np.ndarray, args: argparse.Namespace) -> Columns:
     import numpy as np
 
-    from linlens.geometry.scores import distances_of, predicted_codes
-
     model = stored.last
     results = {"predictions": model.decide(scores)}
     if model.classes is None:
         return results
     flat = scores.ravel() if len(model.coef) == 1 else scores
-    results |= {"scores": flat, "distances": distances_of(flat, model.coef)}
+    results |= {"scores": flat, "distances": model.distances(flat)}
     ranking = np.hstack([-scores, scores]) if len(model.coef) == 1 else scores
     merits = model.probabilities(scores) if model.probabilistic else ranking
     if model.probabilistic and not model.many_targets:
         # Of the class that is predicted, which under a threshold need not be the likelier.
-        results["confidences"] = merits[np.arange(len(scores)), predicted_codes(scores, model.threshold)]
+        results["confidences"] = merits[np.arange(len(scores)), model.codes(scores)]
     if args.probabilities:
         results["probabilities"] = merits
     if args.top:
@@ -87,7 +85,6 @@ def _results(stored: StoredModel, scores: np.ndarray, args: argparse.Namespace) 
 
 def _note_accuracy(model: FittedModel, scores: np.ndarray, y: np.ndarray) -> None:
     from linlens.data.target import class_target, recoded
-    from linlens.geometry.scores import predicted_codes
 
     assert model.classes is not None
     try:
@@ -99,7 +96,7 @@ def _note_accuracy(model: FittedModel, scores: np.ndarray, y: np.ndarray) -> Non
         codes = recoded(class_target(y, len(y)), model.classes, "The file", by_spelling=True).values
     except InputError as error:  # the predictions do not depend on the labels
         return output.note(f"no accuracy: {error}")
-    right = int((predicted_codes(scores, model.threshold) == codes).sum())
+    right = int((model.codes(scores) == codes).sum())
     unknown = int((codes >= len(model.classes)).sum())
     caveat = f"; {unknown:,} have a label that the model does not know" if unknown else ""
     return output.note(

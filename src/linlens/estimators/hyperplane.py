@@ -14,17 +14,16 @@ from linlens.data.columns import require_same_columns
 from linlens.data.target import Target, model_target
 from linlens.errors import InputError
 from linlens.fitting.audit import audit
+from linlens.fitting.head import Head, head_of
 from linlens.fitting.options import FitOptions, require_choice
 from linlens.geometry.influence import influence
-from linlens.geometry.margins import margins
 from linlens.geometry.operands import real_array
-from linlens.geometry.scores import distances_of, predicted_codes, scores_of
+from linlens.geometry.scores import scores_of
 from linlens.geometry.vectors import alignment, lengths
 from linlens.geometry.weights import (
     Preprocessing,
     checked_weights,
     float64_copy,
-    is_regressor,
     raw_weights,
     target_names_of,
     unwrapped,
@@ -48,9 +47,9 @@ class Hyperplane:
     `scores`, `signed_distance` and `predict` take vectors along the last axis, and keep the leading axes.
     """
 
-    # An earlier release's pickle lacks these.
     _targets: tuple[str, ...] = ()
     _threshold: float | None = None
+    _positive: int | None = None
     _regressor = False
 
     def __init__(self, w: Any, b: Any = 0.0, *, classes: Any = None) -> None:
@@ -77,6 +76,7 @@ class Hyperplane:
                 )
             return plane
         linear, preprocessing = unwrapped(model)
+        head = head_of(linear)
         W, b, own_classes = weights_of(linear)
         classes = own_classes if classes is None else classes
         if targets := target_names_of(linear):
@@ -84,8 +84,8 @@ class Hyperplane:
             plane._classes, plane._targets = _checked_pairs(classes, len(W)), targets
         else:
             plane = cls(W, b, classes=classes)
-        plane._preprocessing, plane._regressor = preprocessing, is_regressor(linear)
-        plane._threshold = getattr(linear, "threshold_", getattr(linear, "threshold", None))
+        plane._preprocessing, plane._regressor = preprocessing, head.classes is None
+        plane._threshold, plane._positive = head.threshold, head.positive
         columns = getattr(model, "feature_names_in_", None)
         plane._columns = None if columns is None else list(columns)
         if len(W) == 1 and hasattr(linear, "dual_coef_") and hasattr(linear, "support_"):
@@ -135,13 +135,9 @@ class Hyperplane:
 
         For a model with a threshold of its own, and for a regressor, these are that model's predictions.
         """
-        if self._regressor:
-            return self.scores(X)
         scores = self._vector_scores(X)
-        if self._classes is not None and self._targets:
-            return np.where(scores > 0, self._classes[:, 1], self._classes[:, 0])
-        codes = predicted_codes(scores.reshape(-1, len(self._W)), self._threshold).reshape(scores.shape[:-1])
-        return codes[()] if self._classes is None else self._classes[codes]
+        decisions = self._head.decide(scores.reshape(-1, len(self._W)))
+        return decisions.reshape(scores.shape[:-1] + decisions.shape[1:])[()]
 
     def in_raw_units(self) -> Hyperplane:
         """The same scores from `w` and `b` in the units of X: a standard scaling is folded into them.
@@ -149,14 +145,15 @@ class Hyperplane:
         If the model pools or encodes its input, the result takes the vectors that this gives.
         """
         plane = copy.copy(self)
-        plane._W, plane._b = raw_weights(self, "Use w as it is, with the transformed features.")
+        advice = "Use w as it is, with the transformed features."
+        plane._W, plane._b = raw_weights(self._W, self._b, self._preprocessing, advice)
         plane._W.flags.writeable = plane._b.flags.writeable = False
         plane._preprocessing = None
         return plane
 
     def signed_distance(self, X: Any) -> np.ndarray:
-        """`(w . x + b) / ||w||`, in the units of X. Where `w = 0` it is NaN, with a warning."""
-        distances = distances_of(self._vector_scores(X), self._W)
+        """`(w . x + b - threshold) / ||w||`, in the units of X. Where `w = 0` it is NaN, with a warning."""
+        distances = self._head.distances(self._vector_scores(X))
         if not self._W.any(axis=1).all():
             message = "The signed distance is undefined (NaN): w = 0, so there is no boundary."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
@@ -167,9 +164,9 @@ class Hyperplane:
         scores = self._scores(X)
         target = self._target(y, len(scores))
         support_vectors = None if self._support is None else len(self._support)
-        codes, classes = target.values, np.asarray(target.classes)
-        return margins(
-            scores, codes, self._W, classes, one_vs_rest=self._one_vs_rest, support_vectors=support_vectors
+        head = replace(self._head, classes=target.classes)
+        return head.margins(
+            scores, target.values, one_vs_rest=self._one_vs_rest, support_vectors=support_vectors
         )
 
     def influence(self, X: Any, *, feature_names: Sequence[str] | None = None, top: int = 20) -> Influence:
@@ -214,7 +211,7 @@ class Hyperplane:
         Its `margin` is then the distance to that row. With `y`, every row must be on its own side.
         """
         self._require_one("The canonical form")
-        scores = self._scores(X)[:, 0]
+        scores = self._head.from_boundary(self._scores(X)[:, 0])
         if y is None:
             functional = np.abs(scores)
         else:
@@ -226,8 +223,8 @@ class Hyperplane:
                 f"Row {row} is {place}; the canonical form needs every row strictly on its own side. "
                 "margins(X, y) describes a hyperplane that does not separate the rows."
             )
-        least = functional[row]
-        return self._same_space(Hyperplane(self._W / least, self._b / least, classes=self._classes))
+        least, b = functional[row], self._head.boundary_intercept
+        return self._same_space(Hyperplane(self._W / least, b / least, classes=self._classes))
 
     def angle_to(self, direction: Any, *, space: str | None = None) -> Alignment:
         """The angle between `w` and a vector, or another model's `w`, beside what chance would give.
@@ -271,7 +268,9 @@ class Hyperplane:
             raise InputError(f"Both classes are {positive!r}; expected two different ones.")
         mix = np.eye(len(known))[high] - np.eye(len(known))[low]
         mix = mix[-len(self._W) :]  # one hyperplane is the second class's score against a first of zero
-        return self._same_space(Hyperplane(mix @ self._W, mix @ self._b, classes=known[[low, high]]))
+        return self._same_space(
+            Hyperplane(mix @ self._W, mix @ self._head.boundary_intercept, classes=known[[low, high]])
+        )
 
     def for_target(self, target: str | int) -> Hyperplane:
         """The hyperplane of one of many targets, by its name or its column."""
@@ -295,6 +294,12 @@ class Hyperplane:
             f"Hyperplane({self._W.shape[1]:,} features, ||w||={self.norm:.6g}, b={self.b:.6g}, "
             f"margin={self.margin:.6g}, corridor={self.corridor:.6g})"
         )
+
+    @property
+    def _head(self) -> Head:
+        numbered = np.arange(max(len(self._W), 2))
+        classes = None if self._regressor else numbered if self._classes is None else self._classes
+        return Head(self._W, self._b, classes, threshold=self._threshold, positive=self._positive)
 
     def _same_space(self, plane: Hyperplane) -> Hyperplane:
         """Make a new hyperplane take the same raw X as this one."""

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from linlens.data.columns import warn_of_another_index
 from linlens.data.many_targets import label_matrix, likely_outputs, one_hot_note
 from linlens.estimators.hyperplane import Hyperplane
-from linlens.fitting.fitted_model import DETAILS, FittedModel
+from linlens.fitting.fitted_model import DETAILS, OPTIONAL_ATTRIBUTES, FittedModel
 from linlens.fitting.options import FitOptions
 from linlens.fitting.training import checked_problem, model_of, shortfall_of
 from linlens.records.margins import Margins
@@ -23,8 +23,7 @@ from linlens.rows import as_rows, column_names
 from linlens.solve import Problem, Solution, solve
 from linlens.solve.losses import LOSSES
 
-_OPTIONAL = ("feature_names_in_", "threshold_", "certificates_", "target_names_")
-_PREDICTING = ("coef_", "intercept_", "classes_", "certificate_", *_OPTIONAL)
+_PREDICTING = ("coef_", "intercept_", "classes_", "certificate_", *OPTIONAL_ATTRIBUTES)
 
 
 class LinearEstimator(BaseEstimator):
@@ -86,7 +85,7 @@ class LinearEstimator(BaseEstimator):
         return self
 
     def _show(self, model: FittedModel) -> Self:
-        for stale in (*DETAILS, *_OPTIONAL):
+        for stale in (*DETAILS, *OPTIONAL_ATTRIBUTES):
             self.__dict__.pop(stale, None)
         self.__dict__.update(model.attributes())
         return self
@@ -118,7 +117,7 @@ class LinearClassifier(ClassifierMixin, LinearEstimator):
         return self._model().accuracy(self.decision_function(X), y, sample_weight)
 
     def signed_distance(self, X: Any) -> np.ndarray:
-        """The scores over `||w||`: distances from the boundary, in the units of X."""
+        """Distances from the boundary, in the units of X: the scores, less any threshold, over `||w||`."""
         rows = self._model().view(X)  # unlike a hyperplane, an estimator refuses tokens that were not pooled
         return self._hyperplane().signed_distance(rows)
 

@@ -24,17 +24,8 @@ from linlens.rows import Rows, column_names
 
 # Fitted attributes that are read from the estimator.
 _FORWARDED = (
-    "C_",
-    "certificate_",
-    "classes_",
-    "coef_",
-    "dual_coef_",
-    "intercept_",
-    "n_iter_",
-    "support_",
-    "threshold_",
-    "certificates_",
-    "target_names_",
+    *("coef_", "intercept_", "classes_", "threshold_", "positive_", "target_names_"),
+    *("C_", "certificate_", "certificates_", "dual_coef_", "n_iter_", "support_"),
 )
 _MIXED_BY_SHAP = (
     "shap multiplies coef_ by the X that it is given, but this model's coef_ is for its scaled features, so "

@@ -17,7 +17,7 @@ from linlens.files.feature_file import read_recipe
 from linlens.files.model_file import read_model_file, write_model_file
 from linlens.files.model_versions import in_lowest_version
 from linlens.files.writing import PathLike, require_writable
-from linlens.fitting.fitted_model import FittedModel
+from linlens.fitting.fitted_model import OPTIONAL_ATTRIBUTES, FittedModel
 from linlens.records.certificate import Certificate
 from linlens.records.dataset import Choices, Dataset
 from linlens.records.extraction import Recipe
@@ -44,10 +44,7 @@ TRANSFORMERS = {
     "Eraser": ("mean_", "patterns_", "filters_", "shrinkage_", "residual_"),
 }
 REQUIRED = PREDICTORS | TRANSFORMERS
-_OPTIONAL = (
-    *("support_", "dual_coef_", "n_features_in_", "feature_names_in_"),
-    *("threshold_", "certificates_", "target_names_"),
-)
+_OPTIONAL = ("support_", "dual_coef_", "n_features_in_", *OPTIONAL_ATTRIBUTES)
 _LOSS_TERMS = {"sum": "sum(weight * loss)", "mean": "weighted mean(loss)"}
 
 

@@ -77,9 +77,17 @@ def model_of(solution: Solution, target: Target, options: FitOptions) -> FittedM
     if solution.multipliers is not None and target.kind == "binary":
         details["support_"] = support = np.flatnonzero(solution.multipliers[0] > 0)
         details["dual_coef_"] = solution.multipliers[:, support] * (2 * target.values[support] - 1)
-    found = (solution.coef, solution.intercept, target.classes, solution.certificate, solution.work.steps)
     name, parameters = options.as_estimator()
-    model = FittedModel(name, parameters, *found, details)
+    model = FittedModel(
+        solution.coef,
+        solution.intercept,
+        target.classes,
+        estimator=name,
+        parameters=parameters,
+        certificate=solution.certificate,
+        steps=solution.work.steps,
+        details=details,
+    )
     if not target.many:
         return model
     each = {"certificates": solution.parts, "target_names": target.target_names}

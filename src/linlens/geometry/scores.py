@@ -24,14 +24,12 @@ def _scores(block: Block, W: Array) -> tuple[Keep]:
     return (Keep(block.times(W)),)
 
 
-def predicted_codes(scores: np.ndarray, threshold: float | None = None) -> np.ndarray:
-    """Each row's class, from scores of shape [n, k]. Two classes have one column, or the shape [n].
+def predicted_codes(scores: np.ndarray) -> np.ndarray:
+    """Each row's likeliest class. Two classes have one column of scores, or the shape [n].
 
-    The second of two classes is predicted above `threshold`, or above zero.
+    A model's decisions come from `Head.codes`, which knows its threshold.
     """
-    return (
-        (scores.ravel() > (threshold or 0)).astype(np.intp) if _is_binary(scores) else scores.argmax(axis=1)
-    )
+    return (scores.ravel() > 0).astype(np.intp) if _is_binary(scores) else scores.argmax(axis=1)
 
 
 def log_probabilities(scores: np.ndarray) -> np.ndarray:

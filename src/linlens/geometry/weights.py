@@ -17,7 +17,7 @@ from linlens.rows.arrays import is_tensor, to_numpy
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The steps before the weights: each a `LinearModel`, a `FittedModel` or the front of a pipeline."""
+    """The steps before the weights: each a `LinearModel`, a `Head` or the front of a pipeline."""
 
     steps: tuple[Any, ...]
 
@@ -73,10 +73,10 @@ class Preprocessing:
                 yield from (each for each in own if not hasattr(each, "_recipe"))  # which an `Encoder` has
 
 
-def raw_weights(model: Any, advice: str) -> tuple[np.ndarray, np.ndarray]:
+def raw_weights(
+    W: np.ndarray, b: np.ndarray, preprocessing: Preprocessing | None, advice: str
+) -> tuple[np.ndarray, np.ndarray]:
     """`W` and `b` with a standard scaling folded in. They act on pooled or encoded vectors as they come."""
-    linear, preprocessing = unwrapped(model)
-    W, b, _ = weights_of(linear)
     if preprocessing is None:
         return W, b
     if (scaling := preprocessing.scaling()) is None:
@@ -103,7 +103,7 @@ def weights_of(model: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         )
     if isinstance(model, tuple) and len(model) == 2:
         return *checked_weights(*model), None
-    if hasattr(model, "feature_map"):  # a FittedModel
+    if hasattr(model, "feature_map"):  # a Head
         return *checked_weights(model.coef, model.intercept), model.classes
     if hasattr(model, "w") and hasattr(model, "b"):
         return *checked_weights(model.w, model.b), getattr(model, "classes", None)

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from linlens.errors import InputError
-from linlens.geometry.weights import raw_weights
+from linlens.fitting.head import head_of
+from linlens.geometry.weights import raw_weights, unwrapped
 
 _POWERS = {"hinge": 1, "squared_hinge": 2}
 
@@ -88,11 +89,14 @@ def svm_objective(
 def to_linear(estimator: Any, *, device: Any = None, dtype: Any = None) -> nn.Linear:
     """An `nn.Linear` whose output is the estimator's scores, `[rows, 1]` for two classes.
 
+    A threshold is subtracted from the bias, so the output is positive where the second class is predicted.
     The standard scaling of a `LinearModel` or a pipeline is folded into the weights, which are then in the
     units of X, unlike `coef_`. If it pools, the layer takes the pooled vectors. `dtype` defaults to
     torch's; pass `torch.float64` to keep every digit.
     """
-    W, b = raw_weights(estimator, "to_linear of its estimator_, or last step, gives the layer that follows.")
+    linear, preprocessing = unwrapped(estimator)
+    head, advice = head_of(linear), "to_linear of its estimator_, or last step, gives the layer that follows."
+    W, b = raw_weights(head.coef, head.boundary_intercept, preprocessing, advice)
     # On the meta device, initialising draws nothing from the caller's random stream.
     layer = nn.Linear(W.shape[1], len(W), device="meta")
     layer.weight, layer.bias = (

@@ -12,11 +12,10 @@ from linlens.checks.findings.outcomes import Names, Outcome, Skipped, found, nam
 from linlens.checks.sketches import fetch
 from linlens.checks.statistics import distribution
 from linlens.data.target import model_target
-from linlens.fitting.fitted_model import FittedModel
-from linlens.geometry.margins import margins
-from linlens.geometry.scores import distances_of, predicted_codes, scores_of
+from linlens.fitting.head import Head, head_of
+from linlens.geometry.scores import predicted_codes, scores_of
 from linlens.geometry.vectors import lengths
-from linlens.geometry.weights import is_regressor, unwrapped, weights_of
+from linlens.geometry.weights import unwrapped, weights_of
 from linlens.records.finding import MOST_LISTED, Finding, Remedy, figure
 from linlens.records.inspection import ModelStatistics
 from linlens.rows import as_rows
@@ -42,9 +41,9 @@ def score_model(
     model: Any, X: Any, mask: Any, vectors: Vectors, finite: np.ndarray, names: Names, seed: int
 ) -> Scoring:
     linear, preprocess = unwrapped(model)
-    W, b, classes = weights_of(linear)
+    head, (W, b, classes) = head_of(linear), weights_of(linear)
     width = W.shape[1] if preprocess is None else getattr(model, "n_features_in_", vectors.rows.n_features)
-    columns, ours = getattr(model, "feature_names_in_", None), isinstance(model, FittedModel)
+    columns, ours = getattr(model, "feature_names_in_", None), isinstance(model, Head)
     if ours:
         width, columns = model.n_features, model.feature_names
     mismatch = dimension_mismatch(vectors.layout, vectors.rows.n_features, width, "The model")
@@ -70,16 +69,16 @@ def score_model(
         if preprocess is not None:
             rows = as_rows(preprocess(_as_given(X, vectors, chosen) if foreign else rows))
     scores = scores_of(rows, W, b)
-    if is_regressor(linear) if classes is None else classes.ndim == 2:
+    if head.classes is None or head.many_targets:
         why = "the model is a regressor" if classes is None else "the model has many targets"
-        return Scoring(None, Skipped(why), _statistics(scores, W, b, None))
+        return Scoring(None, Skipped(why), _statistics(head, scores, None))
     codes = None
     if vectors.labels is not None:
         target = model_target(vectors.labels, len(vectors.labels), classes, len(W))
         classes, codes = target.classes, target.values[chosen]
     positive = np.asarray(classes).tolist()[1] if classes is not None and len(W) == 1 else None
-    statistics = replace(_statistics(scores, W, b, codes), positive=positive)
-    return Scoring(None, one_sided_scores(scores, W, classes, codes), statistics)
+    statistics = replace(_statistics(head, scores, codes), positive=positive)
+    return Scoring(None, one_sided_scores(head, scores, classes, codes), statistics)
 
 
 def dimension_mismatch(layout: AxisLayout, width: int, expected: int, who: str) -> Finding | None:
@@ -117,10 +116,10 @@ def renamed_columns(names: Names, expected: Names, who: str) -> Finding | None:
     )
 
 
-def one_sided_scores(scores: np.ndarray, W: np.ndarray, classes: Any, codes: np.ndarray | None) -> Outcome:
+def one_sided_scores(head: Head, scores: np.ndarray, classes: Any, codes: np.ndarray | None) -> Outcome:
     if len(scores) < _FEWEST_ROWS:
         return Skipped(f"there are fewer than {_FEWEST_ROWS} rows")
-    predicted = predicted_codes(scores)
+    predicted = head.codes(scores)
     counts = np.bincount(predicted)
     side, share = int(counts.argmax()), float(counts.max() / len(scores))
     # Where nearly all rows do belong to that class, the model is at fault only if it misses all the others.
@@ -140,7 +139,7 @@ def one_sided_scores(scores: np.ndarray, W: np.ndarray, classes: Any, codes: np.
         f"The model puts {percent(share)} of the rows in class {label!r}; their scores run from "
         f"{figure(top.min())} to {figure(top.max())}.",
         fix="The intercept outweighs the features: check that they are centred and scaled as in training."
-        if W.any()
+        if head.coef.any()
         else "Its weights are all zero: train it, or raise C.",
         evidence={"share": share, "class": label, "threshold": _ONE_SIDED},
         remedies=remedies,
@@ -159,23 +158,21 @@ def _of_predicted(values: np.ndarray, scores: np.ndarray | None = None) -> np.nd
     return values[np.arange(len(values)), (values if scores is None else scores).argmax(axis=1)]
 
 
-def _statistics(
-    scores: np.ndarray, W: np.ndarray, b: np.ndarray, codes: np.ndarray | None
-) -> ModelStatistics:
-    distances = _of_predicted(distances_of(scores, W), scores)
+def _statistics(head: Head, scores: np.ndarray, codes: np.ndarray | None) -> ModelStatistics:
+    distances = _of_predicted(head.distances(scores), scores)
     regions = {}
     if codes is not None:
-        placed = margins(scores, codes, W)
+        placed = head.margins(scores, codes)
         regions = {
-            "accuracy": float(np.mean(predicted_codes(scores) == codes)),
+            "accuracy": float(np.mean(head.codes(scores) == codes)),
             "wrong_side": placed.wrong_side,
             "inside_margin": placed.inside,
             "beyond_margin": placed.beyond,
         }
     return ModelStatistics(
         rows=len(scores),
-        weight_norm=tuple(lengths(W).tolist()),
-        intercept=tuple(b.tolist()),
+        weight_norm=tuple(lengths(head.coef).tolist()),
+        intercept=tuple(head.intercept.tolist()),
         scores=distribution(_of_predicted(scores)),
         distances=distribution(distances) if np.isfinite(distances).all() else None,
         **regions,

@@ -1,6 +1,7 @@
 """`editing` against hooks written by hand, and under `generate`."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -167,3 +168,81 @@ def test_bad_edits_are_named(edits, message):
     with pytest.raises(InputError, match=message), editing(model, edits):
         model(**PADDED)
     assert hook_count(model) == 0
+
+
+STEPS = {"max_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True, "pad_token_id": 0}
+
+
+def generated(model, inputs=PADDED, **options):
+    return torch.stack(model.generate(**inputs, **STEPS, **options).logits)
+
+
+def test_layer_0_reaches_a_prompt_that_is_given_as_embeddings():
+    model = with_head("llama", "CausalLM")
+    prompt = model.get_input_embeddings()(IDS)
+    with editing(model, {0: VECTOR}):
+        edited = model(inputs_embeds=prompt).logits
+    assert_close(edited, model(inputs_embeds=prompt + VECTOR).logits)
+    with pytest.raises(InputError, match="not made"), editing(model, {"model.embed_tokens": VECTOR}):
+        generated(model, {"inputs_embeds": prompt})
+
+
+@pytest.mark.parametrize("tokens", ["all", "rest", [0, 3]])
+def test_compiled_decoding_with_a_static_cache_is_edited(tokens, compiled_llama):
+    model, static = compiled_llama
+    with editing(model, {1: VECTOR}, tokens=tokens):
+        assert_close(generated(model, **static), generated(model, use_cache=False), atol=1e-4, rtol=1e-4)
+    assert_close(generated(model, **static), generated(model), atol=1e-4, rtol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def compiled_llama():
+    model, config = (
+        with_head("llama", "CausalLM", eos_token_id=None),
+        transformers.CompileConfig(backend="eager", mode=None),
+    )
+    config._compile_all_devices = True  # as on a GPU
+    static = {"cache_implementation": "static", "compile_config": config}
+    generated(model, **static)
+    return model, static
+
+
+@pytest.mark.parametrize("kind", ["mamba", "rwkv"])
+def test_positions_are_known_with_a_recurrent_state(kind):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, vocab_size=32, hidden_size=16, num_hidden_layers=2)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    model.generation_config.eos_token_id = None
+    inputs = PADDED if kind == "mamba" else {"input_ids": IDS[1:]}
+    clean = generated(model, inputs)
+    with editing(model, {1: VECTOR}, tokens=[1, 4, 6]):
+        edited = generated(model, inputs)
+        assert_close(edited, generated(model, inputs, use_cache=False), atol=1e-4, rtol=1e-4)
+    assert not torch.allclose(edited[2], clean[2], atol=1e-3)
+
+
+@pytest.mark.parametrize("layer", [1, "base_model.model.model.layers.0"])
+def test_generation_through_an_adapters_wrapper_is_edited(layer):
+    peft, base = pytest.importorskip("peft"), with_head("llama", "CausalLM", eos_token_id=None)
+    with editing(base, {1: VECTOR}, tokens="rest"):
+        expected = generated(base)
+    model = peft.get_peft_model(base, peft.LoraConfig(task_type="CAUSAL_LM", r=2)).eval()
+    with editing(model, {layer: VECTOR}, tokens="rest"):
+        assert_close(generated(model), expected)
+
+
+def test_generation_in_another_thread_is_edited():
+    model = with_head("gpt2", "CausalLM", eos_token_id=None)
+    with editing(model, {1: VECTOR}, tokens="rest"), ThreadPoolExecutor(2) as pool:
+        assert_close(list(pool.map(generated, [model] * 2)), [generated(model)] * 2)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_block_that_checkpointing_computes_again_is_edited_again():
+    model, gradients = with_head("llama", "CausalLM").train(), []
+    for _ in range(2):
+        with editing(model, {0: lambda x: 2 * x, 1: VECTOR}):
+            loss = model(IDS, labels=IDS, use_cache=False).loss
+            gradients.append(torch.autograd.grad(loss, list(model.parameters())))
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+    assert_close(*gradients)

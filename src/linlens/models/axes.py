@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
@@ -19,8 +19,7 @@ import torch
 from torch import nn
 
 from linlens.errors import InputError
-from linlens.models.forward import first_tensor
-from linlens.models.hooks import HookPoint, read_states
+from linlens.models.hooks import HookPoint, hooked, read_states
 from linlens.models.recording import Recording, weight_axes
 
 Shape = tuple[int, ...]
@@ -123,20 +122,16 @@ def _responding_axes(recording: Recording, maker: _Maker, point: HookPoint, shap
 
 def _nudged(recording: Recording, maker: _Maker, point: HookPoint, sign: int) -> torch.Tensor:
     """The activation at `point` once the maker's last feature is moved far beyond the others."""
-    calls = count()
 
-    def nudge(_module: nn.Module, _arguments: Any, output: Any) -> Any:
-        made = first_tensor(output)
-        if next(calls) != maker.point.call or made is None:
-            return None
+    def nudge(_: HookPoint, made: torch.Tensor) -> torch.Tensor:
         moved = made.clone()
         feature = moved.select(maker.axis, -1)
         # Unevenly, or a norm over the positions would take it out again.
         pattern = 3 + torch.arange(feature.numel(), device=made.device).sin().view(feature.shape)
         feature += (sign * (1 + made.abs().max()) * pattern).to(made.dtype)
-        return (moved, *output[1:]) if isinstance(output, tuple) else moved
+        return moved
 
-    with recording.modules[maker.point.module].register_forward_hook(nudge):
+    with hooked(recording.model, {maker.point: nudge}, edits=True):
         return read_states(recording.model, recording.batch, [point], lambda _, found: found.cpu().double())[
             point
         ]

@@ -28,8 +28,8 @@ _BY_PRODUCTS = (
 _OFFERED = ("attention_mask", "token_type_ids", "output_hidden_states", "return_dict")
 _MOST_QUOTED_CHARACTERS = 600
 
-_fast_path_lock = threading.Lock()
-_fast_path_settings: list[bool] = []
+_eager_lock = threading.Lock()
+_eager_undos: list[ExitStack] = []
 
 
 class ModelError(InputError, RuntimeError):
@@ -89,19 +89,23 @@ def first_tensor(value: Any) -> torch.Tensor | None:
 
 
 @contextmanager
-def _fast_path_off() -> Iterator[None]:
-    """nn.TransformerEncoder's fast path hands its layers nested tensors, without the padding.
+def eager() -> Iterator[None]:
+    """Run every submodule as written. Compiled code skips the hooks that were added since it was traced, and
+    nn.TransformerEncoder's fast path hands its layers nested tensors, without the padding.
 
-    The switch is global. Earlier settings are stacked, so the last of several threads restores the first.
+    Both switches are global, so the last of several threads to leave restores them.
     """
-    with _fast_path_lock:
-        _fast_path_settings.append(torch.backends.mha.get_fastpath_enabled())
-        torch.backends.mha.set_fastpath_enabled(False)
+    with _eager_lock:
+        _eager_undos.append(undo := ExitStack())
+        if len(_eager_undos) == 1:
+            undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+            torch.backends.mha.set_fastpath_enabled(False)
+            undo.enter_context(torch.compiler.set_stance("force_eager"))
     try:
         yield
     finally:
-        with _fast_path_lock:
-            torch.backends.mha.set_fastpath_enabled(_fast_path_settings.pop())
+        with _eager_lock:
+            _eager_undos.pop().close()
 
 
 @contextmanager
@@ -115,7 +119,7 @@ def evaluating(model: nn.Module, modules: Iterable[nn.Module] | None = None) -> 
         if any(training for _, training in modes):
             model.eval()
         # Not inference_mode: a tensor that the model caches under it could never be trained with again.
-        with _fast_path_off(), torch.no_grad():
+        with eager(), torch.no_grad():
             yield
     finally:
         # Parents first, and by the method, which an adapter may override to merge its weights.

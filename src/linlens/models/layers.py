@@ -18,8 +18,8 @@ from torch import nn
 
 from linlens.errors import InputError
 from linlens.models.axes import checked_axis, feature_axes
-from linlens.models.hooks import LAST, HookPoint
-from linlens.models.recording import Recording, Signature, lineage, weight_axes
+from linlens.models.hooks import LAST, HookPoint, lineage
+from linlens.models.recording import Recording, Signature, weight_axes
 from linlens.models.sites import heads_between, neurons_between
 from linlens.records.extraction import Site
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile, takewhile
 from typing import Any, NamedTuple, get_args
 
@@ -12,7 +13,7 @@ from torch import nn
 
 from linlens.models.batches import Batch
 from linlens.models.forward import first_tensor, forward, own_states
-from linlens.models.hooks import HookPoint, Side, observing, read_states
+from linlens.models.hooks import EVERY_CALL, HookPoint, Side, hooked, read_states
 
 
 class Signature(NamedTuple):
@@ -41,11 +42,11 @@ class Recording:
     def __init__(self, model: nn.Module, batch: Batch, until: Sequence[HookPoint] = ()) -> None:
         self.model, self.batch, self.modules = model, batch, dict(model.named_modules())
         self.events: list[Event] = []
+        self._calls: Counter[HookPoint] = Counter()
         # A scripted module takes no hooks.
         names = [name for name, part in self.modules.items() if not isinstance(part, torch.jit.ScriptModule)]
-        with observing(
-            model, [HookPoint(name, side) for name in names for side in get_args(Side)], self._record
-        ):
+        points = [HookPoint(name, side, EVERY_CALL) for name in names for side in get_args(Side)]
+        with hooked(model, dict.fromkeys(points, self._record), required=False):
             if until:
                 output: Any = read_states(model, batch, until, lambda *_: None)
             else:
@@ -64,6 +65,8 @@ class Recording:
         return list(takewhile(lambda event: event.signature == signature, later))
 
     def _record(self, point: HookPoint, value: Any) -> None:
+        self._calls[point] += 1
+        point = replace(point, call=self._calls[point] - 1)
         if (tensor := first_tensor(value)) is not None:
             from_norm = point.side == "output" and is_norm(self.modules[point.module])
             self.events.append(Event(point, Signature.of(tensor), from_norm, isinstance(value, Mapping)))
@@ -78,9 +81,3 @@ def weight_axes(module: nn.Module) -> int:
     """2 for a linear layer or a table of embeddings, more for a convolution, and less for anything else."""
     weight = getattr(module, "weight", None)
     return weight.ndim if isinstance(weight, torch.Tensor) and not is_norm(module) else 0
-
-
-def lineage(name: str) -> list[str]:
-    """The names from the outermost submodule down to this one."""
-    parts = name.split(".")
-    return [".".join(parts[:depth]) for depth in range(1, len(parts) + 1)]

@@ -13,8 +13,8 @@ from typing import Any
 
 from torch import nn
 
-from linlens.models.hooks import HookPoint
-from linlens.models.recording import Recording, Signature, lineage, weight_axes
+from linlens.models.hooks import HookPoint, lineage
+from linlens.models.recording import Recording, Signature, weight_axes
 
 _ATTENTION_CLASS = re.compile(r"(Attention|Attn)\d?$")
 _HEAD_COUNTS = ("num_heads", "num_attention_heads", "n_heads", "n_head")

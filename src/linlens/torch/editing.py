@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -20,8 +19,8 @@ from linlens.data.erasure import Erasure
 from linlens.errors import InputError
 from linlens.models.batches import Batch
 from linlens.models.first_token import LARGEST_NORM_RATIO
-from linlens.models.forward import is_hugging_face
-from linlens.models.hooks import HookPoint
+from linlens.models.forward import eager, is_hugging_face
+from linlens.models.hooks import EVERY_CALL, Hook, HookPoint, hooked
 from linlens.torch import sites
 
 # Enough tokens, none of them likely to be special, that no two layers hold the same values.
@@ -51,27 +50,16 @@ def editing(model: nn.Module, edits: Mapping[int | str, Any], *, tokens: Any = "
     with _Editor(model, edits, sites.checked_tokens(tokens)) as editor:
         editor.begin()
         yield
-    idle = [layer for layer in edits if layer not in editor.applied]
-    if idle and editor.has_run:
-        raise InputError(
-            f"The forward pass never reached layer {idle[0]!r}, so it was not edited; expected a submodule "
-            "that the model calls. A ModuleList is never called itself: name one of its members."
-        )
 
 
 class _Editor(ExitStack):
-    """The hooks of one `editing` block, and what they know of the pass that is running."""
-
     def __init__(self, model: nn.Module, edits: Mapping[int | str, Any], tokens: sites.Tokens) -> None:
         super().__init__()
         self._model, self._tokens = model, tokens
         self._edits = {layer: _checked_edit(layer, edit) for layer, edit in edits.items()}
-        self._calls: Counter[str] = Counter()
-        self._given: Mapping[str, Any] = {}  # the arguments of this pass
-        self._cached = 0  # tokens in the key-value cache before it
-        self._placed = self.has_run = False
         self._has_series = any(isinstance(part, nn.Conv1d) for part in model.modules())
         self._linear_widths = {part.out_features for part in model.modules() if isinstance(part, nn.Linear)}
+        self._waiting = self.enter_context(ExitStack())
         self.applied: set[int | str] = set()
 
     def begin(self) -> None:
@@ -81,40 +69,38 @@ class _Editor(ExitStack):
         elif getattr(body, "main_input_name", None) == "input_ids":
             # A real call may bring a cache, which a trial pass would fill.
             self._place(Batch(keywords={"input_ids": _SAMPLE_TOKENS}))
-        # Some heads call past the body, and an encoder-decoder's `generate` calls the body alone.
-        for entry in dict.fromkeys([self._model, body]):
-            self.enter_context(
-                entry.register_forward_pre_hook(self._note_pass, prepend=True, with_kwargs=True)
-            )
+        else:
+            # Only an input shows where the numbered layers are, so the first pass places the hooks.
+            self.enter_context(eager())
+            for name, part in self._model.named_modules():
+                if part is body or not name:
+                    place = partial(self._place_by_call, name)
+                    self._waiting.enter_context(part.register_forward_pre_hook(place, with_kwargs=True))
 
-    def _note_pass(self, module: nn.Module, arguments: Any, keywords: Any) -> None:
-        given = dict(zip(signature(module.forward).parameters, arguments, strict=False)) | keywords
-        if not self._placed:
-            main = str(module.main_input_name) if is_hugging_face(module) else None
-            self._place(Batch(arguments, keywords) if main is None else Batch(keywords={main: given[main]}))
-        # By what it can do, since its argument goes by several names.
-        cache = next((value for value in given.values() if hasattr(value, "get_seq_length")), None)
-        self._given, self._cached = given, 0 if cache is None else int(cache.get_seq_length())
-        self._calls.clear()
-        self.has_run = True
+    def _place_by_call(self, name: str, module: nn.Module, arguments: Any, keywords: Any) -> None:
+        self._waiting.close()
+        parameters = list(signature(module.forward).parameters)
+        given = dict(zip(parameters, arguments, strict=False)) | keywords
+        main = str(module.main_input_name) if is_hugging_face(module) else None
+        self._place(Batch(arguments, keywords) if main is None else Batch(keywords={main: given[main]}))
+        self._hooked.begin(name, parameters, module, arguments, keywords)
 
     def _place(self, sample: Batch) -> None:
-        self._placed = True  # first, since the trial pass comes through `_note_pass` too
-        changes: dict[HookPoint, sites.Change] = {}
+        hooks: dict[HookPoint, Hook] = {}
         for layer in self._edits:
             if isinstance(layer, str):
-                point = replace(sites.named_point(self._model, layer), call=-1)
+                point = replace(sites.named_point(self._model, layer), call=EVERY_CALL)
             else:
                 point = sites.numbered_layers(self._model, sample, [layer])[0].point
-            if any(_overlap(point, other) for other in changes):
+            if any(_overlap(point, other) for other in hooks):
                 raise InputError(f"Layer {layer!r} has two edits; expected one. Join them in a function.")
-            changes[point] = partial(self._changed, layer)
-        self._calls = self.enter_context(sites.replacing(self._model, changes))
+            hooks[point] = partial(self._changed, layer)
+        self._hooked = self.enter_context(hooked(self._model, hooks, edits=True, follow=True))
 
-    def _changed(self, layer: int | str, states: torch.Tensor) -> torch.Tensor:
+    def _changed(self, layer: int | str, point: HookPoint, states: torch.Tensor) -> torch.Tensor:
         edit = self._edits[layer]
         if isinstance(edit, Erasure) and layer not in self.applied and self._tokens == sites.ALL_TOKENS:
-            self._warn_of_first_token(layer, states)
+            self._warn_of_first_token(layer, point, states)
         self.applied.add(layer)
         # A function may work in place, and the tokens that are left alone need the original.
         if callable(edit):
@@ -128,12 +114,14 @@ class _Editor(ExitStack):
                 f"Layer {layer!r} has shape {list(states.shape)}; expected [B, T, D] to choose tokens in. "
                 "Leave `tokens` out."
             )
-        if self._cached and sites.counts_from_end(self._tokens):
+        if self._hooked.step(point).past and sites.counts_from_end(self._tokens):
             raise InputError(
                 "The tokens count from the end, which moves at each step of generation, while the cache "
                 "keeps the earlier edits. Count from the start: tokens=slice(prompt_length - 1, None)."
             )
-        return torch.where(sites.token_mask(self._tokens, self._positions(states))[..., None], edited, states)
+        return torch.where(
+            sites.token_mask(self._tokens, self._hooked.positions(point, states))[..., None], edited, states
+        )
 
     def _feature_axis(self, layer: int | str, states: torch.Tensor) -> int:
         """The last, or a convolution's leading channels. Where both fit, only a Linear makes doubt."""
@@ -153,18 +141,9 @@ class _Editor(ExitStack):
             )
         return axes[0]
 
-    def _positions(self, states: torch.Tensor) -> torch.Tensor:
-        (count, length), attention = states.shape[:2], self._given.get("attention_mask")
-        if isinstance(attention, torch.Tensor) and attention.shape == (count, self._cached + length):
-            return sites.positions_of(attention)[:, -length:].to(states.device)
-        positions = self._given.get("position_ids")
-        if not isinstance(positions, torch.Tensor) or positions.shape != (count, length):
-            positions = self._cached + torch.arange(length).expand(count, length)
-        return positions.to(states.device)
-
-    def _warn_of_first_token(self, layer: int | str, states: torch.Tensor) -> None:
+    def _warn_of_first_token(self, layer: int | str, point: HookPoint, states: torch.Tensor) -> None:
         if states.ndim == 3:
-            norms, positions = states.detach().float().norm(dim=2), self._positions(states)
+            norms, positions = states.detach().float().norm(dim=2), self._hooked.positions(point, states)
             if (ratio := norms[positions == 0].median() / norms[positions > 0].median()) > LARGEST_NORM_RATIO:
                 warnings.warn(
                     f"At layer {layer!r} the first token is {ratio:.0f} times as long as the others, and "

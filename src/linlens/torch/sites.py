@@ -1,13 +1,10 @@
-"""Where an edit goes: a whole model's layers, a layer's tokens, and the hooks that replace its states."""
+"""Where an edit goes: the layers of a whole model, with its head, and the tokens of a layer."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from copy import copy
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -17,14 +14,12 @@ from torch import nn
 from linlens.errors import InputError
 from linlens.models.axes import feature_axes
 from linlens.models.batches import Batch
-from linlens.models.forward import evaluating, first_tensor, is_hugging_face
+from linlens.models.forward import evaluating, is_hugging_face
 from linlens.models.hooks import HookPoint, read_states
 from linlens.models.layers import Layer, LayerChoice, Trace, require_submodule
-from linlens.models.loaded import LoadedModel
-from linlens.models.recording import Recording
-from linlens.models.run_options import Options
+from linlens.models.parts import encoder_of
+from linlens.models.recording import Recording, weight_axes
 
-Change = Callable[[torch.Tensor], torch.Tensor]
 Tokens = tuple[int, ...] | slice
 
 ALL_TOKENS = slice(None)
@@ -53,7 +48,7 @@ def body_of(model: nn.Module) -> nn.Module:
     """The part whose layers `embed` and `sweep` number: a Hugging Face model's encoder, without its head."""
     if not is_hugging_face(model):
         return model
-    encoder = LoadedModel(model, Options()).encoder(str(model.main_input_name))
+    encoder = encoder_of(model, str(model.main_input_name))
     return getattr(encoder, "base_model", encoder)
 
 
@@ -64,7 +59,8 @@ def numbered_layers(model: nn.Module, batch: Batch, numbers: Sequence[LayerChoic
     """
     body = body_of(model)
     with evaluating(model), _leaving_no_hooks(model):
-        layers = Trace(body, batch).choose(numbers)
+        trace = Trace(body, batch)
+        layers = [_past_the_embeddings(trace, layer) for layer in trace.choose(numbers)]
     path = next(name for name, module in model.named_modules() if module is body)
     if numbers is None:
         layers = [layer for layer in layers if layer.point.hidden_state is None] or layers
@@ -78,6 +74,17 @@ def numbered_layers(model: nn.Module, batch: Batch, numbers: Sequence[LayerChoic
         replace(layer, point=replace(layer.point, module=f"{path}.{layer.point.module}".strip(".")))
         for layer in layers
     ]
+
+
+def _past_the_embeddings(trace: Trace, layer: Layer) -> Layer:
+    """A prompt that is given as embeddings skips their table, and still enters the first block."""
+    moment, is_table = trace.moment(layer.point), weight_axes(trace.modules[layer.point.module]) == 2
+    if layer.number == 0 and moment is not None and is_table and "input_ids" in trace.batch.keywords:
+        for event in trace.events[moment + 1 :]:
+            in_stack = isinstance(trace.modules[event.point.module.rpartition(".")[0]], nn.ModuleList)
+            if in_stack and event.signature == trace.events[moment].signature:
+                return replace(layer, point=event.point)
+    return layer
 
 
 def named_layers(model: nn.Module, batch: Batch, names: Sequence[str]) -> list[Layer]:
@@ -136,71 +143,3 @@ def token_mask(tokens: Tokens, positions: torch.Tensor) -> torch.Tensor:
     else:
         chosen = torch.stack([positions == place(at) for at in tokens]).any(0)
     return chosen & (positions >= 0)
-
-
-def positions_of(attention: torch.Tensor) -> torch.Tensor:
-    return torch.where(attention.bool(), attention.long().cumsum(1) - 1, -1)
-
-
-def mapped_tensors(value: Any, change: Change) -> Any:
-    """A copy of nested tuples, lists and mappings, with each tensor changed."""
-    if isinstance(value, torch.Tensor):
-        return change(value)
-    if isinstance(value, Mapping):
-        changed: Any = copy(value)
-        for key, part in value.items():
-            changed[key] = mapped_tensors(part, change)
-        return changed
-    if isinstance(value, tuple | list):
-        parts = [mapped_tensors(part, change) for part in value]
-        return getattr(type(value), "_make", type(value))(parts)  # a named tuple has its own way
-    return value
-
-
-@contextmanager
-def replacing(model: nn.Module, changes: Mapping[HookPoint, Change]) -> Iterator[Counter[str]]:
-    """Pass the first tensor at each point through its change. A negative `call` takes every call.
-
-    Yields how often each point's place was reached, by the place's name. Clear that between forward passes.
-    """
-    calls: Counter[str] = Counter()
-
-    def changed(place: HookPoint, value: Any) -> Any:
-        change = changes.get(replace(place, call=calls[place.name])) or changes.get(replace(place, call=-1))
-        calls[place.name] += 1
-        if change is None:
-            return value
-        states = states_in(value, place)
-        edited = change(states)
-        return mapped_tensors(value, lambda tensor: edited if tensor is states else tensor)
-
-    def on_input(place: HookPoint, _module: nn.Module, arguments: Any, keywords: Any) -> Any:
-        return changed(place, (arguments, keywords))
-
-    def on_output(place: HookPoint, _module: nn.Module, _arguments: Any, output: Any) -> Any:
-        return changed(place, output)
-
-    with ExitStack() as handles:
-        for place in dict.fromkeys(HookPoint(point.module, point.side) for point in changes):
-            module = model.get_submodule(place.module)
-            # First in line, so that other hooks, and the hidden states that they report, see the edit.
-            if place.side == "input":
-                hook = module.register_forward_pre_hook(
-                    partial(on_input, place), prepend=True, with_kwargs=True
-                )
-            else:
-                hook = module.register_forward_hook(partial(on_output, place), prepend=True)
-            handles.enter_context(hook)
-        yield calls
-
-
-def states_in(value: Any, point: HookPoint) -> torch.Tensor:
-    states = first_tensor(value)
-    if states is None or not states.is_floating_point():
-        found = (
-            f"a {type(value).__name__} with no tensor" if states is None else f"a tensor of {states.dtype}"
-        )
-        raise InputError(
-            f"Layer {point.name!r} holds {found}; expected activations. Choose another submodule."
-        )
-    return states

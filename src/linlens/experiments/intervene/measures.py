@@ -16,6 +16,7 @@ from linlens.errors import InputError
 from linlens.experiments.intervene.states import Shown, token_ids
 from linlens.models.batches import Batch
 from linlens.models.forward import first_tensor
+from linlens.models.positions import positions_of
 from linlens.torch import sites
 
 # A masked language model's loss is taken on one token in this many, about as in its training.
@@ -86,7 +87,7 @@ class Head:
             return Answers(logits, torch.arange(len(logits)))
         where = shown.attended((token_ids(shown.batch) if self.trims else logits).shape[1])
         if self.causal:
-            where = sites.token_mask((-1,), sites.positions_of(where))[:, -logits.shape[1] :]
+            where = sites.token_mask((-1,), positions_of(where))[:, -logits.shape[1] :]
         elif self.mask_id is not None:
             masked = token_ids(shown.batch).cpu() == self.mask_id
             where = torch.where(masked.any(1, keepdim=True), masked, where)

@@ -16,11 +16,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from linlens.errors import InputError
 from linlens.models.batches import Batch
 from linlens.models.forward import forward
-from linlens.models.hooks import HookPoint
-from linlens.torch import sites
+from linlens.models.hooks import Hook, HookPoint, hooked, mapped_tensors
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ class Replay(ExitStack):
         finally:
             self._ended = None
 
-    def edited(self, changes: Mapping[HookPoint, sites.Change], *, whole: bool = False) -> Any:
+    def edited(self, changes: Mapping[HookPoint, Hook], *, whole: bool = False) -> Any:
         """The output with these changes, each of which must be made. With `whole`, nothing is reused."""
         start = (
             None if whole else next((self._starts[point] for point in self._starts if point in changes), None)
@@ -75,28 +73,21 @@ class Replay(ExitStack):
         }
         self._waiting = deque(start.outputs)
         try:
-            with sites.replacing(self._model, shifted) as calls:
-                output = self._forward()
+            with hooked(self._model, shifted, edits=True):
+                return self._forward()
         finally:
             self._waiting = deque()
-        for point in shifted:
-            if calls[HookPoint(point.module, point.side).name] <= point.call:
-                raise InputError(
-                    f"The edit at {point.name!r} was not made, since a forward pass did not run it; "
-                    "expected a layer that every input passes. Choose other layers."
-                )
-        return output
 
     def _forward(self) -> Any:
         """Copies, here and of every output, since a model may work in place."""
-        arguments, keywords = sites.mapped_tensors((self._batch.arguments, self._batch.keywords), torch.clone)
+        arguments, keywords = mapped_tensors((self._batch.arguments, self._batch.keywords), torch.clone)
         return forward(
             self._model, replace(self._batch, arguments=arguments, keywords=keywords), hidden_states=False
         )
 
     def _call(self, name: str, compute: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         if self._waiting and self._waiting[0][0] == name:
-            return sites.mapped_tensors(self._waiting.popleft()[1], torch.clone)
+            return mapped_tensors(self._waiting.popleft()[1], torch.clone)
         if (ended := self._ended) is None:
             return compute(*arguments, **keywords)
         self._note(HookPoint(name, "input", self._calls[name]), ended)
@@ -104,7 +95,7 @@ class Replay(ExitStack):
         output = compute(*arguments, **keywords)
         ended.pop()
         if len(self._starts) < len(self._points):
-            ended[-1].append((name, sites.mapped_tensors(output, torch.clone)))
+            ended[-1].append((name, mapped_tensors(output, torch.clone)))
         self._calls[name] += 1
         self._note(HookPoint(name, "output", self._calls[name] - 1), ended)
         return output

@@ -20,7 +20,7 @@ from linlens.experiments.intervene.setup import BenchMaker, class_names
 from linlens.experiments.intervene.splits import Cohorts, as_sequence, cohorts_of, labels_of
 from linlens.experiments.intervene.states import first_token_ratio, layers_of
 from linlens.experiments.intervene.verdict import LEAST_REMOVED, is_readable, is_removed, use_verdict
-from linlens.models.hooks import evaluating, is_hugging_face
+from linlens.models.forward import evaluating, is_hugging_face
 from linlens.models.inputs.tokens import TokenFeed
 from linlens.models.layers import Layer
 from linlens.models.loaded import LoadedModel

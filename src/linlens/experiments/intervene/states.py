@@ -23,8 +23,9 @@ from linlens.experiments.intervene.splits import Cohort
 from linlens.models.batches import Batch
 from linlens.models.first_token import LARGEST_NORM_RATIO
 from linlens.models.forward import forward
-from linlens.models.hooks import HookPoint, read_states
+from linlens.models.hooks import Hook, HookPoint, hooked, read_states, states_in
 from linlens.models.layers import Layer
+from linlens.models.positions import positions_of
 from linlens.records.progress import report_progress
 from linlens.records.text import first_few
 from linlens.rows import as_rows
@@ -76,9 +77,9 @@ class Shown:
         values = tokens.flatten(0, 1)[at].to(torch.promote_types(states.dtype, torch.float32))
         return Touched(values, at // tokens.shape[1], rows, self.places), at
 
-    def changes(self, arm: Arm) -> dict[HookPoint, sites.Change]:
-        def change_at(layer: Layer) -> sites.Change:
-            def change(states: torch.Tensor) -> torch.Tensor:
+    def changes(self, arm: Arm) -> dict[HookPoint, Hook]:
+        def change_at(layer: Layer) -> Hook:
+            def change(_: HookPoint, states: torch.Tensor) -> torch.Tensor:
                 touched, at = self.touched(layer, states)
                 tokens = _by_token(layer, states).clone(memory_format=torch.contiguous_format)
                 tokens.flatten(0, 1)[at] = (touched.values + arm[layer](touched)).to(states.dtype)
@@ -114,7 +115,7 @@ class Shown:
         return at, torch.zeros_like(at)
 
     def _chosen(self, length: int) -> torch.Tensor:
-        batch, positions = self.batch, sites.positions_of(self.attended(length))
+        batch, positions = self.batch, positions_of(self.attended(length))
         chosen = sites.token_mask(self.choice.positions, positions) & (positions >= int(batch.skip_first))
         if self.choice.mask_id is not None:
             chosen &= token_ids(batch).cpu() == self.choice.mask_id
@@ -186,10 +187,10 @@ class StateReader:
 
                 def write(point: HookPoint, states: torch.Tensor, shown: Shown = shown) -> None:
                     files[by_point[point]].write(
-                        _rows(shown, by_point[point], sites.states_in(states, point)).tobytes()
+                        _rows(shown, by_point[point], states_in(states, point)).tobytes()
                     )
 
-                with sites.replacing(self.model, shown.changes(before or {})):
+                with hooked(self.model, shown.changes(before or {}), edits=True):
                     read_states(self.model, batch, by_point, write)
                 labels.append(shown.row_labels())
                 done += len(places)

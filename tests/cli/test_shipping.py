@@ -74,17 +74,17 @@ def test_another_layers_features_are_refused_and_both_are_named(run):
     refusal = run("predict model two.npz", status=2)
     assert not refusal.out
     assert all(words in refusal.err for words in ("encoder_mismatch", "layer 1, mean", "layer 2, mean"))
-    for words in ("two.npz --ignore encoder_mismatch", "short.npz"):
-        found = json.loads(run(f"predict model {words} --json").out)
-        assert [finding["code"] for finding in found["findings"]] == ["encoder_mismatch"]
+    assert "max_length" in run("predict model short.npz", status=2).err
+    found = json.loads(run("predict model two.npz --ignore encoder_mismatch --json").out)
+    assert [finding["code"] for finding in found["findings"]] == ["encoder_mismatch"]
     np.save("plain.npy", np.load("two.npz")["X"])
     assert "mismatch" not in run("predict model plain.npy").err
 
 
-def test_reading_like_another_layer_warns(run):
+def test_reading_like_another_layer_is_refused(run):
     for first in (linlens.load("model"), linlens.read("one.npz")):
         assert not linlens.read("one.npz", like=first).notes
-        with pytest.warns(UserWarning, match="encoder_mismatch.*differ in layer"):
+        with pytest.raises(linlens.InputError, match=r"encoder_mismatch.*layer 2, not 1"):
             linlens.read("two.npz", like=first)
 
 

@@ -7,7 +7,7 @@ from support.tiny_models import LIMIT, TEXTS, alone, saved_text_model, text_mode
 
 import linlens
 from linlens.errors import InputError, MissingExtraError
-from linlens.models.embed import embed_with_record
+from linlens.models.embed import embed_layers
 from linlens.models.run_options import Options
 
 POOLS = {
@@ -76,7 +76,7 @@ def test_a_prefix_is_read_before_every_text(bert):
 
 def test_says_which_layers_are_normalised(bert, gpt2):
     def normalized(model):
-        return [embed_with_record(model, TEXTS, layer, "mean", Options()).normalized for layer in range(3)]
+        return [each.normalized for each in embed_layers(model, TEXTS, range(3), "mean", Options())]
 
     assert normalized(bert) == [True, True, True]
     assert normalized(gpt2) == [False, False, True]

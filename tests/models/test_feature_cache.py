@@ -10,7 +10,7 @@ from support.memory import traced
 from support.tiny_models import TEXTS, reviews, saved_text_model, text_model, tokenizer
 
 from linlens.errors import InputError, LinlensError
-from linlens.models.embed import embed_with_record
+from linlens.models.embed import embed_layers
 from linlens.models.job import Job
 from linlens.models.loaded import LoadedModel
 from linlens.models.readout import PoolingSite
@@ -19,7 +19,7 @@ from linlens.records.progress import listening
 
 
 def embedded(model, texts=TEXTS, layer=-1, pool="mean", **options):
-    embedding = embed_with_record(model, texts, layer, pool, Options(**options))
+    (embedding,) = embed_layers(model, texts, [layer], pool, Options(**options))
     return embedding.X, embedding.extraction.from_cache
 
 

@@ -26,6 +26,13 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, cache: bool = True) 
     add_input_arguments(parser)
     add_option = parser.add_argument_group("how to run the model").add_argument
     add_option("--skip-first", action="store_true", help="leave the first token out of the pooling")
+    add_option(
+        "--no-generation-prompt",
+        dest="generation_prompt",
+        action="store_false",
+        default=argparse.SUPPRESS,
+        help="do not open the assistant's turn after a chat that ends with the user's",
+    )
     add_option("--prefix", metavar="TEXT", help="put this before every text, such as 'query: '")
     add_option("--max-length", metavar="N", type=int, help="tokens to read of a text (the model's limit)")
     add_option("--batch-size", metavar="N", type=int, help="inputs in a batch (follows their length)")
@@ -72,6 +79,11 @@ def options_of(args: argparse.Namespace) -> Options:
 
     require_torch_extra(f"linlens {args.command}")
     return Options.among(vars(args) | {"cache": False if args.no_cache else args.cache or True})
+
+
+def model_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """The options that have a flag, as keywords of the function behind the command."""
+    return {name: value for name, value in vars(options_of(args)).items() if name in args}
 
 
 def read_inputs(

@@ -64,6 +64,7 @@ def encoded(
         raise InputError("--pool, --features and --drop apply to features, not raw inputs. Leave them out.")
     require_torch_extra("predict on raw inputs")
     from linlens.models.featurizer import Featurizer
+    from linlens.models.recipe import load_for
 
     _require_trained_shape(recipe, args)
     data = model_arguments.read_inputs(args, need_labels=False, keep=args.keep)
@@ -71,15 +72,16 @@ def encoded(
     selection = model_arguments.selection_of(args, data)
     del selection["role"]  # the recipe's
     running = {name: getattr(args, name) for name in ("device", "batch_size", "trust_remote_code")}
-    featurizer = Featurizer.from_recipe(recipe, model=args.encoder, **running)
-    X, notes = featurizer.vectors(model_arguments.inputs_of(data), **selection)
+    featurizer = Featurizer(load_for(recipe, args.encoder, **running), recipe)
+    inputs = model_arguments.inputs_of(data)
+    X, notes = featurizer.vectors(inputs, **selection)
     for note in notes:
         output.warning(note)
     extras = {name: data.extras[name] for name in args.keep}
     if data.sentences or args.images or args.audio:  # rows that are no lines of a file
         extras = {"word" if data.sentences else "file": np.array(data.texts), **extras}
     data = replace(data, X=X, extras=extras, notes=(*data.notes, *notes))
-    return data, _shaded(stored, data, featurizer, score) if args.html else None
+    return data, _shaded(stored, data, inputs, featurizer, score) if args.html else None
 
 
 def _require_trained_shape(recipe: Recipe, args: argparse.Namespace) -> None:
@@ -99,8 +101,8 @@ def _require_trained_shape(recipe: Recipe, args: argparse.Namespace) -> None:
         )
     if args.keep and (args.images or args.audio):
         raise InputError("--keep copies a table's column, and DATA is a folder of files. Leave it out.")
-    if args.html and (args.images or args.audio or args.pair or args.chat):
-        raise InputError("--html shades the tokens of plain texts, and DATA holds none. Leave it out.")
+    if args.html and (args.images or args.audio):
+        raise InputError("--html shades the tokens of texts, and DATA holds none. Leave it out.")
 
 
 def _require_labelled_lines(stored: StoredModel, data: Dataset, args: argparse.Namespace) -> None:
@@ -117,12 +119,15 @@ def _require_labelled_lines(stored: StoredModel, data: Dataset, args: argparse.N
 
 
 def _shaded(
-    stored: StoredModel, data: Dataset, featurizer: Featurizer, score: Callable[[Any], np.ndarray]
+    stored: StoredModel,
+    data: Dataset,
+    texts: list[Any],
+    featurizer: Featurizer,
+    score: Callable[[Any], np.ndarray],
 ) -> ScoredTexts:
     from linlens.estimators.token_scores import score_tokens
     from linlens.records.experiments.tokens import ScoredTexts
 
-    texts = [" ".join(words) for words in data.sentences] if data.sentences else data.texts or []
     shown = tuple(score_tokens(featurizer, stored.last, score, text, None) for text in texts[:_MOST_SHADED])
     answers = (
         [None] * len(shown) if data.sentences else stored.last.decide(score(data.X[: len(shown)])).tolist()

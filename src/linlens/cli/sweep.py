@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from linlens.cli import output
@@ -13,7 +13,7 @@ from linlens.cli.model_arguments import (
     add_model_arguments,
     inputs_of,
     layer_choice,
-    options_of,
+    model_keywords,
     read_inputs,
     selection_of,
 )
@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = asdict(options_of(args))
+    options = model_keywords(args)
     from linlens.estimators.persistence import save
     from linlens.experiments.sweep.sweep import sweep
 
@@ -73,7 +73,6 @@ def run(args: argparse.Namespace) -> int:
     inputs = [args.data, args.labels, args.test, args.test_labels, args.model, *args.transfer]
     check_outputs([args.html, args.output], inputs)
     data = with_one_label(read_inputs(args, need_labels=True))
-    del options["mask"]
     result = sweep(
         args.model,
         inputs_of(data),

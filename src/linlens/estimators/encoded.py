@@ -13,6 +13,7 @@ from linlens.errors import InputError
 from linlens.estimators.encoder import Encoder
 from linlens.estimators.model import LinearModel
 from linlens.estimators.token_scores import score_tokens
+from linlens.models.run_options import RUNNING
 from linlens.records.experiments.tokens import TokenScores
 from linlens.records.extraction import Recipe
 from linlens.rows import Rows
@@ -52,11 +53,10 @@ class RecordedEncoder(Encoder):
         """A model that its name brings back is let go, so that a result does not pin it in memory."""
         from linlens.models.featurizer import Featurizer
 
-        names = ("processor", "batch_size", "device", "trust_remote_code")
-        encoder = cls(recipe, n_features, **{name: getattr(source.options, name) for name in names})
+        encoder = cls(recipe, n_features, **{name: getattr(source.options, name) for name in RUNNING})
         if recipe.revision is None:
             encoder.model = source.model
-            encoder._current().featurizer = Featurizer.of(source, recipe)
+            encoder._current().featurizer = Featurizer(source, recipe)
         return encoder
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
@@ -65,15 +65,7 @@ class RecordedEncoder(Encoder):
         return self
 
     def transform(self, X: Any, *, spans: Any = None, positions: Any = None) -> Any:
-        if self._is_features(X):
-            return X
-        chosen = "spans" if spans is not None else "positions" if positions is not None else "all"
-        if chosen == "all" != self.recipe.tokens:
-            raise InputError(
-                f"The model was fitted on {self.recipe.tokens} within texts, and whole texts were given. "
-                f"Pass model.encode(texts, {self.recipe.tokens}=...) in their place."
-            )
-        return super().transform(X, spans=spans, positions=positions)
+        return X if self._is_features(X) else super().transform(X, spans=spans, positions=positions)
 
     def _is_features(self, X: Any) -> bool:
         if self.recipe.kind == "input":  # a module's own inputs may be a matrix too
@@ -94,9 +86,9 @@ class RecordedEncoder(Encoder):
 
     def _load(self, earlier: Recipe | None) -> Featurizer:
         from linlens.models.featurizer import Featurizer
+        from linlens.models.recipe import load_for
 
-        names = ("model", "processor", "device", "batch_size", "trust_remote_code")
-        return Featurizer.from_recipe(self.recipe, **{name: getattr(self, name) for name in names})
+        return Featurizer(load_for(self.recipe, self.model, **self._running()), self.recipe)
 
 
 class EncodedModel(LinearModel):
@@ -131,8 +123,8 @@ class EncodedModel(LinearModel):
         check_is_fitted(self)
         return self.encoder_.transform(inputs, spans=spans, positions=positions)
 
-    def score_tokens(self, text: str, *, label: Any = None) -> TokenScores:
-        """The probe's score at every token of one text. In a notebook it shows as highlighted text.
+    def score_tokens(self, text: Any, *, label: Any = None) -> TokenScores:
+        """The probe's score at each token that it pools of one input. A notebook shows them shaded.
 
         The shades stand for `label`: by default the second of two classes, or the one predicted for the text.
         """

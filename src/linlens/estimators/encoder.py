@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
-from linlens.models.run_options import Options, require_torch_extra
+from linlens.models.run_options import RUNNING, Options, require_torch_extra
 from linlens.records.extraction import Recipe
 
 if TYPE_CHECKING:
@@ -36,9 +36,11 @@ class Encoder(TransformerMixin, BaseEstimator):
     """`transform(inputs)` gives the vectors of `linlens.embed`, whose arguments these are, as `[N, D]`.
 
     It is made for pipelines and services. The model loads at the first call and is then kept, also by the
-    clones that a search makes. Any number of threads may call it, and nothing is written to disk. There is
-    nothing to fit. `linlens.save` records it as a pipeline's first step.
+    clones that a search makes. Any number of threads may call it, and no features are written to disk. There
+    is nothing to fit. `linlens.save` records it as a pipeline's first step.
     """
+
+    generation_prompt = False  # for pickles from before it was a parameter
 
     def __init__(
         self,
@@ -50,6 +52,7 @@ class Encoder(TransformerMixin, BaseEstimator):
         head: int | None = None,
         feature_axis: int | None = None,
         role: str | None = None,
+        generation_prompt: bool = True,
         skip_first: bool = False,
         prefix: str | None = None,
         max_length: int | None = None,
@@ -67,6 +70,7 @@ class Encoder(TransformerMixin, BaseEstimator):
         self.head = head
         self.feature_axis = feature_axis
         self.role = role
+        self.generation_prompt = generation_prompt
         self.skip_first = skip_first
         self.prefix = prefix
         self.max_length = max_length
@@ -127,9 +131,20 @@ class Encoder(TransformerMixin, BaseEstimator):
 
     def _load(self, earlier: Recipe | None) -> Featurizer:
         from linlens.models.featurizer import Featurizer
+        from linlens.models.loaded import LoadedModel
+        from linlens.models.recipe import load_for
 
-        if earlier is not None and earlier.revision is not None:
-            names = ("processor", "device", "batch_size", "trust_remote_code")
-            return Featurizer.from_recipe(earlier, **{name: getattr(self, name) for name in names})
-        within = {name: getattr(self, name) for name in ("role", "site", "head", "feature_axis")}
-        return Featurizer(self.model, self.layer, self.pool, Options.among(vars(self)), **within)
+        if earlier is None:
+            where = {
+                name: getattr(self, name)
+                for name in ("layer", "pool", "role", "site", "head", "feature_axis")
+            }
+            return Featurizer(
+                LoadedModel(self.model, Options.among(self.get_params(deep=False))), Recipe("", None, **where)
+            )
+        if earlier.revision is not None:
+            return Featurizer(load_for(earlier, **self._running()), earlier)
+        return Featurizer(load_for(earlier, self.model, revision=self.revision, **self._running()), earlier)
+
+    def _running(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in RUNNING}

@@ -24,18 +24,19 @@ def score_tokens(
     featurizer: Featurizer,
     model: FittedModel,
     scores_of: Callable[[np.ndarray], np.ndarray],
-    text: str,
+    given: Any,
     label: Any,
 ) -> TokenScores:
     """`scores_of` takes features to the scores of `model`, through any steps before it."""
     recipe = featurizer.recipe
-    if not isinstance(text, str):
-        raise InputError(f"The text is a {type(text).__name__}; expected one string. Score one at a time.")
+    if recipe.kind in (None, "text") and not isinstance(given, str):
+        raise InputError(f"The text is a {type(given).__name__}; expected one string. Score one at a time.")
     if recipe.kind in ("image", "audio", "input"):
         raise InputError(f"The model reads {recipe.kind}s, which have no tokens of text to score.")
-    found = featurizer.tokens(text)
+    found = featurizer.tokens(given)
+    text = found.text
     scores = scores_of(found.states).reshape(len(found.states), -1)
-    label, evidence = _evidence(model, scores, found.pooled, label)
+    label, evidence = _evidence(model, scores, label)
     notes = list(found.notes)
     if recipe.kind != "word" and recipe.tokens == "all" and recipe.pool != "mean":
         notes.append(
@@ -55,11 +56,9 @@ def score_tokens(
     )
 
 
-def _evidence(
-    model: FittedModel, scores: np.ndarray, pooled: np.ndarray, label: Any
-) -> tuple[Any, np.ndarray]:
+def _evidence(model: FittedModel, scores: np.ndarray, label: Any) -> tuple[Any, np.ndarray]:
     """The label that is shown, and each token's lead for it over the threshold or the strongest rival."""
-    typical = scores[pooled if pooled.any() else slice(None)].mean(axis=0)
+    typical = scores.mean(axis=0)
     if model.many_targets:
         targets = list(model.target_names or range(len(model.coef)))
         if label is not None and label not in targets:
@@ -68,7 +67,7 @@ def _evidence(
             )
         likeliest = 0 if model.classes is None else int(typical.argmax())
         column = likeliest if label is None else targets.index(label)
-        return targets[column], _evidence(model.part(column), scores[:, [column]], pooled, None)[1]
+        return targets[column], _evidence(model.part(column), scores[:, [column]], None)[1]
     if model.classes is None:
         if label is not None:
             raise InputError(f"label is {label!r}, but the model predicts a number. Leave it out.")

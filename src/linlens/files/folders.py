@@ -139,11 +139,8 @@ def _require_same_origin(
     """What is not joined is taken from the first shard, so the others must agree with it."""
     recipes = [read_recipe(path) for path in files]
     for path, shard, recipe in zip(files[1:], shards[1:], recipes[1:], strict=True):
-        if recipe and recipes[0] and str(recipe) != str(recipes[0]):
-            raise InputError(
-                f"{path.name} was made with {recipe}, but {files[0].name} with {recipes[0]}; expected one "
-                "feature space. Give each its own folder."
-            )
+        if recipe and recipes[0] and (message := recipes[0].mismatch(recipe, files[0].name, path.name)):
+            raise InputError(f"{message} Expected one feature space; give each its own folder.")
         for name in sorted({*shard, *shards[0]} - {*per_row, "feature_names", "linlens"}):
             if name not in shard or name not in shards[0]:
                 request.note(f"only some shards hold {name!r}")

@@ -19,7 +19,7 @@ from linlens.files.writing import PathLike, atomic_path
 
 # Raise this when an older release would misread a new file, and keep reading every earlier version.
 # A file is written in the lowest version that holds its model.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def write_model_file(

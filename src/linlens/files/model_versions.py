@@ -1,7 +1,8 @@
 """Which format version a model's description needs.
 
 Version 1 is a closed vocabulary, listed here as its readers know it. They would fail on anything else or,
-worse, skip it: a model that loses its threshold still predicts. So whatever is not listed makes version 2.
+worse, skip it: a model that loses its threshold still predicts. So whatever is not listed makes version 2,
+and a step of the encoder's recipe that version 2's readers would skip makes version 3.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from dataclasses import fields
 from typing import Any
 
 from linlens.records.dataset import Choices, Column
+from linlens.records.extraction import CONDITIONAL_STEPS, Recipe
 
 _PARTS = {"written_by", "objective", "model", "reader"}
 _PREDICTORS = {"LinearSVM", "LogisticRegression", "LinearSVMCV", "LogisticRegressionCV", "Ridge"}
@@ -40,7 +42,9 @@ def in_lowest_version(description: Mapping[str, Any]) -> tuple[int, dict[str, An
         columns = [_trimmed_fields(column, Column, _COLUMN) for column in reader["columns"]]
         reader = _trimmed_fields(reader, Choices, _CHOICES) | {"columns": columns}
     is_old = description.keys() <= _PARTS and _is_old_model(model) and (not reader or _is_old_reader(reader))
-    return 1 if is_old else 2, {**description, "model": model, "reader": reader}
+    recipe = description.get("encoder", {})
+    has_later_steps = any(recipe.get(name) != getattr(Recipe, name) for name in CONDITIONAL_STEPS if recipe)
+    return 3 if has_later_steps else 1 if is_old else 2, {**description, "model": model, "reader": reader}
 
 
 def _trimmed_model(node: Any) -> Any:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import os
 import sys
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,12 +14,14 @@ from linlens.errors import InputError
 from linlens.files import detection, folders
 from linlens.files.content import naming
 from linlens.files.dataset_builder import build_dataset
+from linlens.files.feature_file import read_recipe
 from linlens.files.labels.label_files import add_label_file
 from linlens.files.missing_values import without_indicators
 from linlens.files.request import ReadRequest
 from linlens.files.shard_lists import shard_files
 from linlens.files.writing import PathLike
 from linlens.records.dataset import Choices, Dataset
+from linlens.records.extraction import Recipe
 
 Columns = str | int | Sequence[str | int]
 
@@ -81,27 +82,25 @@ def read(
 
     Whatever was guessed or left out is in the result's `notes`.
     """
+    if like is not None and isinstance(path, str | os.PathLike):
+        # Before reading, which would refuse another encoder's width without knowing the cause.
+        _require_same_recipe(like, read_recipe(path))
     dataset = read_for_command(**locals())
-    return dataset if like is None else _with_encoder_checked(dataset, like)
+    if like is not None:
+        _require_same_recipe(like, dataset)
+    return dataset
 
 
-def _with_encoder_checked(dataset: Dataset, like: Any) -> Dataset:
+def _require_same_recipe(like: Any, given: Dataset | Recipe | None) -> None:
     from linlens.files.model_description import recipe_of
 
-    given = recipe_of(dataset)
-    expected = (
-        recipe_of(like)
-        if isinstance(like, Dataset)
-        else getattr(getattr(like, "encoder", None), "recipe", None)
-    )
-    if given is None or expected is None or not (differences := expected.differences(given)):
-        return dataset
-    message = (
-        f"encoder_mismatch: these features come from {given}, and those of `like` from {expected}. "
-        f"They differ in {', '.join(differences)}. Run linlens embed again, with the same settings."
-    )
-    warnings.warn(message, stacklevel=3)
-    return replace(dataset, notes=(*dataset.notes, message))
+    encoder = like[0] if hasattr(like, "steps") else getattr(like, "encoder", None)
+    expected = recipe_of(like) if isinstance(like, Dataset) else getattr(encoder, "_recipe", lambda: None)()
+    given = recipe_of(given) if isinstance(given, Dataset) else given
+    if expected and given and (message := expected.mismatch(given, "`like`", "this file")):
+        raise InputError(
+            f"encoder_mismatch: {message} Embed again with the same settings, or leave out `like`."
+        )
 
 
 def read_for_command(path: PathLike | IO[bytes], **options: Any) -> Dataset:

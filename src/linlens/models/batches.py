@@ -41,6 +41,7 @@ class Feed(ABC):
     rows: np.ndarray  # the vectors that each input gives
     positions: np.ndarray | None = None  # the positions that each input's mask keeps, where they differ
     notes: Sequence[str] = ()  # what had to be done to the inputs
+    applied: frozenset[str] = frozenset()  # the recipe's conditional steps that changed an input
     cut = 0  # texts that lost their end
     digest: str | None = None  # a hash of all that the model is shown; without one, no features are kept
     batch_size = 32

@@ -50,6 +50,7 @@ def embed(
     spans: Any = None,
     positions: Any = None,
     role: str | None = None,
+    generation_prompt: bool = True,
     site: Site = "residual",
     head: int | None = None,
     feature_axis: int | None = None,
@@ -80,6 +81,7 @@ def embed(
         reads the whole text. In a chat it lies in the last message, or the last of `role`.
     positions : A token's index for each input, special tokens counted, and negative from the end.
     role : Pool only what this role says in each chat.
+    generation_prompt : Open the assistant's turn after a chat that ends with the user's, as generation does.
     site : "heads" reads a block's attention heads side by side, or one `head` of them; "mlp" its neurons.
     feature_axis : The axis that holds the features. By default it is found from the layers that make them.
     random_weights, seed : Use the same architecture as it is before training, as a control.
@@ -96,12 +98,6 @@ def embed(
     return (
         embeddings[0].X if is_one else {each: found.X for each, found in zip(layers, embeddings, strict=True)}
     )
-
-
-def embed_with_record(
-    model: Any, inputs: Any, layer: int | str, pool: str | int, options: Options
-) -> Embedding:
-    return embed_layers(model, inputs, [layer], pool, options)[0]
 
 
 def embed_layers(

@@ -1,10 +1,8 @@
-"""A model that stays loaded and turns inputs into vectors in memory, for pipelines and services."""
+"""One recipe on a model that stays loaded: inputs to vectors in memory, for pipelines and services."""
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,18 +11,17 @@ from torch import nn
 
 from linlens.errors import InputError
 from linlens.geometry.pooling import checked_pooling, pool
-from linlens.models.forward import evaluating
-from linlens.models.hooks import HookPoint, read_states
+from linlens.models.forward import evaluating, first_weight
 from linlens.models.inputs.kinds import reader_for
-from linlens.models.inputs.selection import Selection
+from linlens.models.inputs.selection import WHOLE, Selection
 from linlens.models.inputs.texts import TextFeed
-from linlens.models.job import caveats, recipe_of, require_finite
-from linlens.models.layers import LayerChoice
-from linlens.models.loaded import RANDOM_WEIGHTS, LoadedModel
-from linlens.models.readout import Pooling, PoolingSite, Reader
-from linlens.models.run_options import Options
+from linlens.models.inputs.words import joined
+from linlens.models.job import caveats, require_finite
+from linlens.models.loaded import LoadedModel
+from linlens.models.readout import POSITIONS, PoolingSite, Reader
+from linlens.models.recipe import recipe_of
 from linlens.models.self_test import self_test
-from linlens.records.extraction import Kind, Recipe, Site, TokenChoice
+from linlens.records.extraction import Recipe
 
 # Enough tokens to tell the layers apart, and of unlike lengths, so that the self-test meets padding.
 _TRIAL_TEXTS = [
@@ -36,11 +33,11 @@ _TRIAL_TEXTS = [
 
 @dataclass(frozen=True, eq=False)
 class TokenStates:
-    """One text before pooling. `offsets` are [start, end) in its characters, and (0, 0) for added tokens."""
+    """The tokens that are pooled. `offsets` are [start, end) in `text`, and (0, 0) for added tokens."""
 
+    text: str
     states: np.ndarray
     offsets: np.ndarray
-    pooled: np.ndarray  # true for the tokens that the text's own vector is pooled over
     notes: tuple[str, ...]
 
 
@@ -55,142 +52,105 @@ class _Checked:
 
 
 class Featurizer:
-    """It writes nothing to disk, and calls from several threads take turns.
+    """It keeps no features, and calls from several threads take turns.
 
-    The layer is found on first use. The self-test runs then, and again for a batch with a longer input than
-    any before, since some models treat long inputs differently. Given a `kind`, it refuses other raw inputs.
+    `asked` says where to read and what to pool; the other steps are those that `source` was loaded with. Once
+    it has a `kind`, other raw inputs are refused. The layer is found on first use. The self-test runs then,
+    and again for a batch with a longer input than any before: some models treat long inputs differently.
     """
 
-    def __init__(
-        self,
-        model: Any,
-        layer: LayerChoice,
-        pool: Pooling,
-        options: Options,
-        *,
-        role: str | None = None,
-        site: Site = "residual",
-        head: int | None = None,
-        feature_axis: int | None = None,
-        kind: Kind | None = None,
-        tokens: TokenChoice | None = None,
-    ) -> None:
-        self._where, self._pool = (layer, site, head, feature_axis), checked_pooling(pool)
-        self._role, self._kind, self._tokens = role, kind, tokens
-        self.source = model if isinstance(model, LoadedModel) else LoadedModel(model, options)
-        self._modules = list(self.source.model.modules())
+    def __init__(self, source: LoadedModel, asked: Recipe) -> None:
+        self.source, self._asked = source, replace(asked, pool=checked_pooling(asked.pool))
+        self._modules = list(source.model.modules())
         self._checked: dict[nn.Module, _Checked] = {}
-        self._first: tuple[PoolingSite, Kind, TokenChoice] | None = None
-
-    @classmethod
-    def of(cls, source: LoadedModel, recipe: Recipe) -> Featurizer:
-        chosen = {
-            name: getattr(recipe, name) for name in ("role", "site", "head", "feature_axis", "kind", "tokens")
-        }
-        return cls(source, recipe.layer, recipe.pool, source.options, **chosen)
-
-    @classmethod
-    def from_recipe(cls, recipe: Recipe, *, model: Any = None, **running: Any) -> Featurizer:
-        """`running` are the options that leave the vectors as they are, such as the device."""
-        if RANDOM_WEIGHTS in recipe.model:
-            raise InputError(
-                f"The features came from {recipe.model}, and those weights were not kept. Embed the inputs "
-                "with the same seed first, and predict from their features."
-            )
-        if model is None and recipe.revision is None:
-            raise InputError(
-                f"The features came from a {recipe.model} that was in memory, and its name may now mean "
-                "other weights. Pass that model itself, or embed the inputs with it first."
-            )
-        model = recipe.model if model is None else model
-        options = replace(Options.among(recipe.to_dict()), revision=None, cache=False, **running)
-        if not isinstance(model, str | os.PathLike):
-            return cls.of(LoadedModel(model, replace(options, dtype=None)), recipe)
-        folder = Path(model).expanduser()
-        if folder.is_absolute() and not folder.is_dir():
-            raise InputError(
-                f"The encoder's folder {model} is not there. If it has moved, pass its new place: --encoder "
-                "FOLDER, or load(path, encoder=folder)."
-            )
-        source = LoadedModel(model, replace(options, revision=None if folder.is_dir() else recipe.revision))
-        if recipe.revision not in (None, source.revision):
-            raise InputError(
-                f"encoder_mismatch: the files of {model} are not those that made the features. Their digest "
-                f"is {source.revision}, and it was {recipe.revision}. Restore them, or embed and train again."
-            )
-        return cls.of(source, recipe)
+        self._recipe = asked if asked.kind else None
 
     @property
     def recipe(self) -> Recipe:
         """For any inputs but texts, it is known only once there have been some."""
+        if self._recipe is not None:
+            return self._recipe
         with self.source.lock:
-            if self._first is None:
-                site = self._check(reader_for(self.source, _TRIAL_TEXTS)).site
-                return recipe_of(self.source, site, self._kind, self._role, self._tokens or "all")
-            site, kind, tokens = self._first
-        return recipe_of(self.source, site, self._kind or kind, self._role, self._tokens or tokens)
+            reader = reader_for(self.source, _TRIAL_TEXTS)
+            selection = Selection(role=self._asked.role)
+            return recipe_of(self.source, reader, self._check(reader).site, selection, None)
 
     def vectors(
         self, inputs: Any, *, spans: Any = None, positions: Any = None
     ) -> tuple[np.ndarray, tuple[str, ...]]:
         """A float32 row for each input or word, and what had to be done to the inputs."""
-        selection = Selection.of(spans, positions, self._role)
+        selection, fitted_on = Selection.of(spans, positions, self._asked.role), self._asked.tokens
+        if selection.tokens == "all" != fitted_on:
+            raise InputError(
+                f"The model was fitted on {fitted_on} within texts, and whole texts were given. "
+                f"Pass model.encode(texts, {fitted_on}=...) in their place."
+            )
         with self.source.lock, evaluating(self.source.model, self._modules):
-            reader = reader_for(self.source, inputs, selection, self._kind)
-            feed, order = reader.feed, reader.feed.order()
-            if self._kind not in (None, feed.kind, "input") and feed.kind != "input":
-                raise InputError(
-                    f"Each input is a {feed.kind}; expected a {self._kind}, as when the features were made."
-                )
-            checked = self._check(reader)
-            self._first = self._first or (checked.site, feed.kind, selection.tokens)
+            reader = self._reader(inputs, selection)
+            feed, order, checked = reader.feed, reader.feed.order(), self._check(reader)
+            self._recipe = self._recipe or recipe_of(self.source, reader, checked.site, selection, feed.kind)
             found = reader.read_batches(feed.batches(order, reader.batch_size), [checked.site])[checked.site]
         require_finite(found, checked.site, order.tolist())
-        notes = (*checked.notes, *feed.notes)
-        if self._tokens not in (None, "all") and selection.tokens == "all":
-            notes += (f"The features were made from {self._tokens}, and these vectors are of whole texts.",)
         rows = np.argsort(np.repeat(order, feed.rows[order]), kind="stable")
-        return found[rows].astype(np.float32, copy=False), notes
+        return found[rows].astype(np.float32, copy=False), (*checked.notes, *feed.notes)
 
-    def tokens(self, text: str) -> TokenStates:
-        if not isinstance(text, str):
-            raise InputError(f"The text is a {type(text).__name__}; expected one string.")
+    def tokens(self, given: Any) -> TokenStates:
+        """Each token of one input in the state in which training would have pooled it."""
+        asked = self._asked
         with self.source.lock, evaluating(self.source.model, self._modules):
-            reader = reader_for(self.source, [text])
-            feed, checked = reader.feed, self._check(reader)
-            site, batch = checked.site, feed.batch([0])
-            # A model that was made from chosen tokens never saw a sentence model's last steps.
-            is_whole = self._tokens in (None, "all") and self._role is None and self._kind != "word"
-            own = reader.own if is_whole and reader.is_own_embedding(site) else None
-            if not isinstance(feed, TextFeed) or site.layer.axes != 3 or (own and own.sentence.unsupported):
-                raise InputError(
-                    f"Layer {site.layer.name!r} makes its vector from the whole input, so single tokens "
-                    "have none. Choose an earlier layer."
-                )
+            if asked.kind == "word":
+                text = given if isinstance(given, str) else joined(given, asked.spacing)[0]
+                return self._states(reader_for(self.source, [text], Selection.of([(0, len(text))]), "text"))
+            reader = self._reader([given], Selection(role=asked.role))
+            if asked.tokens == "all" or asked.role is not None:
+                return self._states(reader)
+            # Chosen tokens skip a sentence model's last steps. The first is read behind a start token.
+            rest = self._states(replace(reader, own=None))
+            first = (
+                self._states(self._reader([given], Selection.of(positions=[0]))) if asked.skip_first else rest
+            )
+        if not first.offsets.any() or np.array_equal(first.offsets[0], rest.offsets[0]):
+            return rest
+        states, offsets = np.r_[first.states, rest.states], np.r_[first.offsets, rest.offsets]
+        return replace(rest, states=states, offsets=offsets)
 
-            def arranged(_: HookPoint, activations: torch.Tensor) -> torch.Tensor:
-                states, _mask = reader.positions(activations, site.layer, batch, 1)
-                return states[..., site.layer.columns(states.shape[-1])].float().clone()
+    def _reader(self, inputs: Any, selection: Selection = WHOLE) -> Reader:
+        kind = self._asked.kind
+        reader = reader_for(self.source, inputs, selection, kind)
+        if kind not in (None, reader.feed.kind, "input") and reader.feed.kind != "input":
+            raise InputError(
+                f"Each input is a {reader.feed.kind}; expected a {kind}, as when the features were made."
+            )
+        return reader
 
-            (states,) = read_states(
-                reader.root(site.layer.root), batch, [site.layer.point], arranged
-            ).values()
-            mask = reader.pooled_mask(batch.mask, site) if own else batch.mask
-            assert mask is not None
-            if own is not None:
-                states = own.sentence.tokens_through_head(states, pool(states, site.pool, mask=mask))
-            offsets = feed.offsets(0)
-        count, notes = len(offsets), (*checked.notes, *feed.notes)
-        return TokenStates(states[0, :count].cpu().numpy(), offsets, mask[0, :count].numpy(), notes)
+    def _states(self, reader: Reader) -> TokenStates:
+        feed, checked = reader.feed, self._check(reader)
+        site = checked.site
+        own = reader.own if reader.is_own_embedding(site) else None
+        if not isinstance(feed, TextFeed) or site.layer.axes != 3 or (own and own.sentence.unsupported):
+            raise InputError(
+                f"Layer {site.layer.point.name!r} makes its vector from the whole input, so single tokens "
+                "have none. Choose an earlier layer, and give one text, pair or chat."
+            )
+        (states,) = reader.read([0], [replace(site, pool=POSITIONS)]).values()
+        text, offsets, positions = feed.pooled_tokens(0)
+        if own is not None:
+            if (after := positions >= own.prompt_tokens).any():
+                states, offsets = states[after], offsets[after]
+            tokens = torch.from_numpy(states)[None].to(first_weight(reader.model).device)
+            states = own.sentence.tokens_through_head(tokens, pool(tokens, site.pool))[0].cpu().numpy()
+        return TokenStates(text, states, offsets, (*checked.notes, *feed.notes))
 
     def _check(self, reader: Reader) -> _Checked:
-        checked = self._checked.get(reader.model)
+        checked, asked = self._checked.get(reader.model), self._asked
         if checked is None:
             trial = reader_for(self.source, _TRIAL_TEXTS) if reader.feed.kind == "text" else reader
-            site = PoolingSite(trial.layer(*self._where), self._pool)
+            site = PoolingSite(
+                trial.layer(asked.layer, asked.site, asked.head, asked.feature_axis), asked.pool
+            )
             checked = _Checked(site, tuple(caveats(self.source, reader, [site])))
             # An index may lie beyond the trial texts' ends.
-            self._test(trial if isinstance(self._pool, str) else reader, checked)
+            self._test(trial if isinstance(asked.pool, str) else reader, checked)
             self._checked[reader.model] = checked
         if len(reader.feed) > 1 and reader.feed.lengths.max() > checked.longest:
             self._test(reader, checked)

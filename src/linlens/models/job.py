@@ -22,13 +22,15 @@ from linlens.models.inputs.selection import Selection
 from linlens.models.layers import Layer, LayerChoice
 from linlens.models.loaded import LoadedModel
 from linlens.models.readout import POSITIONS, Pooling, PoolingSite, Reader
+from linlens.models.recipe import recipe_of
 from linlens.models.self_test import SelfTestError, Unbatched, self_test
-from linlens.records.extraction import Extraction, Kind, Recipe, Site, TokenChoice
+from linlens.records.extraction import Extraction, Recipe, Site
 from linlens.records.progress import report_progress
 from linlens.records.text import first_few, size_in_words
 
 # The most work that a kill can lose. A commit waits for the disk, once for every file.
 SECONDS_BETWEEN_COMMITS = 30.0
+_OF_A_SITE = ("layer", "site", "head", "feature_axis", "pool")
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +84,7 @@ class Job:
         return self.reader.layers(choices, site, feature_axis)
 
     def recipe(self, site: PoolingSite) -> Recipe:
-        return recipe_of(self.source, site, self.feed.kind, self.selection.role, self.selection.tokens)
+        return recipe_of(self.source, self.reader, site, self.selection, self.feed.kind)
 
     def run(self, sites: Sequence[PoolingSite]) -> Features:
         """A block's heads are read and stored together."""
@@ -98,7 +100,7 @@ class Job:
             bounds = {site: self._bounds(site, sample) for site in sites}
             shapes = {_name(site): (int(bounds[site][-1]), sample.alone[site].shape[1]) for site in sites}
             disk_bytes = sum(rows * width for rows, width in shapes.values()) * cache.DTYPE.itemsize
-            with cache.opened(self._root(), self._key(), shapes) as entry:
+            with cache.opened(self._root(), self._key(sites[0]), shapes) as entry:
                 entry.require_room(len(self.feed))
                 reused = min(entry.done[name] for name in shapes)
                 self._fill(entry, bounds, reused, f"Extracting {size_in_words(disk_bytes)} of features")
@@ -176,30 +178,17 @@ class Job:
         scratch = tempfile.TemporaryDirectory(prefix="linlens-", ignore_cleanup_errors=True)
         return Path(self.source.enter_context(scratch))
 
-    def _key(self) -> dict[str, Any]:
-        """The digest is of tokens or pixels, so it covers the tokenizer, the prefix and the length limit."""
-        weight, sentence = first_weight(self.reader.model), self.source.sentence
+    def _key(self, site: PoolingSite) -> dict[str, Any]:
+        """The recipe, less what names a file within the entry; the inputs; and what does the arithmetic."""
+        settings, sentence = self.recipe(site).settings(), self.source.sentence
+        libraries = ["transformers", *(["sentence_transformers"] if sentence and sentence.library else [])]
         return {
-            # Offline, a repository's sentence-transformers files may be missing from the hub's cache.
-            **({"sentence_steps": repr(sentence)} if sentence else {}),
-            **({"prompt_tokens": self.reader.own.prompt_tokens} if self.reader.own else {}),
-            **({"library": version("sentence_transformers")} if sentence and sentence.library else {}),
-            "model": self.source.name,
-            "revision": self.source.revision,
+            **{name: value for name, value in settings.items() if name not in _OF_A_SITE},
+            "encoder": self.source.digest,
             "inputs": self.feed.digest,
-            "dtype": str(weight.dtype),
-            "device": weight.device.type,
-            "remote_code": self.source.options.trust_remote_code,
-            "transformers": version("transformers"),
+            "device": first_weight(self.reader.model).device.type,
+            **{name: version(name) for name in libraries},
         }
-
-
-def recipe_of(
-    source: LoadedModel, site: PoolingSite, kind: Kind | None, role: str | None, tokens: TokenChoice
-) -> Recipe:
-    layer = site.layer
-    within = {"site": layer.site, "head": layer.head, "feature_axis": layer.given_axis}
-    return source.recipe(layer.choice, site.pool, kind=kind, role=role, tokens=tokens, **within)
 
 
 def caveats(source: LoadedModel, reader: Reader, sites: Sequence[PoolingSite]) -> list[str]:

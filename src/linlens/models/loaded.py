@@ -15,20 +15,18 @@ import torch
 from torch import nn
 
 from linlens.errors import InputError
-from linlens.models import sentence_models
+from linlens.models import identity, sentence_models
 from linlens.models.forward import first_weight, is_hugging_face
 from linlens.models.loading import (
     checked_device,
-    folder_digest,
     load_weights,
     loading,
     untrained,
     with_random_weights,
 )
-from linlens.models.parts import Projection, encoder_of, projection_of, takes
+from linlens.models.parts import INPUT_NAMES, Projection, encoder_of, projection_of, takes
 from linlens.models.run_options import Options
 from linlens.models.sentence_models import SentenceModel
-from linlens.records.extraction import Recipe
 
 # Tokenizers that have no limit report 1e30.
 NO_LIMIT = 10**9
@@ -65,6 +63,8 @@ class LoadedModel(ExitStack):
         self._processors: dict[str, Any] = {}
         self._parts: dict[str, _Part] = {}
         self.revision: str | None = None
+        self.digest: str | None = None  # of the files that were read
+        self.is_traced_by_name = False  # it came loaded, and only its name led to its files on the hub
         self.sentence: SentenceModel | None = None
         self.variant = ""  # what sets it apart from the model of that name
         self.missing: set[str] = set()  # the weights that its files lack
@@ -76,32 +76,18 @@ class LoadedModel(ExitStack):
         elif isinstance(model, str | os.PathLike):
             folder = Path(model).expanduser()
             self.name = str(folder) if folder.exists() else os.fspath(model)
-            self.model = self._load()
+            self._load()
         else:
             raise InputError(
                 f"The model is a {type(model).__name__}; expected a Hugging Face model's name or folder, "
                 "or a torch.nn.Module."
             )
 
-    def recipe(self, layer: int | str, pool: str | int, **chosen: Any) -> Recipe:
-        options, folder = self.options, Path(self.name)
-        return Recipe(
-            model=(str(folder.resolve()) if folder.is_dir() else self.name) + self.variant,
-            revision=self.revision if options.processor is None else None,
-            layer=layer,
-            pool=pool,
-            skip_first=bool(options.skip_first),
-            prefix=options.prefix,
-            max_length=None if options.max_length is None else int(options.max_length),
-            dtype=str(first_weight(self.model).dtype).removeprefix("torch."),
-            **chosen,
-        )
-
     def with_random_weights(self, seed: int) -> LoadedModel:
         """The same architecture and tokenizer before any training. This one's layers are valid there too."""
         twin = copy.copy(self)
         twin.variant = f"{RANDOM_WEIGHTS}{seed}"
-        twin.model, twin.revision = with_random_weights(self.model, seed), None
+        twin.model, twin.revision, twin.digest = with_random_weights(self.model, seed), None, None
         twin._parts, twin.missing, twin.notes = {}, set(), []
         if self.sentence is not None:
             head: Any = with_random_weights(self.sentence.head, seed)
@@ -140,7 +126,7 @@ class LoadedModel(ExitStack):
             raise InputError(f"{self.name} has no tokenizer files. Save the tokenizer beside the model.")
         return self._processors.setdefault(role, processor)
 
-    def token_limit(self, tokenizer: Any) -> int | None:
+    def token_limit(self, tokenizer: Any, asked: int | None = None) -> int | None:
         encoder: Any = self.encoder("input_ids")
         config = getattr(encoder, "config", None)
         positions = getattr(getattr(config, "text_config", None) or config, "max_position_embeddings", None)
@@ -149,7 +135,7 @@ class LoadedModel(ExitStack):
         if positions and getattr(table, "padding_idx", None) is not None:
             positions -= table.padding_idx + 1  # type: ignore[union-attr]
         positions = positions if positions and positions > 0 else NO_LIMIT
-        asked, least = self.options.max_length, tokenizer.num_special_tokens_to_add() + _FEWEST_OWN_TOKENS
+        least = tokenizer.num_special_tokens_to_add() + _FEWEST_OWN_TOKENS
         if asked is not None and not least <= asked <= positions:
             most = f"{least} to {positions}" if positions < NO_LIMIT else f"at least {least}"
             raise InputError(f"The length limit is {asked} tokens; expected {most} for this model.")
@@ -178,7 +164,10 @@ class LoadedModel(ExitStack):
         origin = getattr(model, "name_or_path", "")
         self.name = origin or self.name
         commit = getattr(getattr(model, "config", None), "_commit_hash", None)
-        if self.sentence is None and not self._with_head and origin and (commit or Path(origin).is_dir()):
+        if self.sentence is None and origin and not commit and not Path(origin).is_dir():
+            commit = _cached_commit(origin)
+            self.is_traced_by_name = commit is not None
+        if self.sentence is None and origin and (commit or Path(origin).is_dir()):
             # `AutoModel` leaves a sentence model's own steps behind, in the files that it came from.
             with loading(f"the files beside {origin}"):
                 self.sentence = sentence_models.read_sentence_model(partial(_find, origin, commit, False))
@@ -191,52 +180,84 @@ class LoadedModel(ExitStack):
         self._processors["tokenizer"] = library.tokenizer
         return library[0].auto_model
 
-    def _load(self) -> nn.Module:
+    def _load(self) -> None:
         options = self.options
         if (options.dtype or "float32") not in _DTYPES:
             raise InputError(f"dtype is {options.dtype!r}; expected one of {', '.join(_DTYPES)}.")
         device, dtype = checked_device(options.device), _DTYPES[options.dtype or "float32"]
         with loading(f"the model {self.name}"):
             self._pinned = {"trust_remote_code": options.trust_remote_code}
-            self._pin()
-            find = partial(_find, self.name, self._pinned.get("revision"), True)
-            sentence = sentence_models.read_sentence_model(find)
-            self.sentence = None if self._with_head else sentence
-            if self.sentence is not None and self.sentence.unsupported:
+            folder, read = self._pin(), []
+
+            def find(name: str) -> Path | None:
+                read.append(folder / name)
+                return _find(self.name, self._pinned.get("revision"), True, name)
+
+            self.sentence = sentence_models.read_sentence_model(find)
+            inner = folder / (self.sentence.folder if self.sentence else "")
+            if self.sentence is not None and self.sentence.unsupported and not self._with_head:
                 # Should the library fail too, the run goes on, and names what it leaves out.
                 with suppress(Exception):
-                    model = self._from_library(
-                        sentence_models.load_library(self.name, self._pinned, device, dtype)
-                    )
-                    self.sentence.head.to(device)
-                    return model
-            if sentence is not None:
-                self._pinned["subfolder"] = sentence.folder
-                sentence.head.to(device)
-            model, self.missing = load_weights(self.name, self._pinned, dtype, with_head=self._with_head)
-            model = model.to(device)
-        if random := untrained(model, self.missing, with_head=self._with_head):
-            self.revision = None
+                    library = sentence_models.load_library(self.name, self._pinned, device, dtype)
+                    self.model = self._from_library(library)
+                    read += folder.glob("[0-9]*_*/*")
+            if self.sentence is None or self.sentence.library is None:
+                self._pinned["subfolder"] = self.sentence.folder if self.sentence else ""
+                model, self.missing = load_weights(self.name, self._pinned, dtype, with_head=self._with_head)
+                self.model = model.to(device)
+            if self.sentence is not None:
+                self.sentence.head.to(device)
+            read += identity.model_files(inner, with_code=options.trust_remote_code)
+            self.digest = identity.digest_of(
+                folder, [*read, *(inner / name for name in self._processor_files(inner))]
+            )
+        if random := untrained(self.model, self.missing, with_head=self._with_head):
+            self.revision = self.digest = None
             self.notes.append(
                 f"{len(random):,} of the model's weights, such as {random[0]}, are not in its files "
                 "and are random. The features are not cached."
             )
-        return model
 
-    def _pin(self) -> None:
-        """Every file must come from the commit that names the cache entry, even if the branch moves."""
+    def _processor_files(self, folder: Path) -> list[str]:
+        """Each processor is loaded here, so that a name has fetched the files that a folder has."""
+        names: list[str] = []
+        for name in filter(self.reads, INPUT_NAMES):
+            processor = None
+            with suppress(InputError):  # tensors need none
+                processor = self.processor(images=name == "pixel_values", audio=name in INPUT_NAMES[2:])
+            if name != "input_ids":
+                names += identity.PROCESSOR_FILES
+            elif (folder / "tokenizer.json").is_file():
+                names += ("tokenizer.json", *identity.TOKENIZER_FILES)
+            else:
+                names += (*getattr(processor, "vocab_files_names", {}).values(), *identity.TOKENIZER_FILES)
+        return names
+
+    def _pin(self) -> Path:
+        """The folder of its files. All must come from one commit, even if the branch moves."""
         asked = self.options.revision
         if Path(self.name).is_dir():
             if asked is not None:
                 raise InputError(
                     f"A revision was given with the folder {self.name}, which has none. Leave it out."
                 )
-            self.revision = folder_digest(Path(self.name))
-            return
+            self.revision = identity.folder_revision(Path(self.name))
+            return Path(self.name)
         anchor = _find(self.name, asked, True, "config.json") or _find(self.name, asked, True, "modules.json")
         if anchor is None:
             raise OSError("it has no config.json, or the hub cannot be reached")
         self.revision = self._pinned["revision"] = anchor.parent.name
+        return anchor.parent
+
+
+def _cached_commit(name: str) -> str | None:
+    """The commit that `from_pretrained` last took this name to mean."""
+    from huggingface_hub import try_to_load_from_cache
+
+    with suppress(ValueError):  # it is no name on the hub
+        if isinstance(config := try_to_load_from_cache(name, "config.json"), str):
+            return Path(config).parent.name
+    return None
 
 
 def _find(model: str, revision: str | None, needs_hub: bool, name: str) -> Path | None:

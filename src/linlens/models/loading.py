@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import copy
-import hashlib
-import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,7 +16,6 @@ from linlens.errors import InputError
 from linlens.models.forward import first_weight, reason_of
 from linlens.models.parts import INPUT_NAMES, encoder_of
 
-_MODEL_FILES = (".safetensors", ".bin", ".json", ".py")
 # Checkpoints often lack these, and no hidden state depends on them.
 _UNUSED_WEIGHTS = ("pooler", "masked_spec_embed", "mask_token")
 _ONE_LOAD_AT_A_TIME = threading.RLock()  # or one thread would restore the settings that another had changed
@@ -116,18 +112,6 @@ def checked_device(name: Any) -> torch.device:
             f"Cannot use the device {name!r} ({reason}). Leave it out to use the CPU."
         ) from error
     return device
-
-
-def folder_digest(folder: Path) -> str:
-    """By content: training may overwrite a checkpoint with a file of the same name, size and date."""
-    # sentence-transformers numbers its subfolders. Others, such as checkpoint-500, are other models.
-    digest = hashlib.sha256()
-    for path in sorted([*folder.glob("*"), *folder.glob("[0-9]*_*/*")]):
-        if path.suffix in _MODEL_FILES and path.is_file():
-            with path.open("rb") as file:
-                content = hashlib.file_digest(file, "sha256").digest()
-            digest.update(os.fsencode(path.relative_to(folder)) + content)
-    return digest.hexdigest()[:40]
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The settings that `embed` and `sweep` share. This module needs no torch."""
+"""How to run a model. The steps have their names in `Recipe` too, and today's defaults. It needs no torch."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from typing import Any
 from linlens.errors import InputError, MissingExtraError
 
 Cache = bool | str | os.PathLike[str]
+# The options that are no part of a recipe.
+RUNNING = ("processor", "batch_size", "device", "trust_remote_code")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,9 @@ class Options:
     device: Any = None
     dtype: str | None = None
     trust_remote_code: bool = False
+    generation_prompt: bool = True
+    date: str | None = "2024-07-26"  # the one that Llama 3's templates fall back on
+    spacing: bool = True
 
     def __post_init__(self) -> None:
         for name in ("max_length", "batch_size"):

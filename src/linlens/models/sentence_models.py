@@ -69,8 +69,6 @@ _DEFAULTS = {
 
 @dataclass(frozen=True)
 class SentenceModel:
-    """Its repr is part of the cache key, so renaming it, a field or a step orphans cached features."""
-
     folder: str  # where in the repository the transformer lies
     limit: int | None
     lower_case: bool
@@ -84,6 +82,13 @@ class SentenceModel:
     @property
     def normalizes(self) -> bool:
         return len(self.head) > 0 and isinstance(self.head[-1], _Normalize)
+
+    def steps(self) -> tuple[str, ...]:
+        """What it adds to the pooling, in words."""
+        if self.unsupported and self.library is not None:
+            return (f"take the vector from sentence-transformers, for {' and '.join(self.unsupported)}",)
+        prompt = () if self.pools_prompt else ("leave the prefix's tokens out of that pooling",)
+        return (*prompt, *map(_in_words, self.head))
 
     def encode(self, texts: Sequence[Any], prompt: str, limit: int | None) -> np.ndarray:
         """The library's own vectors."""
@@ -116,11 +121,16 @@ class _Truncate(nn.Module):
         super().__init__()
         self.width = width
 
-    def extra_repr(self) -> str:
-        return str(self.width)
-
     def forward(self, vectors: torch.Tensor) -> torch.Tensor:
         return vectors[..., : self.width]
+
+
+def _in_words(step: nn.Module) -> str:
+    if isinstance(step, _Truncate):
+        return f"keep the first {step.width} features"
+    if isinstance(step, nn.Linear):
+        return f"apply the model's dense layer, from {step.in_features} to {step.out_features} features"
+    return "normalise to length 1" if isinstance(step, _Normalize) else f"apply {type(step).__name__}"
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,12 @@ Missing = Literal["refuse", "drop", "mean", "indicator", "keep"]
 LabelForm = Literal["single", "columns", "vector", "lists"]
 
 
+class Sentence(list[str]):
+    """A sentence's words. `unspaced` holds the places of those that the next follows without a space."""
+
+    unspaced: frozenset[int] = frozenset()
+
+
 @dataclass(frozen=True)
 class Column:
     """A table column that became `width` features."""

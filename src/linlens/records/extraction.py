@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, Literal, get_args
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from linlens.errors import InputError
 
@@ -13,30 +14,30 @@ Site = Literal["residual", "heads", "mlp"]
 TokenChoice = Literal["all", "spans", "positions"]
 AUDIO_SUFFIXES = (".aif", ".aiff", ".flac", ".mp3", ".oga", ".ogg", ".opus", ".wav")
 
-# What JSON may hold for each field of a recipe: types, or the values themselves.
-_STORED_AS: dict[str, tuple[Any, ...]] = {
-    "model": (str,),
-    "revision": (str, None),
-    "layer": (int, str),
-    "pool": (int, str),
-    "skip_first": (bool,),
-    "prefix": (str, None),
-    "max_length": (int, None),
-    "dtype": (str,),
-    "kind": (*get_args(Kind), None),
-    "role": (str, None),
-    "site": get_args(Site),
-    "head": (int, None),
-    "tokens": get_args(TokenChoice),
-    "feature_axis": (int, None),
+# Steps that change only some inputs, and the kinds of input that they can change.
+CONDITIONAL_STEPS = {"generation_prompt": ("chat",), "date": ("chat",), "spacing": ("word",)}
+# Fields that name the encoder, or that follow from its files or from the inputs.
+_NO_SETTINGS = {
+    "model",
+    "revision",
+    "digest",
+    "own_prefix",
+    "own_length",
+    "lower_case",
+    "sentence_steps",
+    "applied",
 }
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Everything that decides a vector, besides its input. It never says to run a repository's code.
+    """Every step from a raw input to its vector. It never says to run a repository's code.
 
-    `model` is a name on the hub or an absolute path, and `revision` its commit or the digest of its folder.
+    It is the cache's key, the check that two sets of features mean the same, and what a model file stores.
+    Files and pickles of earlier releases lack the later fields, so a default is always what those releases
+    did. Today's defaults are in `Options`.
+
+    `model` is a name on the hub or an absolute path, and `revision` its commit or a digest of its folder.
     Without a revision the name does not bring the model back: it, or its processor, came loaded.
     """
 
@@ -45,8 +46,8 @@ class Recipe:
     layer: int | str
     pool: str | int
     skip_first: bool = False
-    prefix: str | None = None
-    max_length: int | None = None
+    prefix: str | None = None  # None takes `own_prefix`
+    max_length: int | None = None  # None takes `own_length`
     dtype: str = "float32"
     kind: Kind | None = None  # older feature files do not say
     role: str | None = None
@@ -54,11 +55,50 @@ class Recipe:
     head: int | None = None
     tokens: TokenChoice = "all"
     feature_axis: int | None = None
+    digest: str | None = None  # of the files that loading reads, the same by name and in a folder
+    generation_prompt: bool = False  # open the assistant's turn after a chat that ends with the user's
+    date: str | None = None  # what a chat template takes for today; None is the clock's
+    spacing: bool = False  # join words as their sentence says, and not always by a space
+    own_prefix: str = ""
+    own_length: int | None = None
+    lower_case: bool = False
+    sentence_steps: tuple[str, ...] | None = None  # what a sentence model adds to the pooling, in words
+    applied: tuple[str, ...] = field(default=(), compare=False)  # the conditional steps that changed an input
 
     def __str__(self) -> str:
         head = "attention heads" if self.head is None else f"head {self.head}"
         within = {"residual": "", "heads": f", {head}", "mlp": ", MLP neurons"}[self.site]
         return f"{self.model} layer {self.layer}{within}, {self.pool} pooling"
+
+    def steps(self) -> list[str]:
+        """All of them in words and in order, for someone who must make the features without linlens."""
+        prefix = self.own_prefix if self.prefix is None else self.prefix
+        is_chat, limit = self.kind == "chat", self.max_length or self.own_length
+        is_text = self.kind not in ("image", "audio", "input")
+        place, _, pooling = str(self).rpartition(", ")
+        chosen = {"all": "", "spans": " of the given span", "positions": " at the given position"}[
+            self.tokens
+        ]
+        steps = {
+            "apply the tokenizer's chat template": is_chat,
+            f"give the template {self.date} as today's date": is_chat and self.date,
+            "add the generation prompt after a last turn of the user's": is_chat and self.generation_prompt,
+            f"join the words {'as they were written' if self.spacing else 'by spaces'}": self.kind == "word",
+            f"put {prefix!r} in front": prefix,
+            "make it lower case": self.lower_case,
+            f"tokenise{'' if is_chat else ' with the special tokens'}": is_text,
+            f"cut it to {limit} tokens": limit and self.kind != "word",
+            "apply the model's own processor": self.kind in ("image", "audio"),
+            f"run {place} in {self.dtype}" + (f" (revision {self.revision})" if self.revision else ""): True,
+            f"take the features from axis {self.feature_axis}": self.feature_axis is not None,
+            f"keep the tokens of what the {self.role} says": self.role,
+            f"keep the tokens{chosen}": chosen,
+            "leave out the first token, or a start token put before it where it is needed": self.skip_first,
+            f"apply {pooling}" + (" to each word's tokens" if self.kind == "word" else ""): True,
+            "apply the steps after pooling, if it is a sentence model": self.sentence_steps is None
+            and is_text,
+        }
+        return [*(step for step, is_taken in steps.items() if is_taken), *(self.sentence_steps or ())]
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -71,29 +111,68 @@ class Recipe:
                 f"The record of the encoder is {stored!r:.80}; expected its model, layer and pooling. "
                 "Write the file again."
             )
-        known = {name: stored[name] for name in _STORED_AS if name in stored}
-        for name, value in known.items():
-            if type(value) not in _STORED_AS[name] and value not in _STORED_AS[name]:
-                raise InputError(
-                    f"The record of the encoder has {value!r:.40} for {name}, which this version of linlens "
-                    "never writes. Write the file again, or upgrade."
-                )
-        known.setdefault("revision", None)
+        known: dict[str, Any] = {"revision": None}
+        for name, hint in get_type_hints(cls).items():
+            if name in stored:
+                known[name] = tuple(stored[name]) if isinstance(stored[name], list) else stored[name]
+                if not _is_of(known[name], hint):
+                    raise InputError(
+                        f"The record of the encoder has {stored[name]!r:.40} for {name}, which this version "
+                        "of linlens never writes. Write the file again, or upgrade."
+                    )
         return cls(**known)
 
-    def differences(self, other: Recipe) -> dict[str, tuple[Any, Any]]:
-        """The settings that differ, with this one's value first. What either omits is no difference."""
-        mine, theirs = self.to_dict(), other.to_dict()
-        ignored = {name for name in ("revision", "kind") if None in (mine[name], theirs[name])}
-        if self.revision is not None and self.revision == other.revision:
-            ignored.add("model")  # a folder that has moved, or a repository's other name
-        if self.model != other.model:
-            ignored.add("revision")
-        return {
-            name: (mine[name], theirs[name])
-            for name in mine
-            if mine[name] != theirs[name] and name not in ignored
+    def settings(self, like: Recipe | None = None) -> dict[str, Any]:
+        """What was chosen, with the encoder's own prefix and limit filled in, or else those of `like`."""
+        own = self if like is None or self.sentence_steps is not None else like
+        chosen = {
+            each.name: getattr(self, each.name) for each in fields(self) if each.name not in _NO_SETTINGS
         }
+        prefix = own.own_prefix if self.prefix is None else self.prefix
+        return chosen | {"prefix": prefix, "max_length": self.max_length or own.own_length}
+
+    def differences(self, other: Recipe) -> dict[str, tuple[Any, Any]]:
+        """What gives other vectors, with this one's value first. What either omits is no difference."""
+        mine, theirs = self.settings(other), other.settings(self)
+        ignored = CONDITIONAL_STEPS.keys() - {*self.applied, *other.applied}
+        ignored |= {"kind"} if None in (self.kind, other.kind) else set()
+        found = {name: (mine[name], theirs[name]) for name in mine if name not in ignored}
+        if not self._is_same_encoder(other):
+            name = (
+                "model"
+                if self.model != other.model
+                else "digest"
+                if self.digest and other.digest
+                else "revision"
+            )
+            found = {name: (getattr(self, name), getattr(other, name)), **found}
+        return {name: pair for name, pair in found.items() if pair[0] != pair[1]}
+
+    def mismatch(self, other: Recipe, mine: str, theirs: str) -> str | None:
+        """The differences as a sentence. `mine` and `theirs` say whose the two recipes are."""
+        listed = "; ".join(
+            f"{name} {its!r}, not {own!r}" for name, (own, its) in self.differences(other).items()
+        )
+        said = f"The features of {theirs} come from {other}, and those of {mine} from {self} ({listed})."
+        return said if listed else None
+
+    def _is_same_encoder(self, other: Recipe) -> bool:
+        if None in (self.revision, other.revision):
+            return self.model == other.model
+        if self.digest is None or other.digest is None:
+            return self.revision == other.revision
+        # A commit settles all files, and a folder's revision only some.
+        return self.digest == other.digest or (
+            self.revision == other.revision and not Path(self.model).is_absolute()
+        )
+
+
+def _is_of(value: Any, hint: Any) -> bool:
+    if get_origin(hint) is Literal:
+        return value in get_args(hint)
+    if get_origin(hint) is tuple:
+        return isinstance(value, tuple) and all(isinstance(each, str) for each in value)
+    return type(value) is hint or any(_is_of(value, each) for each in get_args(hint))
 
 
 @dataclass(frozen=True)

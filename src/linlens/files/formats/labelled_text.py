@@ -14,6 +14,7 @@ from linlens.files.content import Bytes, numbered_lines
 from linlens.files.parsed import Field, Parsed, line_place
 from linlens.files.request import LABEL_NAMES, TEXT_NAMES, ReadRequest, listed, plain_name, quoted
 from linlens.files.tables.arrow_cells import TEXT, Cells, contains, is_text, nulled, replaced
+from linlens.records.dataset import Sentence
 from linlens.records.text import counted
 
 Lines = list[tuple[int, str]]  # each with its number
@@ -127,19 +128,29 @@ def _labelled(numbers: list[int], whole: Cells, texts: list[str], request: ReadR
     return parsed
 
 
+def _mark_spacing(sentence: Sentence, token: list[str]) -> None:
+    """Of the token that ends at the last word. "don't" joins its words; "du" does not join de and le."""
+    first, last = int(token[0].partition("-")[0]) - 1, len(sentence) - 1
+    if "".join(sentence[first:]) == token[1]:
+        sentence.unspaced |= set(range(first, last))
+    if "SpaceAfter=No" in token[-1].strip().split("|"):
+        sentence.unspaced |= {last}
+
+
 def read_conllu(data: Bytes, request: ReadRequest) -> Parsed:
     """Besides its ten columns, a label may be the name of a feature, such as "Number"."""
     words, numbers, sentence_of_row = [], [], []
-    sentences: list[list[str]] = [[]]
+    sentences, multiword = [Sentence()], None
     for number, line in numbered_lines(data):
         if not line.strip():
-            sentences += [[]] if sentences[-1] else []
+            sentences += [Sentence()] if sentences[-1] else []
             continue
         cells = line.split("\t")
         if line.startswith("#"):
             continue
         if len(cells) == len(CONLLU_COLUMNS) and _RANGE_OR_EMPTY_NODE.fullmatch(cells[0]):
             request.note("skipped the multiword tokens and empty nodes, which are no words of their own")
+            multiword = cells if "-" in cells[0] else multiword
             continue
         if len(cells) != len(CONLLU_COLUMNS) or cells[0] != str(len(sentences[-1]) + 1):
             raise InputError(
@@ -147,6 +158,10 @@ def read_conllu(data: Bytes, request: ReadRequest) -> Parsed:
                 f"in {len(CONLLU_COLUMNS)} columns with tabs between them. Correct the line."
             )
         sentences[-1].append(cells[1])
+        _mark_spacing(sentences[-1], cells)
+        if multiword and multiword[0].endswith(f"-{cells[0]}"):
+            _mark_spacing(sentences[-1], multiword)
+            multiword = None
         words.append(cells)
         numbers.append(number)
         sentence_of_row.append(len(sentences) - 1)

@@ -45,7 +45,7 @@ class TextFeed(TokenFeed):
         if kind == "chat":
             if source.options.prefix is not None:
                 raise InputError("A prefix was given with chats; expected none. Make it a system message.")
-            self._prefix = ""
+            self._prefix, self._template = "", chats.Template(self._tokenizer, source.options)
         self._by_characters = selection.spans is not None or selection.role is not None
         if self._by_characters:
             self._require_offsets("a span or a role")
@@ -53,6 +53,7 @@ class TextFeed(TokenFeed):
             self._limit -= 1  # room for the start token that is skipped in place of a chosen one
         cut, empty = self._survey(len(items))
         self.cut = len(cut)
+        self.applied |= self._template.applied if kind == "chat" else set()
         if self._sentence is not None and self._sentence.library is not None:
             self.digest = self._library_digest()
         remarks = {
@@ -82,12 +83,17 @@ class TextFeed(TokenFeed):
     def texts(self) -> list[str]:
         return [self._plain(row) for row in range(len(self))]
 
-    def offsets(self, index: int) -> np.ndarray:
-        """Each token's (start, end) in the text. Special tokens and those of the prefix have (0, 0)."""
+    def pooled_tokens(self, index: int) -> tuple[str, np.ndarray, np.ndarray]:
+        """The input as one text, and the (start, end) in it and the position of each token that is pooled.
+
+        Special tokens and those of the prefix have (0, 0). A chat's text is what its template makes of it.
+        """
         self._require_offsets("a score for each token")
-        (tokens,) = self._encode([index], offsets=True)
+        shown, (tokens,) = self._shown(index), self._encode([index], offsets=True)
         offsets = (np.array(tokens.offsets, np.int64).reshape(-1, 2) - len(self._prefix)).clip(0)
-        return np.pad(offsets, ((len(tokens.ids) - len(offsets), 0), (0, 0)))
+        offsets = np.pad(offsets, ((len(tokens.ids) - len(offsets), 0), (0, 0)))
+        text = shown.text if shown.second is None else f"{shown.text}\n{shown.second}"
+        return text[len(self._prefix) :], offsets[tokens.spans[0]], np.array(tokens.spans[0])
 
     def prefix_tokens(self) -> int:
         """As sentence-transformers counts a prompt: with the tokens before it, but not the one after."""
@@ -100,9 +106,7 @@ class TextFeed(TokenFeed):
 
     def _library_digest(self) -> str:
         """The library makes tokens of its own, perhaps through a template."""
-        digest = hashlib.sha256(
-            repr((self.digest, self._prefix, self._limit, self._tokenizer.chat_template)).encode()
-        )
+        digest = hashlib.sha256(str(self.digest).encode())
         for item in self._items:
             digest.update(repr(item).encode())
         return digest.hexdigest()
@@ -125,16 +129,14 @@ class TextFeed(TokenFeed):
         if self.kind == "text":
             shown = _Shown(self._prefix + item)
             return shown if selection.spans is None else self._spanned(shown, item, len(self._prefix), row)
-        shown = _Shown(chats.rendered(self._tokenizer, item))
+        shown = _Shown(self._template.rendered(item))
         if not self._by_characters:
             return shown
         turns = chats.turns_of(item, selection.role, row)
         if selection.spans is None:
-            return replace(
-                shown, ranges=[chats.located(self._tokenizer, item, k, shown.text, row) for k in turns]
-            )
+            return replace(shown, ranges=[self._template.located(item, k, shown.text, row) for k in turns])
         content = item[turns[-1]]["content"]
-        start, end = chats.located(self._tokenizer, item, turns[-1], shown.text, row)
+        start, end = self._template.located(item, turns[-1], shown.text, row)
         found = shown.text.find(content.strip(), start, end)  # a template may trim it
         if found < 0:
             raise InputError(
@@ -181,7 +183,7 @@ class TextFeed(TokenFeed):
         seconds = [str(shown.second) for shown in rows] if self.kind == "pair" else None
         encoding = self._tokenize([shown.text for shown in rows], seconds, **options)
         return [
-            self._started_once(self._tokens_at(encoding, place, shown.text))
+            self._started_once(self._tokens_at(encoding, place, shown.text, shown.second))
             for place, shown in enumerate(rows)
         ]
 

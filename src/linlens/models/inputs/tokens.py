@@ -49,7 +49,7 @@ class TokenFeed(Feed):
             )
         self._fixed_length = source.fixed_length()
         self._kept: list[Tokens] = []
-        self._limit = source.token_limit(self._tokenizer)
+        self._limit = source.token_limit(self._tokenizer, options.max_length)
         self._prefix = options.prefix if options.prefix is not None else sentence.prompt if sentence else ""
         self._lower_case = sentence is not None and sentence.lower_case
         self._skip_first = bool(options.skip_first)
@@ -87,9 +87,17 @@ class TokenFeed(Feed):
         with explaining(self._tokenizer, "Check that it is this model's tokenizer."):
             return self._tokenizer(*given, return_attention_mask=False, verbose=False, **options)
 
-    def _tokens_at(self, encoding: Any, place: int, text: str = "") -> Tokens:
+    def _tokens_at(self, encoding: Any, place: int, text: str = "", second: str | None = None) -> Tokens:
+        """A pair's offsets count through both texts, with one character between them."""
         types = encoding["token_type_ids"][place] if "token_type_ids" in encoding else []
         offsets = encoding["offset_mapping"][place] if "offset_mapping" in encoding else []
+        if offsets and second is not None:
+            shift, sides = len(text.lower() if self._lower_case else text) + 1, encoding.sequence_ids(place)
+            offsets = [
+                (start + shift, end + shift) if side else (start, end)
+                for (start, end), side in zip(offsets, sides, strict=True)
+            ]
+            text = f"{text}\n{second}"
         if offsets and self._lower_case and text and len(text.lower()) != len(text):
             # A few capitals are two characters in lower case.
             origins = [at for at, character in enumerate(text) for _ in character.lower()]

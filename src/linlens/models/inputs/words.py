@@ -14,16 +14,19 @@ from linlens.errors import InputError
 from linlens.models.batches import Batch
 from linlens.models.inputs.tokens import TokenFeed, Tokens, padded, require_text
 from linlens.models.loaded import LoadedModel
+from linlens.records.dataset import Sentence
 
 
 class WordFeed(TokenFeed):
-    """A vector per word, pooled over the word's pieces. The model reads the words with spaces between."""
+    """A vector per word, pooled over the word's pieces. The model reads the sentence as it was written."""
 
     kind = "word"
 
     def __init__(self, sentences: Sequence[Sequence[str]], source: LoadedModel) -> None:
         super().__init__(source)
+        self._spacing = source.options.spacing
         sentences = [_words(words, row) for row, words in enumerate(sentences)]
+        self.applied |= {"spacing"} if any(_unspaced(words) for words in sentences) else set()
         self._require_offsets("a vector per word")
         parts = [self._fitting(words) for words in sentences if len(words)]
         self._windows = [window for windows in parts for window in windows]
@@ -60,13 +63,17 @@ class WordFeed(TokenFeed):
         """Halve a sentence until each part fits: cutting it would leave words without a vector."""
         if len(words) == 1 or not self._too_long(self._sentence(words).ids):
             return [words]
-        return self._fitting(words[: len(words) // 2]) + self._fitting(words[len(words) // 2 :])
+        half = len(words) // 2
+        return self._fitting(_spaced_as(words, words[:half])) + self._fitting(
+            _spaced_as(words, words[half:], half)
+        )
 
     def _sentence(self, words: Sequence[str]) -> Tokens:
         tokens = self._aligned(words)
         if not all(tokens.spans):
             stand_in = self._tokenizer.unk_token or "?"
-            words = [word if span else stand_in for word, span in zip(words, tokens.spans, strict=True)]
+            known = [word if span else stand_in for word, span in zip(words, tokens.spans, strict=True)]
+            words = _spaced_as(words, known)
             tokens = replace(self._aligned(words), empty=True)
         if self._limit and len(words) == 1 and self._too_long(tokens.ids, self._skip_first):
             limit = self._limit - self._skip_first
@@ -79,17 +86,39 @@ class WordFeed(TokenFeed):
         return self._skipping(tokens)
 
     def _aligned(self, words: Sequence[str], **options: Any) -> Tokens:
-        prefix = self._prefix
-        words = [word.lower() for word in words] if self._lower_case else words
-        encoding = self._tokenize([prefix + " ".join(words)], return_offsets_mapping=True, **options)
-        starts = list(accumulate((len(word) + 1 for word in words[:-1]), initial=len(prefix)))
+        words = _spaced_as(words, [word.lower() for word in words]) if self._lower_case else words
+        text, starts = joined(words, self._spacing)
+        encoding = self._tokenize([self._prefix + text], return_offsets_mapping=True, **options)
         spans: list[list[int]] = [[] for _ in words]
         # A token belongs to the word that holds its last character; it may begin with the space before.
-        for position, (start, end) in enumerate(encoding["offset_mapping"][0]):
+        for position, offsets in enumerate(encoding["offset_mapping"][0]):
+            start, end = (at - len(self._prefix) for at in offsets)
             word = bisect_right(starts, end - 1) - 1
             if end > start and word >= 0 and end <= starts[word] + len(words[word]):
                 spans[word].append(position)
+                # Words with no space between them may share a token, as "can" and "not" do.
+                while word and start < starts[word] == starts[word - 1] + len(words[word - 1]):
+                    word -= 1
+                    spans[word].append(position)
         return replace(self._tokens_at(encoding, 0), spans=spans)
+
+
+def joined(words: Sequence[str], spacing: bool) -> tuple[str, list[int]]:
+    """The sentence as a text, and where each word starts in it."""
+    unspaced = {len(words) - 1, *(_unspaced(words) if spacing else ())}
+    parts = [word if place in unspaced else f"{word} " for place, word in enumerate(words)]
+    return "".join(parts), list(accumulate(map(len, parts[:-1]), initial=0))
+
+
+def _unspaced(words: Sequence[str]) -> frozenset[int]:
+    return getattr(words, "unspaced", frozenset())
+
+
+def _spaced_as(original: Any, words: Sequence[str], start: int = 0) -> Sentence:
+    """`words` stand for those of `original` from `start` on."""
+    sentence = Sentence(words)
+    sentence.unspaced = frozenset(place - start for place in _unspaced(original))
+    return sentence
 
 
 def _words(words: Any, row: int) -> list[str]:
@@ -99,4 +128,4 @@ def _words(words: Any, row: int) -> list[str]:
         )
     for place, word in enumerate(words):
         require_text(word, f"Word {place} of sentence {row}")
-    return list(words)
+    return _spaced_as(words, list(words))

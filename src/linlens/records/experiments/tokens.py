@@ -14,6 +14,7 @@ from linlens.records.result import Result
 class TokenScores(Result):
     """`tokens[i]` is `text[offsets[i, 0] : offsets[i, 1]]`, and is empty for a special token or a prefix.
 
+    They are the tokens that the model pools. A chat's `text` is what its template makes of it.
     `scores` has the shape that `decision_function` would give for one row a token, and `predicted` is what
     the model would answer there. `evidence` is one number a token, which the shades show: above zero it
     speaks for `label`, or for a numeric target lies above the text's mean. `encoder` names the recipe.

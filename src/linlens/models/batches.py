@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -47,6 +48,7 @@ class Feed(ABC):
     batch_size = 32
     batch_length = TOKENS_PER_BATCH  # the most that a batch's lengths add up to
     unpadded = False  # only inputs of one length share a batch
+    _row_digests: Sequence[bytes] = ()
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -76,6 +78,18 @@ class Feed(ABC):
     def texts(self) -> list[str] | None:
         """What each row's vector is of, as plain text."""
         return None
+
+    def row_digests(self) -> np.ndarray:
+        """A hash for each row. Rows share one if the model is shown the same, and pools the same of it."""
+        if not self._row_digests:
+            batches = (self.batch([index]) for index in range(len(self)))
+            parts = ((*each.arguments, *each.keywords.values(), each.mask) for each in batches)
+            self._row_digests = [short_hash(b"".join(map(_bytes, filter(_has_rows, one)))) for one in parts]
+        return np.array(self._row_digests)
+
+
+def short_hash(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:12]
 
 
 class TensorFeed(Feed):
@@ -159,6 +173,10 @@ def _tensor(value: Any) -> Any:
     # torch warns of an array that it may not write to.
     is_array = isinstance(value, np.ndarray)
     return torch.from_numpy(np.require(value, requirements=["C", "W"])) if is_array else value
+
+
+def _bytes(tensor: torch.Tensor) -> bytes:
+    return tensor.detach().cpu().flatten().view(torch.uint8).numpy().tobytes()
 
 
 def _has_rows(value: Any) -> bool:

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from linlens.errors import InputError, MissingExtraError
-from linlens.models.batches import Batch, Feed, Frames
+from linlens.models.batches import Batch, Feed, Frames, short_hash
 from linlens.models.forward import explaining
 from linlens.models.inputs.images import stacked
 from linlens.records.progress import report_progress
@@ -42,13 +42,14 @@ class AudioFeed(Feed):
         self._window = getattr(processor, "n_samples", None) if frames else None
         self.batch_length = _SECONDS_PER_BATCH * self._rate
         self.rows, self._samples = np.ones(len(clips), np.int64), np.empty(len(clips), np.int64)
-        digest = hashlib.sha256(repr((type(processor).__name__, settings, skip_first)).encode())
+        steps, digests = repr((type(processor).__name__, settings, skip_first)).encode(), []
         for row, clip in enumerate(clips):
             waveform = _waveform(clip, self._rate, row)
             self._samples[row] = len(waveform)
-            digest.update(repr(len(waveform)).encode() + waveform.tobytes())
+            digests.append(short_hash(waveform.tobytes()))
             report_progress("Reading sounds", row + 1, len(clips))
-        self.digest, self.lengths = digest.hexdigest(), self._samples
+        self.digest = hashlib.sha256(steps + b"".join(digests)).hexdigest()
+        self._row_digests, self.lengths = digests, self._samples
         if self._window:
             self._fit_window(self._window)
         elif frames is not None and "input_values" in processor.model_input_names:

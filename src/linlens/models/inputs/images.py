@@ -13,7 +13,7 @@ import torch
 from PIL import Image, ImageOps, ImageStat
 
 from linlens.errors import InputError
-from linlens.models.batches import Batch, Feed, UnevenBatchError
+from linlens.models.batches import Batch, Feed, UnevenBatchError, short_hash
 from linlens.models.forward import explaining
 from linlens.records.progress import report_progress
 from linlens.records.text import first_few
@@ -36,16 +36,17 @@ class ImageFeed(Feed):
         self.lengths = self.rows = np.ones(len(images), np.int64)
         with explaining(processor, "Pass the model's image processor as processor=."):
             settings = (type(processor).__name__, processor.to_json_string(), PIL.__version__, skip_first)
-        digest = hashlib.sha256(repr(settings).encode())
+        digests = []
         treated: dict[str, list[int]] = {}
         for row, image in enumerate(images):
             # By the decoded pixels: a damaged file is then refused now, and not an hour into the run.
             pixels, treatments = _opened(image, row)
-            digest.update(repr(pixels.size).encode() + pixels.tobytes())
+            digests.append(short_hash(repr(pixels.size).encode() + pixels.tobytes()))
             for treatment in treatments:
                 treated.setdefault(treatment, []).append(row)
             report_progress("Reading images", row + 1, len(images))
-        self.digest = digest.hexdigest()
+        self.digest = hashlib.sha256(repr(settings).encode() + b"".join(digests)).hexdigest()
+        self._row_digests = digests
         self.notes = [
             f"{len(rows):,} of {len(images):,} images (rows {first_few(rows)}) {treatment}"
             for treatment, rows in treated.items()

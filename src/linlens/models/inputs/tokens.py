@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from linlens.errors import InputError
-from linlens.models.batches import Feed
+from linlens.models.batches import Feed, short_hash
 from linlens.models.forward import explaining
 from linlens.models.loaded import LoadedModel
 from linlens.records.progress import report_progress
@@ -60,7 +60,8 @@ class TokenFeed(Feed):
     def _survey(self, count: int) -> tuple[list[int], list[int]]:
         """Tokenise everything once, for the lengths and the digest. Returns the cut and the empty inputs."""
         self.lengths, self.rows, positions = (np.empty(count, np.int64) for _ in range(3))
-        digest, cut, empty = hashlib.sha256(self.kind.encode()), [], []
+        cut, empty = [], []
+        row_digests: list[bytes] = []
         for start in range(0, count, CHUNK):
             chunk = self._encode(range(start, min(start + CHUNK, count)))
             self._kept = chunk if count <= self.batch_size else []
@@ -68,13 +69,15 @@ class TokenFeed(Feed):
                 self.lengths[index], self.rows[index] = len(tokens.ids), len(tokens.spans)
                 positions[index] = len(tokens.spans[0])
                 self._pools_position_zero |= 0 in tokens.spans[0]
-                digest.update(repr((tokens.ids, tokens.types, tokens.spans)).encode())
+                shown = short_hash(repr((tokens.ids, tokens.types)).encode())
+                row_digests += [short_hash(shown + repr(span).encode()) for span in tokens.spans]
                 if tokens.cut:
                     cut.append(index)
                 if tokens.empty:
                     empty.append(index)
             report_progress("Tokenising", min(start + CHUNK, count), count)
-        self.digest, self.positions = digest.hexdigest(), positions
+        self.digest = hashlib.sha256(self.kind.encode() + b"".join(row_digests)).hexdigest()
+        self._row_digests, self.positions = row_digests, positions
         return cut, empty
 
     def _tokens(self, indices: Sequence[int]) -> list[Tokens]:

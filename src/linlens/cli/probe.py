@@ -149,7 +149,7 @@ def run(args: argparse.Namespace) -> int:
             other_test = mismatches.read(args.versus_test, other, args.versus, need_labels=False)
             options["versus_test"] = _same_rows(other_test, test, args.versus_test, args)
 
-    options |= {"groups": data.groups, "feature_names": data.feature_names, "texts": data.texts}
+    options |= {"groups": data.groups, "feature_names": data.feature_names, "texts": data.texts, "source": data}
     options["refills"] = {
         name: partial(_refilled, one, args) for name, one in tables.items() if one.gaps is not None
     }
@@ -171,7 +171,7 @@ def run(args: argparse.Namespace) -> int:
         probes = {"": result}
     held = [one.predictions.rows for one in probes.values() if one.protocol.evaluation == "split"]
     if held:  # the model file fills gaps as the probe did
-        data = with_means_of(data, np.setdiff1d(np.arange(len(data)), np.concatenate(held)))
+        data = with_means_of(data, np.flatnonzero(~np.isin(data.numbers, np.concatenate(held))))
     return deliver(result, args, data, html=args.html, model=args.output)
 
 
@@ -179,7 +179,7 @@ def deliver(
     result: ProbeResult | ManyProbes, args: argparse.Namespace, data: Dataset, *, html: Any, model: Any
 ) -> int:
     """Print the result first, so that a file that cannot be written does not lose it."""
-    from linlens.experiments.probe.probe import uncertified
+    from linlens.evaluation.full_probe import uncertified
     from linlens.fitting.joining import ONE_MODEL_RULE
 
     result = replace(result, reproduce=replace(result.reproduce, call=args.call))

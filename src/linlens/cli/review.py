@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     numbers = np.arange(len(data)) if data.kept is None else np.flatnonzero(data.kept)
     options = {name: getattr(args, name) for name in ("C", "scale", "as_classes", "tol", "seed")}
     X = reading.features_of(data, args)
-    result = review_quietly(X, data.y, groups=data.groups, texts=texts, numbers=numbers, **options)
+    result = review_quietly(X, data.y, groups=data.groups, texts=texts, source=data, **options)
     if args.json:
         output.print_json(result.to_dict() | _in_file_order(result, numbers, data))
     elif args.output != "-":

@@ -6,19 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from linlens.data.target import Target
 from linlens.evaluation import metrics
-from linlens.evaluation.experiments import Experiment, Trial
-from linlens.evaluation.intervals import Sampling, Statistic
+from linlens.evaluation.evaluate import as_control
 from linlens.evaluation.learners import CONTROL_TOL
-from linlens.evaluation.samples import Sample
+from linlens.evaluation.runs import Experiment, Run
 from linlens.evaluation.selection import Fit
-from linlens.evaluation.splits import group_labels
 from linlens.fitting.fitted_model import FittedModel
 from linlens.geometry.scores import scores_of
-from linlens.records.probe import Permutation
 from linlens.records.progress import listening, report_progress
-from linlens.records.scores import Control, Metric
+from linlens.records.scores import Control
 from linlens.rows import Block, Rows
 from linlens.rows.arrays import Array, cast, to_numpy
 from linlens.rows.views.affine import weighted_sum
@@ -26,7 +22,7 @@ from linlens.rows.views.affine import weighted_sum
 
 def controls_of(experiment: Experiment, constant: Control, *, fitted: bool) -> dict[str, Control]:
     """The constant answer always, the default controls if `fitted`, and the control task given word types."""
-    numeric = experiment.target.classes is None
+    numeric = experiment.held.target.classes is None
     wanted = {}
     if fitted:
         wanted["shuffled_labels"] = shuffled_control
@@ -41,32 +37,16 @@ def controls_of(experiment: Experiment, constant: Control, *, fitted: bool) -> d
     return controls
 
 
-def constant_answer(target: Target) -> np.generic:
-    """The most frequent class, or the mean."""
-    return target.values.mean() if target.classes is None else np.bincount(target.values).argmax()
-
-
-def constant_control(experiment: Experiment) -> Control:
-    # Under nested cross-validation each fold's own majority would be biased against its held-out rows.
-    answer = constant_answer(experiment.final.sample.target)
-    target = experiment.target
-    what = "the mean" if target.classes is None else f"the most frequent class, {target.names[int(answer)]}"
-    score = metrics.score_of(target.values, np.full(len(target), answer))
-    return as_control(f"Always answers {what}.", score, experiment.score, experiment.sampling)
-
-
 def shuffled_control(experiment: Experiment) -> Control:
     """Held-out labels are shuffled too: against true ones, a random direction can hit a cluster by luck."""
     rng = experiment.settings.generator("shuffled labels")
-    labels = [
-        (rng.permutation(t.fit.sample.values), rng.permutation(t.test.values)) for t in experiment.trials
-    ]
+    labels = [(rng.permutation(t.fit.sample.values), rng.permutation(t.test.values)) for t in experiment.runs]
     return _relabelled(experiment, labels, "The same probe and C, on labels shuffled across the rows.")
 
 
 def control_task(experiment: Experiment) -> Control:
     """Hewitt and Liang (2019): each word type has one fixed random label."""
-    pairs = [(trial.fit.sample.types, trial.test.types) for trial in experiment.trials]
+    pairs = [(run.fit.sample.types, run.test.types) for run in experiment.runs]
     n_types = max(int(np.max(types)) for pair in pairs for types in pair if types is not None) + 1
     rng = experiment.settings.generator("control task")
     label_of = control_labels(np.arange(n_types), experiment.final.sample.values, rng)
@@ -81,19 +61,13 @@ def control_labels(types: np.ndarray, labels: np.ndarray, rng: np.random.Generat
 
 def direction_control(experiment: Experiment) -> Control:
     predicted = experiment.pooled(
-        lambda trial: trial.fit.model.decide(scores_of(trial.rows, *moment_weights(trial.fit)))
+        lambda run: run.fit.model.decide(scores_of(run.rows, *moment_weights(run.fit)))
     )
     description = "The nearest class mean: the direction between the means, with nothing fitted."
-    if experiment.target.classes is None:
+    if experiment.held.target.classes is None:
         description = "The direction of the features' covariance with the target, with only a slope fitted."
-    score = metrics.score_of(experiment.target.values, predicted)
-    return as_control(description, score, experiment.score, experiment.sampling)
-
-
-def as_control(description: str, score: Statistic, probe: Statistic, sampling: Sampling) -> Control:
-    metric: Metric = "r2" if score.most_rows is None else "accuracy"
-    interval = metrics.interval_of(score, sampling)
-    return Control(description, metric, score.value, interval, sampling.difference(probe, score))
+    score = metrics.score_of(experiment.held.values, predicted)
+    return as_control(description, score, experiment.held.score, experiment.held.sampling)
 
 
 def moment_weights(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
@@ -122,95 +96,25 @@ def directions_of(experiment: Experiment) -> dict[str, np.ndarray]:
         found = {"mean_difference": from_rest[-len(fit.model.coef) :]}
     if feature_map.degree == 1:
         found["probe"] = fit.model.coef / (1.0 if feature_map.spread is None else feature_map.spread)
-    return {kind: experiment.towards_positive(weights.T).T for kind, weights in found.items()}
+    return {kind: experiment.focus.towards_positive(weights.T).T for kind, weights in found.items()}
 
 
-def permutation_test(experiment: Experiment, count: int) -> Permutation:
-    """`p = (1 + permutations that score at least as well) / (1 + count)`.
-
-    Where the held-out rows never train, the probe does not depend on their labels, and permuting those alone
-    is an exact test. Under cross-validation every label also trains, so each permutation is refitted.
-    """
-    rng, nested = experiment.settings.generator("permutations"), experiment.evaluation == "nested"
-    permuted_score = _refitted_score if nested else _fixed_score
-    null, observed = np.empty(count), experiment.score.value
-    if nested:  # the refits have no threshold
-        observed = metrics.score_of(
-            experiment.target.values, experiment.final.model.decide(experiment.scores)
-        ).value
-    for done in range(count):
-        report_progress("Permutations", done, count)
-        null[done] = permuted_score(experiment, rng)
-    report_progress("Permutations", count, count)
-    how = "and each outer fold refitted at its own C" if nested else "against the fitted probe's predictions"
-    return Permutation(
-        count=count,
-        p_value=(1 + int(np.sum(null >= observed))) / (1 + count),
-        null_mean=float(null.mean()),
-        null_high=float(np.quantile(null, 0.95)),
-        description=f"{'All' if nested else 'The held-out'} labels were permuted {count:,} times, {how}.",
-    )
-
-
-def permuted(values: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
-    """Labels that belong to whole groups are permuted between groups, and others within their group."""
-    if groups is None:
-        return rng.permutation(values)
-    if whole := group_labels(values, groups):
-        labels, member_of = whole
-        return rng.permutation(labels)[member_of]
-    result = np.empty_like(values)
-    result[np.argsort(groups, kind="stable")] = values[np.lexsort((rng.random(len(values)), groups))]
-    return result
-
-
-def _permuted_sample(sample: Sample, rng: np.random.Generator) -> np.ndarray:
-    """Copies whose labels differ trade them, as a block, with other rows that are repeated as often."""
-    values, groups = sample.values, sample.groups
-    if groups is None or not sample.only_repeats or group_labels(values, groups):
-        return permuted(values, groups, rng)
-    sizes, result = np.bincount(groups)[groups], np.empty_like(values)
-    result[np.lexsort((groups, sizes))] = values[
-        np.lexsort((rng.permutation(groups.max() + 1)[groups], sizes))
-    ]
-    return result
-
-
-def _fixed_score(experiment: Experiment, rng: np.random.Generator) -> float:
-    test = experiment.trials[0].test
-    values = np.tile(_permuted_sample(test, rng), len(experiment.trials))
-    return metrics.score_of(values, experiment.predicted).value
-
-
-def _refitted_score(experiment: Experiment, rng: np.random.Generator) -> float:
-    """Labels move within their fold, which keeps it stratified: otherwise the null would score too low."""
-    # Rows that no fold holds out, as of a class with one row, keep their labels.
-    samples = [sample for trial in experiment.trials for sample in (trial.fit.sample, trial.test)]
-    values = np.empty(max(sample.positions[-1] for sample in samples) + 1, samples[0].values.dtype)
-    for sample in samples:
-        values[sample.positions] = sample.values
-    for trial in experiment.trials:
-        values[trial.test.positions] = _permuted_sample(trial.test, rng)
-    predicted = experiment.pooled(lambda t: _refit(t, values[t.fit.sample.positions]).predict(t.rows))
-    return metrics.score_of(values[experiment.pooled(lambda t: t.test.positions)], predicted).value
-
-
-def _refit(trial: Trial, values: np.ndarray) -> FittedModel:
+def refitted(run: Run, values: np.ndarray) -> FittedModel:
     with listening(None):
-        return trial.fit.learner.fit(values, trial.fit.C, CONTROL_TOL, rough=True)
+        return run.fit.learner.fit(values, run.fit.C, CONTROL_TOL, rough=True)
 
 
 def _relabelled(
     experiment: Experiment, labels: list[tuple[np.ndarray, np.ndarray]], description: str
 ) -> Control:
-    """`labels` has each trial's training and held-out labels."""
+    """`labels` has each run's training and held-out labels."""
     trained, predicted = [], []
-    for trial, (values, _) in zip(experiment.trials, labels, strict=True):
-        model = _refit(trial, values)
-        trained.append(metrics.score_of(values, model.predict(trial.fit.learner.rows)).value)
-        predicted.append(model.predict(trial.rows))
+    for run, (values, _) in zip(experiment.runs, labels, strict=True):
+        model = refitted(run, values)
+        trained.append(metrics.score_of(values, model.predict(run.fit.learner.rows)).value)
+        predicted.append(model.predict(run.rows))
     score = metrics.score_of(np.concatenate([held for _, held in labels]), np.concatenate(predicted))
-    control = as_control(description, score, experiment.score, experiment.sampling)
+    control = as_control(description, score, experiment.held.score, experiment.held.sampling)
     return replace(control, train_score=float(np.mean(trained)))
 
 

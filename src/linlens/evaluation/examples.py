@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -77,6 +77,16 @@ class Examples:
         """These rows, in ascending order."""
         per_row = {name: values[rows] for name in _PER_ROW if (values := getattr(self, name)) is not None}
         return replace(self, target=self.target.holding(self.values[rows]), **per_row)
+
+
+def concatenated(parts: Sequence[Examples]) -> Examples:
+    """Parts of one set, one after the other and without their features."""
+    whole = {one.name: getattr(parts[0], one.name) for one in fields(Examples)}
+    for name in _PER_ROW:
+        if whole[name] is not None:
+            whole[name] = np.concatenate([getattr(part, name) for part in parts])
+    whole["target"] = parts[0].target.holding(np.concatenate([part.values for part in parts]))
+    return Examples(**whole)
 
 
 def examples_of(

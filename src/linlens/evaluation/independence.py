@@ -18,8 +18,6 @@ from scipy.sparse.csgraph import connected_components
 from linlens.checks.duplicates import duplicate_groups
 from linlens.evaluation.examples import Examples, Some
 from linlens.evaluation.intervals import Sampling
-from linlens.evaluation.samples import Sample
-from linlens.evaluation.settings import Settings
 from linlens.evaluation.splits import fewest_units
 from linlens.geometry.scores import scores_of
 from linlens.rows import Rows
@@ -45,21 +43,6 @@ _PROJECTIONS = 32
 # Shared groups resemble each other once the mean resemblance is this share of its spread. As a z-score that
 # is held between these two, so that few groups err towards caution and many notice a faint resemblance.
 _RESEMBLANCE, _Z_RANGE = 0.25, (1.5, 4.0)
-
-
-def with_repeats_joined(sample: Sample, settings: Settings) -> Sample:
-    """The sample with copies of a row in one group, so that no split parts them."""
-    return with_dependence(sample, None, settings)[0]
-
-
-def with_dependence(data: Sample, test: Sample | None, settings: Settings) -> tuple[Sample, Sample | None]:
-    if test is None and data.contents is not None:
-        return data, None
-    sets = [data] if test is None else [data, test]
-    found = related(sets, [one.rows for one in sets], independent_rows=settings.independent_rows)
-    if settings.keep_split:
-        found[0] = replace(found[0], groups=data.groups, only_repeats=False)
-    return found[0], None if test is None else found[1]
 
 
 def related(

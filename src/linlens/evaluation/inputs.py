@@ -25,6 +25,7 @@ from linlens.data.target import (
 )
 from linlens.errors import InputError
 from linlens.evaluation.examples import examples_of
+from linlens.evaluation.independence import related
 from linlens.evaluation.samples import Refill, Sample
 from linlens.evaluation.settings import Settings
 from linlens.records.dataset import Dataset
@@ -34,14 +35,22 @@ from linlens.rows import Rows, as_rows, column_names, require_finite
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """`texts` belong to the rows that are held out: the test set's if there is one, and else the data's."""
-
     data: Sample
     test: Sample | None
     transfer: dict[str, Sample]
     versus: tuple[Sample, Sample | None] | None
     feature_names: list[str] | None
-    texts: Sequence[str] | None
+
+    def with_copies(self, settings: Settings) -> Inputs:
+        """With the copies and shared groups of all the sets marked, unless they already are."""
+        if self.data.contents is not None:
+            return self
+        sets = [self.data, *filter(None, [self.test]), *self.transfer.values()]
+        data, *others = related(sets, [one.rows for one in sets], independent_rows=settings.independent_rows)
+        if settings.keep_split:
+            data = replace(data, groups=self.data.groups, only_repeats=False)
+        test = self.test and others.pop(0)
+        return replace(self, data=data, test=test, transfer=dict(zip(self.transfer, others, strict=True)))
 
     def refilled(self, refills: Mapping[str, Refill]) -> Inputs:
         """With a way to fill the missing values of "X", and of "versus", from any training rows."""
@@ -50,13 +59,14 @@ class Inputs:
 
 
 def checked_inputs(X: Any, y: Any, options: SimpleNamespace, settings: Settings) -> Inputs:
-    """`options` are the other arguments of `probe`."""
+    """`options` are the other arguments of `probe`, and the `source` of X if that is a `Dataset`."""
     test, transfer, versus = options.test, options.transfer, (options.versus, options.versus_test)
     if transfer is not None and not isinstance(transfer, Mapping):
         raise InputError(f"transfer is a {type(transfer).__name__}; expected a dict, as {{'name': (X, y)}}.")
     warn_of_another_index(X, y=y, groups=options.groups)
     texts = None if options.texts is None else list(options.texts)
-    given = Dataset(X, y, groups=options.groups, mask=options.mask, texts=texts)
+    source = getattr(options, "source", None) or Dataset(X)
+    given = replace(source, X=X, y=y, groups=options.groups, mask=options.mask, texts=texts)
     reader, columns = _Reader(settings.pool, options.device, given.mask is not None), column_names(X)
     outputs = 1 if options.device is None else likely_outputs(y, numeric=settings.loss == "squared")
     rows = reader.rows(X, given.mask, "X", outputs)
@@ -73,8 +83,7 @@ def checked_inputs(X: Any, y: Any, options: SimpleNamespace, settings: Settings)
     other = None
     if any(part is not None for part in versus):
         other = reader.other_representation(*versus, data, held)
-    texts = given.texts if test is None else as_dataset(test, "test").texts
-    return Inputs(data, held, elsewhere, other, names, texts)
+    return Inputs(data, held, elsewhere, other, names)
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,7 +219,9 @@ def with_types(
 
 def _sample(rows: Rows, target: Target, given: Dataset, owner: str) -> Sample:
     require_rows(target.values, rows.n_rows, f"{owner}y")
-    return Sample.of(examples_of(target, given.groups, texts=given.texts, owner=owner), rows)
+    numbers = None if given.kept is None else np.flatnonzero(given.kept)
+    identity: dict[str, Any] = {"numbers": numbers, "texts": given.texts, "kept": given.extras}
+    return Sample.of(examples_of(target, given.groups, owner=owner, **identity), rows)
 
 
 def _require_width(rows: Rows, training: Rows, name: str) -> None:

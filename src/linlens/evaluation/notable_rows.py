@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from linlens.evaluation.experiments import Experiment, Trial
+from linlens.evaluation.runs import Experiment, Run
 from linlens.evaluation.settings import Settings
 from linlens.geometry.boundary import boundary_of
 from linlens.geometry.influence import influence
@@ -25,28 +25,28 @@ _LONGEST_TEXT = 500
 Listing = TypeVar("Listing", Margins, ClassMargins)
 
 
-def shown_trial(experiment: Experiment) -> Trial:
+def shown_run(experiment: Experiment) -> Run:
     """The final probe on its held-out rows or, where it was fitted on every row, on those."""
     fit = experiment.final
-    if experiment.evaluation != "nested":
-        return experiment.trials[-1]
-    return Trial(fit, fit.sample, fit.learner.rows, fit.model.scores(fit.learner.rows))
+    if experiment.scheme != "nested":
+        return experiment.runs[-1]
+    return Run(fit, fit.sample, fit.learner.rows, fit.model.scores(fit.learner.rows))
 
 
-def influence_of(trial: Trial, names: Sequence[str] | None) -> Influence:
-    classes, fit = trial.test.target.classes, trial.fit
-    return influence(trial.rows, fit.model.coef, classes, names=fit.feature_map.names(names))
+def influence_of(run: Run, names: Sequence[str] | None) -> Influence:
+    classes, fit = run.test.target.classes, run.fit
+    return influence(run.rows, fit.model.coef, classes, names=fit.feature_map.names(names))
 
 
-def margins_of(trial: Trial, settings: Settings) -> Margins | None:
+def margins_of(run: Run, settings: Settings) -> Margins | None:
     """With the rows numbered as the user knows them. A threshold moves the boundary."""
-    classes = trial.test.target.classes
+    classes = run.test.target.classes
     if classes is None:
         return None
-    known = np.flatnonzero(trial.test.values < len(classes))
-    scores, codes = trial.scores[known] - (trial.fit.threshold or 0), trial.test.values[known]
-    found = margins(scores, codes, trial.fit.model.coef, classes, one_vs_rest=not settings.probabilistic)
-    numbers = trial.test.numbers[known]
+    known = np.flatnonzero(run.test.values < len(classes))
+    scores, codes = run.scores[known] - (run.fit.threshold or 0), run.test.values[known]
+    found = margins(scores, codes, run.fit.model.coef, classes, one_vs_rest=not settings.probabilistic)
+    numbers = run.test.numbers[known]
     return replace(
         _renumbered(found, numbers),
         per_class=tuple(_renumbered(one, numbers) for one in found.per_class),
@@ -54,39 +54,40 @@ def margins_of(trial: Trial, settings: Settings) -> Margins | None:
     )
 
 
-def with_boundary(shown: Margins | None, trial: Trial, names: Sequence[str] | None) -> Margins | None:
+def with_boundary(shown: Margins | None, run: Run, names: Sequence[str] | None) -> Margins | None:
     """Two features are drawn as the user gave them, so scaling and expansion belong to the score."""
-    if shown is None or trial.test.rows.n_features != 2:
+    if shown is None or run.test.rows.n_features != 2:
         return shown
-    fit, known = trial.fit, np.flatnonzero(trial.test.values < len(shown.classes))
+    fit, known = run.fit, np.flatnonzero(run.test.values < len(shown.classes))
 
     def scores_at(points: np.ndarray) -> np.ndarray:
         return fit.model.scores(fit.feature_map.view(points)) - (fit.threshold or 0)
 
-    picture = boundary_of(trial.test.rows.select(known), trial.test.values[known], scores_at, names)
+    picture = boundary_of(run.test.rows.select(known), run.test.values[known], scores_at, names)
     return replace(shown, boundary=picture)
 
 
-def notable_rows(experiment: Experiment, shown: Margins | None, texts: Any) -> tuple[NotableRow, ...]:
+def notable_rows(experiment: Experiment, shown: Margins | None) -> tuple[NotableRow, ...]:
     """Always from a probe that had not seen the row."""
+    examples = experiment.held.examples
+    numbers = examples.numbers
 
     def notable(row: int, why: str, label: Any, prediction: Any, distance: float) -> NotableRow:
-        text = None if texts is None else str(texts[row])[:_LONGEST_TEXT]
+        text = examples.text(int(np.argmax(numbers == row)))
+        text = text and text[:_LONGEST_TEXT]
         return NotableRow(row, why, label, prediction, distance if math.isfinite(distance) else None, text)
 
     if shown is None:
-        values, predicted = experiment.target.values, experiment.predicted
+        values, predicted = experiment.held.values, experiment.held.predicted
         largest = np.argsort(-np.abs(predicted - values), kind="stable")[:_WORST_ROWS]
-        figures = zip(
-            *(column[largest].tolist() for column in (experiment.numbers, values, predicted)), strict=True
-        )
+        figures = zip(*(column[largest].tolist() for column in (numbers, values, predicted)), strict=True)
         return tuple(
             notable(row, "largest error", value, guess, guess - value) for row, value, guess in figures
         )
 
     found = [shown]
-    if experiment.evaluation == "nested":
-        found = [one for trial in experiment.trials if (one := margins_of(trial, experiment.settings))]
+    if experiment.scheme == "nested":
+        found = [one for run in experiment.runs if (one := margins_of(run, experiment.settings))]
     worst = sorted((row for one in found for row in one.worst), key=lambda row: row.functional_margin)
     nearest = sorted(
         (row for one in found for row in one.nearest if row.functional_margin >= 0),

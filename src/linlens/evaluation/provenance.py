@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from linlens._version import __version__
-from linlens.evaluation.experiments import Experiment
 from linlens.evaluation.inputs import Inputs
+from linlens.evaluation.runs import Experiment
 from linlens.records.probe import Protocol, Reproduction
 from linlens.records.result import plain
 from linlens.rows import Block, Gather
@@ -26,28 +26,28 @@ _FINGERPRINTED_ROWS = 1024
 
 def protocol_of(experiment: Experiment) -> Protocol:
     fit, settings = experiment.final, experiment.settings
-    test_rows = len(np.unique(experiment.numbers))
+    test_rows = len(experiment.held.examples) // experiment.held.draws
     manner = "stratified"
     if fit.sample.groups is not None:
         manner += f", with {'groups kept whole' if fit.sample.grouped else 'copies of a row kept together'}"
     description = {
         "test_set": f"Fitted on {len(fit.sample):,} rows and scored on the given test set of {test_rows:,}",
         "split": f"Fitted on {len(fit.sample):,} rows and scored on {test_rows:,} held out ({manner})",
-        "nested": f"Scored on {test_rows:,} rows by nested {len(experiment.trials)}-fold cross-validation "
+        "nested": f"Scored on {test_rows:,} rows by nested {len(experiment.runs)}-fold cross-validation "
         f"({manner}), then fitted on all rows",
-    }[experiment.evaluation] + f"; {fit.selection}."
+    }[experiment.scheme] + f"; {fit.selection}."
     if fit.cut is not None:
         description += f" The threshold was set on {fit.cut.negatives:,} other negative rows."
     if settings.preset == "mteb":
         description = (
-            f"MTEB's protocol: the mean of {len(experiment.trials)} probes, each fitted with C = 1 on "
+            f"MTEB's protocol: the mean of {len(experiment.runs)} probes, each fitted with C = 1 on "
             f"{len(fit.sample):,} rows (at most {settings.samples_per_label} a class) and scored on "
             f"{test_rows:,}. The last is kept."
         )
     elif settings.preset == "dinov2":
         description = f"DINOv2's protocol, with 45 values of C from 1e-6 to 1e5. {description}"
     return Protocol(
-        evaluation=experiment.evaluation,
+        evaluation=experiment.scheme,
         description=description,
         train_rows=len(fit.sample),
         test_rows=test_rows,
@@ -60,7 +60,7 @@ def protocol_of(experiment: Experiment) -> Protocol:
         seed=settings.seed,
         scoring=settings.scoring,
         class_weight=settings.class_weight,
-        positive=None if experiment.positive is None else experiment.target.names[experiment.positive],
+        positive=None if (code := experiment.focus.positive) is None else experiment.data.target.names[code],
         l1_ratio=settings.l1_ratio,
         samples_per_label=settings.samples_per_label,
     )
@@ -80,9 +80,14 @@ def reproduction_of(
     shown = options | {name: arguments[name] for name in options if isinstance(arguments[name], slice)}
     words = [leading, *(f"{name}={name}" for name in objects if arguments[name] is not None)]
     words += [f"{name}={value!r}" for name, value in shown.items() if value != defaults[name]]
-    versions = {"linlens": __version__, "python": platform.python_version()}
-    versions |= {name: version(name) for name in packages}
-    return Reproduction(f"linlens.{function.__name__}({', '.join(words)})", options, versions, "")
+    return Reproduction(
+        f"linlens.{function.__name__}({', '.join(words)})", options, versions_of(packages), ""
+    )
+
+
+def versions_of(packages: Sequence[str] = ("numpy", "scipy")) -> dict[str, str]:
+    own = {"linlens": __version__, "python": platform.python_version()}
+    return own | {name: version(name) for name in packages}
 
 
 def model_and_inputs(model: Any) -> str:

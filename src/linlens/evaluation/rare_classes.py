@@ -37,10 +37,34 @@ _CLEARANCE = 1e-6
 
 @dataclass(frozen=True)
 class Cut:
-    """The model's `threshold`, on the second class's score, and how many `negatives` set it."""
+    """The model's `threshold` on the second class's score, the `rate` that it is for, and its `negatives`."""
 
     threshold: float
+    rate: float
     negatives: int
+
+
+@dataclass(frozen=True)
+class Focus:
+    """The codes of the `positive` class, and of the one that is `detected`, whose figures lead a report."""
+
+    positive: int | None = None
+    detected: int | None = None
+    unbalanced: bool = False
+
+    @classmethod
+    def of(cls, target: Target, settings: Settings) -> Focus:
+        """The rare class leads, unless another was named or has a threshold."""
+        positive = positive_code(target, settings.positive)
+        unbalanced = target.classes is not None and is_unbalanced(target)
+        is_free = settings.positive is None and settings.false_positive_rate is None
+        return cls(positive, _rarest(target) if is_free and unbalanced else positive, unbalanced)
+
+    def towards_positive(self, outputs: np.ndarray) -> np.ndarray:
+        """Scores or weights with an output a column. A single output loses that axis, and takes its sign."""
+        if outputs.shape[1] > 1:
+            return outputs
+        return -outputs[:, 0] if self.positive == 0 else outputs[:, 0]
 
 
 def is_unbalanced(target: Target) -> bool:
@@ -67,14 +91,6 @@ def positive_code(target: Target, positive: Any) -> int | None:
     if is_unbalanced(target) and tuple(target.names) not in _NO_AND_YES:
         return _rarest(target)
     return 1 if target.kind == "binary" else None
-
-
-def detected_code(target: Target, settings: Settings) -> int | None:
-    """The class whose figures lead: the rare one, unless another was named or has a threshold."""
-    is_free = settings.positive is None and settings.false_positive_rate is None
-    if is_free and target.classes is not None and is_unbalanced(target):
-        return _rarest(target)
-    return positive_code(target, settings.positive)
 
 
 def detection_of(
@@ -139,11 +155,12 @@ def cut_at(scores: np.ndarray, target: Target, settings: Settings) -> Cut:
     passing = max(math.floor(settings.false_positive_rate * (len(scores) + 1)), 1)
     highest_refused = np.sort(sign * scores)[-passing]
     clearance = _CLEARANCE * (np.ptp(scores) or abs(highest_refused) or 1.0)
-    return Cut(float(sign * (highest_refused + clearance)), len(scores))
+    return Cut(float(sign * (highest_refused + clearance)), settings.false_positive_rate, len(scores))
 
 
 def _rarest(target: Target) -> int:
-    return int(np.bincount(target.values).argmin())
+    present, counts = np.unique(target.values, return_counts=True)
+    return int(present[counts.argmin()])
 
 
 def _curves(own: np.ndarray, ranking: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

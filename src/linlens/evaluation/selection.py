@@ -14,7 +14,7 @@ from linlens.evaluation.learners import Choice, Learner, criterion_of
 from linlens.evaluation.rare_classes import Cut, cut_at, set_aside
 from linlens.evaluation.samples import Sample
 from linlens.evaluation.settings import Settings
-from linlens.evaluation.splits import Split, hold_out, make_folds
+from linlens.evaluation.splits import Split, hold_out, split_folds
 from linlens.fitting.fitted_model import FittedModel
 from linlens.records.probe import Candidate
 from linlens.rows import Rows
@@ -61,10 +61,10 @@ class Fit:
         return self.feature_map.view(rows)
 
     def for_user(self, feature_names: list[str] | None) -> FittedModel:
-        """The model of the raw features and the labels as given, with rows as the user numbers them."""
+        """The model of the raw features and the labels as given, with rows counted in all of X."""
         details = dict(self.model.details)
         if "support_" in details:
-            details["support_"] = self.sample.numbers[details["support_"]]
+            details["support_"] = self.sample.positions[details["support_"]]
         raw: dict[str, Any] = {"feature_map": self.feature_map, "feature_names": feature_names}
         raw["threshold"] = self.threshold
         if isinstance(by_code := self.model.parameters.get("class_weight"), dict):
@@ -162,7 +162,7 @@ def _folds(sample: Sample, settings: Settings) -> list[Split]:
         if len(split[1]):
             return [split]
         count = _FOLDS
-    folds = make_folds(strata, sample.groups, count, rng)
+    folds = split_folds(sample, count, rng)
     if not folds:
         raise InputError(
             f"The {len(sample):,} training rows leave none to validate on; expected more "

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from linlens.evaluation import metrics
-from linlens.evaluation.experiments import Experiment
+from linlens.evaluation.held_out import HeldOut
 from linlens.evaluation.intervals import TAIL, Sampling, Statistic
 from linlens.evaluation.scorer import Scorer, constant_scores
 from linlens.evaluation.splits import group_labels
 from linlens.geometry.point_metrics import rankings
 from linlens.records.probe import Overlap, Verdict
-from linlens.records.scores import ClassScores, Control, Estimate, Interval, Scores
+from linlens.records.scores import ClassScores, Control, Interval, Scores
 from linlens.records.text import counted
 
 # People probe many labels and layers, so chance must be rejected at one in a thousand, not one in twenty.
@@ -22,6 +24,8 @@ _FALSE_ALARMS = 0.001
 _AGREEMENT_SHARE, _NO_EXCESS = 0.1, 1e-12
 # The evidence names the rows that the verdict rests on once they are under this share of those held out.
 _MOST_ROWS = 0.9
+# With more pairs, the normal approximation is as good as the exact test.
+_MOST_EXACT_PAIRS = 100
 
 _NOT_CAUSAL = (
     "This does not show that the model uses the label (`linlens intervene` tests that), or that any one "
@@ -55,6 +59,8 @@ class Evidence:
         """
         if len(self.values) < 2:
             return 0
+        if (side := self._side_within_groups(alarms)) is not None:
+            return side
         if self.ranking is None:
             # Of ranks, so that a few extreme values can neither make a claim nor hide one.
             statistic = metrics.rank_correlation(self.values, self.predicted)
@@ -71,62 +77,105 @@ class Evidence:
             metrics.agreement(values, predicted), sampling, _AGREEMENT_SHARE * alarms, 0.0
         )
 
+    def _side_within_groups(self, alarms: float) -> int | None:
+        """Exact tests for a few groups whose rows differ in their class. None where neither applies.
 
-def evidence_of(experiment: Experiment) -> Evidence:
-    rows, sampling = experiment.independent
-    ranking = None
-    if experiment.target.classes is not None:
-        ranking = rankings(experiment.scores[rows], experiment.settings.probabilistic)
-    return Evidence(experiment.target.values[rows], experiment.predicted[rows], ranking, sampling)
+        By chance, either row of a contrast pair is as likely to have either label, so Wilcoxon's signed-rank
+        test is exact. And a larger group is all right at most half of the time.
+        """
+        if self.ranking is None or self.sampling.groups is None:
+            return None
+        # Cross-validation's folds depend on each other, so they need the tail of a wider distribution.
+        alarms = special.ndtr(special.ndtri(alarms) * math.sqrt(self.sampling.inflation))
+        values, groups = self.values, np.unique(self.sampling.groups, return_inverse=True)[1]
+        width = values.max() + 1
+        mixed = np.count_nonzero(np.bincount(np.unique(groups * width + values) // width) > 1)
+        if 2 * mixed < len(values) or mixed > _MOST_EXACT_PAIRS or width > self.ranking.shape[1]:
+            return 1 if 0.5**mixed <= alarms and np.array_equal(values, self.predicted) else None
+        first, second = np.argsort(groups, kind="stable").reshape(-1, 2).T
+        own, other = values[first], values[second]
+        gaps = self.ranking[first] - self.ranking[second]
+        return _signed_rank_side(gaps[np.arange(mixed), own] - gaps[np.arange(mixed), other], alarms)
 
 
-def is_reversed(experiment: Experiment) -> bool:
+def _signed_rank_side(leads: np.ndarray, tail: float) -> int:
+    leads, chances = leads[leads != 0], np.ones(1)
+    for rank in range(1, len(leads) + 1):
+        chances = (np.pad(chances, (0, rank)) + np.pad(chances, (rank, 0))) / 2
+    total = int(np.sum(np.flatnonzero(leads[np.argsort(np.abs(leads), kind="stable")] > 0) + 1))
+    return int(chances[total:].sum() <= tail) - int(chances[: total + 1].sum() <= tail)
+
+
+def evidence_of(held: HeldOut) -> Evidence:
+    (rows, sampling), ranking = held.independent, None
+    if held.target.classes is not None:
+        ranking = rankings(held.scores[rows], held.settings.probabilistic)
+    return Evidence(held.values[rows], held.predicted[rows], ranking, sampling)
+
+
+def is_reversed(held: HeldOut) -> bool:
     """Whether the probe does clearly worse than chance."""
-    evidence, alarms = evidence_of(experiment), _FALSE_ALARMS / experiment.settings.labels_probed
+    evidence, alarms = evidence_of(held), _FALSE_ALARMS / held.settings.labels_probed
     if evidence.side_of_chance(alarms) >= 0:
         return False
-    if experiment.evaluation != "nested":
+    if held.folds is None:
         return True
     # What a fold holds out, its training rows lack, so pooled folds lean against their labels. Only an order
     # that is reversed within the folds too is the data's doing.
-    centred = experiment.pooled(lambda trial: trial.scores - trial.scores.mean(axis=0))
-    centred = centred[experiment.independent[0]]
+    means = np.array([held.scores[held.folds == fold].mean(axis=0) for fold in range(held.folds.max() + 1)])
+    centred = (held.scores - means[held.folds])[held.independent[0]]
     if evidence.ranking is None:
         return replace(evidence, predicted=centred[:, 0]).side_of_chance(alarms) < 0
     ranking = rankings(centred, False)
     return replace(evidence, predicted=ranking.argmax(axis=1), ranking=ranking).side_of_chance(alarms) < 0
 
 
-def verdict_of(experiment: Experiment, test: Scores, constant: Control, overlap: Overlap | None) -> Verdict:
+def verdict_of(
+    held: HeldOut, test: Scores, constant: Control, overlap: Overlap | None, degree: int
+) -> Verdict:
     """Accessible: better than chance, and than a constant answer. Weak: only the first."""
-    settings, degree, found = (
-        experiment.settings,
-        experiment.final.feature_map.degree,
-        evidence_of(experiment),
-    )
+    if isinstance(test, ClassScores) and not np.ptp(held.values):
+        return _of_one_class(held, test)
+    settings, found = held.settings, evidence_of(held)
     subject = "target" if test.metric == "r2" else "label"
     where = settings.place if degree == 1 else f"in the degree-{degree} expansion of this representation"
     claim = f"linearly accessible {where} under this set-up"
-    evidence = " ".join(_figures(experiment, test, constant, overlap))
+    evidence = " ".join(_figures(held, test, constant, overlap))
     if found.side_of_chance(_FALSE_ALARMS / settings.labels_probed) <= 0:
         headline, limits = f"There is no evidence that the {subject} is {claim}", _NOT_ABSENT
         if not len(found.values):
             headline, limits = f"{headline}: no held-out row is independent of training", _NOT_TESTED
-        elif is_reversed(experiment):
+        elif is_reversed(held):
             headline, limits = f"{headline}: the probe does far worse than chance", _REVERSED
         elif test.interval[0] > constant.score:
             evidence += " With so few independent rows, chance could still explain that."
         return Verdict("no_evidence", f"{headline}.", evidence, limits)
-    if not _beats_constant(experiment, found, test.metric):
-        if not (_judged_by(experiment) and _beats_constant(experiment, found, _judged_by(experiment))):
+    if not _beats_constant(held, found, test.metric):
+        # A probe that was asked to give up accuracy may beat a constant answer by a second figure.
+        reweighted = settings.class_weight is not None or settings.false_positive_rate is not None
+        second = settings.scoring or "balanced_accuracy" * reweighted
+        if not (second and _beats_constant(held, found, second)):
             headline = (
                 f"The {subject} is weakly {claim}: the probe orders rows better than chance, but does not "
                 "clearly beat a constant answer."
             )
             return Verdict("weak", headline, evidence, _NOT_CAUSAL)
-        name = _NAMES.get(_judged_by(experiment), _judged_by(experiment).replace("_", " "))
-        evidence += f" The probe beats a constant answer in {name}."
+        evidence += f" The probe beats a constant answer in {_NAMES.get(second, second.replace('_', ' '))}."
     return Verdict("accessible", f"The {subject} is {claim}.", evidence, _NOT_CAUSAL)
+
+
+def _of_one_class(held: HeldOut, test: ClassScores) -> Verdict:
+    name, value, interval = "recall", test.accuracy, test.interval
+    if test.false_positive_rate is not None:
+        name, value = "false-positive rate", test.false_positive_rate
+        interval = test.intervals["false_positive_rate"]
+    return Verdict(
+        "cannot_tell",
+        f"The {name} is {value:.3f} ({_span(interval)}). Every held-out row is of the class "
+        f"{held.target.names[held.values[0]]}, so there is no verdict.",
+        "A constant answer would be right on all of them.",
+        "A verdict needs held-out rows of two classes.",
+    )
 
 
 def withheld(verdict: Verdict, cause: str) -> Verdict:
@@ -135,20 +184,7 @@ def withheld(verdict: Verdict, cause: str) -> Verdict:
     return Verdict("no_evidence", f"These scores are no evidence: {cause}.", verdict.evidence, limits)
 
 
-def conclusion_of(difference: Estimate) -> str:
-    """For a paired comparison of this representation with another."""
-    low, high = difference.interval
-    if low <= 0 <= high:
-        return (
-            f"Neither representation is shown to be better ({difference.value:+.3f}, {_span((low, high))})."
-        )
-    side = "higher" if low > 0 else "lower"
-    return (
-        f"This representation scores {side} than the other ({difference.value:+.3f}, {_span((low, high))})."
-    )
-
-
-def _figures(experiment: Experiment, test: Scores, constant: Control, overlap: Overlap | None) -> list[str]:
+def _figures(held: HeldOut, test: Scores, constant: Control, overlap: Overlap | None) -> list[str]:
     numeric, sentences = test.metric == "r2", []
     if isinstance(test, ClassScores) and test.unbalanced and (rare := test.detection):
         sentences.append(
@@ -163,34 +199,27 @@ def _figures(experiment: Experiment, test: Scores, constant: Control, overlap: O
     if overlap is not None and overlap.score is not None:
         repeating = "row that repeats" if overlap.rows == 1 else f"{overlap.rows:,} rows that repeat"
         sentences.append(f"Without the {repeating} a training row, it is {overlap.score:.3f}.")
-    if overlap is not None and not experiment.trials[0].test.copied:
+    if overlap is not None and not held.examples.copied:
         sentences.append("Equal rows count as separate observations.")
-    rows = experiment.independent[0]
-    if 0 < len(rows) < _MOST_ROWS * len(experiment.numbers):
-        score = metrics.score_of(experiment.target.values[rows], experiment.predicted[rows]).value
-        count = counted(len(np.unique(experiment.numbers[rows])), "held-out row")
+    rows = held.independent[0]
+    if 0 < len(rows) < _MOST_ROWS * len(held.examples.positions):
+        score = metrics.score_of(held.values[rows], held.predicted[rows]).value
+        count = counted(len(np.unique(held.examples.positions[rows])), "held-out row")
         sentences.append(
             f"The verdict rests on {count}, where it is {score:.3f}: none is known from training, copies "
             "count once, and no group dominates."
         )
-    if (labels := experiment.settings.labels_probed) > 1:
+    if (labels := held.settings.labels_probed) > 1:
         sentences.append(f"The verdict is corrected for {labels:,} labels.")
     return sentences
 
 
-def _judged_by(experiment: Experiment) -> str:
-    """A second figure by which to beat a constant answer, where the probe was asked to give up accuracy."""
-    settings = experiment.settings
-    reweighted = settings.class_weight is not None or settings.false_positive_rate is not None
-    return settings.scoring or "balanced_accuracy" * reweighted
-
-
-def _beats_constant(experiment: Experiment, found: Evidence, figure: str) -> bool:
-    settings, values, training = experiment.settings, found.values, experiment.final.sample.target
+def _beats_constant(held: HeldOut, found: Evidence, figure: str) -> bool:
+    settings, values, training = held.settings, found.values, held.training
     tail, scorer = TAIL / settings.labels_probed, Scorer.of(training, settings)
     if training.classes is not None:
         scorer = replace(scorer, metric=figure)
-    probe = scorer.measure(values, experiment.scores[experiment.independent[0]], found.predicted)
+    probe = scorer.measure(values, held.scores[held.independent[0]], found.predicted)
     constant = scorer.measure(values, constant_scores(training, len(values)))
     if probe is None or constant is None or scorer.side(probe, constant, found.sampling, tail) <= 0:
         return False

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from linlens.records.inspection import Inspection
     from linlens.records.margins import Margins
 
-Evaluation = Literal["test_set", "split", "nested"]
+Scheme = Literal["test_set", "split", "nested"]
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,17 @@ class Verdict:
     """`headline` is one sentence, `evidence` gives the figures behind it, and `limits` what it does not say.
 
     "weak" means that the probe does better than chance, and yet not clearly better than a constant answer.
+    "cannot_tell" is no verdict at all: the held-out rows are of one class.
     """
 
-    code: Literal["accessible", "weak", "no_evidence"]
+    code: Literal["accessible", "weak", "no_evidence", "cannot_tell"]
     headline: str
     evidence: str
     limits: str
+
+    @property
+    def is_claim(self) -> bool:
+        return self.code not in ("no_evidence", "cannot_tell")
 
     def __str__(self) -> str:
         return f"{self.headline} {self.evidence} {self.limits}"
@@ -49,7 +54,7 @@ class Protocol:
     probe's scores and direction point to; among more classes, the one that `test.detection` describes.
     """
 
-    evaluation: Evaluation
+    evaluation: Scheme
     description: str
     train_rows: int
     test_rows: int
@@ -112,7 +117,7 @@ class Stability:
 
 @dataclass(frozen=True)
 class NotableRow:
-    """A held-out row. `row` counts from 0 in the test set if one was given, and otherwise in the data.
+    """A held-out row. `row` counts from 0 in the test set's file if there is one, and otherwise in the data's.
 
     `distance` is to the boundary between the row's label and its strongest rival, and negative on the wrong
     side. For a numeric target it is the prediction less the target.
@@ -184,13 +189,20 @@ class LearningPoint:
 
 @dataclass(frozen=True)
 class Transfer:
-    """The fitted probe on another test set, beside the training rows' constant answer there."""
+    """The fitted probe on another test set, which is judged as the first is.
+
+    `score`, and the constant answer's `baseline`, are in `metric`: the probe's `scoring` if it has one.
+    """
 
     name: str
     rows: int
     score: float
     interval: Interval
     baseline: float
+    metric: str = "accuracy"
+    verdict: Verdict | None = None
+    test: Scores | None = None
+    threshold: Threshold | None = None
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,7 @@ class ClassScores(Result):
     average_precision: float | None = None
     unbalanced: bool = False
     detection: Detection | None = None
+    false_positive_rate: float | None = None  # of the positive class, where there is one
 
     metric: ClassVar[Metric] = "accuracy"
     json_properties = ("metric", "score")

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 from linlens.data.many_targets import has_many_targets, target_columns
 from linlens.errors import InputError
+from linlens.evaluation.full_probe import for_python
 from linlens.evaluation.inputs import Inputs, checked_inputs
 from linlens.evaluation.provenance import fingerprint_of, reproduction_of
 from linlens.evaluation.samples import Refill
 from linlens.evaluation.settings import Settings, checked_count, checked_settings
-from linlens.experiments.concepts.labels import require_one_model
-from linlens.experiments.concepts.many import ManyLabels, run_many
+from linlens.experiments.probe.labels import require_one_model
+from linlens.experiments.probe.many import ManyLabels, run_many
 from linlens.experiments.probe.procedure import run_probe
 from linlens.records.experiments.concepts import ManyProbes
 from linlens.records.probe import ProbeResult, Reproduction
-
-AnyProbe = TypeVar("AnyProbe", ProbeResult, ManyProbes)
 
 # The arguments that hold data. A result records only whether they were given.
 _ARRAYS = (
@@ -204,21 +202,3 @@ def _checked_options(
 
 def _reproduction(given: Mapping[str, Any], inputs: Inputs) -> Reproduction:
     return replace(reproduction_of(probe, "X, y", given, _ARRAYS), fingerprint=fingerprint_of(inputs))
-
-
-def for_python(result: AnyProbe) -> AnyProbe:
-    """With estimators for its models, and scikit-learn's warning if one is not certified."""
-    from sklearn.exceptions import ConvergenceWarning
-
-    from linlens.estimators.persistence import as_estimator
-
-    for message in uncertified(result):
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    if isinstance(result, ManyProbes):
-        each = {name: replace(one, model=as_estimator(one.model)) for name, one in result.results.items()}
-        result = replace(result, results=each)
-    return replace(result, model=result.model and as_estimator(result.model))
-
-
-def uncertified(result: ProbeResult | ManyProbes) -> list[str]:
-    return [f"{found.message} {found.fix}" for found in result.findings if found.code == "not_certified"]

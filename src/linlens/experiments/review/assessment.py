@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from linlens.data.target import Target
+from linlens.evaluation.findings import not_certified
 from linlens.evaluation.metrics import auroc
 from linlens.evaluation.settings import Settings
 from linlens.evaluation.splits import units_per_stratum
@@ -16,7 +17,6 @@ from linlens.experiments.review.deciding_rows import Training
 from linlens.experiments.review.left_out import LeftOut
 from linlens.experiments.review.mistakes import fit_mistakes
 from linlens.geometry.scores import log_probabilities, predicted_codes
-from linlens.records.certificate import Certificate
 from linlens.records.experiments.review import ClassDoubt, Review, Suspect
 from linlens.records.finding import MOST_LISTED, Finding, Severity, worst_first
 from linlens.records.scores import Confusion
@@ -31,10 +31,8 @@ _FEW_BLOCKS = 5
 _WEAK_SKILL = 0.5
 
 
-def assessed(
-    training: Training, found: LeftOut, blocks: np.ndarray, numbers: np.ndarray, settings: Settings
-) -> Review:
-    target, model = training.target, training.model
+def assessed(training: Training, found: LeftOut, blocks: np.ndarray, settings: Settings) -> Review:
+    target, model, numbers = training.examples.target, training.model, training.examples.numbers
     codes, names, logs = target.values, target.names, log_probabilities(found.scores)
     support = units_per_stratum(codes, blocks)
     # Left out, the only block of a class is sure to look wrong, so that is no evidence.
@@ -51,14 +49,20 @@ def assessed(
     ranking = np.argsort(-log_odds, kind="stable")
 
     def suspect(row: int) -> Suspect:
-        text = None if training.texts is None else str(training.texts[row])[:_LONGEST_TEXT]
+        text = training.examples.text(row)
         labels = names[codes[row]], names[suggested[row]]
-        return Suspect(int(numbers[row]), *labels, float(doubt[row]), bool(is_flagged[row]), text)
+        return Suspect(
+            int(numbers[row]),
+            *labels,
+            float(doubt[row]),
+            bool(is_flagged[row]),
+            text and text[:_LONGEST_TEXT],
+        )
 
     sizes, flags, doubts = (np.bincount(codes, values).tolist() for values in (None, is_flagged, doubt))
     changes = Counter(zip(codes[is_flagged].tolist(), suggested[is_flagged].tolist(), strict=True))
     findings = [
-        *_uncertified(model.certificate, settings.tol),
+        *not_certified(model.certificate, settings.tol),
         *_weak_features(logs[judged], codes[judged]),
         *_small_classes(target, support, numbers),
     ]
@@ -91,18 +95,6 @@ def assessed(
         scores=found.scores[:, 0] if target.kind == "binary" else found.scores,
         _training=training,
     )
-
-
-def _uncertified(certificate: Certificate, tol: float) -> Iterator[Finding]:
-    if not certificate.converged:
-        yield Finding(
-            "not_certified",
-            "warning",
-            f"The fit ended as {certificate.status!r} at a relative gap of {certificate.gap:.2g}, and the "
-            "left-out scores assume its optimum.",
-            {"gap": certificate.gap, "threshold": tol},
-            "Standardise the features, or lower C.",
-        )
 
 
 def _weak_features(logs: np.ndarray, codes: np.ndarray) -> Iterator[Finding]:

@@ -48,15 +48,15 @@ def choose(data: Sample, scales: tuple[str, ...], settings: Settings) -> tuple[s
     losses: dict[tuple[str, float], float] = {}
     for scale in scales:
         report_progress(_STAGE, scales.index(scale), len(scales))
-        walk = _Trials(FeatureMap.fit(sample.rows, scale=scale).view(sample.rows), sample, settings)
+        path = _Path(FeatureMap.fit(sample.rows, scale=scale).view(sample.rows), sample, settings)
         with listening(None):
-            found = {C: walk.loss(C) for C in settings.Cs} if settings.Cs else walk.around_the_best()
+            found = {C: path.loss(C) for C in settings.Cs} if settings.Cs else path.around_the_best()
         losses |= {(scale, C): found[C] for C in sorted(found)}
     report_progress(_STAGE, 1, 1)
     return next(option for option, loss in losses.items() if loss <= min(losses.values()) + _TIE)
 
 
-class _Trials:
+class _Path:
     def __init__(self, rows: Rows, sample: Sample, settings: Settings) -> None:
         target = class_target(sample.values, len(sample))
         self._problem = state_problem(prepare(rows), target, "logistic", 1.0, np.ones(len(sample)))

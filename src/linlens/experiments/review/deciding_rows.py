@@ -8,7 +8,6 @@ effect on one score. Nothing of the size of H is kept.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +17,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from linlens.data.target import Target
 from linlens.errors import InputError
+from linlens.evaluation.examples import Examples
 from linlens.evaluation.settings import checked_count
 from linlens.fitting.fitted_model import FittedModel
 from linlens.geometry.scores import log_probabilities, scores_of
@@ -40,10 +40,13 @@ class Training:
 
     model: FittedModel
     rows: Rows
-    target: Target
+    examples: Examples
     C: float
     left_out: np.ndarray
-    texts: Sequence[str] | None
+
+    @property
+    def target(self) -> Target:
+        return self.examples.target
 
     def influence_on(self, x: Any, top: int) -> DecidingRows:
         top, query = checked_count(top, "top", 1), self._one_row(x)
@@ -53,11 +56,9 @@ class Training:
         contrast[[predicted, rival]] = 1, -1
         with own_threads():
             effects = self._effects(filled(whole_matrix(query))[0], contrast[-self.target.outputs :])
-        names, codes, texts = self.target.names, self.target.values, self.texts
+        names, codes, numbers = self.target.names, self.target.values, self.examples.numbers
         listed = tuple(
-            DecidingRow(
-                row, names[codes[row]], float(effects[row]), None if texts is None else str(texts[row])
-            )
+            DecidingRow(int(numbers[row]), names[codes[row]], float(effects[row]), self.examples.text(row))
             for row in np.argsort(-abs(effects), kind="stable")[:top].tolist()
         )
         lead = float(logs[predicted] - logs[rival])

@@ -12,7 +12,6 @@ import numpy as np
 
 from linlens.data.feature_map import FeatureMap
 from linlens.errors import InputError
-from linlens.evaluation.independence import with_repeats_joined
 from linlens.evaluation.inputs import checked_inputs
 from linlens.evaluation.selection import scalings_to_try
 from linlens.evaluation.settings import checked_settings
@@ -75,15 +74,15 @@ def review(
     return result
 
 
-def review_quietly(X: Any, y: Any, *, numbers: np.ndarray | None = None, **given: Any) -> Review:
-    """`review` with no warning. Rows that are listed by number get their entry of `numbers`."""
+def review_quietly(X: Any, y: Any, **given: Any) -> Review:
+    """`review` with no warning. A `source` is the `Dataset` that numbers the rows."""
     arguments = (review.__kwdefaults__ or {}) | given
     settings = checked_settings(test_size=None, **arguments)
     inputs = checked_inputs(X, y, SimpleNamespace(**arguments, **dict.fromkeys(_PROBE_ONLY)), settings)
     data, target = inputs.data, inputs.data.target
     require_finite(data.rows, columns=inputs.feature_names)
     with own_threads():
-        data = with_repeats_joined(data, settings)
+        data = inputs.with_copies(settings).data
         blocks = np.arange(len(data)) if data.groups is None else data.groups
         _require_rows_to_compare(target.values, blocks)
         scale, C = choose(replace(data, groups=blocks), scalings_to_try(data.rows, settings), settings)
@@ -95,8 +94,8 @@ def review_quietly(X: Any, y: Any, *, numbers: np.ndarray | None = None, **given
         found = left_out(problem, solution, blocks, settings.generator("folds"))
         model = model_of(solution, target, FitOptions("logistic", C, tol=settings.tol))
         model = replace(model, feature_map=feature_map, feature_names=inputs.feature_names)
-        training = Training(model, rows, target, C, found.scores, inputs.texts)
-        return assessed(training, found, blocks, data.numbers if numbers is None else numbers, settings)
+        training = Training(model, rows, data, C, found.scores)
+        return assessed(training, found, blocks, settings)
 
 
 def _require_rows_to_compare(codes: np.ndarray, blocks: np.ndarray) -> None:

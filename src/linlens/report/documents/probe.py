@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from linlens.records.influence import FeatureInfluence, Influence
-from linlens.records.probe import ProbeResult, Reproduction, Stability
+from linlens.records.probe import ProbeResult, Reproduction, Stability, Transfer
 from linlens.records.scores import ClassScores, Control
 from linlens.records.sweep import SweepResult
 from linlens.records.text import counted
@@ -15,11 +16,16 @@ from linlens.report.document import Block, Code, Document, Facts, Findings, Pros
 from linlens.report.documents import coordinates
 from linlens.report.documents.classes import class_blocks
 from linlens.report.documents.inspection import other_checks, space_plots
-from linlens.report.formatting import METRICS, brief, class_name, interval, number, phrase, proof, score
+from linlens.report.formatting import METRICS, brief, class_name, interval, number, phrase, proof, rate, score
 from linlens.report.plots import decisions, performance
 from linlens.report.plots.boundary import boundary
 
-TONES: dict[str, Tone] = {"accessible": "good", "weak": "warning", "no_evidence": "neutral"}
+TONES: dict[str, Tone] = {
+    "accessible": "good",
+    "weak": "warning",
+    "no_evidence": "neutral",
+    "cannot_tell": "neutral",
+}
 
 # With one of these, the scores are not what they seem, whatever the verdict.
 _VOIDING = ("reversed", "shared_groups", "encoder_mismatch")
@@ -69,10 +75,6 @@ def _fit_tile(result: ProbeResult) -> Tile:
 def score_blocks(result: ProbeResult, judged: ProbeResult | SweepResult) -> list[Block | None]:
     """`judged` has the controls: the probe itself, or the sweep that chose it."""
     metric, versus, entries = METRICS[result.test.metric], result.versus, tables.compared_scores(judged)
-    transfer = [
-        [one.name, f"{one.rows:,}", score(one.score), interval(one.interval), score(one.baseline)]
-        for one in result.transfer
-    ]
     return [
         *detection.blocks(result),
         performance.controls(entries, metric),
@@ -81,8 +83,20 @@ def score_blocks(result: ProbeResult, judged: ProbeResult | SweepResult) -> list
         Prose(f"Against the other features ({versus.features:,} of them): {versus.conclusion}")
         if versus
         else None,
-        Table("On other test sets", ["set", "rows", metric, "95% interval", "constant"], "lrrrr", transfer),
+        _transfer(result.transfer),
     ]
+
+
+def _transfer(sets: Sequence[Transfer]) -> Table:
+    columns = ["set", "rows", "metric", "score", "95% interval", "constant", "verdict"]
+    rows = [
+        [one.name, f"{one.rows:,}", METRICS[one.metric], score(one.score), interval(one.interval)]
+        + [score(one.baseline), phrase(one.verdict.code) if one.verdict else ""]
+        + ([rate(one.threshold.false_positive_rate)] if one.threshold else [])
+        for one in sets
+    ]
+    columns += ["false-positive rate"] * any(one.threshold for one in sets)
+    return Table("On other test sets", columns, "lrlrrrlr"[: len(columns)], rows)
 
 
 def detail_sections(result: ProbeResult) -> list[Section]:

@@ -12,19 +12,19 @@ from scipy import special
 
 from linlens.errors import InputError
 from linlens.evaluation import metrics
-from linlens.evaluation.controls import constant_control
-from linlens.evaluation.experiments import Experiment, Trial
+from linlens.evaluation.evaluate import evaluate
+from linlens.evaluation.forward_selection import Coordinates, choose_coordinates
 from linlens.evaluation.intervals import TAIL, Statistic
 from linlens.evaluation.learners import CONTROL_TOL, Learner
+from linlens.evaluation.runs import Experiment, Run
 from linlens.evaluation.samples import Sample
 from linlens.evaluation.scorer import Scorer, without_threshold
 from linlens.evaluation.selection import train
 from linlens.evaluation.settings import Settings, checked_count
-from linlens.evaluation.splits import make_folds
-from linlens.evaluation.verdict import verdict_of
-from linlens.experiments.concepts.forward_selection import Coordinates, choose_coordinates
+from linlens.evaluation.splits import split_folds
 from linlens.geometry.point_metrics import rankings
 from linlens.records.experiments.concepts import ChosenCoordinate, ExcitingRow, SparseProbe
+from linlens.records.probe import Verdict
 from linlens.records.progress import listening, report_progress
 from linlens.records.scores import Estimate
 from linlens.records.text import counted
@@ -71,9 +71,9 @@ class _Ranked:
 
 
 def sparse_probes(
-    experiment: Experiment, counts: Sequence[int], names: Sequence[str] | None = None, texts: Any = None
+    experiment: Experiment, counts: Sequence[int], names: Sequence[str] | None = None
 ) -> tuple[SparseProbe, ...]:
-    """Each trial chooses anew, so its held-out rows have no say. `texts` are those of the held-out rows."""
+    """Each run chooses anew, so its held-out rows have no say."""
     if not counts:
         return ()
     settings = replace(
@@ -84,42 +84,42 @@ def sparse_probes(
         l1_ratio=0.0,
         labels_probed=experiment.settings.labels_probed * len(counts),
     )
-    scorer, values = Scorer.of(experiment.final.sample.target, settings), experiment.target.values
-    nested, probes, shown = experiment.evaluation == "nested", [], 0
+    scorer, values = Scorer.of(experiment.final.sample.target, settings), experiment.held.values
+    nested, probes, shown = experiment.scheme == "nested", [], 0
     report_progress("Sparse probes", 0, len(counts) + 1)
     with listening(None):
-        ranked = [_Ranked.of(trial.fit.sample, counts[-1], settings) for trial in experiment.trials]
+        ranked = [_Ranked.of(run.fit.sample, counts[-1], settings) for run in experiment.runs]
         final = _Ranked.of(experiment.final.sample, counts[-1], settings) if nested else ranked[-1]
         folds = ranked if nested else _ranked_by_fold(final.training, counts[-1], settings)
         narrow = _narrow_experiments(experiment, ranked, final, counts, settings)
         random = _random_figures(experiment, ranked, narrow, counts, scorer)
-    described = final.training if nested else experiment.trials[-1].test
+    described = final.training if nested else experiment.runs[-1].test
     for done, (k, one, draws) in enumerate(zip(counts, narrow, random, strict=True)):
         report_progress("Sparse probes", done + 1, len(counts) + 1)
-        features, figure = final.columns[:k], scorer.required(values, one.scores)
+        features, figure = final.columns[:k], scorer.required(values, one.held.scores)
         over_random = _over_random(one, figure, draws)
-        over_full = one.sampling.difference(figure, scorer.required(values, experiment.scores))
-        verdict = verdict_of(one, one.figures(), constant_control(one), None).code
+        over_full = one.held.sampling.difference(figure, scorer.required(values, experiment.held.scores))
+        verdict = evaluate(one.held).verdict
         area = None
         if not settings.numeric:
-            area = metrics.auroc(one.target.values, rankings(one.scores, settings.probabilistic))[0]
+            area = metrics.auroc(one.held.values, rankings(one.held.scores, settings.probabilistic))[0]
         probes.append(
             SparseProbe(
                 k=k,
                 features=tuple(features.tolist()),
                 metric=settings.chosen_by,
                 score=figure.value,
-                interval=scorer.estimate(figure, one.sampling).interval,
+                interval=scorer.estimate(figure, one.held.sampling).interval,
                 random=figure.value - over_random.value,
                 auroc=None if area is None else area.value,
                 over_random=over_random,
                 over_full=over_full,
                 chosen_by=tuple(np.mean([np.isin(features, f.columns[:k]) for f in folds], axis=0).tolist()),
-                verdict=verdict,
+                verdict=verdict.code,
                 conclusion=_conclusion(len(features), verdict, over_random, over_full, settings),
                 C=one.final.C,
                 certificate=one.final.model.certificate,
-                added=_described(described, features[shown:], names, texts),
+                added=_described(described, features[shown:], names),
             )
         )
         shown = len(features)
@@ -128,7 +128,7 @@ def sparse_probes(
 
 
 def _ranked_by_fold(training: Sample, count: int, settings: Settings) -> list[_Ranked]:
-    folds = make_folds(training.target.strata, training.groups, _FOLDS, settings.generator("folds"))
+    folds = split_folds(training, _FOLDS, settings.generator("folds"))
     parts = (training.take(kept) for kept, _ in folds) if folds else [training]
     # Only the columns are kept, so that five copies of the rows are not.
     return [replace(_Ranked.of(part, count, settings), training=training) for part in parts]
@@ -142,20 +142,20 @@ def _narrow_experiments(
     experiment: Experiment, ranked: list[_Ranked], final: _Ranked, counts: Sequence[int], settings: Settings
 ) -> list[Experiment]:
     """The experiment again for each k, on the same rows."""
-    trials: list[list[Trial]] = [[] for _ in counts]
-    for trial, own in zip(experiment.trials, ranked, strict=True):
-        training, held = own.standard(own.training), own.standard(trial.test)
-        for k, found in zip(counts, trials, strict=True):
+    runs: list[list[Run]] = [[] for _ in counts]
+    for run, own in zip(experiment.runs, ranked, strict=True):
+        training, held = own.standard(own.training), own.standard(run.test)
+        for k, found in zip(counts, runs, strict=True):
             fit = train(_holding(own.training, training[:, :k]), settings)
-            test = _holding(trial.test, held[:, :k])
-            found.append(Trial(fit, test, test.rows, fit.model.scores(test.rows)))
-    finals = [found[-1].fit for found in trials]
+            test = _holding(run.test, held[:, :k])
+            found.append(Run(fit, test, test.rows, fit.model.scores(test.rows)))
+    finals = [found[-1].fit for found in runs]
     if final is not ranked[-1]:
         training = final.standard(final.training)
         finals = [train(_holding(final.training, training[:, :k]), settings) for k in counts]
     return [
-        replace(experiment, trials=found, final=fit, settings=settings)
-        for found, fit in zip(trials, finals, strict=True)
+        replace(experiment, runs=found, final=fit, settings=settings)
+        for found, fit in zip(runs, finals, strict=True)
     ]
 
 
@@ -171,16 +171,16 @@ def _random_figures(
     rng, figures = settings.generator("random coordinates"), [list[Statistic]() for _ in counts]
     for _ in range(_RANDOM_DRAWS):
         scores: list[list[np.ndarray]] = [[] for _ in counts]
-        for place, (trial, own) in enumerate(zip(experiment.trials, ranked, strict=True)):
+        for place, (run, own) in enumerate(zip(experiment.runs, ranked, strict=True)):
             columns = rng.permutation(own.coordinates.live)[: counts[-1]]
-            training, held = own.standard(own.training, columns), own.standard(trial.test, columns)
+            training, held = own.standard(own.training, columns), own.standard(run.test, columns)
             for k, one, found in zip(counts, narrow, scores, strict=True):
                 rows = _holding(own.training, training[:, :k]).rows
                 learner = Learner.of(rows, own.training.target, settings)
-                model = learner.fit(own.training.values, one.trials[place].fit.C, CONTROL_TOL)
+                model = learner.fit(own.training.values, one.runs[place].fit.C, CONTROL_TOL)
                 found.append(model.scores(held[:, :k]))
         for one, found, drawn in zip(narrow, scores, figures, strict=True):
-            drawn.append(scorer.required(one.target.values, np.concatenate(found)))
+            drawn.append(scorer.required(one.held.values, np.concatenate(found)))
     return figures
 
 
@@ -188,24 +188,24 @@ def _over_random(experiment: Experiment, figure: Statistic, draws: list[Statisti
     """The lead over the draws' mean. That mean is itself uncertain, apart from the rows."""
     values = np.array([draw.value for draw in draws])
     mean = replace(draws[0], value=float(values.mean()), influence=np.mean([d.influence for d in draws], 0))
-    lead = experiment.sampling.difference(figure, mean)
+    lead = experiment.held.sampling.difference(figure, mean)
     drawing = -special.stdtrit(len(values) - 1, TAIL) * values.std(ddof=1) / math.sqrt(len(values))
     below, above = (math.hypot(end - lead.value, drawing) for end in lead.interval)
     return Estimate(lead.value, (lead.value - below, lead.value + above))
 
 
 def _conclusion(
-    count: int, verdict: str, over_random: Estimate, over_full: Estimate, settings: Settings
+    count: int, verdict: Verdict, over_random: Estimate, over_full: Estimate, settings: Settings
 ) -> str:
     these = "This coordinate" if count == 1 else f"These {count:,} coordinates"
     subject, one = "target" if settings.numeric else "label", count == 1
-    if verdict == "no_evidence":
+    if not verdict.is_claim:
         return (
             f"{these} gave no evidence of the {subject}. The search is greedy, so that does not show that no "
             f"set of {count:,} carries it."
         )
     said = f"{these} suffice{'s' * one} to read the {subject}."
-    if verdict == "weak":
+    if verdict.code == "weak":
         said = f"{these} order{'s' * one} rows better than chance, without clearly beating a constant answer."
     better = Scorer(settings.chosen_by).sign
     if min(better * end for end in over_random.interval) <= 0:
@@ -216,7 +216,7 @@ def _conclusion(
 
 
 def _described(
-    sample: Sample, features: np.ndarray, names: Sequence[str] | None, texts: Any
+    sample: Sample, features: np.ndarray, names: Sequence[str] | None
 ) -> tuple[ChosenCoordinate, ...]:
     if not len(features):
         return ()
@@ -224,7 +224,7 @@ def _described(
 
     def rows_at(places: np.ndarray, values: np.ndarray) -> tuple[ExcitingRow, ...]:
         numbers = sample.numbers[places].tolist()
-        said = [None if texts is None else str(texts[number])[:_LONGEST_TEXT] for number in numbers]
+        said = [text and text[:_LONGEST_TEXT] for text in map(sample.text, places)]
         return tuple(map(ExcitingRow, numbers, values[places].tolist(), [labels[at] for at in places], said))
 
     found = []

@@ -1,4 +1,4 @@
-"""Findings about the protocol itself: what in the labels or the split could make a score mislead."""
+"""What in the labels or the split could make a score mislead."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ import numpy as np
 
 from linlens.data.target import quantity_of
 from linlens.evaluation import metrics
-from linlens.evaluation.experiments import Experiment
+from linlens.evaluation.examples import Examples
+from linlens.evaluation.held_out import HeldOut
 from linlens.evaluation.independence import shared_groups
-from linlens.evaluation.intervals import UNEVEN_GROUPS
-from linlens.evaluation.samples import Sample
+from linlens.evaluation.intervals import UNEVEN_GROUPS, Sampling
 from linlens.evaluation.splits import units_per_stratum
 from linlens.evaluation.verdict import is_reversed
 from linlens.records.certificate import Certificate
 from linlens.records.finding import MOST_LISTED, Finding, Remedy, worst_first
 from linlens.records.inspection import Inspection
-from linlens.records.probe import Overlap
+from linlens.records.probe import Overlap, Threshold
 from linlens.records.text import counted, first_few
 
 # A class with fewer rows or groups cannot appear in every fold.
@@ -45,35 +45,35 @@ def merged_findings(own: list[Finding], inspection: Inspection | None, scale: st
     return worst_first(findings)
 
 
-def overlap_of(experiment: Experiment) -> tuple[Overlap, Finding] | None:
+def overlap_of(held: HeldOut) -> Overlap | None:
     """Held-out rows that repeat a row which their probe was trained on."""
-    repeated = experiment.pooled(lambda trial: trial.repeats_training)
-    if not repeated.any():
+    if not held.seen.any():
         return None
-    rows, fresh = np.unique(experiment.numbers[repeated]), np.flatnonzero(~repeated)
-    overlap, remedies = Overlap(len(rows), None, None), []
-    if len(fresh):
-        score = metrics.score_of(experiment.target.values[fresh], experiment.predicted[fresh])
-        overlap = Overlap(
-            len(rows), score.value, metrics.interval_of(score, experiment.sampling.subset(fresh))
-        )
-        name = "R^2" if experiment.target.classes is None else "accuracy"
-        remedies.append(Remedy("score without them", name, experiment.score.value, score.value))
-    finding = Finding(
+    rows, fresh = len(np.unique(held.examples.positions[held.seen])), np.flatnonzero(~held.seen)
+    if not len(fresh):
+        return Overlap(rows, None, None)
+    score = metrics.score_of(held.values[fresh], held.predicted[fresh])
+    return Overlap(rows, score.value, metrics.interval_of(score, held.sampling.subset(fresh)))
+
+
+def _overlap(held: HeldOut, overlap: Overlap) -> Finding:
+    rows, share = np.unique(held.examples.numbers[held.seen]), float(held.seen.mean())
+    name = "R^2" if held.target.classes is None else "accuracy"
+    remedy = overlap.score is not None and Remedy("score without them", name, held.score.value, overlap.score)
+    return Finding(
         code="overlap",
-        severity="warning" if repeated.mean() >= _WARNING_OVERLAP else "info",
-        message=f"{counted(len(rows), 'held-out row')} ({repeated.mean():.1%}) "
+        severity="warning" if share >= _WARNING_OVERLAP else "info",
+        message=f"{counted(len(rows), 'held-out row')} ({share:.1%}) "
         f"{'repeats' if len(rows) == 1 else 'repeat'} a training row, and can be answered from memory.",
-        evidence={"share": float(repeated.mean()), "threshold": _WARNING_OVERLAP},
+        evidence={"share": share, "threshold": _WARNING_OVERLAP},
         fix="Remove them from one side. The verdict leaves them out."
-        if experiment.trials[0].test.copied
+        if held.examples.copied
         else "They were taken for separate observations with equal features. If they are copies, remove "
         "them, or give them one group.",
         rows=tuple(rows[:MOST_LISTED].tolist()),
-        remedies=tuple(remedies),
+        remedies=(remedy,) if remedy else (),
         all_rows=rows,
     )
-    return overlap, finding
 
 
 def not_certified(certificate: Certificate, tol: float, subject: str = "The fit") -> Iterator[Finding]:
@@ -88,20 +88,41 @@ def not_certified(certificate: Certificate, tol: float, subject: str = "The fit"
         )
 
 
-def protocol_findings(
-    experiment: Experiment, data: Sample, test: Sample | None, *, as_classes: bool
-) -> Iterator[Finding]:
-    yield from not_certified(experiment.final.model.certificate, experiment.settings.tol)
-    yield from _class_findings(data, test, as_classes)
+def dependence_findings(data: Examples, test: Examples | None) -> Iterator[Finding]:
+    """What the sets' copies and groups mean for any experiment. `test` is a set of its own."""
     if test is not None:
         yield from _shared_groups(data, test)
-    yield from _group_findings(experiment, data, test)
+        if data.given_groups is not None and test.given_groups is None:
+            yield ungrouped_test()
     yield from _repeats(data, test)
-    if is_reversed(experiment):
-        yield reversed_finding("the held-out rows")
-    if experiment.target.classes is None:
-        yield from _heavy_tails(experiment)
-    threshold = experiment.threshold()
+
+
+def held_out_findings(
+    held: HeldOut, overlap: Overlap | None, threshold: Threshold | None
+) -> Iterator[Finding]:
+    yield from _group_findings(held.examples, held.sampling)
+    if held.target.classes is None:
+        yield from _heavy_tails(held.values - held.predicted)
+    if unseen := held.target.unseen:
+        rows = int(np.sum(held.values >= held.target.n_classes)) // held.draws
+        yield _warning(
+            "unseen_classes",
+            f"Training never saw the label of {counted(rows, 'test row')}: {first_few(unseen, spell=repr)}. "
+            "They count as errors, and are left out of the log loss.",
+            "Check the labels' spelling, or add training rows for them.",
+            labels=unseen[:MOST_LISTED],
+            test_rows=rows,
+        )
+    if is_reversed(held):
+        yield _warning(
+            "reversed",
+            "On the held-out rows the probe does far worse than chance, which noise does not explain: the "
+            "label is there with the opposite sign, or related rows with opposite labels lie on both sides.",
+            "Check that both sides code the labels alike. Give related rows, such as contrast pairs, one "
+            "group.",
+        )
+    if overlap is not None:
+        yield _overlap(held, overlap)
     if (
         threshold
         and (interval := threshold.false_positive_rate_interval)
@@ -117,15 +138,6 @@ def protocol_findings(
         )
 
 
-def reversed_finding(where: str) -> Finding:
-    return _warning(
-        "reversed",
-        f"On {where} the probe does far worse than chance, which noise does not explain: the label is there "
-        "with the opposite sign, or related rows with opposite labels lie on both sides.",
-        "Check that both sides code the labels alike. Give related rows, such as contrast pairs, one group.",
-    )
-
-
 def ungrouped_test() -> Finding:
     return _warning(
         "ungrouped_test",
@@ -135,7 +147,7 @@ def ungrouped_test() -> Finding:
     )
 
 
-def _shared_groups(data: Sample, test: Sample) -> Iterator[Finding]:
+def _shared_groups(data: Examples, test: Examples) -> Iterator[Finding]:
     places = shared_groups(data, test)
     rows = np.flatnonzero(places >= 0)
     if not len(rows):
@@ -150,7 +162,8 @@ def _shared_groups(data: Sample, test: Sample) -> Iterator[Finding]:
         share=len(rows) / len(test),
     )
     if test.in_training_group is not None:
-        yield replace(finding, rows=tuple(rows[:MOST_LISTED].tolist()), all_rows=rows)
+        numbers = test.numbers[rows]
+        yield replace(finding, rows=tuple(numbers[:MOST_LISTED].tolist()), all_rows=numbers)
         return
     message = (
         "Both sets number their groups from the start, and groups with one number are not alike, so they "
@@ -161,10 +174,7 @@ def _shared_groups(data: Sample, test: Sample) -> Iterator[Finding]:
     )
 
 
-def _group_findings(experiment: Experiment, data: Sample, test: Sample | None) -> Iterator[Finding]:
-    sampling, held = experiment.sampling, experiment.trials[0].test
-    if data.given_groups is not None and test is not None and test.given_groups is None:
-        yield ungrouped_test()
+def _group_findings(held: Examples, sampling: Sampling) -> Iterator[Finding]:
     if held.groups is None or sampling.groups is None:
         return
     sizes = np.bincount(sampling.groups)
@@ -191,7 +201,7 @@ def _group_findings(experiment: Experiment, data: Sample, test: Sample | None) -
         )
 
 
-def _repeats(data: Sample, test: Sample | None) -> Iterator[Finding]:
+def _repeats(data: Examples, test: Examples | None) -> Iterator[Finding]:
     sample, name = (data, "rows") if test is None else (test, "test rows")
     if not sample.copied or sample.contents is None:
         return
@@ -207,8 +217,7 @@ def _repeats(data: Sample, test: Sample | None) -> Iterator[Finding]:
         )
 
 
-def _heavy_tails(experiment: Experiment) -> Iterator[Finding]:
-    errors = experiment.target.values - experiment.predicted
+def _heavy_tails(errors: np.ndarray) -> Iterator[Finding]:
     deviations = errors - errors.mean()
     if not deviations.any():
         return
@@ -228,7 +237,7 @@ def _heavy_tails(experiment: Experiment) -> Iterator[Finding]:
         )
 
 
-def _class_findings(data: Sample, test: Sample | None, as_classes: bool) -> Iterator[Finding]:
+def label_findings(data: Examples, as_classes: bool) -> Iterator[Finding]:
     classes = data.target.classes
     if classes is None:
         return
@@ -243,17 +252,6 @@ def _class_findings(data: Sample, test: Sample | None, as_classes: bool) -> Iter
             "Add rows or merge rare classes, and read those classes' own figures with care.",
             counts=rare,
             threshold=_RARE,
-        )
-    if test is not None and test.target.unseen:
-        rows = int(np.sum(test.values >= len(classes)))
-        yield _warning(
-            "unseen_classes",
-            f"Training never saw the label of {counted(rows, 'test row')}: "
-            f"{first_few(test.target.unseen, spell=repr)}. They count as errors, and are left out of "
-            "the log loss.",
-            "Check the labels' spelling, or add training rows for them.",
-            labels=test.target.unseen[:MOST_LISTED],
-            test_rows=rows,
         )
     if quantity_of(classes, len(data)) and not as_classes:
         yield _warning(

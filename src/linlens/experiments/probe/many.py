@@ -14,13 +14,12 @@ from linlens.data.columns import warn_of_another_index
 from linlens.data.many_targets import one_hot_note, target_columns
 from linlens.data.target import Target
 from linlens.errors import InputError
-from linlens.evaluation.experiments import Outer, outer_splits
-from linlens.evaluation.independence import with_dependence
 from linlens.evaluation.inputs import Inputs, as_dataset, checked_inputs
+from linlens.evaluation.runs import Outer, outer_splits
 from linlens.evaluation.samples import Refill, Sample
 from linlens.evaluation.settings import Settings
-from linlens.experiments.concepts import relations
-from linlens.experiments.concepts.labels import (
+from linlens.experiments.probe import relations
+from linlens.experiments.probe.labels import (
     FOR_CLASSES,
     Label,
     checked_labels,
@@ -28,8 +27,8 @@ from linlens.experiments.concepts.labels import (
     naming_label,
     with_every_class,
 )
-from linlens.experiments.concepts.relations import Probed
 from linlens.experiments.probe.procedure import inspection_of, run_probe
+from linlens.experiments.probe.relations import Probed
 from linlens.fitting.joining import joined
 from linlens.records.dataset import Dataset
 from linlens.records.experiments.concepts import ManyProbes, is_read
@@ -70,13 +69,10 @@ class ManyLabels:
                 )
         inputs = checked_inputs(X, strata, SimpleNamespace(**shared), replace(settings, loss="logistic"))
         require_finite(inputs.data.rows, columns=inputs.feature_names)
-        data, test = with_dependence(inputs.data, inputs.test, settings)
-        self.inputs = replace(inputs, data=data, test=test).refilled(refills)
-        self._as_given = inputs.refilled(refills)
+        self.inputs = inputs.with_copies(settings).refilled(refills)
 
     def inputs_of(self, place: int) -> Inputs:
-        """With a test set, a probe finds the copies among its own rows."""
-        inputs = self.inputs if self.inputs.test is None else self._as_given
+        inputs = self.inputs
         label, held = self.labels[place], self.held[place]
         other, other_test = inputs.versus or (None, None)
         return replace(
@@ -137,10 +133,10 @@ def run_many(
             "erased unless you pass interference=True (--interference)."
         )
     elif interference or (interference is None and len(labels) > 1):
-        trials = [(*relations.halves_of(own, labels, settings), held) for own, held in pairs if held]
+        runs = [(*relations.halves_of(own, labels, settings), held) for own, held in pairs if held]
         try:
             unerased, costs, intervals = relations.interference(
-                probed[0].result.protocol.evaluation, trials, probed
+                probed[0].result.protocol.evaluation, runs, probed
             )
         except InputError as error:  # the probes are not lost with it
             notes.append(f"No label was erased: {error}")

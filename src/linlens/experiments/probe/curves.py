@@ -1,6 +1,6 @@
 """How the probe does with fewer rows: the learning curve and the online code length, from the same fits.
 
-The training rows are put in one random order, and a probe is fitted to ever longer beginnings of it. Scored
+The training rows are put in one random order, and a probe is fitted to ever longer prefixes of it. Scored
 on the held-out rows, those give the learning curve. Scored on the rows that come next, they give the code
 length of Voita and Titov (2020): `bits = t_1 log2 K + sum_i -log2 p_i(labels of block i + 1)`.
 """
@@ -13,8 +13,8 @@ from itertools import pairwise
 import numpy as np
 
 from linlens.evaluation import metrics
-from linlens.evaluation.experiments import Experiment
 from linlens.evaluation.learners import CONTROL_TOL, Learner
+from linlens.evaluation.runs import Experiment
 from linlens.evaluation.selection import Fit
 from linlens.fitting.fitted_model import FittedModel
 from linlens.geometry.scores import log_probabilities
@@ -26,7 +26,7 @@ _FEWEST_ROWS = 2
 _FEWEST_ROWS_ON_CURVE = 10
 
 
-class Beginnings:
+class Prefixes:
     """Probes on the first rows of the order, each fitted once, with the scaling and C of the whole."""
 
     def __init__(self, experiment: Experiment) -> None:
@@ -37,17 +37,17 @@ class Beginnings:
     def learning_curve(self) -> tuple[LearningPoint, ...]:
         experiment, points = self._experiment, []
         for share in _SHARES:
-            counts = [round(share * len(trial.fit.sample)) for trial in experiment.trials]
+            counts = [round(share * len(run.fit.sample)) for run in experiment.runs]
             if min(counts) < _FEWEST_ROWS_ON_CURVE and share < 1:
                 continue
             trained, predicted = [], []
-            for trial, count in zip(experiment.trials, counts, strict=True):
-                model, seen = self._model(trial.fit, count), self._span(trial.fit, 0, count)
-                fitted = model.predict(trial.fit.learner.rows.select(seen))
-                trained.append(metrics.score_of(trial.fit.sample.values[seen], fitted).value)
-                predicted.append(model.predict(trial.rows))
-            score = metrics.score_of(experiment.target.values, np.concatenate(predicted))
-            interval = metrics.interval_of(score, experiment.sampling)
+            for run, count in zip(experiment.runs, counts, strict=True):
+                model, seen = self._model(run.fit, count), self._span(run.fit, 0, count)
+                fitted = model.predict(run.fit.learner.rows.select(seen))
+                trained.append(metrics.score_of(run.fit.sample.values[seen], fitted).value)
+                predicted.append(model.predict(run.rows))
+            score = metrics.score_of(experiment.held.values, np.concatenate(predicted))
+            interval = metrics.interval_of(score, experiment.held.sampling)
             points.append(
                 LearningPoint(round(np.mean(counts)), float(np.mean(trained)), score.value, interval)
             )

@@ -11,15 +11,16 @@ from scipy import linalg
 
 from linlens.data.concept import concept_matrix
 from linlens.data.erasure import Erasure, fit_erasure
-from linlens.evaluation.experiments import Experiment, Trial
 from linlens.evaluation.learners import CONTROL_TOL
+from linlens.evaluation.rare_classes import Focus
+from linlens.evaluation.runs import Experiment, scored
 from linlens.evaluation.samples import Sample
 from linlens.evaluation.scorer import Scorer, without_threshold
 from linlens.evaluation.selection import Fit, train
 from linlens.evaluation.settings import Settings
 from linlens.evaluation.splits import hold_out
-from linlens.experiments.concepts.labels import Label, with_every_class
-from linlens.records.probe import Evaluation, ProbeResult
+from linlens.experiments.probe.labels import Label, with_every_class
+from linlens.records.probe import ProbeResult, Scheme
 from linlens.records.progress import listening, report_progress
 
 # The weights of many classes sum to zero only as nearly as the fit was solved.
@@ -86,33 +87,33 @@ def split_half_angles(halves: tuple[Sample, Sample], probed: Sequence[Probed]) -
 
 
 def interference(
-    evaluation: Evaluation, trials: Sequence[tuple[Sample, Sample, Sample]], probed: Sequence[Probed]
+    evaluation: Scheme, runs: Sequence[tuple[Sample, Sample, Sample]], probed: Sequence[Probed]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each label's score, what erasing label i costs label j, and the intervals of that.
 
-    A trial has the probes' rows, the erasers' rows and the held-out rows. On an eraser's own rows nothing
+    A run has the probes' rows, the erasers' rows and the held-out rows. On an eraser's own rows nothing
     linear is left by construction, which would say nothing of other rows.
     """
     count = len(probed)
     costs, intervals = np.full((count, count), np.nan), np.full((count, count, 2), np.nan)
     with listening(None):
-        clean = [_experiment(evaluation, [(own, held) for own, _, held in trials], one) for one in probed]
+        clean = [_experiment(evaluation, [(own, held) for own, _, held in runs], one) for one in probed]
     scorers = [Scorer.of(one.final.sample.target, one.settings) for one in clean]
-    figures = [by.required(one.target.values, one.scores) for by, one in zip(scorers, clean, strict=True)]
+    figures = [by.required(one.held.values, one.held.scores) for by, one in zip(scorers, clean, strict=True)]
     for erased, one in enumerate(probed):
         report_progress("Erasing", erased, count)
-        parts = [one.label.of(fitting) for _, fitting, _ in trials]
+        parts = [one.label.of(fitting) for _, fitting, _ in runs]
         if any(len(np.unique(part.values)) < 2 for part in parts):
             continue
         with listening(None):
             pairs = []
-            for part, (own, _, held) in zip(parts, trials, strict=True):
+            for part, (own, _, held) in zip(parts, runs, strict=True):
                 erasure = fit_erasure(part.rows, [part.target])
                 pairs.append((_erased(own, erasure), _erased(held, erasure)))
             for read, other in enumerate(probed):
                 refitted = _experiment(evaluation, pairs, other)
-                after = scorers[read].required(refitted.target.values, refitted.scores)
-                cost = scorers[read].advantage(figures[read], after, clean[read].sampling)
+                after = scorers[read].required(refitted.held.values, refitted.held.scores)
+                cost = scorers[read].advantage(figures[read], after, clean[read].held.sampling)
                 costs[erased, read], intervals[erased, read] = cost.value, cost.interval
     report_progress("Erasing", count, count)
     return np.array([figure.value for figure in figures]), costs, intervals
@@ -122,19 +123,19 @@ def _erased(sample: Sample, erasure: Erasure) -> Sample:
     return replace(sample, rows=erasure.view(sample.rows), refill=None).take(np.arange(len(sample)))
 
 
-def _experiment(evaluation: Evaluation, pairs: Sequence[tuple[Sample, Sample]], probed: Probed) -> Experiment:
-    trials, settings = [], probed.settings
-    for training, held in pairs:
-        if probed.held.known[held.numbers].any():
-            fit, test = train(probed.label.of(training), settings), probed.held.of(held)
-            rows = fit.mapped(test.rows)
-            trials.append(Trial(fit, test, rows, fit.model.scores(rows)))
-    positive = None if settings.positive is None else probed.label.target.names.index(settings.positive)
-    return Experiment(evaluation, trials, trials[-1].fit, settings, positive)
+def _experiment(evaluation: Scheme, pairs: Sequence[tuple[Sample, Sample]], probed: Probed) -> Experiment:
+    settings, label = probed.settings, probed.label
+    runs = [
+        scored(train(label.of(training), settings), probed.held.of(held))
+        for training, held in pairs
+        if probed.held.known[held.positions].any()
+    ]
+    fit = runs[-1].fit
+    return Experiment(evaluation, fit.sample, runs, fit, settings, Focus.of(label.target, settings))
 
 
 def _direction(probed: Probed, half: Sample) -> np.ndarray:
-    if probed.label.known[half.numbers].sum() < 2:
+    if probed.label.known[half.positions].sum() < 2:
         return np.zeros((1, half.rows.n_features))
     fit: Fit = train(probed.label.of(half), probed.settings)
     return fit.model.coef / (1.0 if fit.feature_map.spread is None else fit.feature_map.spread)

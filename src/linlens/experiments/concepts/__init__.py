@@ -1,1 +1,0 @@
-"""Which coordinates carry a label, and how several labels relate."""

@@ -1,0 +1,23 @@
+"""How a model did on labelled rows that had no say in it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from linlens.records.finding import Finding
+from linlens.records.probe import Overlap, Predictions, Threshold, Verdict
+from linlens.records.result import NOT_IN_JSON, Result
+from linlens.records.scores import Control, Scores
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation(Result):
+    """The fields are as in a `ProbeResult`. `constant` is the control that always gives one answer."""
+
+    verdict: Verdict
+    test: Scores
+    constant: Control
+    findings: tuple[Finding, ...]
+    threshold: Threshold | None
+    overlap: Overlap | None
+    predictions: Predictions = field(metadata=NOT_IN_JSON)

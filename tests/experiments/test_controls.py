@@ -9,7 +9,7 @@ from support.probes import QUICK, planted
 
 from linlens import probe
 from linlens.evaluation import selection
-from linlens.evaluation.controls import permuted
+from linlens.experiments.probe.permutation import permuted
 
 
 def on_halves(X, y, **options):

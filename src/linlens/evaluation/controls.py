@@ -96,7 +96,11 @@ def directions_of(experiment: Experiment) -> dict[str, np.ndarray]:
         found = {"mean_difference": from_rest[-len(fit.model.coef) :]}
     if feature_map.degree == 1:
         found["probe"] = fit.model.coef / (1.0 if feature_map.spread is None else feature_map.spread)
-    return {kind: experiment.focus.towards_positive(weights.T).T for kind, weights in found.items()}
+    if len(fit.model.coef) > 1:
+        return found
+    return {
+        kind: weights[0] * (-1 if experiment.focus.positive == 0 else 1) for kind, weights in found.items()
+    }
 
 
 def refitted(run: Run, values: np.ndarray) -> FittedModel:

@@ -39,7 +39,7 @@ def evaluate(held: HeldOut, degree: int = 1) -> Evaluation:
             held.examples.numbers,
             decode(held.values),
             decode(held.predicted),
-            held.focus.towards_positive(held.scores),
+            held.scores if held.scores.shape[1] > 1 else held.scores[:, 0],
         ),
     )
 
@@ -100,4 +100,4 @@ def _threshold(held: HeldOut) -> Threshold | None:
     own, flagged = held.values == positive, held.predicted == positive
     found = [share_among(flagged, rows, held.sampling) if rows.any() else None for rows in (own, ~own)]
     figures: list[Any] = [part for one in found for part in (astuple(one) if one else (None, None))]
-    return Threshold(cut.threshold if positive else -cut.threshold, cut.rate, cut.negatives, *figures)
+    return Threshold(cut.threshold, cut.rate, cut.negatives, *figures)

@@ -15,7 +15,6 @@ from linlens.evaluation.independence import independent_rows, repeats_training
 from linlens.evaluation.intervals import CROSS_VALIDATION_INFLATION, Sampling, Statistic
 from linlens.evaluation.rare_classes import Cut, Focus
 from linlens.evaluation.settings import Settings
-from linlens.geometry.scores import predicted_codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +42,13 @@ class HeldOut:
         cls,
         examples: Examples,
         scores: np.ndarray,
+        predicted: np.ndarray,
         training: Examples,
         settings: Settings,
         cut: Cut | None = None,
         focus: Focus | None = None,
     ) -> HeldOut:
-        """From the scores of a model that was fitted on `training`."""
-        predicted = scores[:, 0] if settings.numeric else predicted_codes(scores, cut and cut.threshold)
+        """From the answers of a model that was fitted on `training`."""
         focus, seen = focus or Focus.of(training.target, settings), repeats_training(examples, training)
         return cls(examples, scores, predicted, training.target, settings, focus, seen, cut)
 

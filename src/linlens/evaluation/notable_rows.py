@@ -13,7 +13,6 @@ from linlens.evaluation.runs import Experiment, Run
 from linlens.evaluation.settings import Settings
 from linlens.geometry.boundary import boundary_of
 from linlens.geometry.influence import influence
-from linlens.geometry.margins import margins
 from linlens.records.influence import Influence
 from linlens.records.margins import ClassMargins, Margins
 from linlens.records.probe import NotableRow
@@ -44,8 +43,8 @@ def margins_of(run: Run, settings: Settings) -> Margins | None:
     if classes is None:
         return None
     known = np.flatnonzero(run.test.values < len(classes))
-    scores, codes = run.scores[known] - (run.fit.threshold or 0), run.test.values[known]
-    found = margins(scores, codes, run.fit.model.coef, classes, one_vs_rest=not settings.probabilistic)
+    head, codes = replace(run.fit.head, classes=classes), run.test.values[known]
+    found = head.margins(run.scores[known], codes, one_vs_rest=not settings.probabilistic)
     numbers = run.test.numbers[known]
     return replace(
         _renumbered(found, numbers),
@@ -61,7 +60,7 @@ def with_boundary(shown: Margins | None, run: Run, names: Sequence[str] | None) 
     fit, known = run.fit, np.flatnonzero(run.test.values < len(shown.classes))
 
     def scores_at(points: np.ndarray) -> np.ndarray:
-        return fit.model.scores(fit.feature_map.view(points)) - (fit.threshold or 0)
+        return fit.head.from_boundary(fit.model.scores(fit.feature_map.view(points)))
 
     picture = boundary_of(run.test.rows.select(known), run.test.values[known], scores_at, names)
     return replace(shown, boundary=picture)

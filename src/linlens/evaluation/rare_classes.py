@@ -60,12 +60,6 @@ class Focus:
         is_free = settings.positive is None and settings.false_positive_rate is None
         return cls(positive, _rarest(target) if is_free and unbalanced else positive, unbalanced)
 
-    def towards_positive(self, outputs: np.ndarray) -> np.ndarray:
-        """Scores or weights with an output a column. A single output loses that axis, and takes its sign."""
-        if outputs.shape[1] > 1:
-            return outputs
-        return -outputs[:, 0] if self.positive == 0 else outputs[:, 0]
-
 
 def is_unbalanced(target: Target) -> bool:
     counts = np.bincount(target.values)

@@ -48,7 +48,10 @@ class Run:
     scores: np.ndarray
 
     def held_out(self, settings: Settings, focus: Focus) -> HeldOut:
-        return HeldOut.of(self.test, self.scores, self.fit.sample, settings, self.fit.cut, focus)
+        fit = self.fit
+        return HeldOut.of(
+            self.test, self.scores, fit.head.decide(self.scores), fit.sample, settings, fit.cut, focus
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +83,9 @@ class Experiment:
     def repeats(self) -> tuple[float, ...]:
         if len(self.runs) == 1:
             return ()
-        return tuple(metrics.score_of(run.test.values, run.fit.decide(run.scores)).value for run in self.runs)
+        return tuple(
+            metrics.score_of(run.test.values, run.fit.head.decide(run.scores)).value for run in self.runs
+        )
 
 
 def run_experiment(

@@ -37,7 +37,7 @@ _EVEN_SCALES = 10.0
 class Fit:
     """A probe fitted to `sample`. `learner` and `model` take mapped rows. `selection` says how C was set.
 
-    `model` has no threshold: `decide` and `for_user` add that of the `cut`, if there is one.
+    `model` has no threshold. `head` adds that of the `cut`, if there is one.
     """
 
     sample: Sample
@@ -51,26 +51,24 @@ class Fit:
     cut: Cut | None = None
 
     @property
-    def threshold(self) -> float | None:
-        return None if self.cut is None else self.cut.threshold
-
-    def decide(self, scores: np.ndarray) -> np.ndarray:
-        return replace(self.model, threshold=self.threshold).decide(scores)
+    def head(self) -> FittedModel:
+        return replace(self.model, threshold=self.cut and self.cut.threshold)
 
     def mapped(self, rows: Rows) -> Rows:
         return self.feature_map.view(rows)
 
-    def for_user(self, feature_names: list[str] | None) -> FittedModel:
+    def for_user(self, feature_names: list[str] | None, positive: int | None) -> FittedModel:
         """The model of the raw features and the labels as given, with rows counted in all of X."""
         details = dict(self.model.details)
         if "support_" in details:
             details["support_"] = self.sample.positions[details["support_"]]
         raw: dict[str, Any] = {"feature_map": self.feature_map, "feature_names": feature_names}
-        raw["threshold"] = self.threshold
+        if self.cut is not None or (positive == 0 and self.sample.target.kind == "binary"):
+            raw["positive"] = positive
         if isinstance(by_code := self.model.parameters.get("class_weight"), dict):
             by_label = {self.sample.target.names[code]: weight for code, weight in by_code.items()}
             raw["parameters"] = {**self.model.parameters, "class_weight": by_label}
-        return replace(self.model, classes=self.sample.target.classes, details=details, **raw)
+        return replace(self.head, classes=self.sample.target.classes, details=details, **raw)
 
 
 @dataclass(frozen=True, eq=False)

@@ -51,7 +51,7 @@ class Protocol:
     """How the rows were used. `description` says it in a sentence.
 
     `scoring` is the figure that chose C, if one was asked for. `positive` is the class that a two-class
-    probe's scores and direction point to; among more classes, the one that `test.detection` describes.
+    probe's direction points to; among more classes, the one that `test.detection` describes.
     """
 
     evaluation: Scheme
@@ -142,7 +142,7 @@ class Overlap:
 
 @dataclass(frozen=True)
 class Threshold:
-    """A row is predicted positive where its score is above `value`.
+    """The second class is predicted where the score is above `value`, as in the model.
 
     It was set for the false-positive rate `requested`, on `negatives` negative rows that did not fit the
     weights. The other figures are of the held-out rows, and None if those lack the class in question.
@@ -236,7 +236,7 @@ class Predictions:
     """One entry for each held-out row; `rows` are numbered as in `NotableRow`.
 
     `scores` has a column for each class, or one number a row: the prediction of a numeric target, or of two
-    classes the score for the positive one.
+    classes the model's score, which rises with the second.
     """
 
     rows: np.ndarray

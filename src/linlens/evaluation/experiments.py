@@ -1,0 +1,3 @@
+"""For the sweep, until it uses `runs`."""
+
+from linlens.evaluation.runs import run_experiment as run_experiment

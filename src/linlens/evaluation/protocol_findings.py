@@ -1,0 +1,3 @@
+"""For the sweep, until it uses `findings`."""
+
+from linlens.evaluation.findings import ungrouped_test as ungrouped_test

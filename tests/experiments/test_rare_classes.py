@@ -32,11 +32,11 @@ def test_the_rare_class_is_positive_wherever_it_sorts(names):
     X, y = rare(3000, names)
     result = probe(X, y, **FIXED)
     held, found = result.predictions, result.test.detection
-    own = held.labels == names[1]
+    own, scores = held.labels == names[1], held.scores * (1 if names[1] > names[0] else -1)
     assert (result.protocol.positive, found.label, result.test.unbalanced) == (names[1], names[1], True)
-    assert found.auroc.value == pytest.approx(reference.roc_auc_score(own, held.scores))
+    assert found.auroc.value == pytest.approx(reference.roc_auc_score(own, scores))
     assert found.auroc.value == pytest.approx(result.test.auroc)
-    assert result.test.average_precision == pytest.approx(reference.average_precision_score(own, held.scores))
+    assert result.test.average_precision == pytest.approx(reference.average_precision_score(own, scores))
     assert result.test.intervals["average_precision"] == found.average_precision.interval
     assert found.recall.value == reference.recall_score(own, held.predicted == names[1])
     assert result.direction()[0] > 1
@@ -150,7 +150,7 @@ def test_the_threshold_is_the_models_and_survives_saving(names, options, tmp_pat
     X, y = rare(4000, names)
     result = probe(X, y, false_positive_rate=0.1, **FIXED | options)
     held, threshold = result.predictions, result.threshold
-    flagged, own = held.scores > threshold.value, held.labels == names[1]
+    flagged, own = (held.scores > threshold.value) == (names[1] > names[0]), held.labels == names[1]
     assert np.array_equal(flagged, held.predicted == names[1])
     assert (threshold.recall, threshold.false_positive_rate) == (flagged[own].mean(), flagged[~own].mean())
     assert threshold.false_positive_rate == pytest.approx(0.1, abs=0.04)

@@ -149,7 +149,12 @@ def run(args: argparse.Namespace) -> int:
             other_test = mismatches.read(args.versus_test, other, args.versus, need_labels=False)
             options["versus_test"] = _same_rows(other_test, test, args.versus_test, args)
 
-    options |= {"groups": data.groups, "feature_names": data.feature_names, "texts": data.texts, "source": data}
+    options |= {
+        "groups": data.groups,
+        "feature_names": data.feature_names,
+        "texts": data.texts,
+        "source": data,
+    }
     options["refills"] = {
         name: partial(_refilled, one, args) for name, one in tables.items() if one.gaps is not None
     }
@@ -171,7 +176,8 @@ def run(args: argparse.Namespace) -> int:
         probes = {"": result}
     held = [one.predictions.rows for one in probes.values() if one.protocol.evaluation == "split"]
     if held:  # the model file fills gaps as the probe did
-        data = with_means_of(data, np.flatnonzero(~np.isin(data.numbers, np.concatenate(held))))
+        numbers = np.arange(len(data)) if data.kept is None else np.flatnonzero(data.kept)
+        data = with_means_of(data, np.flatnonzero(~np.isin(numbers, np.concatenate(held))))
     return deliver(result, args, data, html=args.html, model=args.output)
 
 

@@ -91,7 +91,7 @@ class HeldOut:
     @cached_property
     def independent(self) -> tuple[np.ndarray, Sampling]:
         """The rows that a verdict may rest on, and how those depend on each other."""
-        seen, rng = self.seen.reshape(self.draws, -1).any(axis=0), self.settings.generator("evidence")
+        seen, rng = self.seen.reshape(self.draws, -1).max(axis=0), self.settings.generator("evidence")
         if self.draws == 1:
             rows, groups = independent_rows(self.examples, seen, rng)
             return rows, replace(self.sampling, groups=groups)

@@ -52,7 +52,7 @@ class Fit:
 
     @property
     def head(self) -> FittedModel:
-        return replace(self.model, threshold=self.cut and self.cut.threshold)
+        return replace(self.model, threshold=self.cut.threshold if self.cut else None)
 
     def mapped(self, rows: Rows) -> Rows:
         return self.feature_map.view(rows)

@@ -39,7 +39,7 @@ def test_the_page_leads_with_the_rare_class_and_balanced_classes_do_not():
 
 def test_the_curves_are_those_of_the_held_out_scores(figures):
     held = reports.rare_class().predictions
-    own, passes = held.labels == SCRIPT, held.scores >= np.unique(held.scores)[:, None]
+    own, passes = held.labels == SCRIPT, -held.scores >= np.unique(-held.scores)[:, None]
     recall, precision = passes[:, own].mean(axis=1), (passes & own).sum(axis=1) / passes.sum(axis=1)
     for name, line, across, up in [
         ("roc", 1, passes[:, ~own].mean(axis=1), recall),

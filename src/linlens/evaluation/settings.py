@@ -75,8 +75,17 @@ class Settings:
         return "accuracy" if self.class_weight is None else "balanced_accuracy"
 
     def generator(self, purpose: str) -> np.random.Generator:
-        """Each purpose has its own stream, so that asking for one more control changes nothing else."""
-        return np.random.default_rng([self.seed, zlib.crc32(purpose.encode())])
+        return generator(self.seed, purpose)
+
+
+def generator(seed: int, purpose: str) -> np.random.Generator:
+    """Each purpose has its own stream, so that asking for one more control changes nothing else."""
+    return np.random.default_rng([seed, zlib.crc32(purpose.encode())])
+
+
+def checked_test_size(share: Any) -> float:
+    _require(share is None or _between(share, 0, 1), "test_size", share, "a share between 0 and 1")
+    return share or _DEFAULT_TEST_SIZE
 
 
 def checked_settings(
@@ -131,9 +140,6 @@ def checked_settings(
         "a whole number from 1, or several to choose from",
     )
     _require(_between(tol, 0, 1), "tol", tol, "a relative gap between 0 and 1")
-    _require(
-        test_size is None or _between(test_size, 0, 1), "test_size", test_size, "a share between 0 and 1"
-    )
     if test_size is not None and nested:
         raise InputError("Both test_size and nested were given; expected one way to hold rows out.")
     settings = Settings(
@@ -144,7 +150,7 @@ def checked_settings(
         pool=pool,
         folds=None if folds is None else checked_count(folds, "folds", 1),
         nested=nested if test_size is None else False,
-        test_size=test_size or _DEFAULT_TEST_SIZE,
+        test_size=checked_test_size(test_size),
         preset=preset,
         tol=tol,
         seed=checked_count(seed, "seed", 0),

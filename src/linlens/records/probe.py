@@ -117,7 +117,7 @@ class Stability:
 
 @dataclass(frozen=True)
 class NotableRow:
-    """A held-out row. `row` counts from 0 in the test set's file if there is one, and otherwise in the data's.
+    """A held-out row. `row` counts from 0 in the file of the test set, or else of the data.
 
     `distance` is to the boundary between the row's label and its strongest rival, and negative on the wrong
     side. For a numeric target it is the prediction less the target.

@@ -1,4 +1,4 @@
-"""Build the feature files that the benchmarks read, from public texts and images. It takes ten minutes.
+"""Build the feature files that the benchmarks read, from public texts. It takes a quarter of an hour.
 
     python benchmarks/features.py DATA FEATURES
 
@@ -6,22 +6,38 @@ docs/reference/performance.md says what DATA holds, and what each file is. Files
 """
 
 import argparse
+import json
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+from harness.sources import FAMILIES
 
 import linlens
-from linlens.files.image_folder import read_image_folder
 from linlens.files.writing import atomic_path
 
 MINILM, DISTILBERT = "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilbert-base-uncased"
+TEXTS = {
+    "sst2": ("sst2/stsa.binary.train", {}),
+    "sst2_test": ("sst2/stsa.binary.test", {}),
+    "banking77": ("banking77/train.csv", {"text": "text", "label": "category"}),
+    "banking77_test": ("banking77/test.csv", {"text": "text", "label": "category"}),
+    "mr": ("mr/rt-polarity.all", {}),
+    "trec": ("trec/TREC.train", {"label": "coarse"}),
+}
 
 
-def sentences(model, file, data, *, layer=-1, prefix=None, **reading):
+def labelled_texts(data, name):
+    if name == "clinc150":
+        return zip(*json.loads((data / "clinc150" / "data_full.json").read_text())["train"], strict=True)
+    file, reading = TEXTS[name]
     rows = linlens.read(data / file, **{"text": True, **reading})
-    X = linlens.embed(model, rows.texts, layer=layer, pool="mean", prefix=prefix, cache=False)
-    return {"X": X, "y": rows.y}
+    return rows.texts, rows.y
+
+
+def sentences(model, name, data):
+    texts, y = labelled_texts(data, name)
+    return {"X": linlens.embed(model, texts, pool="mean", cache=False), "y": y}
 
 
 def treebank(data, label=None):
@@ -45,21 +61,40 @@ def nouns(data):
     return {"X": words["X"], "y": (words["y"] == "NOUN").astype(int)}
 
 
-def pictures(data):
-    images = read_image_folder(data / "cifar10_subset")
-    return {"X": linlens.embed("microsoft/resnet-50", images.paths, pool="mean", cache=False), "y": images.y}
+@cache
+def layers_of(source, data):
+    """From one pass, over the first words of the treebank or a random sample of the texts."""
+    if source.data == "ewt":
+        parts, words, _ = treebank(data)
+        ends = np.cumsum([len(sentence) for sentence in words])
+        last = np.searchsorted(ends, source.rows)
+        inputs, y, prefix = words[: last + 1], np.concatenate([part.y for part in parts])[: ends[last]], " "
+    else:
+        texts, labels = labelled_texts(data, source.data)
+        kept = np.random.default_rng(0).permutation(len(texts))[: source.rows]
+        inputs, y, prefix = [texts[row] for row in kept], np.asarray(labels)[kept], None
+    options = {"layer": list(source.layers), "pool": source.pool, "prefix": prefix, "cache": False}
+    return linlens.embed(source.model, inputs, **options), y
+
+
+def one_layer(source, layer, data):
+    matrices, y = layers_of(source, data)
+    return {"X": matrices[layer], "y": y}
 
 
 RECIPES = {
-    "sst2_train": partial(sentences, DISTILBERT, "sst2/stsa.binary.train"),
-    "sst2_test": partial(sentences, DISTILBERT, "sst2/stsa.binary.test"),
-    "banking77_train": partial(sentences, MINILM, "banking77/train.csv", text="text", label="category"),
-    "banking77_test": partial(sentences, MINILM, "banking77/test.csv", text="text", label="category"),
+    "sst2_train": partial(sentences, DISTILBERT, "sst2"),
+    "sst2_test": partial(sentences, DISTILBERT, "sst2_test"),
+    "banking77_train": partial(sentences, MINILM, "banking77"),
+    "banking77_test": partial(sentences, MINILM, "banking77_test"),
     "ewt_pos": tagged_words,
     "ewt_noun": nouns,
-    "mr_e5": partial(sentences, "intfloat/e5-small-v2", "mr/rt-polarity.all", prefix="query: "),
-    "trec_roberta": partial(sentences, "FacebookAI/roberta-base", "trec/TREC.train", layer=8, label="coarse"),
-    "cifar_resnet": pictures,
+    **{
+        source.file(layer): partial(one_layer, source, layer)
+        for family in FAMILIES.values()
+        for source in family
+        for layer in source.layers
+    },
 }
 
 

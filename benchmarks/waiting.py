@@ -2,7 +2,7 @@
 
     python benchmarks/waiting.py DATA FEATURES [probe] [dense] [classes] [scales] [start] [first]
 
-The probe and the dense suite run beside the first release, which is taken from git. Install linlens with its
+The probe and the dense suite run beside the last release, which is taken from git. Install linlens with its
 bytecode compiled, as pip does.
 """
 
@@ -19,12 +19,12 @@ from pathlib import Path
 
 import numpy as np
 from harness.machine import describe, duration, timed
-from harness.workloads import WORKLOADS, Workload, load_job
+from harness.workloads import SHAPES, Workload, draw, load_job
 from sklearn import linear_model
 
 import linlens
 
-RELEASE = "49e2ba8"
+RELEASE = "06886dc"
 PROBE = """
 import sys, time, numpy as np, linlens
 files = (np.load(f"{sys.argv[1]}/banking77_{part}.npz") for part in ("train", "test"))
@@ -35,12 +35,11 @@ accuracy = linlens.probe(*train, test=test).test.accuracy
 print(time.perf_counter() - start, accuracy)
 """
 DENSE = """
-import sys, time, numpy as np, linlens
-for file, loss, C in (word.rsplit(",", 2) for word in sys.argv[1:]):
-    X, y = map(np.load(file).get, "Xy")
-    model = (linlens.LinearSVM if loss == "hinge" else linlens.LogisticRegression)(C=float(C), tol=1e-4)
+import pathlib, pickle, sys, time, linlens
+for X, y, loss, C in pickle.loads(pathlib.Path(sys.argv[1]).read_bytes()):
+    model = (linlens.LinearSVM if loss == "hinge" else linlens.LogisticRegression)(C=C, tol=1e-4)
     seconds = []
-    while sum(seconds) < 1:
+    while sum(seconds) < 0.2:
         start = time.perf_counter()
         model.fit(X, y)
         seconds.append(time.perf_counter() - start)
@@ -61,10 +60,10 @@ start = time.perf_counter()
 from linlens import LogisticRegression
 print(time.perf_counter() - start)
 with open(sys.argv[1], "rb") as file:
-    X, y, l1_ratio = pickle.load(file)
+    X, y, C, l1_ratio = pickle.load(file)
 for _ in range(2):
     start = time.perf_counter()
-    LogisticRegression(tol=1e-4, l1_ratio=l1_ratio).fit(X, y)
+    LogisticRegression(C, tol=1e-4, l1_ratio=l1_ratio).fit(X, y)
     print(time.perf_counter() - start)
 """
 
@@ -99,12 +98,11 @@ def probe(args):
 
 
 def dense(args):
-    fits = [
-        f"{args.features / one.source}.npz,{one.loss},{one.Cs[0]}"
-        for one in WORKLOADS
-        if one.suite == "dense"
-    ]
-    then, now = then_and_now(DENSE, *fits)
+    drawn = (*draw("tuning", 0, "dense", 8), *(each for each in SHAPES if each.suite == "small"))
+    jobs = [load_job(each, args.features, args.data) for each in drawn]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "jobs").write_bytes(pickle.dumps([(job.X, job.y, job.loss, *job.Cs) for job in jobs]))
+        then, now = then_and_now(DENSE, f"{folder}/jobs")
     mean = statistics.geometric_mean(now / then)
     print(f"The dense suite: {mean:.2f} of the release's time; each fit {np.round(now / then, 2)}")
 
@@ -144,18 +142,18 @@ def start(args):
 
 
 def first(args):
-    for source, l1_ratio in (("sst2_train", 0), ("sst2_wide", 0), ("mr_tfidf", 0), ("sst2_train", 1)):
-        job = load_job(Workload("first", source, "logistic", (1,)), args.features, args.data)
+    shapes = [Workload("first", source, "logistic") for source in ("wide", "mr_tfidf", "a9a")]
+    sparse_l1 = Workload("l1", "mr_tfidf", "logistic", strength=30)
+    for workload in (*draw("tuning", 0, "dense", 1), *shapes, draw("tuning", 0, "l1", 2)[1], sparse_l1):
+        job = load_job(workload, args.features, args.data)
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "job").write_bytes(pickle.dumps((job.X, job.y, l1_ratio)))
+            Path(folder, "job").write_bytes(pickle.dumps((job.X, job.y, *job.Cs, job.l1_ratio)))
             command, fresh = (sys.executable, "-c", FIRST, f"{folder}/job"), {"NUMBA_CACHE_DIR": folder}
             (_, ever, _), (imports, later, warm) = (
                 [duration(float(word)) for word in run(*command, env=os.environ | fresh).split()]
                 for _ in range(2)
             )
-        print(
-            f"{source}, l1_ratio={l1_ratio}: first ever {ever}, later {later}, warm {warm}; imports {imports}"
-        )
+        print(f"{workload.name}: first ever {ever}, later {later}, warm {warm}; imports {imports}")
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def l1_entrants(job):
     for dtype in ("float32", "float64"):
         yield Entrant("glum", "irls-cd", dtype, partial(_centred, partial(_glum, dtype)))
     for solver in ("ProxNewton", "AndersonCD"):
-        yield Entrant("skglm", solver, "float64", partial(_centred, partial(_skglm, solver)))
+        yield Entrant("skglm", solver, "float64", partial(_centred, partial(_skglm, solver)), compiles=True)
     for layout, flags in (("", f" -m {THREADS}"), ("one thread", "")):
         yield Entrant(
             "LIBLINEAR", "newGLMNET", layout, partial(_centred, partial(liblinear, f"-s 6 -R{flags}"))

@@ -30,6 +30,7 @@ class Entrant:
     adapter: Callable
     penalises_intercept: bool = False
     interpreter: str | None = None  # of another environment
+    compiles: bool = False  # anew in each process, so the parent does that once for all workers
 
     @property
     def name(self):

@@ -56,10 +56,9 @@ def summary(outcomes, suite):
     if not found or not all(ratio > 0 for ratio, _ in found):
         return ""
     ratios, bounds = zip(*found, strict=True)
-    mean = f"{'at least ' if any(bounds) else ''}{statistics.geometric_mean(ratios):.3g}x"
     return (
-        f"{suite.capitalize()} suite, {len(ratios)} workloads: geometric mean {mean}, lowest "
-        f"{min(ratios):.3g}x.\n"
+        f"{suite.capitalize()} suite, {len(ratios)} workloads: median {statistics.median(ratios):.3g}x, "
+        f"lowest {min(ratios):.3g}x. {sum(bounds)} of the ratios are lower bounds.\n"
     )
 
 

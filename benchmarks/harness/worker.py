@@ -68,6 +68,8 @@ class Worker:
         )
 
     def _start(self):
+        if self._entrant.compiles:
+            _warm_up(self._entrant, self._job)
         self._pipe, other_end = multiprocessing.Pipe()
         self._process = multiprocessing.get_context("fork").Process(
             target=_serve_elsewhere if self._entrant.interpreter else _serve,
@@ -137,15 +139,18 @@ def _serve(pipe, entrant, job):
         os.dup2(silence, stream)
     try:
         fit = entrant.adapter(job)
-        entrant.adapter(job.miniature())(
-            1e-5 if job.l1_ratio else 0.1
-        )  # imports and compilation are not timed
+        _warm_up(entrant, job)
         threadpool_limits(THREADS)
         pipe.send({})
         while True:
             pipe.send(_timed(fit, *pipe.recv()))
     except Exception as error:
         pipe.send({"failure": f"{type(error).__name__}: {error}"})
+
+
+def _warm_up(entrant, job):
+    """Imports and compilation are not timed."""
+    entrant.adapter(job.miniature())(1e-5 if job.l1_ratio else 0.1)
 
 
 def _timed(fit, tol, repeat_for):

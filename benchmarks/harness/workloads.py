@@ -1,4 +1,4 @@
-"""The problems of the speed suite, and the data behind them."""
+"""The problems of the speed suite: those that are drawn from a seed, and a few of other shapes."""
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -10,59 +10,70 @@ from sklearn.datasets import load_svmlight_file
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import StratifiedKFold
 
+from harness.sources import FAMILIES
+
 PATH_FOLDS = 5
 PATH_CS = tuple(np.logspace(-4, 4, 10))
+_FEWEST_ROWS = 2000
+# Each suite takes these losses and numbers of classes in turn, so that even a short draw has them all.
+_KINDS = {
+    "dense": (("logistic", False), ("hinge", False), ("logistic", True), ("logistic", False)),
+    "l1": (("logistic", False), ("logistic", False), ("logistic", False), ("logistic", True)),
+}
+_STRENGTHS = (10, 10_000)
+_L1_STRENGTHS = (5, 500)
 
 
 @dataclass(frozen=True)
 class Workload:
+    """`strength` fixes C in any units. It is C times the rows times a typical feature's variance, or with L1,
+    C over the smallest C that gives a weight. Without it, C is 1.
+    """
+
     suite: str
     source: str
     loss: str
-    Cs: tuple[float, ...]
-    costly: bool = False  # every peer may need the whole cap
-    l1_ratio: float = 0.0
+    rows: int | None = None
+    classes: int = 2
+    scaling: str = "raw"
+    strength: float | None = None
 
     @property
     def name(self):
-        strength = "path" if len(self.Cs) > 1 else f"C={self.Cs[0]:g}"
-        return f"{self.source}, {'L1 ' * bool(self.l1_ratio)}{self.loss.replace('_', ' ')}, {strength}"
+        drawn = (
+            (self.scaling, f"{self.classes} classes", f"strength {self.strength:g}") if self.strength else ()
+        )
+        return ", ".join((self.source, f"{'L1 ' * (self.suite == 'l1')}{self.loss}", *drawn))
 
 
-# The costliest come last, so that they get whatever time the others leave.
-WORKLOADS = (
-    Workload("small", "small", "hinge", (1,)),
-    Workload("small", "small", "logistic", (1,)),
-    Workload("dense", "sst2_train", "hinge", (1,)),
-    Workload("dense", "sst2_train", "logistic", (1,)),
-    Workload("sparse", "a9a", "hinge", (1,)),
-    Workload("sparse", "a9a", "logistic", (1,)),
-    Workload("sparse", "mr_tfidf", "hinge", (1,)),
-    Workload("sparse", "mr_tfidf", "logistic", (1,)),
-    Workload("wide", "sst2_wide", "hinge", (1,)),
-    Workload("wide", "sst2_wide", "logistic", (1,)),
-    Workload("other", "mr_e5", "hinge", (10,)),
-    Workload("other", "mr_e5", "logistic", (1,)),
-    Workload("other", "mr_e5", "logistic", (100,)),
-    Workload("other", "trec_roberta", "hinge", (1,)),
-    Workload("other", "trec_roberta", "logistic", (1,)),
-    Workload("other", "cifar_resnet", "hinge", (1,)),
-    Workload("other", "cifar_resnet", "logistic", (1,)),
-    Workload("one-vs-rest", "banking77_train", "hinge", (1,)),
-    Workload("one-vs-rest", "banking77_train", "squared_hinge", (1,)),
-    # Each C is 10, 100 or 1,000 times the smallest that gives a weight.
-    *(Workload("l1", "sst2_train", "logistic", (C,), l1_ratio=1) for C in (0.047837, 0.47837, 4.7837)),
+_ONE_FILE = FAMILIES["tuning"][-1].file(5)
+SHAPES = (
     *(
-        Workload("l1", "ewt_standard", "logistic", (C,), l1_ratio=1)
-        for C in (0.00337713, 0.0337713, 0.337713)
+        Workload(suite, source, loss)
+        for suite, source in (("small", "small"), ("sparse", "a9a"), ("sparse", "mr_tfidf"), ("wide", "wide"))
+        for loss in ("hinge", "logistic")
     ),
-    Workload("l1", "banking77_train", "logistic", (5.38565,), l1_ratio=1),
-    Workload("dense", "banking77_train", "logistic", (100,)),
-    Workload("path", "sst2_train", "logistic", PATH_CS),
-    Workload("dense", "ewt_noun", "logistic", (0.1,)),
-    Workload("dense", "ewt_noun", "hinge", (0.01,), costly=True),
-    Workload("dense", "ewt_pos", "logistic", (0.01,), costly=True),
+    Workload("one-vs-rest", FAMILIES["tuning"][0].file(6), "hinge", classes=77, scaling="unit"),
+    Workload("path", _ONE_FILE, "logistic"),
 )
+
+
+def draw(family, seed, suite, count):
+    """Workloads on that family's features. A longer draw begins with the shorter one."""
+    rng, workloads = np.random.default_rng([seed, suite == "l1"]), []
+    for position in range(count):
+        loss, many = _KINDS[suite][position % len(_KINDS[suite])]
+        source = rng.choice([each for each in FAMILIES[family] if each.classes > 2 or not many])
+        layer, rows = rng.choice(source.layers), int(round(_log_uniform(rng, _FEWEST_ROWS, source.rows), -2))
+        classes = min(round(_log_uniform(rng, 3, 20)), source.classes) if many else 2
+        scaling = str(rng.choice(["raw", "standard", "unit"]))
+        strength = float(f"{_log_uniform(rng, *(_L1_STRENGTHS if suite == 'l1' else _STRENGTHS)):.2g}")
+        workloads.append(Workload(suite, source.file(layer), loss, rows, classes, scaling, strength))
+    return workloads
+
+
+def _log_uniform(rng, low, high):
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
 @dataclass(frozen=True)
@@ -101,7 +112,34 @@ class Job:
 
 def load_job(workload, features: Path, data: Path | None):
     X, labels = _load(workload.source, features, data)
-    return Job(X, np.unique(labels, return_inverse=True)[1], workload.loss, workload.Cs, workload.l1_ratio)
+    # Classes are merged in turn, from the most frequent down, which keeps them of comparable size.
+    _, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    y = np.argsort(np.argsort(-counts, kind="stable"))[codes] % workload.classes
+    if workload.rows:
+        kept = np.random.default_rng(0).permutation(len(y))[: workload.rows]
+        X, y = X[kept], np.unique(y[kept], return_inverse=True)[1]
+    X = _scaled(X, workload.scaling)
+    Cs = PATH_CS if workload.suite == "path" else (_c_of(workload, X, y),)
+    return Job(X, y, workload.loss, Cs, float(workload.suite == "l1"))
+
+
+def _scaled(X, scaling):
+    if scaling == "standard":
+        deviation = X.std(0, dtype=np.float64)
+        live = deviation > 1e-6 * np.median(deviation)
+        return ((X - X.mean(0, dtype=np.float64)) / np.where(live, deviation, 1)).astype(X.dtype)
+    return X / np.linalg.norm(X, axis=1, keepdims=True) if scaling == "unit" else X
+
+
+def _c_of(workload, X, y):
+    if workload.strength is None:
+        return 1.0
+    if workload.suite == "l1":
+        own = y[:, None] == np.arange(y.max() + 1)
+        unit = abs(X.T @ (own - own.mean(0))).max()
+    else:
+        unit = len(X) * np.median(X.var(0, dtype=np.float64))
+    return float(f"{workload.strength / unit:.3g}")
 
 
 @lru_cache(maxsize=1)
@@ -111,13 +149,8 @@ def _load(source, features, data):
             raise SystemExit("The sparse suite needs --data, a folder with a9a/ and mr/.")
         X, y = load_svmlight_file(data / "a9a" / "a9a.txt") if source == "a9a" else _movie_reviews(data)
         return sparse.csr_matrix((X.data, X.indices.astype(np.intc), X.indptr.astype(np.intc)), X.shape), y
-    recipes = {
-        "small": ("sst2_train", _small),
-        "sst2_wide": ("sst2_train", _wide),
-        "ewt_standard": ("ewt_noun", _standard),
-    }
-    name, derived = recipes.get(source, (source, None))
-    with np.load(features / f"{name}.npz") as file:
+    derived = {"small": _small, "wide": _wide}.get(source)
+    with np.load(features / f"{_ONE_FILE if derived else source}.npz") as file:
         X, y = file["X"], file["y"]
     return derived(X, y) if derived else (X, y)
 
@@ -130,14 +163,7 @@ def _movie_reviews(data):
 
 def _small(X, y):
     """200 sentences and 20 coordinates, standardised."""
-    X = X[:200, :20].astype(np.float64)
-    return (X - X.mean(0)) / X.std(0), y[:200]
-
-
-def _standard(X, y):
-    """15,000 tokens, standardised."""
-    X = X[:15_000].astype(np.float64)
-    return ((X - X.mean(0)) / X.std(0)).astype(np.float32), y[:15_000]
+    return _scaled(X[:200, :20].astype(np.float64), "standard"), y[:200]
 
 
 def _wide(X, y):

@@ -36,9 +36,9 @@ Drawn = tuple[np.ndarray, np.ndarray, np.ndarray | None]
 class Kind:
     """`sizes` has the rows of each group or copied row, and `test_sizes` those of a test set.
 
-    A group has one label and, unless it is `copies`, a centre of its own with noise around it. A label
-    shifts the first feature by `signal`. `errors` makes the target a number, and `bits` keeps only the
-    signs of so many features.
+    A group has one label, or both if it is one of `pairs`. Unless it is `copies`, it has a centre of its own
+    with noise around it. A label shifts the first feature by `signal`. `errors` makes the target a number,
+    and `bits` keeps only the signs of so many features.
     """
 
     name: str
@@ -56,6 +56,14 @@ class Kind:
         groups = np.repeat(np.arange(len(sizes)), sizes)
         X, y = self.centres(rng, len(sizes), signal) if centres is None else centres
         X = X[groups]
+        if self.related == "pairs":
+            own, y = (
+                self.centres(rng, len(groups), 0.0)[0],
+                np.repeat(y, sizes) ^ (np.arange(len(groups)) % 2 > 0),
+            )
+            X = self.centres(rng, len(sizes), 0.0)[0][groups] + own
+            X[:, 0] += signal * (y - 0.5)
+            return X, y, groups
         if self.related in ("groups", "shared"):
             X = X + 0.3 * rng.normal(size=X.shape)
         X[:, -1] *= self.rogue_scale
@@ -125,6 +133,8 @@ KINDS = (
     Kind("groups of 150, 50 and 18 x 3", rows(80, 5), uneven, "groups", signal=5.0),
     Kind("the same, nested folds", uneven, None, "groups", signal=8.0),
     Kind("the test set has the training groups", rows(30, 10), related="shared"),
+    Kind("15 contrast pairs", rows(100, 2), rows(15, 2), "pairs", signal=5.0),
+    Kind("40 contrast pairs, nested folds", rows(40, 2), None, "pairs", signal=5.0),
     numeric("a number, normal errors", lambda rng, count: 2 * rng.normal(size=count)),
     numeric("a number, log-normal errors", lambda rng, count: rng.lognormal(size=count)),
     numeric("a number, Student's errors (3)", lambda rng, count: rng.standard_t(3, count)),

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from linlens.checks.axis_layout import arrange
+from linlens.checks.axis_layout import Vectors, arrange
 from linlens.checks.diagnosis import Diagnosis, compare_sets
 from linlens.checks.duplicates import groups_of
 from linlens.checks.findings.model_scores import Scoring, score_model
@@ -41,6 +41,7 @@ def inspect(
     feature_names: Sequence[str] | None = None,
     seed: int = 0,
     device: Any = None,
+    row_numbers: Any = None,
 ) -> Inspection:
     """Measure a feature space in one pass, and find the faults that no shape or dtype shows.
 
@@ -51,19 +52,30 @@ def inspect(
 
     `model` is a linear model of ours or scikit-learn's, an `nn.Linear` or a pair `(w, b)`. `against` is a
     second set to compare with, such as the test rows, and may be an `Accumulator`. `seed` picks the sample,
-    and `device` is a torch device to stream X through.
+    and `device` is a torch device to stream X through. Findings name the rows of a matrix by `row_numbers`,
+    such as a `Dataset`'s `numbers`, or else count them from 0.
     """
     seed = checked_seed(seed)
     vectors = arrange(X, y, axes, mask, device=device)
     columns = column_names(X) if axes is None else None
     names = checked_names(feature_names, vectors.rows.n_features) or columns
     report_progress("inspecting", 0, 1)
-    summary = summarize(vectors, seed)
+    summary = summarize(_numbered(vectors, row_numbers), seed)
     scoring = None if model is None else score_model(model, X, mask, vectors, summary.finite, names, seed)
     other = summary_of_other(against, against_mask, summary, seed)
     inspection = inspection_of(summary, seed, names, other, column_names(against), scoring)
     report_progress("inspecting", 1, 1)
     return inspection
+
+
+def _numbered(vectors: Vectors, row_numbers: Any) -> Vectors:
+    if row_numbers is None:
+        return vectors
+    if np.shape(row_numbers) != vectors.layout.shape[:-1] or vectors.layout.inner_axes:
+        raise InputError(
+            f"row_numbers has shape {np.shape(row_numbers)}; expected one number for each row of a matrix."
+        )
+    return replace(vectors, numbers=np.asarray(row_numbers)[vectors.numbers])
 
 
 def assert_healthy(

@@ -81,12 +81,10 @@ def _inspection(args: argparse.Namespace) -> Inspection:
         feature_names=data.feature_names,
         seed=args.seed,
         device=args.device if len(X.shape) > 2 else None,
+        row_numbers=data.row_numbers if X.shape[:-1] == (len(data),) else None,
     )
     inspection = _with_encoders(inspection, recipes)
-    notes = inspection.notes
-    if data.kept is not None:
-        notes += ("Rows are numbered after those with a missing value were dropped.",)
-    return replace(inspection, notes=notes, call=args.call, row_texts=_row_texts(inspection, data))
+    return replace(inspection, call=args.call, row_texts=_row_texts(inspection, data))
 
 
 def _with_encoders(inspection: Inspection, recipes: list[tuple[Any, str, Any, str]]) -> Inspection:
@@ -136,4 +134,4 @@ def _row_texts(inspection: Inspection, dataset: Dataset) -> dict[int, str] | Non
     if dataset.texts is None or len(inspection.shape) > 2 or inspection.shape[0] != len(dataset.texts):
         return None
     rows = sorted({row for finding in inspection.findings for row in finding.rows[:_TEXTS_PER_FINDING]})
-    return {row: printable(dataset.texts[row], most=_LONGEST_TEXT) for row in rows}
+    return {row: printable(dataset.texts[dataset.numbers.searchsorted(row)], most=_LONGEST_TEXT) for row in rows}

@@ -40,22 +40,27 @@ def deliver(
     findings: Sequence[Finding],
     args: argparse.Namespace,
 ) -> None:
+    import numpy as np
+
     model = stored.last
     results = _results(stored, scores, args)
     if data.y is not None and model.classes is not None:
         _note_accuracy(model, scores, data.y)
     if data.kept is not None:
         output.note("the rows that were left out have no prediction, and keep their place in the output")
+    extras, places = dict(data.extras), np.arange(len(data)) if data.kept is None else data.kept.nonzero()[0]
+    if not np.array_equal(data.numbers, places):  # a feature file that lacks some rows of the user's file
+        extras.setdefault("row", data.numbers)
     if args.json:
         aligned = {name: _aligned(values, data.kept) for name, values in results.items()}
         about: dict[str, Any] = {"rows": len(aligned["predictions"]), "classes": model.classes}
         about |= {"threshold": model.threshold, "positive": model.positive_label}
         about |= {"targets": stored.target_names} if model.many_targets else {}
-        kept = {name: _aligned(values, data.kept) for name, values in data.extras.items()}
+        kept = {name: _aligned(values, data.kept) for name, values in extras.items()}
         output.print_json({**about, **aligned, "kept": kept, "findings": findings, "notes": data.notes})
     if args.output or not args.json:
         columns = _columns(stored, results)
-        columns |= {f"input_{name}" if name in columns else name: it for name, it in data.extras.items()}
+        columns |= {f"input_{name}" if name in columns else name: it for name, it in extras.items()}
         _write(columns, data.kept, args.output)
 
 

@@ -33,7 +33,10 @@ def build_dataset(parsed: Parsed, request: ReadRequest) -> Dataset:
     parsed.groups = parsed.fields.get(request.groups_name or "", parsed.groups)
     groups = _per_row(parsed.groups, parsed.n_rows, request) if parsed.groups else None
     silent = replace(request, notes=[])
-    extras = {name: _with_gaps(_per_row(parsed.fields[name], parsed.n_rows, silent)) for name in request.keep}
+    extras = {
+        name: _with_gaps(_per_row(parsed.fields[name], parsed.n_rows, silent))
+        for name in (*parsed.kept_columns, *request.keep)
+    }
     for field, values in ((parsed.labels, labels), (parsed.groups, groups)):
         if field is not None and values is not None:
             dropped |= _absent_rows(field, values.absent & ~dropped, parsed, request)
@@ -48,6 +51,7 @@ def build_dataset(parsed: Parsed, request: ReadRequest) -> Dataset:
         extras=extras,
         target_names=list(labels.names) if isinstance(labels, LabelMatrix) else None,
         gaps=parsed.gaps,
+        row_numbers=parsed.row_numbers if parsed.rows_kept is None else np.flatnonzero(parsed.rows_kept),
     )
     if dropped.any():
         dataset = _without(dataset, dropped, request)
@@ -154,10 +158,9 @@ def _without(dataset: Dataset, dropped: np.ndarray, request: ReadRequest) -> Dat
         raise InputError(
             "Every row has a missing value, so none is left. Leave the emptiest columns out with --drop."
         )
-    rows = np.flatnonzero(dropped)
+    rows = dataset.numbers[dropped]
     request.note(
-        f"left out {counted(len(rows), 'row')} with missing values, from row {rows[0]} (counted from 0); "
-        "row numbers in results count the rows that remain, but a review's are the file's"
+        f"left out {counted(len(rows), 'row')} with missing values, from row {rows[0]} (counted from 0)"
     )
     X = dataset.X
     if X is not None and not sparse.issparse(X):
@@ -178,6 +181,7 @@ def _without(dataset: Dataset, dropped: np.ndarray, request: ReadRequest) -> Dat
         texts=dataset.texts and list(compress(dataset.texts, kept)),
         extras={name: values[kept] for name, values in dataset.extras.items()},
         kept=kept,
+        row_numbers=dataset.numbers[kept],
     )
 
 

@@ -1,14 +1,16 @@
 """The feature file that `linlens embed` writes: an ordinary .npz or .safetensors, which any tool can open.
 
-It holds `X` and, where they are known, `y`, `target_names`, `groups` and `text`. `linlens` is JSON that says
-how X was made: an array in .npz, and header metadata in safetensors. The latter has no strings, so there an
-array of strings is stored as codes into the JSON list `<name>.values` of the metadata.
+It holds `X` and, where they are known, `y`, `target_names`, `groups` and `text`. If rows of the input were
+left out, `row_numbers` has the numbers of those that remain. Each column that the user kept is `kept.<name>`.
+
+`linlens` is JSON that says how X was made: an array in .npz, and header metadata in safetensors. The latter
+has no strings, so there they are stored as codes into the JSON list `<name>.values` of the metadata.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -21,6 +23,7 @@ from linlens.records.dataset import Dataset
 from linlens.records.extraction import Recipe
 
 FORMAT = 1
+ROW_NUMBERS, KEPT_PREFIX = "row_numbers", "kept."
 SUFFIXES = (".npz", ".safetensors")
 # NumPy pads every string to the longest. This much of a text is enough to know its row by.
 TEXT_CHARACTERS = 200
@@ -33,11 +36,19 @@ def require_feature_suffix(path: PathLike) -> None:
         raise InputError(f"The output is {path}; expected a name that ends in {' or '.join(SUFFIXES)}.")
 
 
-def write_features(path: PathLike, X: np.ndarray, rows: Dataset, provenance: Mapping[str, Any]) -> None:
-    """Write `X` with the labels, groups and texts of `rows`, whole or not at all."""
+def write_features(
+    path: PathLike, X: np.ndarray, rows: Dataset, provenance: Mapping[str, Any], keep: Iterable[str] = ()
+) -> None:
+    """Write `X` with the labels, groups, texts and numbers of `rows` and its extras in `keep`."""
     require_feature_suffix(path)
     texts = None if rows.texts is None else [text[:TEXT_CHARACTERS] for text in rows.texts]
-    given = {"y": rows.y, "groups": rows.groups, "text": texts, "target_names": rows.target_names}
+    given: dict[str, Any] = {
+        "y": rows.y,
+        "groups": rows.groups,
+        "text": texts,
+        "target_names": rows.target_names,
+    }
+    given |= {ROW_NUMBERS: rows.row_numbers} | {KEPT_PREFIX + name: rows.extras[name] for name in keep}
     columns = {name: _without_objects(values) for name, values in given.items() if values is not None}
     described = json.dumps({"format": FORMAT, **provenance})
     with atomic_path(path) as temporary:

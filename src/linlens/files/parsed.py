@@ -64,6 +64,8 @@ class Parsed:
     # Set where X is ours and in memory: says where an entry came from and what stood there.
     describe_cell: Callable[[int, int], str] | None = None
     rows_kept: np.ndarray | None = None  # False for a table's empty rows, repeated headers and totals
+    row_numbers: np.ndarray | None = None  # those that a feature file records
+    kept_columns: tuple[str, ...] = ()  # the `fields` that a feature file carries along
     keys: dict[str, Callable[[], Any]] = field(default_factory=dict)  # columns that a label file may share
     sorted_ids: list[str] | None = None  # if the format may have put the rows in the order of these
     gaps: tuple[np.ndarray, ...] | None = None

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from linlens.errors import InputError
 from linlens.files.counters import note_counters
+from linlens.files.feature_file import KEPT_PREFIX, ROW_NUMBERS
 from linlens.files.formats.array_files import Arrays, LazyArray
 from linlens.files.formats.array_groups import as_one_matrix, group_of
 from linlens.files.limits import require_memory
@@ -68,6 +69,7 @@ def parse_arrays(arrays: Arrays, request: ReadRequest) -> Parsed:
         parsed.texts = _words(others[texts].load())
     if names := _first(others, ("feature names",), (X.shape[-1],)):
         parsed.feature_names = _words(others[names].load())
+    _add_row_identity(parsed, others)
     if request.labels is not None:
         parsed.keys = {
             name: one.load
@@ -81,6 +83,19 @@ def parse_arrays(arrays: Arrays, request: ReadRequest) -> Parsed:
     ]:
         request.note(f"left out the array{'s' * (len(unused) > 1)} {listed(unused)}")
     return _with_columns(parsed, request)
+
+
+def _add_row_identity(parsed: Parsed, others: Arrays) -> None:
+    """The row numbers and the kept columns of a feature file."""
+    for name, stored in others.items():
+        if stored.shape != (parsed.n_rows,):
+            continue
+        if name == ROW_NUMBERS and stored.dtype.kind in "iu":
+            numbers = np.array(stored.load(), np.int64)
+            parsed.row_numbers = numbers if (np.diff(numbers, prepend=-1) > 0).all() else None
+        elif (column := name.removeprefix(KEPT_PREFIX)) != name:
+            parsed.fields.setdefault(column, Field(column, stored.load()))
+            parsed.kept_columns += (column,)
 
 
 def _load_noting(stored: LazyArray, name: str, used: set[str]) -> Any:
@@ -263,6 +278,7 @@ def _through_table(parsed: Parsed, request: ReadRequest) -> Parsed:
     named = bool(X.dtype.names or parsed.feature_names)
     table = parse_table(Table(names, columns, named=named, key=parsed.choices.key), request)
     table.keys |= parsed.keys
+    table.row_numbers, table.kept_columns = parsed.row_numbers, parsed.kept_columns
     table.fields, table.groups = table.fields | parsed.fields, parsed.groups
     table.labels, table.texts = table.labels or parsed.labels, table.texts or parsed.texts
     return table

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 from linlens.records.text import printable
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from linlens.fitting.fitted_model import FittedModel
     from linlens.records.dataset import Dataset
     from linlens.records.result import Result
@@ -48,6 +50,20 @@ def write_model(model: FittedModel, path: str | os.PathLike[str], training_file:
 
     write_model(model, path, training_file)
     note(f"wrote the model to {path}")
+
+
+def write_csv(columns: Mapping[str, np.ndarray], path: str | None, kept: np.ndarray | None = None) -> None:
+    """To standard output if `path` is None or "-". Where `kept` is False the row is empty."""
+    from linlens.files.csv_output import csv_pieces
+    from linlens.files.writing import atomic_path
+
+    if path is None or path == "-":
+        for piece in csv_pieces(columns, kept):
+            print_data(piece)
+        return
+    with atomic_path(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(csv_pieces(columns, kept))
+    note(f"wrote {len(next(iter(columns.values()))):,} rows to {path}")
 
 
 def print_result(text: object) -> None:

@@ -61,7 +61,7 @@ def deliver(
     if args.output or not args.json:
         columns = _columns(stored, results)
         columns |= {f"input_{name}" if name in columns else name: it for name, it in extras.items()}
-        _write(columns, data.kept, args.output)
+        output.write_csv(columns, args.output, data.kept)
 
 
 def _results(stored: StoredModel, scores: np.ndarray, args: argparse.Namespace) -> Columns:
@@ -151,16 +151,3 @@ def _spread(name: str, values: np.ndarray, words: Sequence[str] | np.ndarray) ->
     if values.ndim == 1:
         return {name: values}
     return {f"{name}_{word}": column for word, column in zip(words, values.T, strict=True)}
-
-
-def _write(columns: Columns, kept: np.ndarray | None, path: str | None) -> None:
-    from linlens.files.csv_output import csv_pieces
-    from linlens.files.writing import atomic_path
-
-    if path in (None, "-"):
-        for piece in csv_pieces(columns, kept):
-            output.print_data(piece)
-        return
-    with atomic_path(str(path)) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(csv_pieces(columns, kept))
-    output.note(f"wrote {len(next(iter(columns.values()))):,} predictions to {path}")

@@ -12,10 +12,10 @@ from linlens.files.content import naming
 from linlens.files.request import LABEL_NAMES, SPLIT_NAMES, ReadRequest, listed, plain_name, quoted
 from linlens.files.writing import PathLike
 from linlens.records.dataset import Dataset
+from linlens.records.extraction import AUDIO_SUFFIXES
 
 SUFFIXES = (".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
-_AUDIO_SUFFIXES = (".aif", ".aiff", ".flac", ".mp3", ".oga", ".ogg", ".opus", ".wav")
-_KINDS = {"images": ("image", SUFFIXES), "audio": ("sound file", _AUDIO_SUFFIXES)}
+_KINDS = {"images": ("image", SUFFIXES), "audio": ("sound file", AUDIO_SUFFIXES)}
 # Hugging Face's table beside the files, which names each in its column "file_name".
 _METADATA_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 

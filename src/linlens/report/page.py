@@ -13,7 +13,7 @@ from linlens.records.finding import Finding, worst_first
 from linlens.records.text import printable
 from linlens.report.document import Document, Plot
 from linlens.report.formatting import brief, feature_name, listed, phrase
-from linlens.report.summaries import gist
+from linlens.report.summaries import one_line
 
 # However long a user's text is, the page stays small.
 _LONGEST_CELL = 300
@@ -46,7 +46,7 @@ def _templates() -> Environment:
         kind=lambda block: type(block).__name__,
         breakable=lambda name: Markup("_<wbr>").join(name.split("_")),
         svg=_svg,
-        gist=partial(gist, most=_ONE_LINE),
+        one_line=partial(one_line, most=_ONE_LINE),
         message=_message,
         particulars=_particulars,
         worst_first=worst_first,

@@ -10,7 +10,7 @@ from rich.cells import cell_len, set_cell_size
 from linlens.records.finding import Finding, worst_first
 from linlens.records.text import counted, printable
 from linlens.report.document import Table
-from linlens.report.summaries import first_sentence, gist
+from linlens.report.summaries import first_sentence, one_line
 
 WIDTH = 80
 HEIGHT = 23  # The prompt takes the last line.
@@ -105,7 +105,7 @@ def _forms(finding: Finding) -> list[list[str]]:
     name = f"{finding.severity} {finding.code}: "
     whole, first, line = (
         wrapped(name + text, rest="  ")
-        for text in (finding.message, first_sentence(finding), gist(finding, WIDTH - len(name)))
+        for text in (finding.message, first_sentence(finding), one_line(finding, WIDTH - len(name)))
     )
     if len(whole) == 1 or len(line) > 1:
         line = whole if len(whole) == 1 else wrapped(f"{name}See the report or the JSON.", most=1)

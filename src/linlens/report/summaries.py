@@ -9,7 +9,7 @@ from linlens.records.text import printable
 
 # A sentence ends where the next one starts with a capital or a figure, outside any quoted name.
 _SENTENCE = re.compile(r"""(?:(?<!\w)'[^']*'|"[^"]*"|.)+?(?:[.?!](?= [A-Z\d])|$)""")
-_GISTS = {
+_SUMMARIES = {
     "conflicting_labels": "Some equal vectors have different labels.",
     "constant_features": "Some coordinates do not vary.",
     "dimension_mismatch": "The two sides have different columns.",
@@ -53,7 +53,7 @@ def first_sentence(finding: Finding) -> str:
     return opening[0] if opening else ""
 
 
-def gist(finding: Finding, most: int) -> str:
-    """The finding's own first sentence, unless that has over `most` characters and its kind has a gist."""
+def one_line(finding: Finding, most: int) -> str:
+    """The finding's own first sentence, unless that has over `most` characters and its kind has a summary."""
     first = first_sentence(finding)
-    return first if len(first) <= most else _GISTS.get(finding.code, first)
+    return first if len(first) <= most else _SUMMARIES.get(finding.code, first)

@@ -32,11 +32,11 @@ class _KeyPair:
     fields: tuple[str, ...]
     ours: Cells
     theirs: Cells
-    is_twin: bool  # their names say that they are the same thing
+    same_name: bool  # their names say that they are the same thing
 
     @property
     def is_identifier(self) -> bool:
-        return self.is_twin and bool(IDENTIFIER.search(self.fields[0]))
+        return self.same_name and bool(IDENTIFIER.search(self.fields[0]))
 
     @property
     def shown(self) -> str:
@@ -114,7 +114,7 @@ def _is_key(pair: _KeyPair, rows: Cells) -> bool:
     if rows.null_count or contains(pair.ours, "[.]").any():
         return False
     may_be_id = IDENTIFIER.search(pair.fields[0]) or _NO_NAME.fullmatch(pair.fields[0])
-    return pair.is_twin or bool(IDENTIFIER.search(pair.name) and may_be_id and _is_unique(pair.ours))
+    return pair.same_name or bool(IDENTIFIER.search(pair.name) and may_be_id and _is_unique(pair.ours))
 
 
 def _stays_in_place(rows: Cells, n_labels: int) -> bool:
@@ -131,7 +131,7 @@ def _account_for(pair: _KeyPair, rows: Cells, request: ReadRequest) -> None:
     unused = int((~mask(pc.is_in(pair.theirs, pair.ours))).sum())
     request.note(
         f"matched the labels to the rows by {pair.shown}"
-        + ("" if pair.is_twin else f" and the label file's {listed(pair.fields)}")
+        + ("" if pair.same_name else f" and the label file's {listed(pair.fields)}")
         + ", and not by position"
         + (f"; left out {counted(unused, 'label')} with no row" if unused else "")
     )
@@ -147,9 +147,9 @@ def _disagreement(pair: _KeyPair) -> str | None:
             f"{listed(pair.fields)} is in another order than in the data, and it repeats with different "
             "labels, so the rows cannot be matched. Give each row an id of its own, or sort both files alike."
         )
-    if found == len(pair.ours) and (pair.is_twin or _is_unique(pair.ours)):
+    if found == len(pair.ours) and (pair.same_name or _is_unique(pair.ours)):
         return f"{listed(pair.fields)} is no sure key, though its values are in another order than the data's"
-    if pair.is_twin or (IDENTIFIER.search(pair.name) and IDENTIFIER.search(pair.fields[0])):
+    if pair.same_name or (IDENTIFIER.search(pair.name) and IDENTIFIER.search(pair.fields[0])):
         return f"only {found:,} of {len(pair.ours):,} rows find their {pair.shown} there"
     return None
 
@@ -187,34 +187,34 @@ def _repeats_agree(key: Cells, fields: list[Field]) -> bool:
 
 
 def _pairs(parsed: Parsed, fields: list[Field]) -> Iterator[_KeyPair]:
-    """The surest first: identifiers, other twins by name, names of rows, row indices."""
+    """The surest first: identifiers, other columns of one name, names of rows, row indices."""
     keys = parsed.keys | ({_ROW_NAMES: lambda: pa.array(parsed.texts, TEXT)} if parsed.texts else {})
     ranked: list[tuple[int, str, Callable[[], Any], Field, bool]] = []
     leaves = {plain_name(field.name.rpartition(".")[2]): field for field in fields}
     for name, load in keys.items():
-        twin = None if _NO_NAME.fullmatch(name) else leaves.get(plain_name(name.rpartition(".")[2]))
-        for field in fields if name == _ROW_NAMES or _is_key_name(name) else filter(None, [twin]):
+        named_alike = None if _NO_NAME.fullmatch(name) else leaves.get(plain_name(name.rpartition(".")[2]))
+        for field in fields if name == _ROW_NAMES or _is_key_name(name) else filter(None, [named_alike]):
             are_ids = bool(IDENTIFIER.search(name) and IDENTIFIER.search(field.name))
             is_short = {plain_name(name), plain_name(field.name)} & {"id", "ids"}
             if _ROW_INDEX.fullmatch(name) and _ROW_INDEX.fullmatch(field.name):
                 ranked.append((4, name, load, field, True))
-            elif field is twin:
+            elif field is named_alike:
                 ranked.append((0 if are_ids else 1, name, load, field, True))
             else:
                 ranked.append((2 if are_ids else 3, name, load, field, bool(are_ids and is_short)))
-    for _, name, load, field, is_twin in sorted(ranked, key=lambda one: one[0]):
+    for _, name, load, field, same_name in sorted(ranked, key=lambda one: one[0]):
         if (theirs := _words(field.values)) is not None and (ours := _words(load())) is not None:
-            yield _KeyPair(name, (field.name,), ours, theirs, is_twin)
+            yield _KeyPair(name, (field.name,), ours, theirs, same_name)
 
 
 def _with_variants(pairs: list[_KeyPair]) -> Iterator[_KeyPair]:
-    """Each pair; then the twins together, as document and sentence; then "img/A.png" as "a"."""
-    twins = [pair for pair in pairs if pair.is_twin and not _ROW_INDEX.fullmatch(pair.name)]
-    indices = [pair for pair in pairs if pair.is_twin and _ROW_INDEX.fullmatch(pair.name)]
+    """Each pair; then the columns of one name together, as document and sentence; then "img/A.png" as "a"."""
+    named_alike = [pair for pair in pairs if pair.same_name and not _ROW_INDEX.fullmatch(pair.name)]
+    indices = [pair for pair in pairs if pair.same_name and _ROW_INDEX.fullmatch(pair.name)]
     yield from (pair for pair in pairs if not any(pair is one for one in indices))
-    if len(twins) > 1:
+    if len(named_alike) > 1:
         names, fields, ours, theirs = zip(
-            *((one.name, one.fields[0], one.ours, one.theirs) for one in twins), strict=True
+            *((one.name, one.fields[0], one.ours, one.theirs) for one in named_alike), strict=True
         )
         bar = pa.scalar(" | ", TEXT)
         joined = (pc.binary_join_element_wise(*side, bar) for side in (ours, theirs))

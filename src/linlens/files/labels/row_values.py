@@ -136,7 +136,7 @@ def _as_numbers(words: Any, name: str, request: ReadRequest) -> RowValues | None
     numbers = np.where(given, numerals.with_comma if is_comma else numerals.with_point, 0)
     if not np.isfinite(numbers).all() or np.abs(numbers).max() > LARGEST_EXACT:
         return None
-    if numerals.habits and not (numbers < 0).any():
+    if numerals.notes and not (numbers < 0).any():
         return None  # "10%" and "$5" as classes are names
     if len(np.unique(numbers[given])) < n_spellings <= _MOST_SPELLINGS:
         request.note(f"column {quoted(name)} spells one number in several ways, which are kept apart as text")

@@ -59,7 +59,7 @@ class Numerals:
     cells: Cells
     with_point: np.ndarray
     with_comma: np.ndarray
-    habits: tuple[str, ...] = ()  # what was read besides digits
+    notes: tuple[str, ...] = ()  # on what was read besides digits
 
     @classmethod
     def parse(cls, cells: Cells) -> Numerals:
@@ -70,8 +70,8 @@ class Numerals:
             doubtful = contains(cells, r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$")
             with_comma[doubtful] = (plain[doubtful] * 1000).round()
             return cls(cells, plain, with_comma)
-        bare, divisor, habits = _without_ornament(cells)
-        return cls(cells, _with_mark(bare, ".", ",") / divisor, _with_mark(bare, ",", ".") / divisor, habits)
+        bare, divisor, notes = _without_symbols(cells)
+        return cls(cells, _with_mark(bare, ".", ",") / divisor, _with_mark(bare, ",", ".") / divisor, notes)
 
     @property
     def share(self) -> float:
@@ -93,8 +93,8 @@ class Numerals:
 
     def values(self, name: str, shown: set[str], separator: str | None, request: ReadRequest) -> np.ndarray:
         """The numbers. `shown` holds the decimal marks that other columns leave no doubt about."""
-        for habit in self.habits:
-            request.note(f"column {quoted(name)}: {habit}")
+        for note in self.notes:
+            request.note(f"column {quoted(name)}: {note}")
         mark = request.decimal or self.mark or self._inferred_mark(name, shown, separator, request)
         if mark == "," and request.decimal is None:
             request.note(DECIMAL_COMMA_NOTE)
@@ -120,30 +120,30 @@ class Numerals:
         )
 
 
-def _without_ornament(cells: Cells) -> tuple[Cells, np.ndarray, tuple[str, ...]]:
+def _without_symbols(cells: Cells) -> tuple[Cells, np.ndarray, tuple[str, ...]]:
     """The cells with an ordinary sign and no symbols, and what to divide each by."""
-    habits = []
+    notes = []
     if contains(cells, f"[{''.join(_TYPOGRAPHIC)}]").any():
         for typographic, plain in _TYPOGRAPHIC.items():
             cells = pc.replace_substring(cells, typographic, plain)
     is_truth = contains(cells, "(?i)^(?:true|false)$")
     if is_truth.any() and is_missing(cells.filter(~is_truth)).all():
         cells = replaced(replaced(cells, "(?i)true", "1"), "(?i)false", "0")
-        habits.append("read true as 1 and false as 0")
+        notes.append("read true as 1 and false as 0")
     symbols = pc.unique(pc.struct_field(pc.extract_regex(cells, f"(?P<sign>{_CURRENCY})"), 0)).drop_null()
     if len(symbols) == 1:
         cells = replaced(cells, rf"(?s)\s*{_CURRENCY}\s*(.*)", r"\1")
-        habits.append(f"left out the sign {symbols[0]}")
+        notes.append(f"left out the sign {symbols[0]}")
     percent = contains(cells, "%$")
     if percent.any():
         cells = replaced(cells, r"\s*%$", "")
-        habits.append("divided percentages by 100")
+        notes.append("divided percentages by 100")
     if contains(cells, _NEGATIVE).any():
         cells = replaced(cells, _NEGATIVE, r"-\1\2")
-        habits.append("read numbers in brackets, or with a minus after them, as negative")
+        notes.append("read numbers in brackets, or with a minus after them, as negative")
     if contains(cells, f"[0-9]{_GAP}[0-9]").any():
-        habits.append("read gaps between digits as thousands marks")
-    return cells, np.where(percent, 100, 1), tuple(habits)
+        notes.append("read gaps between digits as thousands marks")
+    return cells, np.where(percent, 100, 1), tuple(notes)
 
 
 def _with_mark(cells: Cells, decimal: str, thousands: str) -> np.ndarray:

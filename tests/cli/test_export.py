@@ -13,6 +13,8 @@ from sklearn.preprocessing import Normalizer, StandardScaler
 import linlens
 from linlens import Eraser, LinearModel, LinearSVM, LogisticRegression, PolynomialBasis, RadialBasis, Ridge
 from linlens.cli import main
+from linlens.files.feature_file import write_features
+from linlens.records.extraction import Recipe
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -149,3 +151,20 @@ def test_a_gap_switches_on_its_was_missing_feature(tmp_path):
     rows = np.float32(frame.assign(y=0))
     (scores,) = exported(tmp_path / "model", tmp_path).run(["scores"], {"features": rows})
     np.testing.assert_allclose(scores, wanted, atol=1e-4)
+
+
+def test_every_step_before_the_input_is_stated(tmp_path, capsys):
+    rows = "".join(f"2024-01-{day + 10},{'ab'[day % 3 > 0]},{day % 2}\n" for day in range(8))
+    (tmp_path / "t.csv").write_text("signup,plan,y\n" + rows)
+    data = linlens.read(tmp_path / "t.csv", label="y", features="signup", one_hot="plan")
+    recipe = Recipe("m", "0" * 40, -1, "mean", prefix="query: ", sentence_steps=("scale to unit length",))
+    table, encoded = tmp_path / "table", tmp_path / "encoded"
+    linlens.save(LogisticRegression().fit(data.X, data.y), table, dataset=data)
+    write_features(tmp_path / "f.npz", data.X, data, recipe.to_dict())
+    assert main(["fit", str(tmp_path / "f.npz"), "-o", str(encoded)]) == 0
+    for model, words in ((table, ["'plan'", "days since"]), (encoded, ["'query: '", "mean", "unit length"])):
+        capsys.readouterr()
+        steps = json.loads(exported(model, tmp_path).get_modelmeta().custom_metadata_map["steps"])
+        for said in (" ".join(steps), " ".join(capsys.readouterr().out.split())):
+            places = [said.index(word) for word in words]
+            assert places == sorted(places)

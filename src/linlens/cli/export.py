@@ -60,11 +60,12 @@ def _value(info: Any) -> GraphValue:
 
 
 def _notes(stored: StoredModel) -> tuple[str, ...]:
-    notes, columns = [], stored.choices.columns
-    if stored.encoder is not None:
-        notes.append(f"The encoder is not in the graph. Its features come from {stored.encoder}.")
-    if (pool := stored.choices.pool if stored.last.pool is None else stored.last.pool) is not None:
-        notes.append(f"Pooling is not in the graph. Pool the tokens first, by {pool!r}.")
+    from linlens.files.onnx_graph import input_steps
+
+    columns = stored.choices.columns
+    notes = [
+        f"Before the graph, step {number}: {step}." for number, step in enumerate(input_steps(stored), 1)
+    ]
     if names := [name for column in columns for name in column.feature_names]:
         notes.append(f"The features, in order: {first_few(names)}. The file's metadata lists them.")
     return tuple(notes)

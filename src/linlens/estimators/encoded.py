@@ -126,7 +126,7 @@ class EncodedModel(LinearModel):
     def score_tokens(self, text: Any, *, label: Any = None) -> TokenScores:
         """The probe's score at each token that it pools of one input. A notebook shows them shaded.
 
-        The shades stand for `label`: by default the second of two classes, or the one predicted for the text.
+        The shades stand for `label`: by default the positive one of two classes, or else the one predicted.
         """
         check_is_fitted(self)
         model = replace(self.estimator_._model(), feature_map=self.feature_map_)

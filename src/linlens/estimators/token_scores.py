@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linlens.errors import InputError
-from linlens.fitting.fitted_model import FittedModel
+from linlens.fitting.head import Head
 from linlens.records.experiments.tokens import TokenScores
 from linlens.records.text import first_few
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def score_tokens(
     featurizer: Featurizer,
-    model: FittedModel,
+    model: Head,
     scores_of: Callable[[np.ndarray], np.ndarray],
     given: Any,
     label: Any,
@@ -56,7 +56,7 @@ def score_tokens(
     )
 
 
-def _evidence(model: FittedModel, scores: np.ndarray, label: Any) -> tuple[Any, np.ndarray]:
+def _evidence(model: Head, scores: np.ndarray, label: Any) -> tuple[Any, np.ndarray]:
     """The label that is shown, and each token's lead for it over the threshold or the strongest rival."""
     typical = scores.mean(axis=0)
     if model.many_targets:
@@ -75,8 +75,8 @@ def _evidence(model: FittedModel, scores: np.ndarray, label: Any) -> tuple[Any, 
     names = model.classes.tolist()
     if label is not None and label not in names:
         raise InputError(f"label is {label!r}; expected one of {first_few(names, spell=repr)}.")
-    if scores.shape[1] == 1:
-        code = 1 if label is None else names.index(label)
-        return names[code], (scores[:, 0] - (model.threshold or 0)) * (1 if code else -1)
-    code = int(typical.argmax()) if label is None else names.index(label)
-    return names[code], scores[:, code] - np.delete(scores, code, axis=1).max(axis=1)
+    if label is not None:
+        code = names.index(label)
+    else:
+        code = model.positive_code if scores.shape[1] == 1 else int(typical.argmax())
+    return names[code], model.lead(scores, code)

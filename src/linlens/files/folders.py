@@ -18,7 +18,7 @@ from scipy import sparse
 from linlens.errors import InputError
 from linlens.files import detection, limits
 from linlens.files.content import naming, open_content
-from linlens.files.feature_file import read_recipe
+from linlens.files.feature_file import ROW_NUMBERS, read_recipe
 from linlens.files.formats.array_files import Arrays, LazyArray
 from linlens.files.formats.array_groups import as_one_matrix
 from linlens.files.formats.array_roles import described, feature_key, parse_arrays
@@ -152,6 +152,8 @@ def _require_same_origin(
 
 def _joined_arrays(files: list[Path], kind: str, request: ReadRequest) -> Arrays:
     shards = [_shapes_of(path, kind, request) for path in files]
+    for shard in shards:
+        shard.pop(ROW_NUMBERS, None)  # each counts in a file of its own
     key = feature_key(shards[0], request)
     if not shards[0][key].shape:
         return shards[0]

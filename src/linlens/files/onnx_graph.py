@@ -19,7 +19,7 @@ from linlens._version import __version__
 from linlens.data.feature_map import FeatureMap
 from linlens.errors import InputError
 from linlens.files.model_description import StoredModel
-from linlens.fitting.fitted_model import FittedModel
+from linlens.fitting.head import Head
 from linlens.records.dataset import Choices
 from linlens.records.result import plain
 from linlens.records.text import size_in_words
@@ -88,11 +88,33 @@ def onnx_model(stored: StoredModel) -> onnx.ModelProto:
         producer_name="linlens",
         producer_version=__version__,
     )
-    known = {"classes": last.classes, "feature_names": _feature_names(stored), "encoder": stored.encoder}
+    known: dict[str, Any] = {
+        "encoder": stored.encoder,
+        "steps": input_steps(stored),
+        "classes": last.classes,
+        "feature_names": _feature_names(stored),
+    }
+    known |= {"threshold": last.threshold, "positive": last.positive_label}
     known["targets"] = stored.target_names if last.many_targets else None
     helper.set_model_props(model, {key: json.dumps(plain(it)) for key, it in known.items() if it is not None})
     onnx.checker.check_model(model, full_check=True)
     return model
+
+
+def input_steps(stored: StoredModel) -> list[str]:
+    """Everything that the caller must do to make the graph's input, in words and in order."""
+    steps = [] if stored.encoder is None else stored.encoder.steps()
+    if (pool := stored.choices.pool if stored.last.pool is None else stored.last.pool) is not None:
+        steps.append(f"pool the tokens by {pool!r}, leaving out the padding")
+    codings = {
+        "category": "give each category of {} a 0/1 feature",
+        "date": "write {} as days since 1970-01-01, in UTC",
+        "missing": "pass 0 for the was-missing feature of {}",
+    }
+    for kind, coding in codings.items():
+        if names := [repr(column.name) for column in stored.choices.columns if column.kind == kind]:
+            steps.append(coding.format(", ".join(names)))
+    return steps
 
 
 def _feature_names(stored: StoredModel) -> list[str] | None:
@@ -163,29 +185,25 @@ def _expanded(graph: _Graph, x: str, monomials: Monomials) -> str:
     return graph("Concat", *degrees, axis=1) if degrees[1:] else x
 
 
-def _outputs(graph: _Graph, scores: str, model: FittedModel) -> None:
-    """In the shapes of `decision_function`, `predict` and `predict_proba`."""
+def _outputs(graph: _Graph, scores: str, model: Head) -> None:
+    """`Head.decide` and `Head.probabilities`, in the shapes that the estimators give."""
     width = len(model.coef)
     flat = graph("Squeeze", scores, [1]) if width == 1 else scores
     graph.output("scores", flat, np.float64, None if width == 1 else width)
     if model.classes is None:
         return
     labels = _labels(model.classes.ravel())
-    if model.many_targets:
-        # Target t's two labels stand at 2 t and 2 t + 1.
-        codes = graph("Cast", graph("Greater", scores, 0.0), to=TensorProto.INT64)
-        graph.output(
-            "labels", graph("Gather", labels, graph("Add", codes, 2 * np.arange(width))), labels.dtype, width
-        )
-        if model.probabilistic:
-            graph.output("probabilities", graph("Sigmoid", scores), np.float64, width)
-        return
-    if width == 1:
+    if model.many_targets or width == 1:
         codes = graph("Cast", graph("Greater", flat, float(model.threshold or 0)), to=TensorProto.INT64)
+        codes = graph("Add", codes, 2 * np.arange(width))  # target t's labels stand at 2 t and 2 t + 1
     else:
         codes = graph("ArgMax", scores, axis=1, keepdims=0)
-    graph.output("labels", graph("Gather", labels, codes), labels.dtype, None)
-    if model.probabilistic:
+    graph.output(
+        "labels", graph("Gather", labels, codes), labels.dtype, width if model.many_targets else None
+    )
+    if model.probabilistic and model.many_targets:
+        graph.output("probabilities", graph("Sigmoid", scores), np.float64, width)
+    elif model.probabilistic:
         logits = graph("Pad", scores, [0, 1, 0, 0], 0.0) if width == 1 else scores
         graph.output("probabilities", graph("Softmax", logits, axis=1), np.float64, len(labels))
 

@@ -64,6 +64,11 @@ class Head:
         return None if self.feature_map is None else self.feature_map.pool
 
     @property
+    def positive_code(self) -> int:
+        """Of two classes, the second is positive unless the first was chosen."""
+        return 1 if self.positive is None else self.positive
+
+    @property
     def positive_label(self) -> Any:
         return None if self.positive is None else np.asarray(self.classes).tolist()[self.positive]
 
@@ -117,10 +122,9 @@ class Head:
     def lead(self, scores: np.ndarray, code: int | None = None) -> np.ndarray:
         """How far each row is on a class's side of the threshold, or ahead of its strongest rival.
 
-        The class is the positive one unless `code` names another, and the second if there is none.
+        The class is the positive one unless `code` names another.
         """
-        if code is None:
-            code = 1 if self.positive is None else self.positive
+        code = self.positive_code if code is None else code
         if len(self.coef) == 1:
             return self.from_boundary(scores.ravel()) * (1 if code else -1)
         return scores[:, code] - np.delete(scores, code, axis=1).max(axis=1)

@@ -112,13 +112,21 @@ class Dataset:
     mask: np.ndarray | None = None
     texts: list[str] | None = None  # what a person would know each row by: its text, word or identifier
     sentences: list[list[str]] | None = None
-    extras: Mapping[str, np.ndarray] = field(default_factory=dict)  # the columns that `keep` named
+    extras: Mapping[str, np.ndarray] = field(default_factory=dict)  # named by `keep`, here or in `embed`
     kept: np.ndarray | None = None  # True for each of the file's rows that is here, if any were left out
     choices: Choices = field(default_factory=Choices)
     format: str = ""
     paths: tuple[Path, ...] = ()  # the files that were read
     target_names: list[str] | None = None
     gaps: tuple[np.ndarray, ...] | None = None  # X[gaps] are the entries that missing="mean" filled in
+    row_numbers: np.ndarray | None = None  # `numbers`, if they are not simply 0, 1, 2, ...
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """Each row's number, from 0, in the user's file: for a feature file, in the one that was embedded."""
+        import numpy as np
+
+        return np.arange(len(self)) if self.row_numbers is None else self.row_numbers
 
     def __len__(self) -> int:
         return len(self.texts or ()) if self.X is None else int(self.X.shape[0])

@@ -17,7 +17,7 @@ def lines_of(result):
 def test_the_boundary_lies_at_the_threshold_in_the_features_own_units():
     result = reports.rare_class()
     axes, lines = lines_of(result)
-    scores = [-result.model.decision_function(points) - result.threshold.value for _, points in lines]
+    scores = [result.model.decision_function(points) - result.threshold.value for _, points in lines]
     assert sorted(round(float(np.mean(one))) for one in scores) == [-1, 0, 1]
     assert all(np.abs(one - one.round()).max() < 1e-4 for one in scores)
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("calls", reports.MATHS)

@@ -21,7 +21,7 @@ def test_the_terminal_leads_with_the_rare_class_and_gives_accuracy_a_line():
         rf"AUROC +{found.auroc.value:.3f} +{found.auroc.interval[0]:.3f} to \S+ +0.500",
         rf"average precision +{found.average_precision.value:.3f} .* {found.share:.3f}",
         rf"recall +{result.threshold.recall:.3f}",
-        rf"threshold +'<script>\S+ above {result.threshold.value:.3g}: recall {result.threshold.recall:.3f}",
+        rf"threshold +'<script>\S+ below {result.threshold.value:.3g}: recall {result.threshold.recall:.3f}",
         rf"accuracy +{result.test.accuracy:.3f} .* majority class {result.controls['majority'].score:.3f}",
     ]
     places = [re.search(f"^{line}", text, re.MULTILINE).start() for line in lines]
@@ -52,18 +52,19 @@ def test_the_curves_are_those_of_the_held_out_scores(figures):
     assert figures["path"].axes[0].get_ylabel() == "AUROC"
 
 
-def test_signs_point_to_the_positive_class_though_it_sorts_first(figures):
+def test_directions_point_to_the_positive_class_and_distances_to_the_second(figures):
     for name in ("influence", "patterns"):
         (axes,) = figures[name].axes
         assert axes.get_yticklabels()[0].get_text() == "calls"
         assert axes.patches[0].get_width() > 0
         assert axes.get_xlabel().endswith(f"towards '{SCRIPT}'")
     (axes,) = figures["distances"].axes
-    common, rare = (
+    assert axes.get_xlabel().endswith("towards 'stay'")
+    rare, common = (
         np.average(one.edges[1:], weights=one.values)
         for one in (patch.get_data() for patch in axes.patches[:4:2])
     )
-    assert common < min(rare, 0)
+    assert common > max(rare, 0)
     assert [text.get_text() for text in axes.get_legend().get_texts()][:2] == ["stay", SCRIPT]
 
 

@@ -134,4 +134,5 @@ def _row_texts(inspection: Inspection, dataset: Dataset) -> dict[int, str] | Non
     if dataset.texts is None or len(inspection.shape) > 2 or inspection.shape[0] != len(dataset.texts):
         return None
     rows = sorted({row for finding in inspection.findings for row in finding.rows[:_TEXTS_PER_FINDING]})
-    return {row: printable(dataset.texts[dataset.numbers.searchsorted(row)], most=_LONGEST_TEXT) for row in rows}
+    texts = (dataset.texts[at] for at in dataset.numbers.searchsorted(rows))
+    return {row: printable(text, most=_LONGEST_TEXT) for row, text in zip(rows, texts, strict=True)}

@@ -176,8 +176,7 @@ def run(args: argparse.Namespace) -> int:
         probes = {"": result}
     held = [one.predictions.rows for one in probes.values() if one.protocol.evaluation == "split"]
     if held:  # the model file fills gaps as the probe did
-        numbers = np.arange(len(data)) if data.kept is None else np.flatnonzero(data.kept)
-        data = with_means_of(data, np.flatnonzero(~np.isin(numbers, np.concatenate(held))))
+        data = with_means_of(data, np.flatnonzero(~np.isin(data.numbers, np.concatenate(held))))
     return deliver(result, args, data, html=args.html, model=args.output)
 
 

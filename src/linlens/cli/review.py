@@ -40,42 +40,39 @@ def run(args: argparse.Namespace) -> int:
     if args.json and args.output == "-":
         raise InputError("--json and -o - both write to standard output; expected one. Give -o a file.")
 
-    import numpy as np
-
     from linlens.experiments.review.review import review_quietly
 
     keep = [*filter(None, [args.naming]), *args.keep]
     data = with_one_label(reading.read_data(args, need_labels=True, keep=keep))
     texts = list(map(str, data.extras[args.naming].tolist())) if args.naming else data.texts
-    # Rows keep the numbers that they have in the file, whatever --missing drop left out.
-    numbers = np.arange(len(data)) if data.kept is None else np.flatnonzero(data.kept)
     options = {name: getattr(args, name) for name in ("C", "scale", "as_classes", "tol", "seed")}
     X = reading.features_of(data, args)
     result = review_quietly(X, data.y, groups=data.groups, texts=texts, source=data, **options)
     if args.json:
-        output.print_json(result.to_dict() | _in_file_order(result, numbers, data))
+        output.print_json(result.to_dict() | _in_file_order(result, data))
     elif args.output != "-":
         output.print_result(result)
     if args.output:
-        _write(_columns(result, data, numbers, texts, args.keep), args.output)
+        output.write_csv(_columns(result, data, texts, args), args.output)
     output.write_report(result, args.html)
     return 0 if result.certificate.converged else 1
 
 
-def _in_file_order(result: Review, numbers: np.ndarray, data: Dataset) -> dict[str, Any]:
+def _in_file_order(result: Review, data: Dataset) -> dict[str, Any]:
     import numpy as np
 
-    aligned = np.full((2, len(data if data.kept is None else data.kept)), None)
+    numbers = data.numbers
+    aligned = np.full((2, max(numbers[-1] + 1, 0 if data.kept is None else len(data.kept))), None)
     aligned[0, numbers], aligned[1, numbers] = result.doubt, result.suggested
     return {"doubt": aligned[0], "suggested": aligned[1]}
 
 
 def _columns(
-    result: Review, data: Dataset, numbers: np.ndarray, texts: list[str] | None, keep: list[str]
+    result: Review, data: Dataset, texts: list[str] | None, args: argparse.Namespace
 ) -> dict[str, np.ndarray]:
     import numpy as np
 
-    spellings = dict(data.choices.spellings)
+    numbers, spellings = data.numbers, dict(data.choices.spellings)
 
     def as_written(labels: Any) -> np.ndarray:
         return np.array([spellings.get(label, str(label)) for label in labels.tolist()], dtype=object)
@@ -91,19 +88,7 @@ def _columns(
         columns["group"] = data.groups
     if texts is not None:
         columns["text"] = np.array(texts, dtype=object)
+    keep = [name for name in data.extras if name != args.naming or name in args.keep]
     columns |= {f"input_{name}" if name in columns else name: data.extras[name] for name in keep}
     order = np.searchsorted(numbers, result.ranking)
     return {name: values[order] for name, values in columns.items()}
-
-
-def _write(columns: dict[str, np.ndarray], path: str) -> None:
-    from linlens.files.csv_output import csv_pieces
-    from linlens.files.writing import atomic_path
-
-    if path == "-":
-        for piece in csv_pieces(columns):
-            output.print_data(piece)
-        return
-    with atomic_path(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(csv_pieces(columns))
-    output.note(f"wrote {len(columns['row']):,} rows to {path}, the most doubtful first")

@@ -219,8 +219,7 @@ def with_types(
 
 def _sample(rows: Rows, target: Target, given: Dataset, owner: str) -> Sample:
     require_rows(target.values, rows.n_rows, f"{owner}y")
-    numbers = None if given.kept is None else np.flatnonzero(given.kept)
-    identity: dict[str, Any] = {"numbers": numbers, "texts": given.texts, "kept": given.extras}
+    identity: dict[str, Any] = {"numbers": given.row_numbers, "texts": given.texts, "kept": given.extras}
     return Sample.of(examples_of(target, given.groups, owner=owner, **identity), rows)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -58,11 +58,17 @@ def tiles(found: Detection) -> list[Tile]:
     ]
 
 
-def threshold_line(threshold: Threshold, positive: Any) -> str:
+def threshold_line(threshold: Threshold, result: ProbeResult) -> str:
     return (
-        f"{class_name(positive, 12)} above {number(threshold.value)}: recall {score(threshold.recall)} at a "
+        f"{_positive_side(result, 12)} {number(threshold.value)}: recall {score(threshold.recall)} at a "
         f"false-positive rate of {_held_out_rate(threshold)}, set for {threshold.requested:g}"
     )
+
+
+def _positive_side(result: ProbeResult, most: int = 40) -> str:
+    """Scores rise with the second class."""
+    positive = result.protocol.positive
+    return f"{class_name(positive, most)} {'below' if positive in (result.classes or ())[:1] else 'above'}"
 
 
 def blocks(result: ProbeResult) -> list[Block | None]:
@@ -92,7 +98,7 @@ def _threshold(threshold: Threshold | None, result: ProbeResult) -> Facts | None
         return None
     bounds = f" ({interval(threshold.recall_interval)})" if threshold.recall_interval else ""
     pairs = [
-        ("predicts", f"{class_name(result.protocol.positive)} above a score of {number(threshold.value)}"),
+        ("predicts", f"{_positive_side(result)} a score of {number(threshold.value)}"),
         ("set for", f"a false-positive rate of {threshold.requested:g}"),
         ("set on", f"{counted(threshold.negatives, 'negative row')} that did not fit the weights"),
         ("held-out rate", _held_out_rate(threshold)),

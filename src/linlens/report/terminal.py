@@ -148,7 +148,7 @@ def scoreboard(result: ProbeResult | SweepResult, pairs: list[tuple[str, str]]) 
     entries, leading = tables.compared_scores(result), []
     table = tables.score_table(entries, result.test)
     if probe.threshold:
-        leading.append(("threshold", detection.threshold_line(probe.threshold, probe.protocol.positive)))
+        leading.append(("threshold", detection.threshold_line(probe.threshold, probe)))
     if found := detection.leading(probe):
         table, own = detection.table(found), f"{score(entries[0].score)} ({interval(entries[0].interval)})"
         controls = ", ".join(

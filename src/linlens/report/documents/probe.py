@@ -104,15 +104,14 @@ def detail_sections(result: ProbeResult) -> list[Section]:
     inspection = result.inspection
     # Under nested cross-validation the final model has seen every row.
     row = "training row" if result.protocol.evaluation == "nested" else "held-out row"
-    towards_first = _is_towards_first(result)
     return [
         Section("Classes", class_blocks(result.test) if isinstance(result.test, ClassScores) else []),
         Section("Rows worth a look", [_notable_rows(result)]),
         Section(
             "The fit",
             [
-                boundary(result.margins, row, towards_first=towards_first),
-                decisions.distances(result.margins, row, towards_first=towards_first),
+                boundary(result.margins, row, towards_first=_is_towards_first(result)),
+                decisions.distances(result.margins, row),
                 performance.path(result.path, metric),
                 None if isinstance(result.test, ClassScores) else decisions.predictions(result.test),
                 performance.learning_curve(result.learning_curve, metric),
@@ -130,7 +129,7 @@ def detail_sections(result: ProbeResult) -> list[Section]:
 
 
 def _is_towards_first(result: ProbeResult) -> bool:
-    """A model's one score is for the second class, but a page's signs point to the positive one."""
+    """Scores rise with the second class, but a probe's direction points to the positive one."""
     classes = result.classes or ()
     return len(classes) == 2 and result.protocol.positive == classes[0]
 

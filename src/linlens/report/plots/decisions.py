@@ -26,15 +26,12 @@ _MOST_BARS = 12
 _COUNTS_ACROSS, _NAMES_ACROSS = 42, 44
 
 
-def distances(margins: Margins | None, row: str = "row", *, towards_first: bool = False) -> Plot | None:
-    """Of two classes the second is positive, unless the signs point `towards_first`."""
+def distances(margins: Margins | None, row: str = "row") -> Plot | None:
     if margins is None or margins.histogram is None:
         return None
     histogram = margins.histogram
     edges, counts = marks.coarsened(histogram.edges, histogram.counts)
     classes = margins.classes
-    if towards_first:
-        edges, counts, classes = -edges[::-1], counts[::-1, ::-1], classes[::-1]
 
     def draw(axes: Axes) -> None:
         if histogram.towards_own_class:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
@@ -39,8 +40,11 @@ class Template:
                 "The inputs are chats, and the tokenizer has no chat template. Choose an instruction-tuned "
                 "model, or join each chat's messages into a text."
             )
-        self._tokenizer, self._options = tokenizer, options
-        self.applied: set[str] = set()
+        with explaining(tokenizer, "Give it a default chat template."):
+            source = tokenizer.get_chat_template()
+        self._tokenizer, self._opens_answer = tokenizer, options.generation_prompt
+        self.applied = {"date"} if "strftime_now" in source else set()
+        self._source = _on_date(source, options.date) if self.applied and options.date else source
 
     def rendered(self, chat: Chat) -> str:
         awaits_answer = chat[-1]["role"] in ("user", "tool")
@@ -49,8 +53,8 @@ class Template:
             return self._tokenizer.apply_chat_template(
                 chat,
                 tokenize=False,
-                add_generation_prompt=awaits_answer and self._options.generation_prompt,
-                strftime_now=self._today,
+                add_generation_prompt=awaits_answer and self._opens_answer,
+                chat_template=self._source,
             )
 
     def located(self, chat: Chat, turn: int, text: str, row: int) -> tuple[int, int]:
@@ -64,10 +68,14 @@ class Template:
             )
         return len(before), len(text) - len(after)
 
-    def _today(self, pattern: str) -> str:
-        self.applied.add("date")
-        date = self._options.date
-        return (datetime.fromisoformat(date) if date else datetime.now()).strftime(pattern)
+
+def _on_date(template: str, date: str) -> str:
+    """The template with a macro in place of the clock. transformers lets no function be passed in."""
+    codes = sorted(set(re.findall(r"(?<!\{)%-?[A-Za-z]", template)))
+    filters = "".join(
+        f" | replace({code!r}, {datetime.fromisoformat(date).strftime(code)!r})" for code in codes
+    )
+    return "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}\n" + template
 
 
 def turns_of(chat: Chat, role: str | None, row: int) -> Sequence[int]:

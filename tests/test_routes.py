@@ -1,0 +1,144 @@
+"""Every route from a raw input to a decision gives one answer, which is worked out from transformers alone.
+
+A new route joins with one test that takes `case`, and a new step with a draw in support/recipes.py.
+"""
+
+import pickle
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import transformers
+from sklearn.pipeline import make_pipeline
+from support.recipes import drawn, saved_encoders
+from support.tiny_models import cache  # noqa: F401
+
+import linlens
+import linlens.torch
+from linlens.cli import main
+
+DRAWS = [
+    *[(name, "text") for name in ("bert", "gpt2", "sentence")],
+    *[(name, kind) for name in ("gpt2", "sentence") for kind in ("span", "word")],
+    *[("sentence", "pair"), ("chat", "chat"), ("chat", "chat"), ("vit", "image")],
+]
+
+
+def assert_close(found, wanted):
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-3 * np.std(wanted))
+
+
+@pytest.fixture(scope="module")
+def encoders(tmp_path_factory):
+    return saved_encoders(tmp_path_factory.mktemp("encoders"))
+
+
+@pytest.fixture(scope="module", params=enumerate(DRAWS), ids=lambda draw: "-".join(draw[1]))
+def case(request, encoders, tmp_path_factory):
+    seed, (name, kind) = request.param
+    return drawn(encoders, name, kind, seed, tmp_path_factory.mktemp("case"))
+
+
+@pytest.fixture(scope="module")
+def saved(case, tmp_path_factory):
+    """A probe with a threshold, for either class, behind its encoder; and what it must answer."""
+    classes, path = np.unique(case.y), tmp_path_factory.mktemp("saved") / "model"
+    positive = classes[len(case.inputs[0] if case.kind != "image" else "") % 2]
+    head = linlens.probe(case.X, case.y, C=1, positive=positive, false_positive_rate=0.3).model
+    encoder = linlens.Encoder(case.encoder, layer=case.layer, pool=case.pool, **case.steps)
+    features = encoder.transform(case.inputs, **case.chosen)
+    linlens.save(make_pipeline(encoder, head), path)
+    scores = head.decision_function(case.X)
+    is_clear = np.abs(scores - head.threshold_) > 1e-3 * scores.std()
+    labels = classes[(scores > head.threshold_) * 1]
+    return SimpleNamespace(**locals())
+
+
+def raw(model, case):
+    return model.encode(case.inputs, **case.chosen) if case.chosen else case.inputs
+
+
+def test_embed(case):
+    arguments = {"layer": case.layer, "pool": case.pool, **case.steps, **case.chosen}
+    assert_close(linlens.embed(case.encoder, case.inputs, **arguments), case.X)
+    loader = transformers.AutoImageProcessor if case.kind == "image" else transformers.AutoTokenizer
+    model, processor = (
+        transformers.AutoModel.from_pretrained(case.encoder),
+        loader.from_pretrained(case.encoder),
+    )
+    assert_close(linlens.embed(model, case.inputs, processor=processor, **arguments), case.X)
+
+
+def test_encoder(case, saved):
+    assert_close(saved.features, case.X)
+    assert_close(pickle.loads(pickle.dumps(saved.encoder)).transform(case.inputs, **case.chosen), case.X)
+
+
+def test_a_sweeps_model(case):
+    arguments = {"layers": [case.layer], "pools": [case.pool], **case.steps, **case.chosen}
+    model = linlens.sweep(case.encoder, case.inputs, case.y, **arguments).model
+    assert_close(model.decision_function(raw(model, case)), model.decision_function(case.X))
+
+
+def test_a_saved_model(case, saved):
+    model = linlens.load(saved.path)
+    assert_close(model.decision_function(raw(model, case)), saved.scores)
+    assert (model.predict(raw(model, case)) == saved.labels)[saved.is_clear].all()
+
+
+def test_predict(case, saved, tmp_path):
+    assert main(["predict", str(saved.path), *map(str, case.flags), "-o", str(tmp_path / "out.csv")]) == 0
+    found = pd.read_csv(tmp_path / "out.csv")
+    assert_close(found["score"], saved.scores)
+    assert (found["prediction"] == saved.labels)[saved.is_clear].all()
+
+
+def test_score_tokens(case, saved):
+    model = linlens.load(saved.path)
+    if case.kind == "image":
+        with pytest.raises(linlens.InputError, match="no tokens"):
+            model.score_tokens(case.inputs[0])
+        return
+    found = model.score_tokens(case.inputs[0])
+    if case.kind == "span":  # a span never holds a special token, and only its first is behind a start token
+        spans = [(start, end) for start, end in found.offsets.tolist() if end]
+        states = model.encode([case.inputs[0]] * len(spans), spans=spans)
+        assert len(states) == len(case.inputs[0].split())
+        assert_close(states[0], case.tokens[0][0].numpy())
+        assert_close(found.scores[found.offsets.any(1)], saved.head.decision_function(states))
+    else:
+        states = torch.cat(case.tokens[: len(case.inputs[0]) if case.kind == "word" else 1])
+        assert_close(found.scores, saved.head.decision_function(states.numpy()))
+
+
+def test_the_clean_run_of_an_intervention(case):
+    held, rest = (slice(start, None, 2) for start in (0, 1))
+    ends = np.cumsum([len(words) for words in case.inputs]) if case.kind == "word" else ()
+    y = [list(tags) for tags in np.split(case.y, ends[:-1])] if case.kind == "word" else case.y
+    test = {"inputs": case.inputs[held], "y": y[held]} | {k: v[held] for k, v in case.chosen.items()}
+    result = linlens.intervene(
+        *(case.encoder, case.inputs[rest], y[rest]),
+        **{name: values[rest] for name, values in case.chosen.items()},
+        **case.steps,
+        test=test,
+        layers=[1],
+        measure=lambda output: output.last_hidden_state[:, -1, 0],
+        controls=1,
+    )
+    assert result.clean == pytest.approx(np.mean(case.outputs[held], axis=0)[0], abs=1e-4)
+
+
+def test_to_linear(case, saved):
+    found = linlens.torch.to_linear(linlens.load(saved.path))(torch.from_numpy(case.X))
+    assert_close(found.detach().ravel(), saved.scores - saved.head.threshold_)
+
+
+def test_onnx(case, saved, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    assert main(["export", str(saved.path), "-o", str(tmp_path / "model.onnx")]) == 0
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    scores, labels = session.run(["scores", "labels"], {"features": case.X})
+    assert_close(scores, saved.scores)
+    assert (labels == saved.labels)[saved.is_clear].all()

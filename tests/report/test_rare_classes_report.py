@@ -65,7 +65,7 @@ def test_directions_point_to_the_positive_class_and_distances_to_the_second(figu
         for one in (patch.get_data() for patch in axes.patches[:4:2])
     )
     assert common > max(rare, 0)
-    assert [text.get_text() for text in axes.get_legend().get_texts()][:2] == ["stay", SCRIPT]
+    assert [text.get_text() for text in axes.get_legend().get_texts()][:2] == [SCRIPT, "stay"]
 
 
 def test_a_class_that_is_never_predicted_has_no_precision():

@@ -198,7 +198,7 @@ def scores_and_labels(call: Call) -> tuple[TensorInfo, TensorInfo] | None:
     return None
 
 
-def label_objections(call: Call, scores: TensorInfo, labels: TensorInfo) -> Iterator[AxisError]:
+def label_errors(call: Call, scores: TensorInfo, labels: TensorInfo) -> Iterator[AxisError]:
     # One score for each token with one position as the label is how spans are predicted.
     could_be_span = call.name in operations.CLASS_LOSSES and not call.failed
     if _lacks_examples(scores, labels):

@@ -186,7 +186,7 @@ def _picked(picks: Sequence[tuple[int, TensorInfo, Sequence[Axis]]], shape: Shap
 
 
 def index_items(call: Call) -> list[Any]:
-    """The index with its ellipsis written out, as None, slices, integers and tracks of rank 1 or more."""
+    """The index with its ellipsis written out, as None, slices, integers and tensors of rank 1 or more."""
 
     def standard(item: Any) -> Any:
         if isinstance(item, list | range | np.ndarray):

@@ -72,7 +72,7 @@ class Call:
 
     @property
     def operands(self) -> list[TensorInfo]:
-        return list(_tracks([self.args, [value for name, value in self.kwargs.items() if name != "out"]]))
+        return list(_tensors([self.args, [value for name, value in self.kwargs.items() if name != "out"]]))
 
     @property
     def subject(self) -> TensorInfo:
@@ -89,9 +89,9 @@ class Call:
         return not self.results
 
 
-def _tracks(value: Any) -> Iterator[TensorInfo]:
+def _tensors(value: Any) -> Iterator[TensorInfo]:
     if isinstance(value, TensorInfo):
         yield value
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _tracks(item)
+            yield from _tensors(item)

@@ -1,4 +1,4 @@
-"""Keeps what is known of each live tensor, and files every call in the ledger. It never reads a value."""
+"""Keeps what is known of each live tensor, and enters every call in the ledger. It never reads a value."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Recorder:
     def __init__(self, locate: Callable[[], Site], allowed: Collection[str]) -> None:
         self._locate = locate
         self._allowed = allowed
-        self._tracks = WeakTensorKeyDictionary()
+        self._tensors = WeakTensorKeyDictionary()
         self._entries: list[Entry] = []
         self._departures: dict[tuple[str, Site], Departure] = {}
         self._steps = 0
@@ -36,15 +36,15 @@ class Recorder:
         self._latest_scores: TensorInfo | None = None
 
     def name(self, tensor: torch.Tensor, axes: Axes, source: Provenance | None = None) -> None:
-        known = self.track(tensor)
+        known = self.info(tensor)
         source = source or ("labels" if known.source == "labels" else "input")
-        self._tracks[tensor] = track = TensorInfo(axes, source, known.is_boolean, known.scorer)
+        self._tensors[tensor] = info = TensorInfo(axes, source, known.is_boolean, known.scorer)
         if source == "labels":
-            self._unmet_labels = track
+            self._unmet_labels = info
 
-    def track(self, tensor: torch.Tensor) -> TensorInfo:
+    def info(self, tensor: torch.Tensor) -> TensorInfo:
         shape = _shape(tensor)
-        known = self._tracks.get(tensor)
+        known = self._tensors.get(tensor)
         if known is not None and known.shape == shape:
             return known
         is_weight = isinstance(tensor, torch.nn.Parameter) or (tensor.is_leaf and tensor.requires_grad)
@@ -55,7 +55,7 @@ class Recorder:
         return Call(name, self._described(tuple(args)), {key: self._described(kwargs[key]) for key in kwargs})
 
     def after(self, call: Call, results: Sequence[torch.Tensor]) -> None:
-        """File a call that gave `results`, or that raised if there are none."""
+        """Record a call that gave `results`, or that raised if there are none."""
         call = replace(call, results=tuple(map(_shape, results)))
         if not call.operands:
             return
@@ -63,7 +63,7 @@ class Recorder:
         source = _source(call, parents)
         if source == "weights":
             for tensor in results:
-                self._tracks[tensor] = TensorInfo(all_unknown(_shape(tensor)), source)
+                self._tensors[tensor] = TensorInfo(all_unknown(_shape(tensor)), source)
             return
         followed, action, found = self._examine(call)
         made = [
@@ -71,15 +71,15 @@ class Recorder:
             for axes, shape in zip(followed, call.results, strict=True)
         ]
         loses_names = None in followed and any(made) and any(roles(p.axes) - {"unknown"} for p in parents)
-        entry = self._file(call, action, made) if action or loses_names else None
+        entry = self._add_entry(call, action, made) if action or loses_names else None
         for error in found:
             assert entry is not None
-            self._object(error, entry)
+            self._report(error, entry)
         for tensor, axes in zip(results, made, strict=True):
-            track = _descendant(TensorInfo(axes, source, tensor.dtype == torch.bool), parents, action, entry)
-            self._tracks[tensor] = track
-            if track.scorer is not None:
-                self._latest_scores = track
+            info = _descendant(TensorInfo(axes, source, tensor.dtype == torch.bool), parents, action, entry)
+            self._tensors[tensor] = info
+            if info.scorer is not None:
+                self._latest_scores = info
 
     def close(self) -> None:
         """If the labels never met a loss, hold them against the head that the pass ended with."""
@@ -88,8 +88,8 @@ class Recorder:
             later = {entry.kind for entry in self._entries[scores.scorer.step :]}
             is_head = scores.scorer.kind == "linear" and later <= {"softmax"}
             if is_head and (surplus := axis_errors.surplus_scores(scores, labels)):
-                self._object(surplus, scores.scorer)
-        self._tracks.clear()
+                self._report(surplus, scores.scorer)
+        self._tensors.clear()
 
     def ledger(self) -> Ledger:
         ordered = sorted(self._departures.values(), key=lambda departure: departure.entry.step)
@@ -97,7 +97,7 @@ class Recorder:
 
     def _described(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            return self.track(value)
+            return self.info(value)
         if isinstance(value, list):
             return [self._described(item) for item in value]
         return tuple(map(self._described, value)) if isinstance(value, tuple) else value
@@ -109,7 +109,7 @@ class Recorder:
             found: list[axis_errors.AxisError] = []
             if sides := axis_errors.scores_and_labels(call):
                 self._unmet_labels = None
-                found += axis_errors.label_objections(call, *sides)
+                found += axis_errors.label_errors(call, *sides)
             # One fault is reported once: the labels give the fuller account of it.
             found = found or list(axis_errors.errors(call, action))
             return followed, action or (elementwise(call) if found else None), found
@@ -117,7 +117,7 @@ class Recorder:
             # A form of the call that no rule foresaw is listed as unknown: it must not stop the program.
             return [None] * len(call.results), None, []
 
-    def _file(self, call: Call, action: Action | None, made: Sequence[Axes]) -> Entry:
+    def _add_entry(self, call: Call, action: Action | None, made: Sequence[Axes]) -> Entry:
         self._steps += 1
         others = [operand for operand in call.operands if operand.source != "weights"]
         entry = Entry(
@@ -136,7 +136,7 @@ class Recorder:
             self._entries.append(entry)
         return entry
 
-    def _object(self, error: axis_errors.AxisError, seen_in: Entry) -> None:
+    def _report(self, error: axis_errors.AxisError, seen_in: Entry) -> None:
         if error.code not in self._allowed:
             entry = error.origin or seen_in
             departure = Departure(error.code, error.message, error.fix, entry, seen_in.site)
@@ -160,21 +160,21 @@ def _source(call: Call, parents: Iterable[TensorInfo]) -> Provenance:
 
 
 def _descendant(
-    track: TensorInfo, parents: Sequence[TensorInfo], action: Action | None, entry: Entry | None
+    info: TensorInfo, parents: Sequence[TensorInfo], action: Action | None, entry: Entry | None
 ) -> TensorInfo:
-    """`track` with the history that it takes over from its parents and from the call that made it."""
+    """`info` with the history that it takes over from its parents and from the call that made it."""
 
     def latest(entries: Iterable[Entry | None]) -> Entry | None:
         return max(filter(None, entries), key=lambda earlier: earlier.step, default=None)
 
     def lost(role: Role, inherited: Iterable[Entry | None]) -> Entry | None:
-        if having(track.axes, role):
+        if having(info.axes, role):
             return None
         return entry if action and role in roles(action.acted) else latest(inherited)
 
     is_scoring = action is not None and action.kind in _SCORING and bool(having(action.acted, "coordinate"))
     return replace(
-        track,
+        info,
         scorer=entry if is_scoring else latest(parent.scorer for parent in parents),
         lost_examples=lost("example", (parent.lost_examples for parent in parents)),
         lost_coordinates=lost("coordinate", (parent.lost_coordinates for parent in parents)),

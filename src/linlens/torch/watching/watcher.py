@@ -62,20 +62,20 @@ class Watch:
         self._observer, self._warn = _Observer(allowed), warn
         for tensor, names in named.items():
             self.name(tensor, names)
-        books, first = self._observer.books, next(iter(named))
+        recorder, first = self._observer.recorder, next(iter(named))
         # A language model's labels are its input, and must stay that.
         if labels is not None and _tensor(labels, "labels") is not first:
-            given = books.track(labels)
-            axes = given.axes if labels in named else label_axes(given.shape, books.track(first).axes)
-            books.name(labels, axes, "labels")
+            given = recorder.info(labels)
+            axes = given.axes if labels in named else label_axes(given.shape, recorder.info(first).axes)
+            recorder.name(labels, axes, "labels")
 
     @property
     def ledger(self) -> Ledger:
-        return self._observer.books.ledger()
+        return self._observer.recorder.ledger()
 
     def name(self, tensor: torch.Tensor, axes: Names) -> torch.Tensor:
-        """Name the axes of another tensor, or of one that the ledger lost track of, and return it."""
-        self._observer.books.name(tensor, named_axes(axes, tuple(_tensor(tensor, "The input").shape)))
+        """Name the axes of another tensor, or of one that the ledger lost info of, and return it."""
+        self._observer.recorder.name(tensor, named_axes(axes, tuple(_tensor(tensor, "The input").shape)))
         return tensor
 
     def __enter__(self) -> Watch:
@@ -84,7 +84,7 @@ class Watch:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._observer.exits.close()
-        self._observer.books.close()
+        self._observer.recorder.close()
         first = self.ledger.first
         if first is None:
             return
@@ -103,7 +103,7 @@ class Watch:
 class _Observer(TorchFunctionMode):
     def __init__(self, allowed: set[str]) -> None:
         super().__init__()
-        self.books = Recorder(self._site, allowed)
+        self.recorder = Recorder(self._site, allowed)
         self.exits = ExitStack()
         self._thread: int | None = None
         self._modules: list[nn.Module] = []
@@ -125,14 +125,14 @@ class _Observer(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_compiling() or (name := _operation(func)) in operations.IGNORED:
             return func(*args, **kwargs)
-        call = self.books.before(name, args, kwargs)
+        call = self.recorder.before(name, args, kwargs)
         try:
             result = func(*args, **kwargs)
         except Exception:
-            self.books.after(call, [])
+            self.recorder.after(call, [])
             raise
         if tensors := _tensors(result):
-            self.books.after(call, tensors)
+            self.recorder.after(call, tensors)
         return result
 
     def _module_entered(self, module: nn.Module, args: Any) -> None:
@@ -153,7 +153,7 @@ class _Observer(TorchFunctionMode):
         if module is self._fused:
             if args and (tensors := _tensors(output)):
                 keys = args[1] if isinstance(module, nn.MultiheadAttention) and len(args) > 1 else args[0]
-                self.books.after(self.books.before("fused_attention", (args[0], keys), {}), tensors)
+                self.recorder.after(self.recorder.before("fused_attention", (args[0], keys), {}), tensors)
             self._resume()
         if self._modules and self._modules[-1] is module:
             self._modules.pop()

@@ -19,9 +19,8 @@ from torch import nn
 import linlens
 from linlens.data.target import Target
 from linlens.errors import InputError
-from linlens.evaluation.samples import Sample
+from linlens.evaluation.examples import Examples
 from linlens.experiments.sweep.baselines import word_scores
-from linlens.rows import as_rows
 
 
 class Square(nn.Module):
@@ -160,12 +159,7 @@ def test_words_are_grouped_and_get_selectivity_and_the_first_token_finding():
 
 def test_a_word_gets_its_usual_label_and_a_new_word_that_of_the_rare_ones():
     def words(types, labels):
-        return Sample(
-            as_rows(np.c_[types]),
-            Target.of_codes(np.array(labels), np.arange(3)),
-            None,
-            types=np.array(types),
-        )
+        return Examples(Target.of_codes(np.array(labels), np.arange(3)), None, types=np.array(types))
 
     train = words([0, 0, 0, 0, 0, 1, 1, 2, 3], [0, 0, 0, 0, 1, 0, 2, 2, 2])
     assert word_scores(train, words([0, 1, 4], [0, 0, 0])).argmax(1).tolist() == [0, 2, 2]

@@ -15,9 +15,11 @@ from torch import nn
 
 import linlens
 from linlens.errors import InputError
-from linlens.evaluation.input_sets import Sets, labelled
+from linlens.evaluation.examples import examples_of
+from linlens.evaluation.input_sets import Sets
+from linlens.evaluation.inputs import probe_target
 from linlens.evaluation.settings import checked_settings
-from linlens.experiments.sweep.plan import make_plan
+from linlens.experiments.sweep.setup import Setup
 
 
 class Square(nn.Module):
@@ -32,9 +34,9 @@ def rows(count, seed=0):
     return np.random.default_rng(seed).normal(size=(count, 4)).astype(np.float32)
 
 
-def plan_of(inputs, y, kind="input", **options):
+def plan_of(y, **options):
     settings = checked_settings(test_size=None, tol=1e-3, seed=0, **options)
-    return make_plan(Sets(labelled(inputs, kind, len(y), y, None)), settings, as_classes=False)
+    return Setup.of(Sets(examples_of(probe_target(y, len(y), settings, as_classes=False))), settings)
 
 
 def test_a_numeric_target_is_scored_as_an_independent_ridge_scores_it(tmp_path):
@@ -43,14 +45,14 @@ def test_a_numeric_target_is_scored_as_an_independent_ridge_scores_it(tmp_path):
     result = linlens.sweep(NET, x, y, loss="squared", transfer={"wider": (other, 1e3 + other[:, 0] ** 2)})
     assert (result.best.layer, result.metric, result.best.accuracy) == (1, "r2", None)
     assert result.verdict.code == "accessible" and result.controls["layer_0"].score < 0.1
-    plan, X = plan_of(x, y, loss="squared"), x.astype(float) ** 2
+    plan, X = plan_of(y, loss="squared"), x.astype(float) ** 2
     peer = make_pipeline(StandardScaler(), Ridge(1 / (2 * result.best.C)))
     for fitted, held, found in [
         (plan.refit, plan.test, result.test.r2),
         (plan.train, plan.validation, result.best.score),
     ]:
-        peer.fit(X[fitted.numbers], y[fitted.numbers])
-        assert found == pytest.approx(peer.score(X[held.numbers], y[held.numbers]), abs=1e-3)
+        peer.fit(X[fitted.positions], y[fitted.positions])
+        assert found == pytest.approx(peer.score(X[held.positions], y[held.positions]), abs=1e-3)
     wanted = r2_score(1e3 + other[:, 0] ** 2, peer.predict(other**2))
     assert result.transfer["wider"][1].r2 == pytest.approx(wanted, abs=1e-3)
     np.testing.assert_allclose(result.model.predict(other), result.probe.model.predict(other**2))
@@ -63,7 +65,7 @@ def test_transfer_is_each_layers_auroc_and_has_no_say():
     transfer = {"reversed": (other, reversed_y), "one class": (other[:5], [True] * 5)}
     result = linlens.sweep(NET, x, y, transfer=transfer)
     assert [cell.score for cell in result.cells] == [cell.score for cell in linlens.sweep(NET, x, y).cells]
-    train = plan_of(x, y).train.numbers
+    train = plan_of(y).train.positions
     for cell, found, power in zip(result.cells, result.transfer["reversed"], (1, 2), strict=True):
         peer = make_pipeline(StandardScaler(), LogisticRegression(C=cell.C)).fit(x[train] ** power, y[train])
         wanted = roc_auc_score(reversed_y, peer.decision_function(other**power))
@@ -90,10 +92,10 @@ def test_a_tie_at_the_majority_rate_goes_to_the_cell_with_a_signal():
 def test_cells_are_chosen_by_the_scoring_for_the_positive_class():
     x, y = rare()
     result = linlens.sweep(NET, x, y, scoring="average_precision", class_weight="balanced")
-    plan = plan_of(x, y)
+    plan = plan_of(y)
     peer = make_pipeline(StandardScaler(), LogisticRegression(C=result.best.C, class_weight="balanced"))
-    peer.fit(x[plan.train.numbers] ** 2, y[plan.train.numbers])
-    held = plan.validation.numbers
+    peer.fit(x[plan.train.positions] ** 2, y[plan.train.positions])
+    held = plan.validation.positions
     wanted = average_precision_score(y[held] == "fraud", -peer.decision_function(x[held] ** 2))
     assert (result.metric, result.best.layer) == ("average_precision", 1)
     assert result.best.score == pytest.approx(wanted, abs=0.01)
@@ -110,11 +112,28 @@ def test_other_scorings_and_losses_find_the_layer(options):
     assert "It beats layer 0" in result.verdict.evidence
 
 
-def test_repeated_texts_stay_on_one_side():
-    texts = [f"text {number % 40}" for number in range(120)]
-    plan = plan_of(texts, np.arange(120) % 2, "text")
-    sides = [{texts[row] for row in part.numbers} for part in (plan.train, plan.validation, plan.test)]
-    assert sum(map(len, sides)) == 40
+def test_texts_that_the_model_reads_alike_stay_on_one_side(bert):  # noqa: F811
+    texts, y = reviews(40)
+    spelled = [*texts, *(f"{text} " for text in texts), *(text.replace(" ", "  ") for text in texts)]
+    held = linlens.sweep(bert, spelled, [*y] * 3, layers=[1], pools=["mean"]).probe.predictions.rows
+    assert set(np.bincount(held % 40)) == {0, 3}
+
+
+def test_equal_vectors_of_different_inputs_are_no_copies():
+    x = np.random.default_rng(0).normal(size=(200, 3, 2)).astype(np.float32)
+    y = x[:, 0, 0] > 0
+    x[:, -1] = y[:, None]
+    found = [linlens.sweep(NET, x, y, layers=[layer], pools=["last"]) for layer in (0, 1)]
+    assert [(each.verdict.code, each.test.accuracy) for each in found] == [("accessible", 1)] * 2
+    assert "The probe is not clearly better than layer 0." in str(found[1]).replace("\n", " ")
+    other = linlens.sweep(NET, x, y, pools=["mean"]).reproduce.fingerprint
+    assert other == found[0].reproduce.fingerprint != linlens.sweep(NET, x + 1, y).reproduce.fingerprint
+
+
+def test_a_constant_cell_is_not_chosen_and_has_no_coordinates(bert, tmp_path):  # noqa: F811
+    result = linlens.sweep(bert, reviews(80)[0], np.arange(80) % 7 == 0, layers=[0, 1], pools=["first"], k=1)
+    assert result.best.layer == 1 and [len(layer.sparse) for layer in result.layers] == [0, 1]
+    assert "k = 1" in str(result) and "none varies" in result.to_html(tmp_path / "page.html").read_text()
 
 
 @pytest.mark.parametrize("kind", ["texts", "repeated training text", "repeated test text", "words"])
@@ -227,15 +246,16 @@ def test_k_finds_the_coordinate_of_each_layer_and_tests_the_chosen_ones(tmp_path
     y = x[:, 7] ** 2 + 0.4 * x[:, 2] > 0.5
     result = linlens.sweep(NET, x, y, k=[1, 2])
     assert [layer.sparse[0].features for layer in result.layers] == [(2,), (7,)]
-    plan, X = plan_of(x, y), x[:, [7]].astype(float) ** 2
+    plan, X = plan_of(y), x[:, [7]].astype(float) ** 2
     for found, fitted, held in [
         (result.layers[1].sparse[0], plan.train, plan.validation),
         (result.probe.sparse[0], plan.refit, plan.test),
     ]:
         peer = make_pipeline(StandardScaler(), LogisticRegression(C=found.C, tol=1e-8))
-        peer.fit(X[fitted.numbers], y[fitted.numbers])
+        peer.fit(X[fitted.positions], y[fitted.positions])
         assert (
-            found.score == pytest.approx(peer.score(X[held.numbers], y[held.numbers])) and found.score > 0.75
+            found.score == pytest.approx(peer.score(X[held.positions], y[held.positions]))
+            and found.score > 0.75
         )
     assert (
         "k = 2" in str(result) and "A few coordinates" in result.to_html(tmp_path / "page.html").read_text()

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from linlens.data.target import per_row
+from linlens.data.target import Target, group_codes, per_row
 from linlens.errors import InputError
-from linlens.records.extraction import Kind
+from linlens.evaluation.examples import Examples, examples_of
+from linlens.evaluation.independence import related
+from linlens.evaluation.inputs import matching_target, with_types
+from linlens.rows import as_rows
+
+if TYPE_CHECKING:
+    from linlens.models.batches import Feed
 
 Held = TypeVar("Held")
 Other = TypeVar("Other")
@@ -56,21 +63,6 @@ class Sets(Generic[Held]):
         return self.holding([function(each) for each in self])
 
 
-@dataclass(frozen=True, eq=False)
-class Labelled:
-    """The rows that some inputs will give. `texts` holds each one's text, word or path, if it has one."""
-
-    y: np.ndarray
-    groups: np.ndarray | None
-    texts: list[str] | None
-    kind: Kind
-    users_groups: bool  # else `groups` only keeps the rows of one input together
-
-    @property
-    def words(self) -> list[str] | None:
-        return self.texts if self.kind == "word" else None
-
-
 def checked_sets(given: InputSet, test: Any, transfer: Any) -> Sets[InputSet]:
     if transfer is not None and not isinstance(transfer, Mapping):
         raise InputError(
@@ -86,36 +78,60 @@ def checked_sets(given: InputSet, test: Any, transfer: Any) -> Sets[InputSet]:
     )
 
 
-def labelled(
-    inputs: Any, kind: Kind, rows: int, y: Any, groups: Any, owner: str = "", texts: list[str] | None = None
-) -> Labelled:
-    """Words may be labelled sentence by sentence or in one list.
+def labelled_sets(
+    sets: Sets[InputSet], feeds: Sets[Feed], target_of: Callable[[Any, int], Target]
+) -> Sets[Examples]:
+    """A row for each vector that the feeds will give, with copies and shared groups marked.
 
-    Without groups, rows from one input are kept together: a sentence's words, a text's spans, and repeats.
+    `target_of` reads the given set's labels, from their values and their count.
     """
-    users_groups = groups is not None
+    kind, found = feeds.given.kind, list[Examples]()
+    for one, feed in zip(sets, feeds, strict=True):
+        if feed.kind != kind:
+            raise InputError(f"{one.owner}inputs give a row per {feed.kind}; expected a row per {kind}.")
+        y, groups, texts, sources = _per_row(one, feed)
+        name = f"{one.owner}y"
+        target = matching_target(y, len(y), found[0].target, name) if found else target_of(y, len(y))
+        found.append(examples_of(target, groups, sources=sources, texts=texts, owner=one.owner))
+    # The rows of a table may be equal by chance, which takes their values to tell.
+    shapes = {tuple(getattr(one.inputs, "shape", (0,)))[1:] for one in sets}
+    is_table = kind == "input" and len(shapes) == 1 and len(shapes.pop()) == 1
+    contents: list[Any] = [
+        as_rows(one.inputs) if is_table else feed.row_digests() for one, feed in zip(sets, feeds, strict=True)
+    ]
+    labelled = sets.holding(related(found, contents))
     if kind != "word":
-        if texts is None and kind != "input" and all(isinstance(each, str | os.PathLike) for each in inputs):
-            texts = list(map(str, inputs))
-        if groups is not None:
-            groups = per_row(groups, rows, f"{owner}groups")
-        elif texts is not None and len(set(named := _first_places(inputs, owner))) < rows:
-            groups = np.array(named)
-        return Labelled(per_row(y, rows, f"{owner}y"), groups, texts, kind, users_groups)
-    lengths = [len(words) for words in inputs]
-    groups = _first_places(inputs, owner) if groups is None else _per_word(groups, lengths, f"{owner}groups")
-    if len(groups) != rows:
-        groups = np.repeat(per_row(groups, len(lengths), f"{owner}groups"), lengths)
-    labels = per_row(_per_word(y, lengths, f"{owner}y"), rows, f"{owner}y")
-    words = list(chain.from_iterable(inputs))
-    return Labelled(labels, per_row(groups, rows, f"{owner}groups"), words, kind, users_groups)
+        return labelled
+    words = [None if one is None else one.identity.texts for one in (labelled.given, labelled.test)]
+    return Sets(*with_types(labelled.given, labelled.test, *words), labelled.transfer)
 
 
-def _first_places(inputs: Any, owner: str) -> list[str]:
-    """A name for each input that its repeats share, and that no other set's input has."""
-    firsts: dict[str, int] = {}
-    spelled = (repr(each.tolist() if isinstance(each, np.ndarray) else each) for each in inputs)
-    return [f"{owner}{firsts.setdefault(each, place):09}" for place, each in enumerate(spelled)]
+def fingerprint_of_inputs(sets: Sets[Examples], feeds: Sets[Feed]) -> str:
+    """Of the labels and the inputs that train and test, whatever layer is read from them."""
+    digest = hashlib.sha256()
+    for one, feed in zip(replace(sets, transfer={}), feeds, strict=False):
+        digest.update(repr(one.target.names).encode() + one.values.astype(np.float64).tobytes())
+        digest.update(feed.row_digests().tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _per_row(given: InputSet, feed: Feed) -> tuple[np.ndarray, Any, list[str] | None, np.ndarray | None]:
+    """Each row's label, group and text, and the input that it came from if that gave several rows.
+
+    Words may be labelled sentence by sentence or in one list.
+    """
+    inputs, y, groups, owner = given.inputs, given.y, given.groups, given.owner
+    rows, texts, sources = int(feed.rows.sum()), feed.texts(), None
+    if feed.kind == "word":
+        lengths = [len(words) for words in inputs]
+        y, sources = _per_word(y, lengths, f"{owner}y"), np.repeat(np.arange(len(lengths)), lengths)
+        if groups is not None and len(groups := _per_word(groups, lengths, f"{owner}groups")) != rows:
+            groups = per_row(groups, len(lengths), f"{owner}groups")[sources]
+    elif texts is not None and (given.spans is not None or given.positions is not None):
+        sources = group_codes(np.array(texts, object), rows)
+    elif texts is None and feed.kind != "input" and all(isinstance(x, str | os.PathLike) for x in inputs):
+        texts = list(map(str, inputs))
+    return per_row(y, rows, f"{owner}y"), groups, texts, sources
 
 
 def _per_word(values: Any, lengths: list[int], name: str) -> Any:

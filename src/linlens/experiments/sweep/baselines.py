@@ -5,18 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from linlens.evaluation.controls import as_control
+from linlens.evaluation.evaluate import as_control
+from linlens.evaluation.examples import Examples
+from linlens.evaluation.held_out import HeldOut
 from linlens.evaluation.input_sets import Sets
-from linlens.evaluation.intervals import Sampling
-from linlens.evaluation.samples import Sample
-from linlens.evaluation.scorer import scores_of_counts
-from linlens.experiments.sweep.cells import Trials, refitted_scores
-from linlens.experiments.sweep.plan import Plan, Representation
-from linlens.experiments.sweep.search import Search, Tried
-from linlens.records.probe import ProbeResult
+from linlens.evaluation.scorer import Scorer, scores_of_counts
+from linlens.experiments.sweep.cells import CellLearner, refitted_scores
+from linlens.experiments.sweep.search import Candidate, Search
+from linlens.experiments.sweep.setup import Setup
 from linlens.records.scores import Control
 
 NAMES = {"layer_0": "layer 0", "bag_of_words": "a bag of words", "random_weights": "random weights"}
@@ -44,58 +44,55 @@ class Baseline:
 
 
 def baselines_of(
-    search: Search, best: Tried, result: ProbeResult, rivals: Mapping[str, tuple[Search, Tried]]
+    search: Search, ours: HeldOut, rivals: Mapping[str, tuple[Search, Candidate]]
 ) -> dict[str, Baseline]:
     """`rivals` are cells, each with the search that found it."""
-    plan, settings, given = search.plan, search.settings, search.rows.given
+    setup, kind = search.setup, search.extracted.record.kind
     found = {
         name: (
-            _DESCRIPTIONS[name].format(cell=tried.cell),
-            refitted_scores(plan, theirs.features(tried.site), tried.validated.C, settings),
+            _DESCRIPTIONS[name].format(cell=rival.cell),
+            refitted_scores(setup, theirs.features(rival.site), rival.fit.C),
         )
-        for name, (theirs, tried) in rivals.items()
+        for name, (theirs, rival) in rivals.items()
     }
-    if given.kind == "word":
-        usual = "mean value" if settings.numeric else "most frequent label"
-        found["bag_of_words"] = (
-            f"No model: each word's {usual} in training.",
-            word_scores(plan.refit, plan.test),
-        )
-    elif given.kind in ("text", "pair", "chat") and given.texts is not None:
-        bag = bag_of_words(given.texts, search.rows.test.texts if search.rows.test else None, plan)
-        scores = refitted_scores(plan, bag, Trials(plan, bag, settings).best().C, settings)
+    if kind == "word":
+        usual = "mean value" if setup.settings.numeric else "most frequent label"
+        scores = word_scores(setup.refit, setup.test)
+        found["bag_of_words"] = f"No model: each word's {usual} in training.", scores
+    elif kind in ("text", "pair", "chat"):
+        bag = _bag_of_words(setup)
+        scores = refitted_scores(setup, bag, CellLearner(setup, bag.given).best().C)
         found["bag_of_words"] = "No model: the same probe on the TF-IDF of the words.", scores
-    ours = result.model.scores(plan.filled(plan.test, search.features(best.site)).rows)
-    return {name: _compared(description, scores, ours, plan) for name, (description, scores) in found.items()}
+    return {name: _compared(words, scores, ours, setup.scorer) for name, (words, scores) in found.items()}
 
 
-def _compared(description: str, theirs: np.ndarray, ours: np.ndarray, plan: Plan) -> Baseline:
-    values, scorer = plan.test.values, plan.scorer
+def _compared(description: str, theirs: np.ndarray, ours: HeldOut, scorer: Scorer) -> Baseline:
+    """The side is taken on the rows that the verdict rests on."""
     plain = scorer if scorer.metric == "r2" else replace(scorer, metric="accuracy")
-    figures = plain.required(values, theirs), plain.required(values, ours)
-    control = as_control(description, *figures, Sampling(plan.test.groups))
-    if scorer.measure(values, ours) is None:  # a test set of one class has no areas
-        scorer = plain
-    rival, chosen = scorer.required(values, theirs), scorer.required(values, ours)
-    return Baseline(
-        control, scorer.metric, rival.value, scorer.side(chosen, rival, Sampling(plan.test.groups))
-    )
+    control = as_control(description, plain.required(ours.values, theirs), ours.score, ours.sampling)
+    rows, sampling = ours.independent
+    if not len(rows):
+        return Baseline(control, plain.metric, control.score, 0)
+    values, scores = ours.values[rows], ours.scores[rows]
+    scorer = plain if scorer.measure(values, scores) is None else scorer  # one class has no areas
+    rival, chosen = scorer.required(values, theirs[rows]), scorer.required(values, scores)
+    return Baseline(control, scorer.metric, rival.value, scorer.side(chosen, rival, sampling))
 
 
-def bag_of_words(given: list[str], test: list[str] | None, plan: Plan) -> Representation:
+def _bag_of_words(setup: Setup) -> Sets[Any]:
     """TF-IDF of each text. Test rows add nothing to the vocabulary."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     vectorizer = TfidfVectorizer(analyzer=_terms, sublinear_tf=True, dtype=np.float64)
-    vectorizer.fit(given[row] for row in plan.refit.numbers)
-    return Sets(given, test).map(vectorizer.transform)
+    vectorizer.fit(map(setup.refit.text, range(len(setup.refit))))
+    return replace(setup.sets, transfer={}).map(lambda one: vectorizer.transform(one.identity.texts))
 
 
 def _terms(text: str) -> list[str]:
     return _TERM.findall(text.lower()) or [""]
 
 
-def word_scores(train: Sample, test: Sample) -> np.ndarray:
+def word_scores(train: Examples, test: Examples) -> np.ndarray:
     """Each test word's labels in training, or their mean, which is all that a one-hot probe could learn.
 
     A word never seen is most like the words seen once, so their labels answer for it and break ties.

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from linlens.data.feature_map import standard_scaling
-from linlens.evaluation.samples import Sample
+from linlens.evaluation.examples import Examples
 from linlens.geometry.attention import AttentionPool
 from linlens.models.job import Matrix
 from linlens.rows import as_rows
@@ -26,9 +26,11 @@ _SCALING_INPUTS = 128
 _ATTENTION_STEP, _SCORE_STEP = 0.3, 1.0
 
 
-def learn_pooling(tokens: Matrix, train: Sample, rng: np.random.Generator) -> Callable[[Matrix], np.ndarray]:
+def learn_pooling(
+    tokens: Matrix, train: Examples, rng: np.random.Generator
+) -> Callable[[Matrix], np.ndarray]:
     """The function that pools any inputs' tokens as suited the training rows of `tokens`."""
-    sample, real = _padded(tokens, rng.permutation(train.numbers)[:_SCALING_INPUTS])
+    sample, real = _padded(tokens, rng.permutation(train.positions)[:_SCALING_INPUTS])
     center, scale = (
         torch.from_numpy(each).float() for each in standard_scaling(as_rows(sample[real].numpy()))
     )
@@ -52,7 +54,7 @@ def learn_pooling(tokens: Matrix, train: Sample, rng: np.random.Generator) -> Ca
     with torch.enable_grad():
         for _ in range(steps):
             chosen = rng.integers(len(train), size=_BATCH)
-            scores = pooled(tokens, train.numbers[chosen]) @ head[:-1] + head[-1]
+            scores = pooled(tokens, train.positions[chosen]) @ head[:-1] + head[-1]
             optimizer.zero_grad()
             loss(scores, labels[chosen]).backward()
             optimizer.step()

@@ -4,87 +4,82 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from importlib.metadata import version
+from functools import partial
 from itertools import groupby
 from typing import Any
 
-from linlens.errors import InputError
 from linlens.estimators.encoded import RecordedEncoder
 from linlens.estimators.persistence import behind_encoder
-from linlens.evaluation.input_sets import InputSet, Labelled, Sets, labelled
+from linlens.evaluation.full_probe import for_python
+from linlens.evaluation.input_sets import InputSet, Sets, fingerprint_of_inputs, labelled_sets
+from linlens.evaluation.inputs import probe_target
 from linlens.evaluation.settings import Settings
-from linlens.experiments.probe.probe import for_python
 from linlens.experiments.sweep.baselines import NAMES, Baseline, baselines_of
-from linlens.experiments.sweep.plan import make_plan
-from linlens.experiments.sweep.representations import Extracted, checked_pools, pool_name, sites_of
-from linlens.experiments.sweep.search import Search, Tried
-from linlens.models.extractor import Extractor, Job
-from linlens.models.layers import Layer, LayerChoice
+from linlens.experiments.sweep.features import Extracted, pool_name, sites_of
+from linlens.experiments.sweep.search import Candidate, Search
+from linlens.experiments.sweep.setup import Setup
+from linlens.models.job import Job
+from linlens.models.layers import LayerChoice
+from linlens.models.loaded import LoadedModel
 from linlens.models.readout import POSITIONS, Pooling, PoolingSite
-from linlens.models.run_options import Options
 from linlens.records.experiments.concepts import SparseProbe
 from linlens.records.extraction import Site
-from linlens.records.probe import ProbeResult, Verdict
+from linlens.records.probe import ProbeResult, Reproduction, Verdict
 from linlens.records.progress import listening, report_progress
 from linlens.records.scores import Estimate
 from linlens.records.sweep import Cell, SweepResult, SweptLayer
 
 
 @dataclass(frozen=True)
-class Question:
+class Request:
     sets: Sets[InputSet]
     layers: Sequence[LayerChoice] | None
-    pools: Sequence[Pooling] | None
+    pools: list[Pooling] | None
     sites: Sequence[Site]
     role: str | None
     random_weights: bool
     as_classes: bool
-    k: Any = None
+    k: Any
+
+    def jobs(self, source: LoadedModel) -> Sets[Job]:
+        return self.sets.map(
+            lambda one: Job(source, one.inputs, spans=one.spans, positions=one.positions, role=self.role)
+        )
 
 
-def run_sweep(model: Any, question: Question, options: Options, settings: Settings) -> SweepResult:
-    pools = checked_pools(question.pools)
-    with Extractor(model, options) as extractor:
-        jobs = _jobs(extractor, question)
-        job, rows = jobs.given, _labelled(question.sets, jobs)
-        plan = make_plan(rows, settings, as_classes=question.as_classes)
-        layers = [layer for site in question.sites for layer in job.layers(question.layers, site=site)]
-        # Layer 0 is a baseline even where it is no candidate.
-        is_whole = question.layers is None and question.sites[0] == "residual"
-        (first,) = layers[:1] if is_whole else job.layers([0])
-        sites = {
-            place: [site for layer in heads for site in sites_of(layer, pools, job.feed.kind)]
-            for place, heads in groupby(dict.fromkeys([*layers, first]), _place)
-        }
-        extracted = Extracted(jobs, [site for each in sites.values() for site in each])
-        search = Search(rows, plan, extracted, settings)
-        tried = dict(zip(sites, search.layers(list(sites.values())), strict=True))
-        leaders = {place: search.best_of(tried[place]) for place in map(_place, layers)}
-        candidates = [each for place in leaders for each in tried[place]]
-        best = search.best_of(candidates)
-        result = search.probe(best, question.k)
-        sparse = dict(zip(leaders, search.sparse(leaders, question.k), strict=True))
+def run_sweep(source: LoadedModel, request: Request, settings: Settings, call: Reproduction) -> SweepResult:
+    jobs = request.jobs(source)
+    job, feeds = jobs.given, jobs.map(lambda each: each.feed)
+    target_of = partial(probe_target, settings=settings, as_classes=request.as_classes)
+    setup = Setup.of(labelled_sets(request.sets, feeds, target_of), settings)
+    swept, first = _sites(job, request)
+    every_layer = swept if first in swept else [*swept, first]
+    search = Search(setup, Extracted(jobs, every_layer))
+    probed = search.layers(every_layer)
+    leaders = [search.best_of(layer) for layer in probed[: len(swept)]]
+    candidates = [each for layer in probed[: len(swept)] for each in layer]
+    best = search.best_of(candidates)
+    experiment, result = search.probe(best, request.k)
 
-        rivals = {"layer_0": (search, search.best_of(tried[first]))}
-        untrained: dict[Layer, Tried] = {}
-        if question.random_weights:
-            twin = extractor.enter_context(extractor.with_random_weights(settings.seed))
-            # It chooses among as many cells: a narrower choice would flatter the trained model.
-            swept = {place: sites[place] for place in leaders}
-            blind, untrained = _untrained(search, _jobs(twin, question, transfer=False), swept)
-            rivals["random_weights"] = blind, blind.best_of(list(untrained.values()))
-        report_progress("Baselines", 0, 1)
-        with listening(None):
-            baselines = baselines_of(search, best, result, rivals)
-        report_progress("Baselines", 1, 1)
-        result = for_python(result)
-        shipped = _shipped(extractor, job, best, result)
+    rivals = {"layer_0": (search, search.best_of(probed[every_layer.index(first)]))}
+    untrained: Sequence[Candidate | None] = [None] * len(swept)
+    if request.random_weights:
+        # It chooses among as many cells: a narrower choice would flatter the trained model.
+        without_transfer = replace(request, sets=replace(request.sets, transfer={}))
+        random_jobs = without_transfer.jobs(source.with_random_weights(settings.seed))
+        control = Search(setup, Extracted(random_jobs, swept), is_control=True)
+        untrained = found = [control.best_of(layer) for layer in control.layers(swept)]
+        rivals["random_weights"] = control, control.best_of(found)
+    report_progress("Baselines", 0, 1)
+    with listening(None):
+        baselines = baselines_of(search, experiment.held, rivals)
+    report_progress("Baselines", 1, 1)
 
-    cells = tuple(search.marked(each, best) for each in candidates)
-    swept_pools = tuple(dict.fromkeys(pool_name(each.site) for each in candidates))
-    record = extracted.record
-    others = {name: each for name, each in baselines.items() if name != "layer_0" or best.site.layer != first}
-    versions = result.reproduce.versions | {name: version(name) for name in ("torch", "transformers")}
+    cells = tuple(replace(each.cell, tied=search.is_tied(each, best)) for each in candidates)
+    pools, record = tuple(dict.fromkeys(pool_name(each.site) for each in candidates)), search.extracted.record
+    others = {name: each for name, each in baselines.items() if name != "layer_0" or best.site not in first}
+    reproduce = replace(call, fingerprint=fingerprint_of_inputs(setup.sets, feeds))
+    result = for_python(replace(result, reproduce=reproduce))
     return SweepResult(
         verdict=_verdict(result, cells, others),
         best=cells[candidates.index(best)],
@@ -92,82 +87,66 @@ def run_sweep(model: Any, question: Question, options: Options, settings: Settin
         controls=result.controls | {name: each.control for name, each in baselines.items()},
         findings=result.findings,
         cells=cells,
-        layers=tuple(
-            _swept(leader, untrained.get(place), sparse[place]) for place, leader in leaders.items()
-        ),
-        pools=swept_pools,
-        train_rows=len(plan.train),
-        validation_rows=len(plan.validation),
-        test_rows=len(plan.test),
-        grouped=rows.given.groups is not None,
-        validation_majority=search.constant.value,
+        layers=tuple(map(_swept, leaders, untrained, search.sparse(leaders, request.k))),
+        pools=pools,
+        train_rows=len(setup.train),
+        validation_rows=len(setup.validation),
+        test_rows=len(setup.test),
+        grouped=setup.sets.given.grouped,
+        validation_majority=setup.constant.value,
         extraction=record,
-        notes=(*record.notes, *job.remarks(layers, swept_pools)),
+        notes=(*record.notes, *job.remarks([each.site.layer for each in leaders], pools)),
         probe=result,
-        reproduce=replace(result.reproduce, versions=versions),
-        metric=plan.scorer.metric,
-        _model=shipped,
+        reproduce=reproduce,
+        metric=setup.scorer.metric,
+        _model=_behind_encoder(job, best.site, result),
     )
 
 
-def _place(layer: Layer) -> Layer:
-    """What the heads of one block have in common."""
-    return replace(layer, head=None)
+def _sites(job: Job, request: Request) -> tuple[list[list[PoolingSite]], list[PoolingSite]]:
+    """The cells of each layer, with a block's heads together; and those of layer 0, which is a baseline."""
+    layers = dict.fromkeys(layer for site in request.sites for layer in job.layers(request.layers, site=site))
+    swept = [
+        [site for layer in heads for site in sites_of(layer, request.pools, job.feed.kind)]
+        for _, heads in groupby(layers, lambda layer: replace(layer, head=None))
+    ]
+    if request.layers is None and request.sites[0] == "residual":
+        return swept, swept[0]
+    return swept, sites_of(job.layers([0])[0], request.pools, job.feed.kind)
 
 
-def _jobs(extractor: Extractor, question: Question, transfer: bool = True) -> Sets[Job]:
-    sets = question.sets if transfer else replace(question.sets, transfer={})
-    return sets.map(
-        lambda one: extractor.job(one.inputs, spans=one.spans, positions=one.positions, role=question.role)
-    )
-
-
-def _labelled(sets: Sets[InputSet], jobs: Sets[Job]) -> Sets[Labelled]:
-    kind = jobs.given.feed.kind
-    found = []
-    for one, job in zip(sets, jobs, strict=True):
-        if job.feed.kind != kind:
-            raise InputError(f"{one.owner}inputs give a row per {job.feed.kind}; expected a row per {kind}.")
-        found.append(labelled(one.inputs, kind, job.rows, one.y, one.groups, one.owner, job.texts))
-    return sets.holding(found)
-
-
-def _untrained(
-    search: Search, jobs: Sets[Job], sites: dict[Layer, list[PoolingSite]]
-) -> tuple[Search, dict[Layer, Tried]]:
-    """The same search of a model with random weights, and each layer's best cell there."""
-    extracted = Extracted(jobs, [site for each in sites.values() for site in each])
-    blind = replace(search, extracted=extracted, is_control=True)
-    return blind, dict(zip(sites, map(blind.best_of, blind.layers(list(sites.values()))), strict=True))
-
-
-def _shipped(extractor: Extractor, job: Job, best: Tried, result: ProbeResult) -> Any:
-    if best.site.pool == POSITIONS:
+def _behind_encoder(job: Job, site: PoolingSite, result: ProbeResult) -> Any:
+    if site.pool == POSITIONS:
         return None
-    encoder = RecordedEncoder.of(extractor.source, job.recipe(best.site), result.features)
-    return behind_encoder(encoder, result.model)
+    return behind_encoder(RecordedEncoder.of(job.source, job.recipe(site), result.features), result.model)
 
 
-def _swept(leader: Tried, untrained: Tried | None, sparse: tuple[SparseProbe, ...]) -> SweptLayer:
+def _swept(leader: Candidate, untrained: Candidate | None, sparse: tuple[SparseProbe, ...]) -> SweptLayer:
     layer, cell = leader.site.layer, leader.cell
     control = None if untrained is None else Estimate(untrained.cell.score, untrained.cell.interval)
     return SweptLayer(
-        layer.number, layer.tap.name, layer.normalized, cell.pool, cell.site, cell.head, control, sparse
+        layer.number, layer.name, layer.normalized, cell.pool, cell.site, cell.head, control, sparse
     )
 
 
 def _verdict(result: ProbeResult, cells: Sequence[Cell], baselines: dict[str, Baseline]) -> Verdict:
-    verdict = result.verdict
-    evidence = [verdict.evidence]
+    """The headline names the baselines that the cell does not beat, since it is often read alone."""
+    verdict, evidence = result.verdict, [result.verdict.evidence]
     if len(cells) > 1:
         tied = sum(cell.tied for cell in cells)
         others = (
             f"{tied} of the others cannot be told from it" if tied else "it is clearly ahead of the others"
         )
         evidence.append(f"Validation rows chose it among {len(cells)} cells; {others}.")
-    if verdict.code != "no_evidence":
-        for name, baseline in baselines.items():
-            relation = {1: "beats", -1: "is behind", 0: "is not clearly better than"}[baseline.side]
-            metric = "" if baseline.metric == result.test.metric else f" by {baseline.metric}"
-            evidence.append(f"It {relation} {NAMES[name]} ({baseline.score:.3f}{metric}).")
-    return replace(verdict, evidence=" ".join(evidence))
+    if not verdict.is_claim:
+        return replace(verdict, evidence=" ".join(evidence))
+    unbeaten: dict[str, list[str]] = {}
+    for name, baseline in baselines.items():
+        relation = {1: "beats", -1: "is behind", 0: "is not clearly better than"}[baseline.side]
+        metric = "" if baseline.metric == result.test.metric else f" by {baseline.metric}"
+        evidence.append(f"It {relation} {NAMES[name]} ({baseline.score:.3f}{metric}).")
+        if baseline.side < 1:
+            unbeaten.setdefault(relation, []).append(NAMES[name])
+    clauses = " and ".join(f"{relation} {' or '.join(names)}" for relation, names in unbeaten.items())
+    headline = f"{verdict.headline} The probe {clauses}." if unbeaten else verdict.headline
+    return replace(verdict, headline=headline, evidence=" ".join(evidence))

@@ -2,228 +2,184 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from linlens.checks.inspector import inspect
-from linlens.evaluation.experiments import run_experiment
-from linlens.evaluation.input_sets import Labelled, Sets
-from linlens.evaluation.intervals import Sampling, Statistic
-from linlens.evaluation.protocol_findings import ungrouped_test
+from linlens.evaluation.examples import Examples
+from linlens.evaluation.forward_selection import Coordinates
+from linlens.evaluation.full_probe import probe_result
+from linlens.evaluation.input_sets import Sets
+from linlens.evaluation.intervals import Sampling
 from linlens.evaluation.rare_classes import is_unbalanced
+from linlens.evaluation.runs import Experiment, Outer, run_experiment
 from linlens.evaluation.samples import Sample
-from linlens.evaluation.scorer import constant_scores
-from linlens.evaluation.settings import Settings
-from linlens.experiments.concepts.sparse_probes import checked_counts, sparse_probes
-from linlens.experiments.probe.probe import probe_as_record
-from linlens.experiments.sweep.cells import Trials, Validated
-from linlens.experiments.sweep.plan import Plan, Representation
-from linlens.experiments.sweep.representations import Extracted, pool_name
+from linlens.evaluation.sparse_probes import checked_counts, sparse_probes
+from linlens.experiments.sweep.cells import CellFit, CellLearner
+from linlens.experiments.sweep.features import Extracted, pool_name
+from linlens.experiments.sweep.setup import Setup
 from linlens.geometry.scores import predicted_codes
-from linlens.models.layers import Layer
 from linlens.models.readout import PoolingSite
-from linlens.records.dataset import Dataset
 from linlens.records.experiments.concepts import SparseProbe
-from linlens.records.finding import MOST_LISTED, Finding, worst_first
+from linlens.records.finding import MOST_LISTED, Finding
+from linlens.records.inspection import Inspection
 from linlens.records.probe import ProbeResult
 from linlens.records.progress import listening, report_progress
 from linlens.records.sweep import Cell, CellTransfer
+from linlens.rows import as_rows
+from linlens.solve.problem import DEFAULT_TOL
 
 _SYMPTOMS = ("outlier_rows", "rogue_features", "scale_imbalance", "rank_collapse", "direction_collapse")
+_ROWS_SHOWING_CHANGE = 256
 
 
 @dataclass(frozen=True, eq=False)
-class Tried:
+class Candidate:
+    """A cell `varies` unless it gives every input one vector, as layer 0 does at a class token."""
+
     site: PoolingSite
-    validated: Validated
+    fit: CellFit
     cell: Cell
+    varies: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Search:
     """Of a control, only the scores matter: its cells are not inspected."""
 
-    rows: Sets[Labelled]
-    plan: Plan
+    setup: Setup
     extracted: Extracted
-    settings: Settings
     is_control: bool = False
 
-    @cached_property
-    def constant(self) -> Statistic:
-        """The validation score of a model without features."""
-        held = self.plan.validation
-        return self.plan.scorer.required(held.values, constant_scores(self.plan.train.target, len(held)))
+    def layers(self, sites_by_layer: Sequence[Sequence[PoolingSite]]) -> list[list[Candidate]]:
+        """Each layer's cells. One cell's training rows are in memory at a time."""
+        stage = "Probing random weights" if self.is_control else "Probing cells"
+        found: list[list[Candidate]] = []
+        for done, sites in enumerate(sites_by_layer):
+            report_progress(stage, done, len(sites_by_layer))
+            with listening(None):
+                found.append(self._with_control_task([self._probed(site) for site in sites]))
+        report_progress(stage, len(found), len(found))
+        return found
 
-    def best_of(self, tried: Sequence[Tried]) -> Tried:
+    def best_of(self, candidates: Sequence[Candidate]) -> Candidate:
         """By the validation score, and then by the loss."""
-        leader = max(
-            tried,
-            key=lambda each: (self.plan.scorer.sign * each.validated.figure.value, -each.validated.loss),
-        )
+        setup, candidates = self.setup, [each for each in candidates if each.varies] or candidates
+        leader = max(candidates, key=lambda each: (setup.scorer.sign * each.fit.figure.value, -each.fit.loss))
         # With a rare class every cell may be about as accurate as the constant answer, and the leader one
         # that was lucky in a row. The loss still sees a signal that is too weak to change a prediction.
         if (
-            self.plan.scorer.metric == "accuracy"
-            and is_unbalanced(self.plan.given.target)
-            and self.plan.scorer.side(
-                leader.validated.figure, self.constant, Sampling(self.plan.validation.groups)
-            )
-            <= 0
+            setup.scorer.metric == "accuracy"
+            and is_unbalanced(setup.sets.given.target)
+            and setup.scorer.side(leader.fit.figure, setup.constant, setup.sampling) <= 0
         ):
-            return min(tried, key=lambda each: each.validated.loss)
+            return min(candidates, key=lambda each: each.fit.loss)
         return leader
 
-    def layers(self, sites_by_layer: Sequence[Sequence[PoolingSite]]) -> Iterator[list[Tried]]:
-        """Each layer's cells. One cell's training rows are in memory at a time."""
-        stage = "Probing random weights" if self.is_control else "Probing cells"
-        done, total = 0, sum(map(len, sites_by_layer))
-        for sites in sites_by_layer:
-            tried: list[Tried] = []
-            for site in sites:
-                report_progress(stage, done, total)
-                with listening(None):
-                    tried.append(self._try(site))
-                done += 1
-            if self.rows.given.words and not self.is_control:
-                best = self.best_of(tried)
-                with listening(None):
-                    trials = Trials(self.plan, self.features(best.site), self.settings)
-                    selectivity = trials.selectivity(best.validated, self.settings.generator("control task"))
-                tried[tried.index(best)] = replace(best, cell=replace(best.cell, selectivity=selectivity))
-            yield tried
-        report_progress(stage, total, total)
+    def is_tied(self, other: Candidate, best: Candidate) -> bool:
+        side = self.setup.scorer.side(best.fit.figure, other.fit.figure, self.setup.sampling)
+        return other is not best and side <= 0
 
-    def marked(self, tried: Tried, best: Tried) -> Cell:
-        is_behind = (
-            self.plan.scorer.side(
-                best.validated.figure, tried.validated.figure, Sampling(self.plan.validation.groups)
-            )
-            > 0
-        )
-        return replace(tried.cell, tied=tried is not best and not is_behind)
-
-    def probe(self, best: Tried, k: Any = None) -> ProbeResult:
+    def probe(self, best: Candidate, k: Any = None) -> tuple[Experiment, ProbeResult]:
         """The chosen cell at its chosen C, refitted on the training and validation rows, with controls."""
-        (given, test), features, plan = (self.rows.given, self.rows.test), self.features(best.site), self.plan
-        cell, settings = best.cell, self.settings
+        setup, features, cell = self.setup, self.features(best.site), best.cell
         within = {"residual": "", "heads": f"head {cell.head} of ", "mlp": "the MLP neurons of "}[cell.site]
         chosen = f"the layer, {'the head, ' * (cell.head is not None)}the pooling and C"
-        wording = {
-            "place": f"at {within}layer {cell.layer} ({best.site.layer.tap.name}) with {cell.pool} pooling",
-            "fixed_how": f"{chosen} were chosen on {len(plan.validation):,} of the training rows",
-            "keep_split": True,
-            "C_was_chosen": True,
-        }
-        transfer = {
-            name: _dataset(features.transfer[name], sample, self.rows.transfer[name])
-            for name, sample in plan.transfer.items()
-        }
-        result = probe_as_record(
-            features.given,
-            _labels(plan.given),
-            wording,
-            test=test and _dataset(features.test, plan.test, test),
-            test_size=None if test else settings.test_size,
-            transfer=transfer or None,
-            groups=given.groups,
-            **{
-                name: getattr(settings, name)
-                for name in ("seed", "loss", "scoring", "class_weight", "positive")
-            },
-            C=best.validated.C,
-            scale="standard",
-            as_classes=True,
-            types=given.words,
-            test_types=None if test is None else test.words,
-            texts=given.texts,
-            k=k,
+        settings = replace(
+            setup.settings,
+            Cs=(best.fit.C,),
+            tol=DEFAULT_TOL,
+            place=f"at {within}layer {cell.layer} ({best.site.layer.name}) with {cell.pool} pooling",
+            fixed_how=f"{chosen} were chosen on {len(setup.validation):,} of the training rows",
+            C_was_chosen=True,
         )
-        assert np.array_equal(result.predictions.rows, plan.test.numbers), "the test rows have moved"
-        # The probe cannot tell the user's groups from those that the sweep made.
-        ungrouped = ungrouped_test()
-        findings = [found for found in result.findings if found.code != ungrouped.code]
-        if test and given.users_groups and not test.users_groups:
-            findings = list(worst_first([*findings, ungrouped]))
-        return replace(result, findings=self._explained(best.site, findings))
+        samples = setup.sets.holding(list(map(Sample.of, setup.sets, features)))
+        outer: Outer = ("split", [(setup.refit.positions, setup.test.positions)])
+        experiment = run_experiment(samples.given, samples.test, settings, outer)
+        inspection = self._inspect(features.given, features.test)
+        k = k if best.varies else None
+        result = probe_result(experiment, transfer=samples.transfer, k=k, inspection=inspection)
+        return experiment, replace(result, findings=self._explained(best.site, result.findings))
 
-    def sparse(self, leaders: Mapping[Layer, Tried], k: Any) -> Iterator[tuple[SparseProbe, ...]]:
+    def sparse(self, leaders: Sequence[Candidate], k: Any) -> list[tuple[SparseProbe, ...]]:
         """Of each layer's best cell. Training rows choose the coordinates, and validation rows score them."""
-        plan = self.plan
-        for done, leader in enumerate(leaders.values()):
-            settings = replace(self.settings, Cs=(leader.validated.C,), C_was_chosen=True)
-            if not (counts := checked_counts(k, leader.cell.features, settings)):
-                yield ()
-                continue
-            report_progress("Choosing coordinates", done, len(leaders))
-            features = self.features(leader.site)
-            with listening(None):
-                parts = plan.filled(plan.train, features), plan.filled(plan.validation, features)
-                found = sparse_probes(run_experiment(*parts, settings), counts, texts=self.rows.given.texts)
-            report_progress("Choosing coordinates", done + 1, len(leaders))
-            yield found
+        found: list[tuple[SparseProbe, ...]] = [()] * len(leaders)
+        for done, leader in enumerate(leaders):
+            settings = replace(self.setup.settings, Cs=(leader.fit.C,), C_was_chosen=True)
+            if (counts := checked_counts(k, leader.cell.features, settings)) and leader.varies:
+                X = self.features(leader.site).given
+                with listening(None):
+                    parts = Sample.of(self.setup.train, X), Sample.of(self.setup.validation, X)
+                    found[done] = sparse_probes(run_experiment(*parts, settings), counts)
+                report_progress("Choosing coordinates", done + 1, len(leaders))
+        return found
 
-    def features(self, site: PoolingSite) -> Representation:
-        return self.extracted.representation(site, self.plan, self.settings)
+    def features(self, site: PoolingSite) -> Sets[Any]:
+        return self.extracted.matrices(site, self.setup)
 
-    def _try(self, site: PoolingSite) -> Tried:
-        features, plan, numeric = self.features(site), self.plan, self.settings.numeric
-        findings: tuple[Finding, ...] = ()
-        if not self.is_control:
-            labels = None if numeric else plan.given.target
-            findings = self._explained(
-                site, inspect(features.given, labels, seed=self.settings.seed).findings
-            )
-        trials = Trials(plan, features, self.settings)
-        validated = trials.best()
-        model = replace(validated.model, feature_map=trials.feature_map)
-        estimate = plan.scorer.estimate(validated.figure, Sampling(plan.validation.groups))
+    def _probed(self, site: PoolingSite) -> Candidate:
+        features, setup, numeric = self.features(site), self.setup, self.setup.settings.numeric
+        X = features.given
+        findings = () if self.is_control else self._explained(site, self._inspect(X).findings)
+        fit = CellLearner(setup, X).best()
         cell = Cell(
             layer=site.layer.number,
             pool=pool_name(site),
             site=site.layer.site,
             head=site.layer.head,
-            features=features.given.shape[1],
-            score=estimate.value,
-            interval=estimate.interval,
-            train_score=validated.train_figure,
-            accuracy=None if numeric else validated.plain.value,
-            train_accuracy=None if numeric else validated.train_plain,
-            C=validated.C,
-            certificate=model.certificate,
+            features=X.shape[1],
+            score=fit.figure.value,
+            interval=setup.scorer.estimate(fit.figure, setup.sampling).interval,
+            train_score=fit.train_figure,
+            accuracy=None if numeric else fit.plain.value,
+            train_accuracy=None if numeric else fit.train_plain,
+            C=fit.C,
+            certificate=fit.model.certificate,
             findings=findings,
             transfer={
-                name: self._transfer(site, plan.transfer[name], model.scores(X))
-                for name, X in features.transfer.items()
+                name: self._transfer(site, setup.sets.transfer[name], fit.model.scores(other))
+                for name, other in features.transfer.items()
             },
         )
-        return Tried(site, validated, cell)
+        spaced = as_rows(X[:: max(len(X) // _ROWS_SHOWING_CHANGE, 1)])
+        return Candidate(site, fit, cell, varies=len(Coordinates.of(spaced).live) > 0)
 
-    def _transfer(self, site: PoolingSite, sample: Sample, scores: np.ndarray) -> CellTransfer:
+    def _with_control_task(self, layer: list[Candidate]) -> list[Candidate]:
+        if self.setup.train.types is None or self.is_control:
+            return layer
+        best = self.best_of(layer)
+        selectivity = CellLearner(self.setup, self.features(best.site).given).selectivity(best.fit)
+        marked = replace(best, cell=replace(best.cell, selectivity=selectivity))
+        return [marked if each is best else each for each in layer]
+
+    def _inspect(self, X: Any, test: Any = None) -> Inspection:
+        settings, target = self.setup.settings, self.setup.sets.given.target
+        return inspect(X, None if settings.numeric else target, against=test, seed=settings.seed)
+
+    def _transfer(self, site: PoolingSite, other: Examples, scores: np.ndarray) -> CellTransfer:
         """AUROC needs no threshold, which is the first thing that a shift of the inputs spoils."""
-        scorer, where = self.plan.scorer, (site.layer.number, site.layer.site, len(sample))
-        if self.settings.numeric:
-            explained = scorer.estimate(scorer.required(sample.values, scores), Sampling(sample.groups))
-            return CellTransfer(*where, explained.interval, r2=explained.value)
-        accuracy = float(np.mean(predicted_codes(scores) == sample.values))
-        if (area := replace(scorer, metric="auroc").measure(sample.values, scores)) is None:
-            return CellTransfer(*where, None, accuracy=accuracy)
-        return CellTransfer(*where, Sampling(sample.groups).interval(area), area.value, accuracy)
+        numeric, where = self.setup.settings.numeric, (site.layer.number, site.layer.site, len(other))
+        scorer = replace(self.setup.scorer, metric="r2" if numeric else "auroc")
+        figure = scorer.measure(other.values, scores)
+        interval = None if figure is None else scorer.estimate(figure, Sampling(other.groups)).interval
+        value = None if figure is None else figure.value
+        if numeric:
+            return CellTransfer(*where, interval, r2=value)
+        return CellTransfer(*where, interval, value, float(np.mean(predicted_codes(scores) == other.values)))
 
     def _explained(self, site: PoolingSite, findings: Sequence[Finding]) -> tuple[Finding, ...]:
         """Put a massive first token in the place of its symptoms: the inspector cannot see the cause."""
-        first = self.extracted.features.given.first_tokens.get(site)
-        if first is None:
+        features = self.extracted.features.given
+        if (first := features.first_tokens.get(site)) is None:
             return tuple(findings)
         symptoms = [
             found for found in findings if found.code in _SYMPTOMS and first.feature in found.features
         ]
-        vectors = self.extracted.features.given.matrices[site].values()
-        rows = first.rows_of(vectors) if self.rows.given.words else np.empty(0, int)
+        by_word = features.record.kind == "word"
+        rows = first.rows_of(features.matrices[site].values()) if by_word else np.empty(0, int)
         cause = replace(
             first.finding(site.layer),
             rows=tuple(rows[:MOST_LISTED].tolist()),
@@ -232,11 +188,3 @@ class Search:
             remedies=tuple(remedy for found in symptoms for remedy in found.remedies),
         )
         return (cause, *(found for found in findings if found not in symptoms))
-
-
-def _labels(sample: Sample) -> Any:
-    return sample.values if sample.target.classes is None else sample.target
-
-
-def _dataset(X: Any, sample: Sample, rows: Labelled) -> Dataset:
-    return Dataset(X, _labels(sample), groups=rows.groups, texts=rows.texts)

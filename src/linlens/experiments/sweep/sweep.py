@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, get_args
 
 from linlens.errors import InputError
@@ -12,14 +11,14 @@ from linlens.evaluation.input_sets import InputSet, checked_sets
 from linlens.evaluation.learners import CONTROL_TOL
 from linlens.evaluation.provenance import model_and_inputs, reproduction_of
 from linlens.evaluation.settings import checked_settings
-from linlens.experiments.concepts.sparse_probes import checked_counts
+from linlens.evaluation.sparse_probes import checked_counts
 from linlens.models.run_options import Cache, Options, require_torch_extra
 from linlens.records.extraction import Site
-from linlens.records.probe import Reproduction
 from linlens.records.sweep import SweepResult
 
 # A result records only whether these were given.
 _OBJECTS = ("groups", "test", "transfer", "spans", "positions", "processor")
+_PACKAGES = ("numpy", "scipy", "torch", "transformers")
 
 
 def sweep(
@@ -47,6 +46,7 @@ def sweep(
     role: str | None = None,
     skip_first: bool = False,
     prefix: str | None = None,
+    generation_prompt: bool = True,
     max_length: int | None = None,
     processor: Any = None,
     batch_size: int | None = None,
@@ -93,7 +93,9 @@ def sweep(
     """
     arguments = dict(locals())
     require_torch_extra("sweep")
-    from linlens.experiments.sweep.run import Question, run_sweep
+    from linlens.experiments.sweep.features import checked_pools
+    from linlens.experiments.sweep.run import Request, run_sweep
+    from linlens.models.loaded import LoadedModel
 
     sets = checked_sets(InputSet("", inputs, y, groups, spans, positions), test, transfer)
     if test is not None and test_size is not None:
@@ -104,9 +106,11 @@ def sweep(
     )
     checked_counts(k, sys.maxsize, settings)  # the widths are not known yet
     layers = [layers] if isinstance(layers, int | str) else layers
-    question = Question(sets, layers, pools, _checked_sites(sites), role, bool(random_weights), as_classes, k)
-    result = run_sweep(model, question, Options.among(arguments), settings)
-    return replace(result, reproduce=_with_call(result.reproduce, arguments))
+    cells = layers, checked_pools(pools), _checked_sites(sites)
+    request = Request(sets, *cells, role, bool(random_weights), as_classes, k)
+    call = reproduction_of(sweep, model_and_inputs(model), arguments, _OBJECTS, _PACKAGES)
+    with LoadedModel(model, Options.among(arguments)) as source:
+        return run_sweep(source, request, settings, call)
 
 
 def _checked_sites(sites: Any) -> list[Site]:
@@ -114,8 +118,3 @@ def _checked_sites(sites: Any) -> list[Site]:
     if not asked or any(site not in get_args(Site) for site in asked):
         raise InputError(f"sites is {sites!r}; expected some of {', '.join(get_args(Site))}.")
     return [site for site in get_args(Site) if site in asked]
-
-
-def _with_call(reproduction: Reproduction, arguments: dict[str, Any]) -> Reproduction:
-    own = reproduction_of(sweep, model_and_inputs(arguments["model"]), arguments, _OBJECTS)
-    return replace(reproduction, call=own.call, settings=own.settings)

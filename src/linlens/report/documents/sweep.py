@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -14,7 +13,7 @@ from linlens.records.text import counted
 from linlens.report import screen, tables, terminal
 from linlens.report.document import Document, Facts, Findings, Prose, Section, Table, Tile
 from linlens.report.documents import coordinates, probe
-from linlens.report.formatting import METRICS, interval, listed, number, score
+from linlens.report.formatting import METRICS, MISSING, interval, listed, number, score
 from linlens.report.plots import layers as plots
 from linlens.report.plots.layers import SITES, layer_name, layers_at, sites_swept
 
@@ -37,8 +36,9 @@ def summary(result: SweepResult) -> str:
     shown = layers_at(result, best.site)
     untrained = [(layer, layer.random_weights.value) for layer, _ in shown if layer.random_weights]
     pairs += [("untrained", _curve(untrained, best.layer))] if untrained else []
-    for place, one in enumerate(shown[0][0].sparse[:_MOST_CURVES]):
-        ranked_layers = sorted((layer for layer, _ in shown), key=lambda layer: -layer.sparse[place].score)
+    probed = [layer for layer, _ in shown if layer.sparse]
+    for place, one in enumerate(probed[0].sparse[:_MOST_CURVES] if probed else ()):
+        ranked_layers = sorted(probed, key=lambda layer: -plots.sign_of(result) * layer.sparse[place].score)
         leaders = [(layer, layer.sparse[place].score) for layer in ranked_layers[:_MOST_CURVES]]
         pairs.append((f"k = {one.k:,}", f"best layers  {_curve(leaders, best.layer)}"))
     if result.probe.sparse:
@@ -92,11 +92,10 @@ def document(result: SweepResult) -> Document:
 
 
 def _curve(points: Sequence[tuple[SweptLayer, float | None]], chosen: int) -> str:
-    """Of a deep model, every few layers, counted from the chosen one."""
-    steps = [f"{layer_name(layer)}:{screen.NO_BREAK}{score(value)}" for layer, value in points]
-    stride = math.ceil(len(steps) / _MOST_LAYERS)
-    place = next((place for place, (layer, _) in enumerate(points) if layer.layer == chosen), len(steps) - 1)
-    return "  ".join(steps[place % stride :: stride])
+    """Of a deep model: the first layer, the last, the chosen one, and some between."""
+    spaced = set(np.linspace(0, len(points) - 1, _MOST_LAYERS).round())
+    shown = [point for place, point in enumerate(points) if place in spaced or point[0].layer == chosen]
+    return "  ".join(f"{layer_name(layer)}:{screen.NO_BREAK}{score(value)}" for layer, value in shown)
 
 
 def _transfer_line(result: SweepResult, name: str) -> str:
@@ -200,13 +199,16 @@ def _heads(result: SweepResult) -> Table:
 
 
 def _sparse(result: SweepResult) -> Table | None:
-    if not (first := result.layers[0].sparse):
+    if not (first := max((layer.sparse for layer in result.layers), key=len)):
         return None
     rows = [
         [
             f"{layer_name(layer)} {_within(layer)}".strip(),
-            *(f"{score(one.score)} ({score(one.random)})" for one in layer.sparse),
-            listed(map(str, layer.sparse[-1].features)),
+            *(
+                [f"{score(one.score)} ({score(one.random)})" for one in layer.sparse]
+                or [MISSING] * len(first)
+            ),
+            listed(map(str, layer.sparse[-1].features)) if layer.sparse else "none varies",
         ]
         for layer in result.layers
     ]

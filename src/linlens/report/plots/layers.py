@@ -37,7 +37,7 @@ def layers_at(result: SweepResult, site: str) -> list[tuple[SweptLayer, Cell]]:
 
 
 def merit(result: SweepResult, cell: Cell) -> tuple[bool, float]:
-    return _is_chosen(result, cell), _sign(result) * cell.score
+    return _is_chosen(result, cell), sign_of(result) * cell.score
 
 
 def head_cells(result: SweepResult) -> list[Cell]:
@@ -85,14 +85,14 @@ def cell_map(result: SweepResult, site: str) -> Plot:
     places = [(columns.index(cell.head if by_head else cell.pool), rows[cell.layer]) for cell in cells]
     merits = np.full((len(rows), len(columns)), np.nan)
     for cell, (column, row) in zip(cells, places, strict=True):
-        merits[row, column] = _sign(result) * cell.score
+        merits[row, column] = sign_of(result) * cell.score
     is_numbered = len(columns) <= _MOST_NUMBERED_COLUMNS
 
     def draw(axes: Axes) -> None:
         from matplotlib.patches import Rectangle
 
         # The shades span two intervals at least, so that a map of noise stays pale. Squaring spreads the top.
-        gain = np.clip(merits - max(np.nanmin(merits), _sign(result) * result.validation_majority), 0, None)
+        gain = np.clip(merits - max(np.nanmin(merits), sign_of(result) * result.validation_majority), 0, None)
         low, high = result.best.interval
         marks.heat(axes, 0.05 + 0.65 * (gain / (max(np.nanmax(gain), 2 * (high - low)) or 1)) ** 2)
         for cell, at in zip(cells, places, strict=True):
@@ -155,7 +155,7 @@ def _is_chosen(result: SweepResult, cell: Cell) -> bool:
     )
 
 
-def _sign(result: SweepResult) -> int:
+def sign_of(result: SweepResult) -> int:
     return -1 if result.metric == "log_loss" else 1
 
 

@@ -1,4 +1,4 @@
-"""The representations that a sweep compares: each layer's poolings, and their features."""
+"""The cells that a sweep compares: each layer's poolings, and their features."""
 
 from __future__ import annotations
 
@@ -8,9 +8,8 @@ from typing import Any
 
 from linlens.errors import InputError
 from linlens.evaluation.input_sets import Sets
-from linlens.evaluation.settings import Settings
 from linlens.experiments.sweep.learned_pooling import learn_pooling
-from linlens.experiments.sweep.plan import Plan, Representation
+from linlens.experiments.sweep.setup import Setup
 from linlens.geometry.pooling import POOLINGS, checked_pooling
 from linlens.models.job import Job
 from linlens.models.layers import Layer
@@ -57,9 +56,10 @@ def pool_name(site: PoolingSite) -> Pooling:
 
 
 class Extracted:
-    """Every set's features at these sites, from one pass over each."""
+    """Every set's features in these layers' cells, from one pass over each."""
 
-    def __init__(self, jobs: Sets[Job], sites: Sequence[PoolingSite]) -> None:
+    def __init__(self, jobs: Sets[Job], layers: Sequence[Sequence[PoolingSite]]) -> None:
+        sites = [site for layer in layers for site in layer]
         self.features = jobs.map(lambda job: job.run(sites))
 
     @property
@@ -78,8 +78,8 @@ class Extracted:
         self_test = max(record.self_test for record in records)
         return replace(given, **totals, self_test=self_test, notes=(*given.notes, *notes))
 
-    def representation(self, site: PoolingSite, plan: Plan, settings: Settings) -> Representation:
+    def matrices(self, site: PoolingSite, setup: Setup) -> Sets[Any]:
         matrices = self.features.map(lambda features: features.matrices[site])
         if site.pool != POSITIONS:
             return matrices.map(lambda matrix: matrix.values())
-        return matrices.map(learn_pooling(matrices.given, plan.train, settings.generator("attention")))
+        return matrices.map(learn_pooling(matrices.given, setup.train, setup.settings.generator("attention")))

@@ -78,6 +78,7 @@ def run(args: argparse.Namespace) -> int:
         inputs_of(data),
         data.y,
         groups=data.groups if args.groups else None,
+        row_numbers=data.row_numbers,
         test=further_set(args, data, None) if args.test else None,
         transfer={path: further_set(args, data, path) for path in args.transfer} or None,
         **{name: getattr(args, name) for name in _PASSED_ON},
@@ -103,7 +104,13 @@ def further_set(args: argparse.Namespace, first: Dataset, path: str | None) -> d
     chosen = {name: selection[name] for name in ("spans", "positions")}
     # CoNLL-U numbers every file's sentences from 0, which does not make them the same groups.
     groups = data.groups if args.groups else None
-    return {"inputs": inputs_of(data), "y": data.y, "groups": groups, **chosen}
+    return {
+        "inputs": inputs_of(data),
+        "y": data.y,
+        "groups": groups,
+        "row_numbers": data.row_numbers,
+        **chosen,
+    }
 
 
 def _words(text: str) -> list[str]:

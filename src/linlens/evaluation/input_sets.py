@@ -16,6 +16,8 @@ from linlens.errors import InputError
 from linlens.evaluation.examples import Examples, examples_of
 from linlens.evaluation.independence import related
 from linlens.evaluation.inputs import matching_target, with_types
+from linlens.records.extraction import Kind
+from linlens.records.result import plain
 from linlens.rows import as_rows
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 Held = TypeVar("Held")
 Other = TypeVar("Other")
 
-_KEYS = ("inputs", "y", "groups", "spans", "positions")
+_KEYS = ("inputs", "y", "groups", "spans", "positions", "row_numbers")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,7 @@ class InputSet:
     groups: Any = None
     spans: Any = None
     positions: Any = None
+    row_numbers: Any = None
 
     def __post_init__(self) -> None:
         if isinstance(self.inputs, Iterator):
@@ -92,7 +95,10 @@ def labelled_sets(
         y, groups, texts, sources = _per_row(one, feed)
         name = f"{one.owner}y"
         target = matching_target(y, len(y), found[0].target, name) if found else target_of(y, len(y))
-        found.append(examples_of(target, groups, sources=sources, texts=texts, owner=one.owner))
+        numbers = None if one.row_numbers is None else per_row(one.row_numbers, len(y), "row_numbers")
+        found.append(
+            examples_of(target, groups, sources=sources, numbers=numbers, texts=texts, owner=one.owner)
+        )
     # The rows of a table may be equal by chance, which takes their values to tell.
     shapes = {tuple(getattr(one.inputs, "shape", (0,)))[1:] for one in sets}
     is_table = kind == "input" and len(shapes) == 1 and len(shapes.pop()) == 1
@@ -127,8 +133,8 @@ def _per_row(given: InputSet, feed: Feed) -> tuple[np.ndarray, Any, list[str] | 
         y, sources = _per_word(y, lengths, f"{owner}y"), np.repeat(np.arange(len(lengths)), lengths)
         if groups is not None and len(groups := _per_word(groups, lengths, f"{owner}groups")) != rows:
             groups = per_row(groups, len(lengths), f"{owner}groups")[sources]
-    elif texts is not None and (given.spans is not None or given.positions is not None):
-        sources = group_codes(np.array(texts, object), rows)
+    elif given.spans is not None or given.positions is not None:
+        sources = group_codes(np.array([repr(plain(each)) for each in inputs], object), rows)
     elif texts is None and feed.kind != "input" and all(isinstance(x, str | os.PathLike) for x in inputs):
         texts = list(map(str, inputs))
     return per_row(y, rows, f"{owner}y"), groups, texts, sources
@@ -165,3 +171,50 @@ def _like(given: InputSet, value: Any, name: str, owner: str) -> InputSet:
                 f"{{'inputs': ..., 'y': ..., '{choice}': ...}}."
             )
     return found
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """The rows that some inputs will give. `texts` holds each one's text, word or path, if it has one."""
+
+    y: np.ndarray
+    groups: np.ndarray | None
+    texts: list[str] | None
+    kind: Kind
+    users_groups: bool  # else `groups` only keeps the rows of one input together
+
+    @property
+    def words(self) -> list[str] | None:
+        return self.texts if self.kind == "word" else None
+
+
+def labelled(
+    inputs: Any, kind: Kind, rows: int, y: Any, groups: Any, owner: str = "", texts: list[str] | None = None
+) -> Labelled:
+    """Words may be labelled sentence by sentence or in one list.
+
+    Without groups, rows from one input are kept together: a sentence's words, a text's spans, and repeats.
+    """
+    users_groups = groups is not None
+    if kind != "word":
+        if texts is None and kind != "input" and all(isinstance(each, str | os.PathLike) for each in inputs):
+            texts = list(map(str, inputs))
+        if groups is not None:
+            groups = per_row(groups, rows, f"{owner}groups")
+        elif texts is not None and len(set(named := _first_places(inputs, owner))) < rows:
+            groups = np.array(named)
+        return Labelled(per_row(y, rows, f"{owner}y"), groups, texts, kind, users_groups)
+    lengths = [len(words) for words in inputs]
+    groups = _first_places(inputs, owner) if groups is None else _per_word(groups, lengths, f"{owner}groups")
+    if len(groups) != rows:
+        groups = np.repeat(per_row(groups, len(lengths), f"{owner}groups"), lengths)
+    labels = per_row(_per_word(y, lengths, f"{owner}y"), rows, f"{owner}y")
+    words = list(chain.from_iterable(inputs))
+    return Labelled(labels, per_row(groups, rows, f"{owner}groups"), words, kind, users_groups)
+
+
+def _first_places(inputs: Any, owner: str) -> list[str]:
+    """A name for each input that its repeats share, and that no other set's input has."""
+    firsts: dict[str, int] = {}
+    spelled = (repr(each.tolist() if isinstance(each, np.ndarray) else each) for each in inputs)
+    return [f"{owner}{firsts.setdefault(each, place):09}" for place, each in enumerate(spelled)]

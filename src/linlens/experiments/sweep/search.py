@@ -156,8 +156,9 @@ class Search:
         return [marked if each is best else each for each in layer]
 
     def _inspect(self, X: Any, test: Any = None) -> Inspection:
-        settings, target = self.setup.settings, self.setup.sets.given.target
-        return inspect(X, None if settings.numeric else target, against=test, seed=settings.seed)
+        settings, given = self.setup.settings, self.setup.sets.given
+        labels = None if settings.numeric else given.target
+        return inspect(X, labels, against=test, row_numbers=given.identity.numbers, seed=settings.seed)
 
     def _transfer(self, site: PoolingSite, other: Examples, scores: np.ndarray) -> CellTransfer:
         """AUROC needs no threshold, which is the first thing that a shift of the inputs spoils."""
@@ -180,6 +181,7 @@ class Search:
         ]
         by_word = features.record.kind == "word"
         rows = first.rows_of(features.matrices[site].values()) if by_word else np.empty(0, int)
+        rows = self.setup.sets.given.numbers[rows]
         cause = replace(
             first.finding(site.layer),
             rows=tuple(rows[:MOST_LISTED].tolist()),

@@ -17,7 +17,7 @@ from linlens.records.extraction import Site
 from linlens.records.sweep import SweepResult
 
 # A result records only whether these were given.
-_OBJECTS = ("groups", "test", "transfer", "spans", "positions", "processor")
+_OBJECTS = ("groups", "test", "transfer", "spans", "positions", "processor", "row_numbers")
 _PACKAGES = ("numpy", "scipy", "torch", "transformers")
 
 
@@ -41,6 +41,7 @@ def sweep(
     positive: Any = None,
     seed: int = 0,
     as_classes: bool = False,
+    row_numbers: Any = None,
     spans: Any = None,
     positions: Any = None,
     role: str | None = None,
@@ -90,6 +91,8 @@ def sweep(
         As for `probe`: "squared" is for a numeric target, and cells are chosen by `scoring`.
     as_classes
         Take many distinct numbers in `y` for classes.
+    row_numbers
+        What the result calls the rows, if some were dropped before the call.
     """
     arguments = dict(locals())
     require_torch_extra("sweep")
@@ -97,7 +100,7 @@ def sweep(
     from linlens.experiments.sweep.run import Request, run_sweep
     from linlens.models.loaded import LoadedModel
 
-    sets = checked_sets(InputSet("", inputs, y, groups, spans, positions), test, transfer)
+    sets = checked_sets(InputSet("", inputs, y, groups, spans, positions, row_numbers), test, transfer)
     if test is not None and test_size is not None:
         raise InputError("A test set was given with test_size; expected one way to hold rows out.")
     fitting = {name: arguments[name] for name in ("loss", "scoring", "class_weight", "positive", "seed")}

@@ -24,7 +24,16 @@ _PASSED_ON = (
     *("how", "layers", "tokens", "measure", "seed", "method", "shrinkage", "strengths", "positive"),
     *("in_turn", "controls", "max_rows", "max_test_rows", "test_size", "as_classes"),
 )
-_MODEL_OPTIONS = ("prefix", "max_length", "batch_size", "revision", "device", "dtype", "trust_remote_code")
+_MODEL_OPTIONS = (
+    "prefix",
+    "max_length",
+    "batch_size",
+    "revision",
+    "device",
+    "dtype",
+    "trust_remote_code",
+    "generation_prompt",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,6 +92,7 @@ def run(args: argparse.Namespace) -> int:
         inputs_of(data),
         data.y,
         groups=data.groups if args.groups else None,
+        row_numbers=data.row_numbers,
         test=further_set(args, data, None) if args.test else None,
         **selection_of(args, data),
         skip_first=False if args.edit_first else args.skip_first or None,

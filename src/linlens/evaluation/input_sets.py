@@ -16,7 +16,6 @@ from linlens.errors import InputError
 from linlens.evaluation.examples import Examples, examples_of
 from linlens.evaluation.independence import related
 from linlens.evaluation.inputs import matching_target, with_types
-from linlens.records.extraction import Kind
 from linlens.records.result import plain
 from linlens.rows import as_rows
 
@@ -171,50 +170,3 @@ def _like(given: InputSet, value: Any, name: str, owner: str) -> InputSet:
                 f"{{'inputs': ..., 'y': ..., '{choice}': ...}}."
             )
     return found
-
-
-@dataclass(frozen=True, eq=False)
-class Labelled:
-    """The rows that some inputs will give. `texts` holds each one's text, word or path, if it has one."""
-
-    y: np.ndarray
-    groups: np.ndarray | None
-    texts: list[str] | None
-    kind: Kind
-    users_groups: bool  # else `groups` only keeps the rows of one input together
-
-    @property
-    def words(self) -> list[str] | None:
-        return self.texts if self.kind == "word" else None
-
-
-def labelled(
-    inputs: Any, kind: Kind, rows: int, y: Any, groups: Any, owner: str = "", texts: list[str] | None = None
-) -> Labelled:
-    """Words may be labelled sentence by sentence or in one list.
-
-    Without groups, rows from one input are kept together: a sentence's words, a text's spans, and repeats.
-    """
-    users_groups = groups is not None
-    if kind != "word":
-        if texts is None and kind != "input" and all(isinstance(each, str | os.PathLike) for each in inputs):
-            texts = list(map(str, inputs))
-        if groups is not None:
-            groups = per_row(groups, rows, f"{owner}groups")
-        elif texts is not None and len(set(named := _first_places(inputs, owner))) < rows:
-            groups = np.array(named)
-        return Labelled(per_row(y, rows, f"{owner}y"), groups, texts, kind, users_groups)
-    lengths = [len(words) for words in inputs]
-    groups = _first_places(inputs, owner) if groups is None else _per_word(groups, lengths, f"{owner}groups")
-    if len(groups) != rows:
-        groups = np.repeat(per_row(groups, len(lengths), f"{owner}groups"), lengths)
-    labels = per_row(_per_word(y, lengths, f"{owner}y"), rows, f"{owner}y")
-    words = list(chain.from_iterable(inputs))
-    return Labelled(labels, per_row(groups, rows, f"{owner}groups"), words, kind, users_groups)
-
-
-def _first_places(inputs: Any, owner: str) -> list[str]:
-    """A name for each input that its repeats share, and that no other set's input has."""
-    firsts: dict[str, int] = {}
-    spelled = (repr(each.tolist() if isinstance(each, np.ndarray) else each) for each in inputs)
-    return [f"{owner}{firsts.setdefault(each, place):09}" for place, each in enumerate(spelled)]

@@ -53,10 +53,6 @@ class Layer:
         return self.point.name
 
     @property
-    def tap(self) -> HookPoint:
-        return self.point
-
-    @property
     def choice(self) -> LayerChoice:
         """What finds this layer again."""
         return self.point.module if self.is_named else self.number

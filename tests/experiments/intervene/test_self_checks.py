@@ -113,10 +113,10 @@ def test_the_model_is_left_as_it_was(stop, tmp_path, monkeypatch):
 
 def test_a_control_moves_each_input_as_far_as_the_edit():
     rng, owners = np.random.default_rng(0), torch.tensor([0, 0, 0, 1, 2, 2])
-    touched = edits.Touched(torch.tensor(rng.standard_normal((6, 5))), owners, 0 * owners, np.arange(3))
+    chosen = edits.ChosenStates(torch.tensor(rng.standard_normal((6, 5))), owners, 0 * owners, np.arange(3))
     edit, control = (edits.erasing(Erasure(np.zeros(5), *rng.standard_normal((2, 2, 5)))) for _ in "ab")
-    moved, wanted = edits.matched(control, edit)(touched), edit(touched)
-    torch.testing.assert_close(touched.by_input(moved**2).sum(1), touched.by_input(wanted**2).sum(1))
+    moved, wanted = edits.matched(control, edit)(chosen), edit(chosen)
+    torch.testing.assert_close(chosen.by_input(moved**2).sum(1), chosen.by_input(wanted**2).sum(1))
     assert torch.linalg.matrix_rank(moved) == 2
 
 

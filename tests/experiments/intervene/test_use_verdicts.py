@@ -116,10 +116,21 @@ def test_a_test_set_that_lacks_the_groups_gets_a_note(grouped):
     assert any("may be too narrow" in note for note in result.notes) == (grouped == "training")
 
 
-def test_training_leaves_out_what_the_test_set_repeats():
-    result = intervene(hand_built(), X, USED, test=(X[:50], USED[:50]), layers=[0], controls=0)
-    assert (result.train_rows, result.test_rows) == (350, 50)
-    assert "50 inputs that the test set repeats" in result.notes[0]
+def test_the_test_leaves_out_copies_and_groups_that_trained():
+    inputs, y, groups = torch.cat([X[:50], FRESH]), np.r_[USED[:50], FRESH_USED], np.arange(400) // 2
+    result = intervene(hand_built(), X, USED, test=(inputs, y), layers=[0], controls=0)
+    assert (result.train_rows, result.test_rows) == (400, 100)
+    assert "leaves out 50 inputs" in result.notes[0]
+    for first, rows, code in ((160, 60, "used"), (0, 100, "cannot_tell")):
+        result = intervene(
+            hand_built(),
+            X,
+            USED,
+            groups=groups,
+            test=(FRESH, FRESH_USED, first + np.arange(100)[::-1]),
+            layers=[0],
+        )
+        assert (result.test_rows, result.verdict.code) == (rows, code)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A layer's directions, fitted on training rows, and the arms that edit along them.
+"""A layer's directions, fitted on training rows, and the edits along them.
 
 A control comes from shuffled labels, on the rows from which the concept has been erased. It therefore lies
 where the data varies. Without that erasure, wherever the concept holds much of the variance, many controls
@@ -26,10 +26,10 @@ from linlens.models.layers import Layer
 
 @dataclass(frozen=True, eq=False)
 class Directions:
-    """`step` is steering's vector at strength 1. There are no `decoys` where only the concept varies."""
+    """`step` is steering's vector at strength 1. There are no `controls` where only the concept varies."""
 
     erasure: Erasure
-    decoys: tuple[Erasure, ...]
+    controls: tuple[Erasure, ...]
     step: np.ndarray
 
 
@@ -52,14 +52,14 @@ class DirectionFitter:
             ErasureFit(moments, self.settings.method, self.settings.shrinkage),
             self.settings.generator(purpose),
         )
-        decoys = [
+        drawn = [
             fit.decoy(reduce(add, (self._shuffled(each, rng) for each in samples)).cross)
             for _ in range(controls)
         ]
         # The difference of two classes' means; for a number, the same as for two classes of equal size.
         variance = moments.concept_covariance[-1, -1] or np.inf
         step = moments.cross[:, -1] / (np.sqrt(variance) / 2 if self.positive is None else variance)
-        return Directions(fit.erasure, tuple(decoys) if all(decoy.rank for decoy in decoys) else (), step)
+        return Directions(fit.erasure, tuple(drawn) if all(each.rank for each in drawn) else (), step)
 
     def _concept(self, sample: Sample) -> Target:
         return sample.target if self.positive is None else sample.target.against_rest(self.positive)
@@ -71,8 +71,8 @@ class DirectionFitter:
         )
 
 
-class Arms:
-    """The edits of a cohort, or of the inputs at `places` in it. A swap finds its partners in all of it."""
+class EditMaker:
+    """The edits of a part, or of the inputs at `places` in it. A swap finds its partners in all of it."""
 
     def __init__(
         self,
@@ -84,29 +84,29 @@ class Arms:
         self.directions, self._states, self._settings = directions, states, settings
         self._donors = np.arange(len(states.values))
         if settings.how == "swap":
-            groups = None if states.cohort.labels.group_names is None else states.cohort.units[states.owners]
+            groups = None if states.part.rows.given_groups is None else states.part.units[states.owners]
             self._donors = edits.donors_of(states.values, groups, settings.generator("partners"))
         self._first_rows = np.unique(states.owners, return_index=True)[1][places]
-        self.cohort, self.partners = states.cohort.take(places), states.values[self._donors[self._first_rows]]
+        self.part, self.partners = states.part.take(places), states.values[self._donors[self._first_rows]]
 
-    def real(self, layer: Layer, strength: float) -> edits.Arm:
+    def real(self, layer: Layer, strength: float) -> edits.Edit:
         return {
             each: self._shift(each, self.directions[each].erasure, strength) for each in self._edited(layer)
         }
 
-    def controls(self, layer: Layer, strength: float, which: slice) -> list[edits.Arm]:
+    def controls(self, layer: Layer, strength: float, which: slice) -> list[edits.Edit]:
         real = self.real(layer, strength)
         moved = [each for each in real if self.directions[each].erasure.rank]
-        draws = zip(*(self.directions[each].decoys[which] for each in moved), strict=False)
+        draws = zip(*(self.directions[each].controls[which] for each in moved), strict=False)
         return [
             {
-                each: edits.matched(self._shift(each, decoy, strength), real[each])
-                for each, decoy in zip(moved, decoys, strict=True)
+                each: edits.matched(self._shift(each, control, strength), real[each])
+                for each, control in zip(moved, controls, strict=True)
             }
-            for decoys in draws
+            for controls in draws
         ]
 
-    def whole_swap(self, layer: Layer) -> edits.Arm:
+    def whole_swap(self, layer: Layer) -> edits.Edit:
         return {layer: edits.swapping(None, partial(self._differences, layer))}
 
     def _edited(self, layer: Layer) -> list[Layer]:

@@ -13,10 +13,10 @@ from linlens.models.layers import Layer
 
 
 @dataclass(frozen=True, eq=False)
-class Touched:
+class ChosenStates:
     """The chosen tokens of one batch: their states [n, D], and each one's input and row within that input.
 
-    `places` are the inputs' positions in their cohort.
+    `places` are the inputs' positions in their part.
     """
 
     values: torch.Tensor
@@ -29,25 +29,25 @@ class Touched:
         return values.new_zeros(len(self.places), *values.shape[1:]).index_add_(0, self.inputs, values)
 
 
-Shift = Callable[[Touched], torch.Tensor]
+Shift = Callable[[ChosenStates], torch.Tensor]
 # One forward pass's edits.
-Arm = Mapping[Layer, Shift]
+Edit = Mapping[Layer, Shift]
 
 
 def erasing(erasure: Erasure) -> Shift:
-    return lambda touched: -erasure.component(touched.values - touched.values.new_tensor(erasure.mean))
+    return lambda chosen: -erasure.component(chosen.values - chosen.values.new_tensor(erasure.mean))
 
 
 def steering(vector: np.ndarray) -> Shift:
-    return lambda touched: touched.values.new_tensor(vector).expand_as(touched.values)
+    return lambda chosen: chosen.values.new_tensor(vector).expand_as(chosen.values)
 
 
 def swapping(erasure: Erasure | None, differences: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Shift:
     """`differences(places, rows)` gives each token's donor's row less its own. None swaps every direction."""
 
-    def shift(touched: Touched) -> torch.Tensor:
-        found = differences(touched.places[touched.inputs.cpu().numpy()], touched.rows.cpu().numpy())
-        whole = touched.values.new_tensor(found)
+    def shift(chosen: ChosenStates) -> torch.Tensor:
+        found = differences(chosen.places[chosen.inputs.cpu().numpy()], chosen.rows.cpu().numpy())
+        whole = chosen.values.new_tensor(found)
         return whole if erasure is None else erasure.component(whole)
 
     return shift
@@ -59,16 +59,16 @@ def matched(control: Shift, edit: Shift) -> Shift:
     Unscaled, it is far the smaller, and any label would seem to matter.
     """
 
-    def shift(touched: Touched) -> torch.Tensor:
-        moved = control(touched)
-        own, wanted = (touched.by_input(each.square().sum(1)) for each in (moved, edit(touched)))
-        return moved * torch.where(own > 0, wanted / own, 0).sqrt()[touched.inputs, None]
+    def shift(chosen: ChosenStates) -> torch.Tensor:
+        moved = control(chosen)
+        own, wanted = (chosen.by_input(each.square().sum(1)) for each in (moved, edit(chosen)))
+        return moved * torch.where(own > 0, wanted / own, 0).sqrt()[chosen.inputs, None]
 
     return shift
 
 
 def at_strength_zero(edit: Shift) -> Shift:
-    return lambda touched: 0 * edit(touched)
+    return lambda chosen: 0 * edit(chosen)
 
 
 def donors_of(values: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:

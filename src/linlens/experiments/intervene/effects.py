@@ -12,28 +12,28 @@ import numpy as np
 from linlens.evaluation import metrics
 from linlens.evaluation.intervals import Sampling, Statistic
 from linlens.experiments.intervene import measures
-from linlens.experiments.intervene.runs import CLEAN_STAGE, Bench, Outcome
-from linlens.experiments.intervene.splits import Cohort
+from linlens.experiments.intervene.parts import Part
+from linlens.experiments.intervene.runner import CLEAN_STAGE, Outcome, Runner
 from linlens.records.experiments.intervention import WholeSwap
 
 
 @dataclass(frozen=True, eq=False)
-class Expectation:
+class LabelTrend:
     """How the clean measure follows the label on the validation rows."""
 
-    cohort: Cohort
-    bench: Bench
+    part: Part
+    runner: Runner
     positive: int | None
 
     @cached_property
     def clean(self) -> Outcome:
         """Most measures never ask, and are spared the pass."""
-        return self.bench.run(self.cohort, [], CLEAN_STAGE)[0]
+        return self.runner.run(self.part, [], CLEAN_STAGE)[0]
 
     def of(self, values: np.ndarray) -> np.ndarray:
         """The measure that goes with each of these labels, less its mean."""
-        known, centred = self.cohort.values, self.clean.value - self.clean.value.mean()
-        if self.cohort.labels.target.classes is None:
+        known, centred = self.part.values, self.clean.value - self.clean.value.mean()
+        if self.part.target.classes is None:
             return (values - known.mean()) * (centred @ known) / (len(known) * known.var())
         width = max(known.max(), values.max()) + 1
         return (np.bincount(known, centred, width) / np.maximum(np.bincount(known, None, width), 1))[values]
@@ -41,37 +41,37 @@ class Expectation:
     @property
     def slope(self) -> float:
         """The sign with which it follows steering."""
-        known = self.cohort.values
+        known = self.part.values
         concept = known if self.positive is None else known == self.positive
         return float(np.sign((self.clean.value - self.clean.value.mean()) @ concept))
 
 
 @dataclass(frozen=True, eq=False)
-class Comparer:
-    """The effects on one cohort. `partners` has the label of each input's partner in a swap."""
+class Effects:
+    """The effects on one part. `partners` has the label of each input's partner in a swap."""
 
     measure: measures.Measure
     how: str
-    cohort: Cohort
+    part: Part
     clean: Outcome
-    expectation: Expectation
+    trend: LabelTrend
     partners: np.ndarray
 
     @cached_property
     def sampling(self) -> Sampling:
-        return Sampling(self.cohort.groups)
+        return Sampling(self.part.groups)
 
     @cached_property
     def _weights(self) -> np.ndarray:
         by_token = self.measure.by_token and self.clean.answers.any()
-        return self.clean.answers if by_token else np.ones(len(self.cohort))
+        return self.clean.answers if by_token else np.ones(len(self.part))
 
     @cached_property
     def follows_label(self) -> bool:
         """Whether the clean measure differs with the label, as it did on the validation rows."""
-        if self.cohort.labels.by_word:
+        if self.part.by_word:
             return False
-        correlation = metrics.correlation(self.expectation.of(self.cohort.values), self.clean.value)
+        correlation = metrics.correlation(self.trend.of(self.part.values), self.clean.value)
         return correlation is not None and self.sampling.interval(correlation)[0] > 0
 
     def mean(self, values: np.ndarray) -> float:
@@ -124,12 +124,12 @@ class Comparer:
     def _by_label(self, strength: float) -> Any:
         """The sign of the change in a number that follows the label."""
         if self.how == "steer":
-            return np.sign(strength) * self.expectation.slope
-        towards = self.expectation.of(self.partners) if self.how == "swap" else 0
-        return np.sign(towards - self.expectation.of(self.cohort.values))
+            return np.sign(strength) * self.trend.slope
+        towards = self.trend.of(self.partners) if self.how == "swap" else 0
+        return np.sign(towards - self.trend.of(self.part.values))
 
     def _wrong_way(self, outcome: Outcome, strength: float) -> float | None:
-        change, measure = outcome.lean - self.clean.lean, self.measure
+        change, measure = outcome.margin - self.clean.margin, self.measure
         if isinstance(measure, measures.TokenLoss):
             expected = 1.0
         elif measure.is_share and self.how != "steer":

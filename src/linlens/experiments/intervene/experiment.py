@@ -10,14 +10,14 @@ import numpy as np
 
 from linlens.errors import InputError
 from linlens.evaluation.samples import Sample
-from linlens.experiments.intervene.directions import Arms, DirectionFitter, Directions
+from linlens.experiments.intervene.directions import DirectionFitter, Directions, EditMaker
 from linlens.experiments.intervene.edits import erasing
-from linlens.experiments.intervene.effects import Comparer, Expectation
+from linlens.experiments.intervene.effects import Effects, LabelTrend
 from linlens.experiments.intervene.leakage import leakage_of, readability
-from linlens.experiments.intervene.runs import Bench, Outcome
+from linlens.experiments.intervene.parts import Parts
+from linlens.experiments.intervene.runner import Outcome, Runner
 from linlens.experiments.intervene.settings import InterventionSettings
-from linlens.experiments.intervene.splits import Cohorts
-from linlens.experiments.intervene.states import StateReader, States
+from linlens.experiments.intervene.states import States
 from linlens.experiments.intervene.verdict import is_beyond_controls
 from linlens.models.layers import Layer
 from linlens.records.experiments.intervention import LayerEffect
@@ -41,7 +41,7 @@ _WHOLE = 0.0
 class EditsOnTest:
     """`outcome` is that of the `best` edit."""
 
-    comparer: Comparer
+    effects: Effects
     layers: list[LayerEffect]
     strengths: list[LayerEffect]
     best: LayerEffect
@@ -53,32 +53,35 @@ class LayerExperiment:
 
     def __init__(
         self,
-        bench: Bench,
-        cohorts: Cohorts,
+        runner: Runner,
+        parts: Parts,
         layers: Sequence[Layer],
         fitter: DirectionFitter,
         folder: str,
     ) -> None:
-        self.bench, self._cohorts, self._layers, self._fitter = bench, cohorts, layers, fitter
+        self.runner, self._parts, self._layers, self._fitter = runner, parts, layers, fitter
         self._settings: InterventionSettings = fitter.settings
-        self._expectation = Expectation(cohorts.validation, bench, fitter.positive)
-        self._reader = StateReader(bench.model, bench.choice, bench.batch_size, bench.padded, folder)
+        self._trend = LabelTrend(parts.validation, runner, fitter.positive)
+        self._folder = folder
         self._fitted: dict[Layer, Directions] = {}  # without the validation rows
         self._refitted: dict[Layer, Directions] = {}
         self._probes: dict[Layer, dict[str, Any]] = {}
 
     def fit(self) -> tuple[States, States]:
         """Returns the clean states of the validation and the test rows."""
-        parts = {name: getattr(self._cohorts, name) for name in ("train", "validation", "test")}
+        parts = {name: getattr(self._parts, name) for name in ("train", "validation", "test")}
         clean = [
-            self._reader.read(part, self._layers, f"Reading {name} states") for name, part in parts.items()
+            self.runner.states(part, self._layers, self._folder, f"Reading {name} states", {})
+            for name, part in parts.items()
         ]
         for done, layer in enumerate(self._layers):
             states = clean
             if self._settings.in_turn and done:
                 before = {each: erasing(found.erasure) for each, found in self._fitted.items()}
                 stage = f"Reading layer {sites.label_of(layer)} after the erasures"
-                states = [self._reader.read(part, [layer], stage, before) for part in parts.values()]
+                states = [
+                    self.runner.states(part, [layer], self._folder, stage, before) for part in parts.values()
+                ]
             report_progress("Fitting directions and probes", done, len(self._layers))
             self._fit_layer(
                 layer, [each.sample(layer) for each in states], [each.sample(layer) for each in clean]
@@ -93,7 +96,7 @@ class LayerExperiment:
         side. Erasers in turn each rest on those before, and are not refitted.
         """
         (train, validation, test), fitter, settings = samples, self._fitter, self._settings
-        moments, seed = fitter.moments(train), settings.splits.seed
+        moments, seed = fitter.moments(train), settings.seed
         count = min(settings.controls, _CHOOSING_CONTROLS)
         fitted = self._fitted[layer] = fitter.fit(moments, [train], count, f"choosing at {layer.number}")
         rows = [train] if settings.in_turn else [train, validation]
@@ -111,9 +114,9 @@ class LayerExperiment:
         if len(candidates) == 1:
             return candidates[0], dict(candidates)
         most = settings.max_test_rows and int(settings.max_test_rows * _MOST_CHOOSING_INPUTS)
-        places = states.cohort.sample_places(most, settings.generator("choosing"))
-        comparer, outcomes = self._run(
-            Arms(self._fitted, states, settings, places),
+        places = states.part.sample(most, settings.generator("choosing"))
+        effects, outcomes = self._run(
+            EditMaker(self._fitted, states, settings, places),
             candidates,
             slice(None),
             "Choosing on validation rows",
@@ -121,18 +124,18 @@ class LayerExperiment:
 
         def merit(candidate: Setting) -> tuple[bool, float, float]:
             real, *controls = outcomes[candidate]
-            return bool(controls), comparer.excess(real, controls, candidate[1]), -abs(candidate[1])
+            return bool(controls), effects.excess(real, controls, candidate[1]), -abs(candidate[1])
 
         ranked = sorted(candidates, key=merit)
         return ranked[-1], dict(ranked)
 
     def test(self, states: States, chosen: Setting, strengths: dict[Layer, float]) -> EditsOnTest:
-        settings, arms = self._settings, Arms(self._refitted, states, self._settings)
+        settings, maker = self._settings, EditMaker(self._refitted, states, self._settings)
         curve = [(layer, strengths[layer]) for layer in self._layers]
         dose = [(chosen[0], strength) for strength in settings.strengths]
         band = slice(_BAND_CONTROLS)
-        comparer, outcomes = self._run(
-            arms, list(dict.fromkeys(curve + dose)), band, "Editing the test rows", wholes=True
+        effects, outcomes = self._run(
+            maker, list(dict.fromkeys(curve + dose)), band, "Editing the test rows", wholes=True
         )
 
         def effect_of(candidate: Setting) -> LayerEffect:
@@ -142,38 +145,46 @@ class LayerExperiment:
                 layer=sites.label_of(layer),
                 module=layer.name,
                 rank=self._refitted[layer].erasure.rank,
-                whole=comparer.whole_swap(whole[0]) if whole else None,
+                whole=effects.whole_swap(whole[0]) if whole else None,
                 strength=strength if settings.how == "steer" else None,
-                **comparer.figures(real, controls, strength),
+                **effects.figures(real, controls, strength),
                 **self._probes[layer],
             )
 
         # More controls can only raise the greatest, so they are spared where the first few already match it.
-        more = arms.controls(*chosen, slice(_BAND_CONTROLS, None))
+        more = maker.controls(*chosen, slice(_BAND_CONTROLS, None))
         if more and is_beyond_controls(effect_of(chosen)):
-            outcomes[chosen] += self.bench.run(arms.cohort, more, "Running the other controls")[1:]
-        effects = {candidate: effect_of(candidate) for candidate in curve + dose}
-        by_strength = [effects[each] for each in dose if settings.how == "steer"]
+            outcomes[chosen] += self.runner.run(maker.part, more, "Running the other controls")[1:]
+        found = {candidate: effect_of(candidate) for candidate in curve + dose}
+        by_strength = [found[each] for each in dose if settings.how == "steer"]
         return EditsOnTest(
-            comparer, [effects[each] for each in curve], by_strength, effects[chosen], outcomes[chosen][0]
+            effects, [found[each] for each in curve], by_strength, found[chosen], outcomes[chosen][0]
         )
 
     def check(self, states: States) -> float:
-        arms = Arms(self._fitted, states, self._settings)
-        return self.bench.check(states.cohort, [arms.real(layer, 1.0) for layer in self._layers])
+        maker = EditMaker(self._fitted, states, self._settings)
+        return self.runner.check(states.part, [maker.real(layer, 1.0) for layer in self._layers])
 
     def _run(
-        self, arms: Arms, candidates: list[Setting], controls: slice, stage: str, *, wholes: bool = False
-    ) -> tuple[Comparer, dict[Setting, list[Outcome]]]:
+        self,
+        maker: EditMaker,
+        candidates: list[Setting],
+        controls: slice,
+        stage: str,
+        *,
+        wholes: bool = False,
+    ) -> tuple[Effects, dict[Setting, list[Outcome]]]:
         """For each candidate, its own outcome and then its controls'."""
-        grouped = {each: [arms.real(*each), *arms.controls(*each, controls)] for each in candidates}
+        grouped = {each: [maker.real(*each), *maker.controls(*each, controls)] for each in candidates}
         if wholes and self._settings.how == "swap":
-            grouped |= {(layer, _WHOLE): [arms.whole_swap(layer)] for layer in self._layers}
-        found = iter(self.bench.run(arms.cohort, [arm for group in grouped.values() for arm in group], stage))
-        comparer = Comparer(
-            self.bench.measure, self._settings.how, arms.cohort, next(found), self._expectation, arms.partners
+            grouped |= {(layer, _WHOLE): [maker.whole_swap(layer)] for layer in self._layers}
+        found = iter(
+            self.runner.run(maker.part, [edit for group in grouped.values() for edit in group], stage)
         )
-        return comparer, {each: [next(found) for _ in group] for each, group in grouped.items()}
+        effects = Effects(
+            self.runner.measure, self._settings.how, maker.part, next(found), self._trend, maker.partners
+        )
+        return effects, {each: [next(found) for _ in group] for each, group in grouped.items()}
 
 
 def _few(sample: Sample) -> Sample:

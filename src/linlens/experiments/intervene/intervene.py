@@ -13,7 +13,7 @@ from linlens.records.experiments.intervention import InterventionResult
 from linlens.records.probe import Reproduction
 
 # A result records only whether these were given.
-_OBJECTS = ("test", "groups", "spans", "positions", "processor")
+_OBJECTS = ("test", "groups", "spans", "positions", "processor", "row_numbers")
 
 
 def intervene(
@@ -23,6 +23,7 @@ def intervene(
     *,
     test: Any = None,
     groups: Any = None,
+    row_numbers: Any = None,
     how: str = "erase",
     layers: Sequence[int] | Sequence[str] | None = None,
     tokens: Any = "all",
@@ -43,6 +44,7 @@ def intervene(
     positions: Any = None,
     role: str | None = None,
     prefix: str | None = None,
+    generation_prompt: bool = True,
     max_length: int | None = None,
     processor: Any = None,
     batch_size: int | None = None,
@@ -63,9 +65,9 @@ def intervene(
         As for `embed`, which also explains the options from `spans` on. A name is loaded with its task head.
     y
         A class or a number for each input; for sentences of words, for each word.
-    test, test_size, groups
+    test, test_size, groups, row_numbers
         As for `sweep`. Without a test set, a share `test_size` (0.2) is held out. Inputs that share a group,
-        and copies of an input, stay on one side and count as one in the intervals.
+        and copies of an input, stay on one side and count as one. The test leaves out those that trained.
     how
         "erase" the label; "steer" by adding multiples of the difference of the class means; or "swap" its
         component with that of an input of another label, from the same group if there is one.
@@ -98,7 +100,7 @@ def intervene(
     from linlens.experiments.intervene.run import run_intervention
 
     settings = intervention_settings(arguments)
-    sets = checked_sets(InputSet("", inputs, y, groups, spans, positions), test, None)
+    sets = checked_sets(InputSet("", inputs, y, groups, spans, positions, row_numbers), test, None)
     options = Options.among(arguments | {"skip_first": bool(skip_first), "cache": False})
     return run_intervention(model, sets, options, settings, _reproduction(arguments))
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from linlens.errors import InputError
-from linlens.experiments.intervene.states import Shown, token_ids
+from linlens.experiments.intervene.states import PartBatch, token_ids
 from linlens.models.batches import Batch
 from linlens.models.forward import first_tensor
 from linlens.models.positions import positions_of
@@ -43,24 +43,24 @@ class Answers:
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
-    """`value` is the measure. `lean` is a smooth form of it, whose change says which way an input moved.
+class Measurement:
+    """`value` is the measure. `margin` is a smooth form of it, whose change says which way an input moved.
 
     `rest` holds the log-probabilities of what the measure does not look at.
     """
 
     value: np.ndarray
-    lean: np.ndarray
+    margin: np.ndarray
     answers: Answers | None
     rest: torch.Tensor | None
 
     @cached_property
-    def chances(self) -> Any:
+    def probabilities(self) -> Any:
         return None if self.rest is None else self.rest.exp()
 
 
 @dataclass(frozen=True)
-class Head:
+class OutputLayout:
     """Where a model answers. A causal one does after its last token, and a masked one at `mask_id`."""
 
     causal: bool = False
@@ -68,28 +68,28 @@ class Head:
     has_logits: bool = True
     trims: bool = False  # whether it can be asked for the logits of the last tokens alone
 
-    def asked(self, shown: Shown) -> Batch:
+    def asked(self, batch: PartBatch) -> Batch:
         """The output layer is a third of GPT-2's work, and only the last token of each input needs it."""
         if not self.trims:
-            return shown.batch
-        attended = shown.attended(token_ids(shown.batch).shape[1])
+            return batch.tensors
+        attended = batch.attended(token_ids(batch.tensors).shape[1])
         kept = 1 + int(attended.flip(1).int().argmax(1).max())
-        return replace(shown.batch, keywords={**shown.batch.keywords, "logits_to_keep": kept})
+        return replace(batch.tensors, keywords={**batch.tensors.keywords, "logits_to_keep": kept})
 
-    def answers(self, output: Any, shown: Shown) -> Answers | None:
+    def answers(self, output: Any, batch: PartBatch) -> Answers | None:
         logits = logits_of(output)
-        if not self.has_logits or logits is None or logits.ndim > 3 or logits.shape[:1] != shown.places.shape:
+        if not self.has_logits or logits is None or logits.ndim > 3 or logits.shape[:1] != batch.places.shape:
             return None
         if logits.ndim < 3:
             logits = logits.reshape(len(logits), -1).float()
             # A single output is the log-odds of the second of two classes.
             logits = logits if logits.shape[1] > 1 else torch.cat([torch.zeros_like(logits), logits], 1)
             return Answers(logits, torch.arange(len(logits)))
-        where = shown.attended((token_ids(shown.batch) if self.trims else logits).shape[1])
+        where = batch.attended((token_ids(batch.tensors) if self.trims else logits).shape[1])
         if self.causal:
             where = sites.token_mask((-1,), positions_of(where))[:, -logits.shape[1] :]
         elif self.mask_id is not None:
-            masked = token_ids(shown.batch).cpu() == self.mask_id
+            masked = token_ids(batch.tensors).cpu() == self.mask_id
             where = torch.where(masked.any(1, keepdim=True), masked, where)
         return Answers(logits[where.to(logits.device)].float(), where.nonzero()[:, 0])
 
@@ -100,21 +100,21 @@ def logits_of(output: Any) -> torch.Tensor | None:
 
 @dataclass(frozen=True, eq=False)
 class Measure(ABC):
-    head: Head
+    layout: OutputLayout
 
     name: ClassVar[str]
     effect_meaning: ClassVar[str]
     is_share: ClassVar[bool] = False
     by_token: ClassVar[bool] = False  # its mean is over the answers, and not over the inputs
 
-    def prepared(self, shown: Shown) -> Batch:
-        return self.head.asked(shown)
+    def prepared(self, batch: PartBatch) -> Batch:
+        return self.layout.asked(batch)
 
     @abstractmethod
-    def read(self, output: Any, shown: Shown, clean: Reading | None) -> Reading: ...
+    def read(self, output: Any, batch: PartBatch, clean: Measurement | None) -> Measurement: ...
 
-    def _answers(self, output: Any, shown: Shown) -> Answers:
-        if (answers := self.head.answers(output, shown)) is None:
+    def _answers(self, output: Any, batch: PartBatch) -> Answers:
+        if (answers := self.layout.answers(output, batch)) is None:
             raise InputError(
                 "The model gives no single answer to measure; expected logits of shape [inputs, classes] or "
                 "[inputs, tokens, classes], of which the largest is the answer. Load it with its task head, "
@@ -132,11 +132,11 @@ class Accuracy(Measure):
 
     name, effect_meaning, is_share = "accuracy", "accuracy lost", True
 
-    def read(self, output: Any, shown: Shown, clean: Reading | None) -> Reading:
-        answers = self._answers(output, shown)
-        truth = torch.as_tensor(self.classes[shown.cohort.values[shown.places]], device=answers.logits.device)
+    def read(self, output: Any, batch: PartBatch, clean: Measurement | None) -> Measurement:
+        answers = self._answers(output, batch)
+        truth = torch.as_tensor(self.classes[batch.part.values[batch.places]], device=answers.logits.device)
         watched = truth if self.watched is None else torch.full_like(truth, self.watched)
-        return _class_reading(answers, truth, watched, len(shown.places))
+        return _class_measurement(answers, truth, watched, len(batch.places))
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,18 +145,20 @@ class Agreement(Measure):
 
     name, effect_meaning, is_share, by_token = "agreement", "share of predictions changed", True, True
 
-    def read(self, output: Any, shown: Shown, clean: Reading | None) -> Reading:
-        answers = self._answers(output, shown)
+    def read(self, output: Any, batch: PartBatch, clean: Measurement | None) -> Measurement:
+        answers = self._answers(output, batch)
         truth = (clean.answers if clean and clean.answers else answers).predictions
-        return _class_reading(answers, truth, truth, len(shown.places))
+        return _class_measurement(answers, truth, truth, len(batch.places))
 
 
-def _class_reading(answers: Answers, truth: torch.Tensor, watched: torch.Tensor, count: int) -> Reading:
+def _class_measurement(
+    answers: Answers, truth: torch.Tensor, watched: torch.Tensor, count: int
+) -> Measurement:
     logits = answers.logits
     odds = logits.gather(1, watched[:, None])[:, 0] - _without(logits, watched[:, None]).logsumexp(1)
     rest = _without(logits, truth[:, None]) if logits.shape[1] > 2 else logits
     right = answers.predictions == truth
-    return Reading(answers.mean(right, count), answers.mean(odds, count), answers, rest.log_softmax(1))
+    return Measurement(answers.mean(right, count), answers.mean(odds, count), answers, rest.log_softmax(1))
 
 
 def _without(logits: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
@@ -172,34 +174,34 @@ class TokenLoss(Measure):
 
     name, effect_meaning, by_token = "loss", "nats added", True
 
-    def prepared(self, shown: Shown) -> Batch:
-        if self.head.causal:
-            return shown.batch
-        assert self.head.mask_id is not None
-        ids = token_ids(shown.batch).masked_fill(self._hidden(shown), self.head.mask_id)
-        return replace(shown.batch, arguments=(), keywords={**shown.batch.keywords, "input_ids": ids})
+    def prepared(self, batch: PartBatch) -> Batch:
+        if self.layout.causal:
+            return batch.tensors
+        assert self.layout.mask_id is not None
+        ids = token_ids(batch.tensors).masked_fill(self._hidden(batch), self.layout.mask_id)
+        return replace(batch.tensors, arguments=(), keywords={**batch.tensors.keywords, "input_ids": ids})
 
-    def read(self, output: Any, shown: Shown, clean: Reading | None) -> Reading:
+    def read(self, output: Any, batch: PartBatch, clean: Measurement | None) -> Measurement:
         logits: Any = logits_of(output)
-        ids = token_ids(shown.batch).to(logits.device)
-        if self.head.causal:
-            attended = shown.attended(ids.shape[1])
+        ids = token_ids(batch.tensors).to(logits.device)
+        if self.layout.causal:
+            attended = batch.attended(ids.shape[1])
             # What follows a start token is predicted from nothing of the input.
             starts = (attended.cumsum(1) == 1) & torch.isin(ids, ids.new_tensor(self.special_ids)).cpu()
             where, ids, logits = (attended & ~starts)[:, :-1] & attended[:, 1:], ids[:, 1:], logits[:, :-1]
         else:
-            where = self._hidden(shown).cpu()
+            where = self._hidden(batch).cpu()
         answers = Answers(logits[where.to(ids.device)].float().log_softmax(1), where.nonzero()[:, 0])
         losses = -answers.logits.gather(1, ids[where.to(ids.device), None])[:, 0]
         value = answers.mean(losses, len(ids))
-        return Reading(value, value, answers, answers.logits)
+        return Measurement(value, value, answers, answers.logits)
 
-    def _hidden(self, shown: Shown) -> torch.Tensor:
-        ids = token_ids(shown.batch)
-        plain = shown.attended(ids.shape[1]).to(ids.device) & ~torch.isin(
+    def _hidden(self, batch: PartBatch) -> torch.Tensor:
+        ids = token_ids(batch.tensors)
+        plain = batch.attended(ids.shape[1]).to(ids.device) & ~torch.isin(
             ids, ids.new_tensor(self.special_ids)
         )
-        offsets = ids.new_tensor(shown.indices) % plain.sum(1).clamp(1, _MASKED_EVERY)
+        offsets = ids.new_tensor(batch.indices) % plain.sum(1).clamp(1, _MASKED_EVERY)
         return plain & ((plain.cumsum(1) - 1) % _MASKED_EVERY == offsets[:, None])
 
 
@@ -211,13 +213,13 @@ class LogitDifference(Measure):
 
     name, effect_meaning = "logit difference", "shift in the expected direction"
 
-    def read(self, output: Any, shown: Shown, clean: Reading | None) -> Reading:
-        answers = self._answers(output, shown)
+    def read(self, output: Any, batch: PartBatch, clean: Measurement | None) -> Measurement:
+        answers = self._answers(output, batch)
         logits, (first, second) = answers.logits, self.pair
-        value = answers.mean(logits[:, first] - logits[:, second], len(shown.places))
+        value = answers.mean(logits[:, first] - logits[:, second], len(batch.places))
         columns = torch.tensor(self.pair, device=logits.device).expand(len(logits), 2)
         rest = _without(logits, columns) if logits.shape[1] > 3 else logits
-        return Reading(value, value, answers, rest.log_softmax(1))
+        return Measurement(value, value, answers, rest.log_softmax(1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,13 +230,13 @@ class OwnFunction(Measure):
 
     name, effect_meaning = "measure", "mean absolute change"
 
-    def prepared(self, shown: Shown) -> Batch:
-        return shown.batch
+    def prepared(self, batch: PartBatch) -> Batch:
+        return batch.tensors
 
-    def read(self, output: Any, shown: Shown, clean: Reading | None) -> Reading:
-        answers, count = self.head.answers(output, shown), len(shown.places)
+    def read(self, output: Any, batch: PartBatch, clean: Measurement | None) -> Measurement:
+        answers, count = self.layout.answers(output, batch), len(batch.places)
         rest = None if answers is None else answers.logits.log_softmax(1)
-        given = self.function(output, *(find(shown, output) for find in (_labels, _inputs)[: self.extras]))
+        given = self.function(output, *(find(batch, output) for find in (_labels, _inputs)[: self.extras]))
         try:
             value = torch.as_tensor(given).detach().cpu().double().numpy()
         except (TypeError, ValueError, RuntimeError):
@@ -244,7 +246,7 @@ class OwnFunction(Measure):
                 f"measure returned a {type(given).__name__} of shape {list(value.shape)} for {count} inputs; "
                 "expected one number for each input, and not their mean."
             )
-        return Reading(value.ravel(), value.ravel(), answers, rest)
+        return Measurement(value.ravel(), value.ravel(), answers, rest)
 
     @cached_property
     def extras(self) -> int:
@@ -260,20 +262,19 @@ class OwnFunction(Measure):
         return max(sum(needed) - 1, 0)
 
 
-def _labels(shown: Shown, output: Any) -> Any:
+def _labels(batch: PartBatch, output: Any) -> Any:
     """A tensor beside the output where they are numbers. Sentences of words have an array each."""
-    labels = shown.cohort.labels
-    if labels.by_word:
-        spans = (slice(*labels.bounds[index : index + 2]) for index in shown.indices)
-        return [labels.target.decode(labels.target.values[span]) for span in spans]
-    values, beside = labels.target.decode(shown.cohort.values[shown.places]), first_tensor(output)
+    part = batch.part
+    if part.by_word:
+        return [part.target.decode(part.target.values[part.rows_of(index)]) for index in batch.indices]
+    values, beside = part.target.decode(part.values[batch.places]), first_tensor(output)
     if values.dtype.kind not in "biuf" or beside is None:
         return values
     return torch.as_tensor(values).to(beside.device, beside.dtype if values.dtype.kind == "f" else torch.long)
 
 
-def _inputs(shown: Shown, _output: Any) -> Any:
-    labels, batch = shown.cohort.labels, shown.batch
-    if labels.feed.kind == "input":
-        return batch.arguments[0] if batch.arguments else batch.keywords
-    return [labels.text(index) if labels.by_word else labels.inputs[index] for index in shown.indices]
+def _inputs(batch: PartBatch, _output: Any) -> Any:
+    part, tensors = batch.part, batch.tensors
+    if part.feed.kind == "input":
+        return tensors.arguments[0] if tensors.arguments else tensors.keywords
+    return [part.text(index) if part.by_word else part.inputs[index] for index in batch.indices]

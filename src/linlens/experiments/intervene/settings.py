@@ -11,7 +11,7 @@ import numpy as np
 
 from linlens.data.erasure import require_erasure_options
 from linlens.errors import InputError
-from linlens.evaluation.settings import Settings, checked_count, checked_settings
+from linlens.evaluation.settings import checked_count, checked_test_size, generator
 from linlens.fitting.options import require_choice
 
 # An edit that is no different from its controls beats all of this many one time in twenty.
@@ -38,10 +38,11 @@ class InterventionSettings:
     as_classes: bool | None
     skip_first: bool | None
     role: str | None
-    splits: Settings  # the seed's streams, and the share to hold out
+    test_size: float
+    seed: int
 
     def generator(self, purpose: str) -> np.random.Generator:
-        return self.splits.generator(purpose)
+        return generator(self.seed, purpose)
 
 
 def intervention_settings(arguments: Mapping[str, Any]) -> InterventionSettings:
@@ -59,18 +60,16 @@ def intervention_settings(arguments: Mapping[str, Any]) -> InterventionSettings:
     for name in ("max_rows", "max_test_rows"):
         given[name] = None if given[name] is None else checked_count(given[name], name, 10)
     controls, layers = given["controls"], given["layers"]
-    given |= {
-        "controls": CONTROLS * controls
-        if isinstance(controls, bool)
-        else checked_count(controls, "controls", 0),
-        "layers": None
-        if layers is None
-        else [layers]
-        if isinstance(layers, Integral | str)
-        else list(layers),
-        "strengths": _strengths(given["strengths"]) if how == "steer" else (1.0,),
-        "splits": checked_settings(test_size=given["test_size"], tol=0.5, seed=given["seed"]),
-    }
+    given["controls"] = checked_count(
+        CONTROLS * controls if isinstance(controls, bool) else controls, "controls", 0
+    )
+    if layers is not None:
+        given["layers"] = [layers] if isinstance(layers, Integral | str) else list(layers)
+    given["strengths"] = _strengths(given["strengths"]) if how == "steer" else (1.0,)
+    given["test_size"], given["seed"] = (
+        checked_test_size(given["test_size"]),
+        checked_count(given["seed"], "seed", 0),
+    )
     return InterventionSettings(**{field.name: given[field.name] for field in fields(InterventionSettings)})
 
 

@@ -14,9 +14,9 @@ from linlens.errors import InputError
 from linlens.evaluation import metrics
 from linlens.evaluation.intervals import Sampling
 from linlens.experiments.intervene import measures
-from linlens.experiments.intervene.runs import CLEAN_STAGE, Bench
+from linlens.experiments.intervene.parts import Parts
+from linlens.experiments.intervene.runner import CLEAN_STAGE, Runner
 from linlens.experiments.intervene.settings import InterventionSettings
-from linlens.experiments.intervene.splits import Cohorts
 from linlens.experiments.intervene.states import TokenChoice, token_ids
 from linlens.models.forward import forward, is_hugging_face
 from linlens.models.inputs.tokens import TokenFeed
@@ -34,20 +34,20 @@ def class_names(model: Any) -> dict[int, str]:
     return dict(getattr(getattr(model, "config", None), "id2label", None) or {})
 
 
-class BenchMaker:
-    def __init__(self, source: LoadedModel, cohorts: Cohorts, settings: InterventionSettings) -> None:
-        self._source, self._cohorts, self._settings = source, cohorts, settings
+class ModelSetup:
+    def __init__(self, source: LoadedModel, parts: Parts, settings: InterventionSettings) -> None:
+        self._source, self._parts, self._settings = source, parts, settings
         self._model: Any = source.model
-        self._labels, self.notes = cohorts.train.labels, list[str]()
-        self._tokenizer = source.processor() if isinstance(self._labels.feed, TokenFeed) else None
-        first = self._labels.feed.batch([int(cohorts.train.indices[0])])
+        self._train, self.notes = parts.train, list[str]()
+        self._tokenizer = source.processor() if isinstance(self._train.feed, TokenFeed) else None
+        first = self._train.feed.batch([int(parts.train.indices[0])])
         output = forward(self._model, first, hidden_states=False)
         logits, is_own = measures.logits_of(output), not is_hugging_face(self._model)
         self._shape = () if logits is None or not (is_own or "logits" in output) else tuple(logits.shape)
         self._problem = getattr(getattr(self._model, "config", None), "problem_type", None)
-        self._head = self._head_of(is_own)
+        self._layout = self._layout_of(is_own)
 
-    def _head_of(self, is_own: bool) -> measures.Head:
+    def _layout_of(self, is_own: bool) -> measures.OutputLayout:
         model, asked = self._model, self._settings.measure
         if is_own:
             causal = asked == "loss" or isinstance(asked, list | tuple)
@@ -56,46 +56,46 @@ class BenchMaker:
         causal = causal and len(self._shape) == 3
         tokenizer = self._tokenizer or self._source.options.processor
         masked = type(model).__name__.endswith("ForMaskedLM")
-        return measures.Head(
+        return measures.OutputLayout(
             causal,
             getattr(tokenizer, "mask_token_id", None) if masked else None,
             has_logits=bool(self._shape) and self._problem not in _NO_SINGLE_ANSWER,
             trims=causal and not is_own and "logits_to_keep" in signature(model.forward).parameters,
         )
 
-    def make(self, positive: int | None) -> Bench:
+    def make(self, positive: int | None) -> Runner:
         """Steering pushes towards the label `positive`."""
         asked = self._settings.measure
-        bench = self._bench(self._measure(asked, positive))
+        runner = self._runner(self._measure(asked, positive))
         is_guess = (
-            asked is None and isinstance(bench.measure, measures.Accuracy) and self._named_classes() is None
+            asked is None and isinstance(runner.measure, measures.Accuracy) and self._named_classes() is None
         )
-        if is_guess and not self._does_task(bench):
+        if is_guess and not self._does_task(runner):
             self.notes = [
                 "The model's answers do not follow the label, so it is not taken for the model's own task, "
                 "and accuracy is not the measure. If it is the task, pass measure='accuracy'."
             ]
-            return self._bench(self._without_task())
-        return bench
+            return self._runner(self._without_task())
+        return runner
 
-    def _bench(self, measure: measures.Measure) -> Bench:
+    def _runner(self, measure: measures.Measure) -> Runner:
         size, config = self._source.options.batch_size, getattr(self._model, "config", None)
         # A user's function may read `logits[:, -1]`, which padding would falsify.
-        padded = not (isinstance(measure, measures.OwnFunction) or self._labels.feed.unpadded)
+        padded = not (isinstance(measure, measures.OwnFunction) or self._train.feed.unpadded)
         if self._tokenizer is not None and len(self._shape) == 2 and config is not None:
             # A decoder's classifier finds the last token by its own pad id, and without one takes no batch.
             own_pad = getattr(config, "pad_token_id", None)
             padded = padded and own_pad == (self._tokenizer.pad_token_id or 0)
             size = 1 if own_pad is None else size
-        bench = Bench(self._model, measure, self._token_choice(), size, padded)
-        bench.padded = padded and bench.ignores_padding(self._cohorts.validation)
-        return bench
+        runner = Runner(self._model, measure, self._token_choice(), size, padded)
+        runner.padded = padded and runner.ignores_padding(self._parts.validation)
+        return runner
 
     def _token_choice(self) -> TokenChoice:
         tokens = self._settings.tokens
         by_mask = isinstance(tokens, str) and tokens == "mask"
         choice = (
-            TokenChoice(sites.ALL_TOKENS, self._head.mask_id)
+            TokenChoice(sites.ALL_TOKENS, self._layout.mask_id)
             if by_mask
             else TokenChoice(sites.checked_tokens(tokens))
         )
@@ -103,16 +103,16 @@ class BenchMaker:
             raise InputError(
                 "tokens is 'mask'; expected a masked language model and its tokenizer with that."
             )
-        if self._labels.by_word and choice != TokenChoice(sites.ALL_TOKENS):
+        if self._train.by_word and choice != TokenChoice(sites.ALL_TOKENS):
             raise InputError(
                 f"tokens is {tokens!r} with a label for each word; expected 'all', the words' pieces."
             )
         return choice
 
     def _measure(self, asked: Any, positive: int | None) -> measures.Measure:
-        head = self._head
+        layout = self._layout
         if callable(asked):
-            return measures.OwnFunction(head, asked)
+            return measures.OwnFunction(layout, asked)
         if isinstance(asked, list | tuple) and len(asked) == 2:
             return self._logit_difference(asked)
         if asked is not None and not (isinstance(asked, str) and asked in ("accuracy", "changed", "loss")):
@@ -120,40 +120,40 @@ class BenchMaker:
                 f"measure is {asked!r}; expected 'accuracy', 'changed', 'loss', a pair of tokens, or a "
                 "function from the model's output to a number for each input."
             )
-        is_language_model = head.causal or head.mask_id is not None
+        is_language_model = layout.causal or layout.mask_id is not None
         if asked == "loss" or (asked is None and is_language_model and not self._has_masks()):
             if not is_language_model:
                 raise InputError("measure is 'loss'; expected a causal or masked language model with that.")
             tokenizer = self._tokenizer or self._source.options.processor
-            return measures.TokenLoss(head, self._shape[-1], getattr(tokenizer, "all_special_ids", ()))
+            return measures.TokenLoss(layout, self._shape[-1], getattr(tokenizer, "all_special_ids", ()))
         classes = None if asked == "changed" else self._classes()
         if classes is not None:
-            return measures.Accuracy(head, classes, None if positive is None else int(classes[positive]))
+            return measures.Accuracy(layout, classes, None if positive is None else int(classes[positive]))
         if asked == "accuracy":
-            labels = first_few(self._labels.target.names, spell=repr) or "numbers"
+            labels = first_few(self._train.target.names, spell=repr) or "numbers"
             raise InputError(
                 f"The labels are {labels}, and the model's logits have shape {list(self._shape)}; expected "
                 "for accuracy one of a classifier's classes for each input, by name or by number. Rename the "
                 "labels, or choose another measure, such as 'changed' or a pair of tokens."
             )
-        return measures.Agreement(head) if asked else self._without_task()
+        return measures.Agreement(layout) if asked else self._without_task()
 
     def _without_task(self) -> measures.Measure:
         if self._shape in ((1,), (1, 1)):
-            return measures.OwnFunction(self._head, measures.logits_of)
-        return measures.Agreement(self._head)
+            return measures.OwnFunction(self._layout, measures.logits_of)
+        return measures.Agreement(self._layout)
 
     def _logit_difference(self, pair: Sequence[Any]) -> measures.Measure:
-        if self._labels.by_word:
+        if self._train.by_word:
             raise InputError(
                 "A pair of tokens was given with a label for each word; expected one for each text."
             )
-        if self._head.mask_id is not None and not self._has_masks():
+        if self._layout.mask_id is not None and not self._has_masks():
             raise InputError("A pair of tokens is compared at the mask token; expected one in every text.")
         first, second = map(self._column, pair)
         if first == second:
             raise InputError(f"measure names one token twice, {pair[0]!r} and {pair[1]!r}; expected two.")
-        return measures.LogitDifference(self._head, (first, second))
+        return measures.LogitDifference(self._layout, (first, second))
 
     def _column(self, token: Any) -> int:
         width, names = (
@@ -177,7 +177,7 @@ class BenchMaker:
                 "space."
             )
         if (
-            self._head.causal
+            self._layout.causal
             and token[0].isalpha()
             and self._tokenizer.tokenize(f" {token}") != self._tokenizer.tokenize(token)
         ):
@@ -187,21 +187,21 @@ class BenchMaker:
         return int(ids[0])
 
     def _has_masks(self) -> bool:
-        if self._head.mask_id is None:
+        if self._layout.mask_id is None:
             return False
-        parts = (self._cohorts.train, self._cohorts.validation, self._cohorts.test)
+        parts = (self._parts.train, self._parts.validation, self._parts.test)
         batches = (batch for part in parts for _, batch in part.batches(None))
-        return all((token_ids(batch) == self._head.mask_id).any(1).all() for batch in batches)
+        return all((token_ids(batch) == self._layout.mask_id).any(1).all() for batch in batches)
 
     def _named_classes(self) -> np.ndarray | None:
         known = {str(name).casefold(): at for at, name in class_names(self._model).items()}
-        names = [str(name).casefold() for name in self._cohorts.test.labels.target.names]
+        names = [str(name).casefold() for name in self._parts.test.target.names]
         return np.array([known[name] for name in names]) if set(names) <= set(known) else None
 
     def _classes(self) -> np.ndarray | None:
         """The model's class for each label: by name, by number, or else in sorted order."""
-        names = self._cohorts.test.labels.target.names
-        if not names or self._labels.by_word or len(self._shape) not in (1, 2) or not self._head.has_logits:
+        names = self._parts.test.target.names
+        if not names or self._train.by_word or len(self._shape) not in (1, 2) or not self._layout.has_logits:
             return None
         if (named := self._named_classes()) is not None:
             return named
@@ -217,10 +217,10 @@ class BenchMaker:
             self.notes.append(f"The labels stand for the model's classes: {first_few(pairs)}.")
         return classes
 
-    def _does_task(self, bench: Bench) -> bool:
-        measure, cohort = bench.measure, self._cohorts.validation
+    def _does_task(self, runner: Runner) -> bool:
+        measure, part = runner.measure, self._parts.validation
         assert isinstance(measure, measures.Accuracy)
-        (clean,) = bench.run(cohort, [], CLEAN_STAGE)
-        agreement = metrics.agreement(measure.classes[cohort.values], clean.answer.astype(np.intp))
-        beats_constant = clean.value.mean() > np.bincount(cohort.values).max() / len(cohort)
-        return beats_constant and Sampling(cohort.groups).interval(agreement, _TASK_TAIL)[0] > 0
+        (clean,) = runner.run(part, [], CLEAN_STAGE)
+        agreement = metrics.agreement(measure.classes[part.values], clean.answer.astype(np.intp))
+        beats_constant = clean.value.mean() > np.bincount(part.values).max() / len(part)
+        return beats_constant and Sampling(part.groups).interval(agreement, _TASK_TAIL)[0] > 0

@@ -14,7 +14,7 @@ import numpy as np
 
 from linlens.evaluation import metrics
 from linlens.experiments.intervene import measures
-from linlens.experiments.intervene.effects import Comparer
+from linlens.experiments.intervene.effects import Effects
 from linlens.experiments.intervene.settings import CONTROLS, InterventionSettings
 from linlens.records.experiments.intervention import LayerEffect, UseVerdict
 from linlens.records.finding import figure
@@ -50,21 +50,28 @@ def is_readable(effect: LayerEffect) -> bool:
 
 
 def use_verdict(
-    best: LayerEffect, layers: Sequence[LayerEffect], comparer: Comparer, settings: InterventionSettings
+    best: LayerEffect,
+    layers: Sequence[LayerEffect],
+    effects: Effects,
+    settings: InterventionSettings,
+    is_independent: bool,
 ) -> UseVerdict:
-    evidence, readable = _evidence(best, comparer, settings), [each for each in layers if is_readable(each)]
+    evidence, readable = _evidence(best, effects, settings), [each for each in layers if is_readable(each)]
 
     def cannot_tell(reason: str, advice: str) -> UseVerdict:
         headline = f"It cannot be told whether the model uses the label: {reason}."
         return UseVerdict("cannot_tell", headline, evidence, f"{_NO_CONCLUSION} {advice}")
 
-    if (inability := _inability(comparer)) is not None:
+    if not is_independent:
+        reason = "the test inputs are copies of training inputs, or share their groups"
+        return cannot_tell(reason, "Hold out inputs that are new to the directions.")
+    if (inability := _inability(effects)) is not None:
         return cannot_tell(inability, "Choose a model that can do the task, or another measure.")
     edited = layers[: layers.index(best) + 1] if settings.in_turn else [best]
     if is_beyond_controls(best) and any(map(is_readable, edited)):
         if best.controls >= CONTROLS:
             edit = _edit(best, settings)
-            size = next(word for least, word in _SIZES if _size(best, comparer) >= least)
+            size = next(word for least, word in _SIZES if _size(best, effects) >= least)
             headline = f"The model uses the label: {edit[0].lower()}{edit[1:]} has a {size} effect."
             limits = _DIRECTION_ONLY + (_DORMANT if settings.how != "erase" else "")
             return UseVerdict("used", headline, evidence, limits)
@@ -91,16 +98,16 @@ def use_verdict(
     return UseVerdict("no_evidence", headline, evidence, _NOT_UNUSED)
 
 
-def _inability(comparer: Comparer) -> str | None:
-    measure, clean, cohort = comparer.measure, comparer.clean, comparer.cohort
+def _inability(effects: Effects) -> str | None:
+    measure, clean, part = effects.measure, effects.clean, effects.part
     if isinstance(measure, measures.Accuracy):
-        agreement = metrics.agreement(measure.classes[cohort.values], clean.answer.astype(np.intp))
-        if comparer.sampling.interval(agreement)[0] <= _ROUNDING:
+        agreement = metrics.agreement(measure.classes[part.values], clean.answer.astype(np.intp))
+        if effects.sampling.interval(agreement)[0] <= _ROUNDING:
             return f"its own answers, with an accuracy of {clean.value.mean():.3f}, are no better than chance"
-    elif isinstance(measure, measures.LogitDifference) and not comparer.follows_label:
+    elif isinstance(measure, measures.LogitDifference) and not effects.follows_label:
         return "its own logit difference does not follow the label"
     elif isinstance(measure, measures.TokenLoss):
-        if not 0 < comparer.mean(clean.value) < math.log(measure.vocabulary):
+        if not 0 < effects.mean(clean.value) < math.log(measure.vocabulary):
             return "it predicts these tokens no better than a uniform guess"
     elif isinstance(measure, measures.Agreement):
         if clean.answers.max() == 1 and not np.ptp(clean.answer):
@@ -110,14 +117,14 @@ def _inability(comparer: Comparer) -> str | None:
     return None
 
 
-def _size(best: LayerEffect, comparer: Comparer) -> float:
+def _size(best: LayerEffect, effects: Effects) -> float:
     """The effect as a share of the lead over a constant answer, the perplexity, or the measure's spread."""
-    measure, clean = comparer.measure, comparer.clean
+    measure, clean = effects.measure, effects.clean
     if isinstance(measure, measures.TokenLoss):
         return math.expm1(min(best.effect, 1))
     if measure.is_share:
-        constant = comparer.cohort.values if isinstance(measure, measures.Accuracy) else clean.answer
-        room = comparer.mean(clean.value) - np.unique(constant, return_counts=True)[1].max() / len(constant)
+        constant = effects.part.values if isinstance(measure, measures.Accuracy) else clean.answer
+        room = effects.mean(clean.value) - np.unique(constant, return_counts=True)[1].max() / len(constant)
     else:
         room = np.abs(clean.value - clean.value.mean()).mean()
     return best.effect / room if room > 0 else best.effect
@@ -130,19 +137,19 @@ def _edit(best: LayerEffect, settings: InterventionSettings) -> str:
     return f"{'Erasing' if settings.how == 'erase' else 'Swapping'} it {place}"
 
 
-def _evidence(best: LayerEffect, comparer: Comparer, settings: InterventionSettings) -> str:
-    measure = comparer.measure
+def _evidence(best: LayerEffect, effects: Effects, settings: InterventionSettings) -> str:
+    measure = effects.measure
     spelled = (lambda value: f"{value:z.3f}") if measure.is_share else figure
     if isinstance(measure, measures.Agreement):
         said = f"changes {best.effect:.1%} of the predictions"
     else:
         said = (
-            f"takes the {measure.name} from {spelled(comparer.mean(comparer.clean.value))} to "
+            f"takes the {measure.name} from {spelled(effects.mean(effects.clean.value))} to "
             f"{spelled(best.edited)}"
         )
     low, high = map(spelled, best.interval)
     said = (
-        f"{_edit(best, settings)} {said} on {counted(len(comparer.cohort), 'test input')} "
+        f"{_edit(best, settings)} {said} on {counted(len(effects.part), 'test input')} "
         f"({measure.effect_meaning}: {spelled(best.effect)}, 95% interval {low} to {high})."
     )
     if best.null is not None and best.null_range is not None:

@@ -24,7 +24,7 @@ from linlens.data.target import (
     require_rows,
 )
 from linlens.errors import InputError
-from linlens.evaluation.examples import examples_of
+from linlens.evaluation.examples import Some, examples_of
 from linlens.evaluation.independence import related
 from linlens.evaluation.samples import Refill, Sample
 from linlens.evaluation.settings import Settings
@@ -198,9 +198,7 @@ def as_dataset(given: Any, name: str) -> Dataset:
     return Dataset(given[0], given[1], groups=given[2] if len(given) == 3 else None)
 
 
-def with_types(
-    data: Sample, test: Sample | None, types: Any, test_types: Any
-) -> tuple[Sample, Sample | None]:
+def with_types(data: Some, test: Some | None, types: Any, test_types: Any) -> tuple[Some, Some | None]:
     """One code for each word type, the same in both."""
     if types is None and test_types is None:
         return data, test

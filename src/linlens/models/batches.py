@@ -175,7 +175,7 @@ def _tensor(value: Any) -> Any:
     return torch.from_numpy(np.require(value, requirements=["C", "W"])) if is_array else value
 
 
-def _bytes(tensor: torch.Tensor) -> bytes:
+def _bytes(tensor: Any) -> bytes:
     return tensor.detach().cpu().flatten().view(torch.uint8).numpy().tobytes()
 
 

@@ -88,3 +88,50 @@ def test_rows_keep_their_numbers_in_the_file_when_others_are_dropped(tmp_path, c
     assert 150 in [row["row"] for row in probed["notable_rows"] if row["why"] == "most wrong"]
     assert [170] in [finding["rows"] for finding in probed["findings"]]
     assert printed("review")["suspects"][0]["row"] == 150
+
+
+def patients(rng, centres, labels, count, noise):
+    """Rows that tell whose they are, and nothing about the label beyond that."""
+    who = np.sort(rng.integers(0, len(centres), count))
+    X = (centres[who] + noise * rng.normal(size=(count, centres.shape[1]))).astype(np.float32)
+    return X, labels[who], np.array([f"p{one}" for one in who])
+
+
+def claims(experiment, X, y, groups=None, test=None):
+    """Whether it finds the label, and the codes of its warnings. The network has learned every row."""
+    if experiment == "review":
+        return linlens.review(X, y, groups=groups, C=1).accuracy > 0.75, set()
+    if experiment == "probe":
+        result = linlens.probe(X, y, groups=groups, test=test, **FIXED)
+    elif experiment == "probe_many":
+        test = test and (test[0], {"y": test[1]}, *test[2:])
+        result = linlens.probe_many(X, {"y": y}, groups=groups, test=test, **FIXED).results["y"]
+    else:
+        torch = pytest.importorskip("torch")
+        head = linlens.LogisticRegression().fit(X, y)
+        net = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Linear(64, 2, bias=False))
+        net[0].weight.data, net[0].bias.data = torch.eye(64), torch.zeros(64)
+        net[1].weight.data = torch.tensor(np.r_[-head.coef_, head.coef_]).float()
+        test = test and (torch.from_numpy(test[0]), *test[1:])
+        result = getattr(linlens, experiment)(
+            net, torch.from_numpy(X), y, groups=groups, test=test, layers=["0"]
+        )
+    return result.verdict.is_claim, codes(result) if hasattr(result, "findings") else set()
+
+
+@pytest.mark.parametrize("experiment", ["probe", "probe_many", "review", "sweep", "intervene"])
+def test_all_experiments_treat_copies_and_groups_alike(experiment):
+    rng = np.random.default_rng(0)
+    centres, labels = rng.normal(size=(60, 64)), rng.permutation(60) % 2
+    X, y, groups = patients(rng, centres, labels, 600, noise=0.3)
+    assert claims(experiment, X, y)[0], "without the groups, a patient is recognised"
+    assert not claims(experiment, X, y, groups)[0]
+    copies = patients(rng, centres, labels, 600, noise=0)[:2]
+    assert not claims(experiment, *copies)[0]
+    if experiment == "review":  # it takes no test set
+        return
+    shared = claims(experiment, X, y, groups, patients(rng, centres, labels, 200, noise=0.3))
+    repeated = claims(experiment, X, y, test=(X[::3], y[::3]))
+    assert not shared[0]
+    assert not repeated[0]
+    assert experiment == "intervene" or ("shared_groups" in shared[1] and "overlap" in repeated[1])

@@ -47,8 +47,6 @@ class Inputs:
             return self
         sets = [self.data, *filter(None, [self.test]), *self.transfer.values()]
         data, *others = related(sets, [one.rows for one in sets], independent_rows=settings.independent_rows)
-        if settings.keep_split:
-            data = replace(data, groups=self.data.groups, only_repeats=False)
         test = self.test and others.pop(0)
         return replace(self, data=data, test=test, transfer=dict(zip(self.transfer, others, strict=True)))
 

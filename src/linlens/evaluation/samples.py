@@ -17,15 +17,11 @@ Refill = Callable[[np.ndarray], Rows]
 _MOST_COPIED_VALUES = 1 << 26
 
 
-@dataclass(frozen=True, eq=False)
-class _Features:
-    rows: Rows
-
-
-@dataclass(frozen=True, eq=False)
-class Sample(Examples, _Features):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sample(Examples):
     """`refill` gives the whole set's features, with missing values filled in from those positions alone."""
 
+    rows: Rows
     refill: Refill | None = None
 
     @classmethod

@@ -50,8 +50,6 @@ class Settings:
     independent_rows: bool = False
     # How many labels are probed at once. They share the verdict's chance of a false claim.
     labels_probed: int = 1
-    # Set by a caller that has made the same split before it had features, so that repeats may not move it.
-    keep_split: bool = False
     # What a report calls the features, and says of a C that was given. A sweep knows more of both.
     place: str = "in this representation"
     fixed_how: str = "C was fixed"

@@ -152,15 +152,14 @@ def probe_many(X: Any, targets: Any, *, interference: bool | None = None, **opti
 def probe_as_record(
     X: Any,
     y: Any,
-    wording: Mapping[str, Any] | None = None,
     refills: Mapping[str, Refill] | None = None,
     **given: Any,
 ) -> ProbeResult:
     """`probe` without scikit-learn: the result's `model` is a `FittedModel`.
 
-    `wording` is for `Settings`, and `refills` for `Inputs.refilled`.
+    `refills` are for `Inputs.refilled`, and a `source` is the `Dataset` that X and y came from.
     """
-    options, settings = _checked_options(given, wording)
+    options, settings = _checked_options(given)
     inputs = checked_inputs(X, y, options, settings).refilled(refills or {})
     return run_probe(inputs, settings, options, _reproduction(given, inputs))
 
@@ -175,7 +174,7 @@ def many_as_record(
     **given: Any,
 ) -> ManyProbes:
     """`probe_many` without scikit-learn. `target_names` are those of a matrix's columns."""
-    options, settings = _checked_options(given, None)
+    options, settings = _checked_options(given)
     labelled = ManyLabels(X, target_columns(y, target_names), options, settings, refills or {})
     if to_save:
         require_one_model(labelled.labels)
@@ -185,11 +184,9 @@ def many_as_record(
     return run_many(labelled, settings, options, replace(record, call=call), interference)
 
 
-def _checked_options(
-    given: Mapping[str, Any], wording: Mapping[str, Any] | None
-) -> tuple[SimpleNamespace, Settings]:
+def _checked_options(given: Mapping[str, Any]) -> tuple[SimpleNamespace, Settings]:
     arguments = {**(probe.__kwdefaults__ or {}), **given}
-    options, settings = SimpleNamespace(**arguments), replace(checked_settings(**arguments), **wording or {})
+    options, settings = SimpleNamespace(**arguments), checked_settings(**arguments)
     if options.code_length and not settings.probabilistic:
         raise InputError(
             f"A code length needs probabilities; expected loss='logistic', got {options.loss!r}."

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from types import SimpleNamespace
-
-import numpy as np
+from typing import Any
 
 from linlens.checks.inspector import inspect
 from linlens.data.target import Target
@@ -70,13 +69,8 @@ def run_probe(
 def inspection_of(inputs: Inputs, labels: Target | None, seed: int) -> Inspection:
     """Of all the data, with the rows numbered as in the user's file. Nothing is chosen by it."""
     data, against = inputs.data, None if inputs.test is None else inputs.test.rows
-    found = inspect(data.rows, labels, against=against, feature_names=inputs.feature_names, seed=seed)
-    numbers = data.numbers
-    findings = tuple(
-        replace(one, rows=tuple(numbers[np.array(one.rows, int)].tolist()), all_rows=numbers[one.all_rows])
-        for one in found.findings
-    )
-    return replace(found, findings=findings)
+    named: dict[str, Any] = {"feature_names": inputs.feature_names, "row_numbers": data.identity.numbers}
+    return inspect(data.rows, labels, against=against, seed=seed, **named)
 
 
 def _versus(experiment: Experiment, other: Sample, other_test: Sample | None, outer: Outer | None) -> Versus:

@@ -13,7 +13,7 @@ from linlens.records.text import first_few
 
 if TYPE_CHECKING:
     from linlens.files.model_description import StoredModel
-    from linlens.records.experiments.export import GraphValue
+    from linlens.records.export import GraphValue
 
 # A feature is named if rounding it to float32 moves it by this share of its spread.
 _NOTICEABLE_ROUNDING = 1e-3
@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     from linlens.files.model_description import read_stored
     from linlens.files.onnx_graph import onnx_model
     from linlens.files.writing import atomic_path
-    from linlens.records.experiments.export import Export
+    from linlens.records.export import Export
 
     stored = read_stored(args.model)
     model = onnx_model(stored)
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
 def _value(info: Any) -> GraphValue:
     from onnx import helper
 
-    from linlens.records.experiments.export import GraphValue
+    from linlens.records.export import GraphValue
 
     tensor = info.type.tensor_type
     dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name

@@ -16,8 +16,8 @@ from linlens.errors import InputError
 if TYPE_CHECKING:
     import numpy as np
 
+    from linlens.records.concepts import ManyProbes
     from linlens.records.dataset import Dataset
-    from linlens.records.experiments.concepts import ManyProbes
     from linlens.records.finding import Finding
     from linlens.records.probe import ProbeResult
     from linlens.rows import Rows

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from linlens.files.model_description import StoredModel
     from linlens.models.featurizer import Featurizer
     from linlens.records.dataset import Dataset
-    from linlens.records.experiments.tokens import ScoredTexts
     from linlens.records.extraction import Recipe
+    from linlens.records.tokens import ScoredTexts
 
 _MOST_SHADED = 50
 _INPUT_FLAGS = ("text", "images", "audio", "pair", "chat", "role", "spans", "positions")
@@ -126,7 +126,7 @@ def _shaded(
     score: Callable[[Any], np.ndarray],
 ) -> ScoredTexts:
     from linlens.estimators.token_scores import score_tokens
-    from linlens.records.experiments.tokens import ScoredTexts
+    from linlens.records.tokens import ScoredTexts
 
     shown = tuple(score_tokens(featurizer, stored.last, score, text, None) for text in texts[:_MOST_SHADED])
     answers = (

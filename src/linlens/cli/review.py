@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from linlens.records.dataset import Dataset
-    from linlens.records.experiments.review import Review
+    from linlens.records.review import Review
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

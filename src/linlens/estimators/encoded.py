@@ -14,8 +14,8 @@ from linlens.estimators.encoder import Encoder
 from linlens.estimators.model import LinearModel
 from linlens.estimators.token_scores import score_tokens
 from linlens.models.run_options import RUNNING
-from linlens.records.experiments.tokens import TokenScores
 from linlens.records.extraction import Recipe
+from linlens.records.tokens import TokenScores
 from linlens.rows import Rows
 
 if TYPE_CHECKING:

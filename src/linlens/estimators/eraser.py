@@ -17,7 +17,7 @@ from linlens.data.erasure import Erasure, erasure_fit
 from linlens.data.target import Target
 from linlens.errors import InputError
 from linlens.geometry.scores import require_finite_result, require_width
-from linlens.records.experiments.erasure import Guarantee
+from linlens.records.erasure import Guarantee
 from linlens.records.text import size_in_words
 from linlens.rows import Rows, as_rows, column_names
 from linlens.rows.memory import memory_limit

@@ -13,8 +13,8 @@ import numpy as np
 
 from linlens.errors import InputError
 from linlens.fitting.head import Head
-from linlens.records.experiments.tokens import TokenScores
 from linlens.records.text import first_few
+from linlens.records.tokens import TokenScores
 
 if TYPE_CHECKING:
     from linlens.models.featurizer import Featurizer

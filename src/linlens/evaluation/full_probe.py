@@ -21,7 +21,7 @@ from linlens.evaluation.scorer import Scorer, constant_scores
 from linlens.evaluation.settings import Settings
 from linlens.evaluation.sparse_probes import checked_counts, sparse_probes
 from linlens.evaluation.stability import stability_of
-from linlens.records.experiments.concepts import ManyProbes
+from linlens.records.concepts import ManyProbes
 from linlens.records.finding import Finding
 from linlens.records.inspection import Inspection
 from linlens.records.probe import ProbeResult, Reproduction, Transfer

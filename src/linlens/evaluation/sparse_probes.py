@@ -23,7 +23,7 @@ from linlens.evaluation.selection import train
 from linlens.evaluation.settings import Settings, checked_count
 from linlens.evaluation.splits import split_folds
 from linlens.geometry.point_metrics import rankings
-from linlens.records.experiments.concepts import ChosenCoordinate, ExcitingRow, SparseProbe
+from linlens.records.concepts import ChosenCoordinate, ExcitingRow, SparseProbe
 from linlens.records.probe import Verdict
 from linlens.records.progress import listening, report_progress
 from linlens.records.scores import Estimate

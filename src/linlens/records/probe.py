@@ -16,7 +16,7 @@ from linlens.records.result import NOT_IN_JSON, Result
 from linlens.records.scores import Control, Estimate, Interval, Scores
 
 if TYPE_CHECKING:
-    from linlens.records.experiments.concepts import SparseProbe
+    from linlens.records.concepts import SparseProbe
     from linlens.records.finding import Finding
     from linlens.records.influence import Influence
     from linlens.records.inspection import Inspection

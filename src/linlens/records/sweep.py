@@ -10,7 +10,7 @@ from typing import Any
 
 from linlens.errors import InputError
 from linlens.records.certificate import Certificate
-from linlens.records.experiments.concepts import SparseProbe
+from linlens.records.concepts import SparseProbe
 from linlens.records.extraction import Extraction, Site
 from linlens.records.finding import Finding
 from linlens.records.probe import ProbeResult, Reproduction, Verdict

@@ -12,18 +12,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from linlens.files.writing import atomic_path
-from linlens.records.experiments.concepts import ManyProbes
-from linlens.records.experiments.erasure import Guarantee, Leakage
-from linlens.records.experiments.intervention import InterventionResult
-from linlens.records.experiments.review import DecidingRows, Review
-from linlens.records.experiments.tokens import ScoredTexts, TokenScores
+from linlens.records.concepts import ManyProbes
+from linlens.records.erasure import Guarantee, Leakage
 from linlens.records.fit import FitResult
 from linlens.records.influence import Influence
 from linlens.records.inspection import Inspection
+from linlens.records.intervention import InterventionResult
 from linlens.records.ledger import Departure, Ledger
 from linlens.records.margins import Margins
 from linlens.records.probe import ProbeResult
+from linlens.records.review import DecidingRows, Review
 from linlens.records.sweep import SweepResult
+from linlens.records.tokens import ScoredTexts, TokenScores
 from linlens.report import terminal
 from linlens.report.document import Document
 from linlens.report.documents import (

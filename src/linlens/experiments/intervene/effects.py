@@ -14,7 +14,7 @@ from linlens.evaluation.intervals import Sampling, Statistic
 from linlens.experiments.intervene import measures
 from linlens.experiments.intervene.parts import Part
 from linlens.experiments.intervene.runner import CLEAN_STAGE, Outcome, Runner
-from linlens.records.experiments.intervention import WholeSwap
+from linlens.records.intervention import WholeSwap
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ from linlens.experiments.intervene.settings import InterventionSettings
 from linlens.experiments.intervene.states import States
 from linlens.experiments.intervene.verdict import is_beyond_controls
 from linlens.models.layers import Layer
-from linlens.records.experiments.intervention import LayerEffect
+from linlens.records.intervention import LayerEffect
 from linlens.records.progress import report_progress
 from linlens.torch import sites
 

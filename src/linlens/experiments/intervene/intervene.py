@@ -9,7 +9,7 @@ from linlens.evaluation.input_sets import InputSet, checked_sets
 from linlens.evaluation.provenance import model_and_inputs, reproduction_of
 from linlens.experiments.intervene.settings import CONTROLS, intervention_settings
 from linlens.models.run_options import Options, require_torch_extra
-from linlens.records.experiments.intervention import InterventionResult
+from linlens.records.intervention import InterventionResult
 from linlens.records.probe import Reproduction
 
 # A result records only whether these were given.

@@ -19,7 +19,7 @@ from linlens.evaluation.runs import run_experiment
 from linlens.evaluation.samples import Sample
 from linlens.evaluation.settings import checked_count, checked_settings
 from linlens.evaluation.splits import split
-from linlens.records.experiments.erasure import Leakage, Readability
+from linlens.records.erasure import Leakage, Readability
 from linlens.records.progress import listening
 from linlens.records.scores import ClassScores
 from linlens.rows import as_rows

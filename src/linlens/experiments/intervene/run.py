@@ -24,8 +24,8 @@ from linlens.models.inputs.tokens import TokenFeed
 from linlens.models.layers import Layer
 from linlens.models.loaded import LoadedModel
 from linlens.models.run_options import Options
-from linlens.records.experiments.intervention import EditedInput, InterventionResult, LayerEffect, SelfCheck
 from linlens.records.finding import figure
+from linlens.records.intervention import EditedInput, InterventionResult, LayerEffect, SelfCheck
 from linlens.records.probe import Reproduction
 from linlens.records.text import first_few
 from linlens.torch import sites

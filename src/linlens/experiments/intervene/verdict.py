@@ -16,8 +16,8 @@ from linlens.evaluation import metrics
 from linlens.experiments.intervene import measures
 from linlens.experiments.intervene.effects import Effects
 from linlens.experiments.intervene.settings import CONTROLS, InterventionSettings
-from linlens.records.experiments.intervention import LayerEffect, UseVerdict
 from linlens.records.finding import figure
+from linlens.records.intervention import LayerEffect, UseVerdict
 from linlens.records.text import counted
 
 # An erasure has failed where a refitted probe keeps more than this share of its lead.

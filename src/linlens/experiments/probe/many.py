@@ -30,8 +30,8 @@ from linlens.experiments.probe.labels import (
 from linlens.experiments.probe.procedure import inspection_of, run_probe
 from linlens.experiments.probe.relations import Probed
 from linlens.fitting.joining import joined
+from linlens.records.concepts import ManyProbes, is_read
 from linlens.records.dataset import Dataset
-from linlens.records.experiments.concepts import ManyProbes, is_read
 from linlens.records.finding import Finding, worst_first
 from linlens.records.probe import ProbeResult, Reproduction
 from linlens.records.progress import as_one_unit, report_progress

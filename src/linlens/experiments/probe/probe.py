@@ -17,7 +17,7 @@ from linlens.evaluation.settings import Settings, checked_count, checked_setting
 from linlens.experiments.probe.labels import require_one_model
 from linlens.experiments.probe.many import ManyLabels, run_many
 from linlens.experiments.probe.procedure import run_probe
-from linlens.records.experiments.concepts import ManyProbes
+from linlens.records.concepts import ManyProbes
 from linlens.records.probe import ProbeResult, Reproduction
 
 # The arguments that hold data. A result records only whether they were given.

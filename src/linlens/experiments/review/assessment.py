@@ -17,8 +17,8 @@ from linlens.experiments.review.deciding_rows import Training
 from linlens.experiments.review.left_out import LeftOut
 from linlens.experiments.review.mistakes import fit_mistakes
 from linlens.geometry.scores import log_probabilities, predicted_codes
-from linlens.records.experiments.review import ClassDoubt, Review, Suspect
 from linlens.records.finding import MOST_LISTED, Finding, Severity, worst_first
+from linlens.records.review import ClassDoubt, Review, Suspect
 from linlens.records.scores import Confusion
 from linlens.records.text import counted, first_few
 

@@ -21,7 +21,7 @@ from linlens.evaluation.examples import Examples
 from linlens.evaluation.settings import checked_count
 from linlens.fitting.fitted_model import FittedModel
 from linlens.geometry.scores import log_probabilities, scores_of
-from linlens.records.experiments.review import DecidingRow, DecidingRows
+from linlens.records.review import DecidingRow, DecidingRows
 from linlens.rows import Rows
 from linlens.rows.arrays import to_numpy
 from linlens.rows.reductions import filled

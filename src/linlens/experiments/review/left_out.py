@@ -10,8 +10,8 @@ from linlens.data.row_weights import weighted_classes
 from linlens.evaluation.splits import make_folds
 from linlens.experiments.review.newton_step import CentredRows, coupled_moves, per_class_moves
 from linlens.geometry.scores import log_probabilities, scores_of
-from linlens.records.experiments.review import LeftOutMethod
 from linlens.records.progress import listening, report_progress
+from linlens.records.review import LeftOutMethod
 from linlens.solve import Problem, Solution, solve, state_problem
 
 # The side of the largest Hessian that is factored, which then takes 134 MB.

@@ -22,7 +22,7 @@ from linlens.experiments.review.deciding_rows import Training
 from linlens.experiments.review.left_out import left_out
 from linlens.fitting.options import FitOptions
 from linlens.fitting.training import model_of
-from linlens.records.experiments.review import Review
+from linlens.records.review import Review
 from linlens.rows import require_finite
 from linlens.rows.threads import own_threads
 from linlens.solve import prepare, solve, state_problem

@@ -22,7 +22,7 @@ from linlens.models.job import Job
 from linlens.models.layers import LayerChoice
 from linlens.models.loaded import LoadedModel
 from linlens.models.readout import POSITIONS, Pooling, PoolingSite
-from linlens.records.experiments.concepts import SparseProbe
+from linlens.records.concepts import SparseProbe
 from linlens.records.extraction import Site
 from linlens.records.probe import ProbeResult, Reproduction, Verdict
 from linlens.records.progress import listening, report_progress

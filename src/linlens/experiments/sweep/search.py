@@ -23,7 +23,7 @@ from linlens.experiments.sweep.features import Extracted, pool_name
 from linlens.experiments.sweep.setup import Setup
 from linlens.geometry.scores import predicted_codes
 from linlens.models.readout import PoolingSite
-from linlens.records.experiments.concepts import SparseProbe
+from linlens.records.concepts import SparseProbe
 from linlens.records.finding import MOST_LISTED, Finding
 from linlens.records.inspection import Inspection
 from linlens.records.probe import ProbeResult

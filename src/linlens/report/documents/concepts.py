@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from linlens.records.experiments.concepts import ManyProbes, is_read
+from linlens.records.concepts import ManyProbes, is_read
 from linlens.records.probe import ProbeResult
 from linlens.records.text import counted
 from linlens.report import screen

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from linlens.records.experiments.concepts import ChosenCoordinate, ExcitingRow, SparseProbe
+from linlens.records.concepts import ChosenCoordinate, ExcitingRow, SparseProbe
 from linlens.report import screen
 from linlens.report.document import Plot, Section, Table
 from linlens.report.formatting import METRICS, brief, interval, listed, number, percent, proof, score

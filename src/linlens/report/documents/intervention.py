@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from linlens.records.experiments.erasure import Guarantee, Leakage, Readability
-from linlens.records.experiments.intervention import InterventionResult, LayerEffect
+from linlens.records.erasure import Guarantee, Leakage, Readability
+from linlens.records.intervention import InterventionResult, LayerEffect
 from linlens.records.text import counted
 from linlens.report import screen
 from linlens.report.document import Document, Facts, Plot, Prose, Section, Table, Tile, Tone

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from linlens.records.experiments.review import DecidingRows, Review, Suspect
+from linlens.records.review import DecidingRows, Review, Suspect
 from linlens.records.text import counted
 from linlens.report import screen, tables
 from linlens.report.document import Document, Facts, Findings, Plot, Section, Table, Tile

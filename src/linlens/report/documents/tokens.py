@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from linlens.records.experiments.tokens import ScoredTexts, TokenScores
 from linlens.records.text import counted
+from linlens.records.tokens import ScoredTexts, TokenScores
 from linlens.report import screen
 from linlens.report.document import Document, Highlighted, Prose, Section, Table
 from linlens.report.formatting import brief, score

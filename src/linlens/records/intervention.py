@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from linlens.records.experiments.erasure import Leakage, Readability
+from linlens.records.erasure import Leakage, Readability
 from linlens.records.probe import Reproduction, Verdict
 from linlens.records.result import Result
 from linlens.records.scores import Estimate, Interval

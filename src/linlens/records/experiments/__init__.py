@@ -1,1 +1,0 @@
-"""What the experiments beyond a plain probe found."""

@@ -48,13 +48,13 @@ def entrants(job):
 def _logistic_entrants(job, dtypes):
     binary = job.n_classes == 2
     second_order = job.X.shape[1] * (1 if binary else job.n_classes) <= _LARGEST_HESSIAN
+    yield from _cyanure_entrants(dtypes)
     for solver in ["newton-cg", *["newton-cholesky"] * second_order, "lbfgs"]:
         for dtype in dtypes:
             yield Entrant(f"scikit-learn {solver}", "", dtype, partial(_sklearn_logistic, solver, dtype, 1))
             if job.is_path:
                 adapter = partial(_sklearn_logistic, solver, dtype, THREADS)
                 yield Entrant(f"scikit-learn {solver}", "", f"{dtype}, folds in parallel", adapter)
-    yield from _cyanure_entrants(dtypes)
     if not binary:  # the others would fit one-vs-rest, another objective
         return
     yield Entrant("LIBLINEAR", "primal", "", partial(liblinear, f"-s 0 -R -m {THREADS}"))

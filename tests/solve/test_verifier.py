@@ -87,7 +87,7 @@ def test_any_weights_and_any_duals_give_true_bounds(seed, loss, classes):
     ).astype(float)
     scores = scores[:, 0] if len(best.coef) == 1 else scores
     if loss == "logistic":
-        duals = problem.loss.evaluate(scores, attached.target.held, problem.cost)[1]
+        duals = problem.loss.value_and_duals(scores, attached.target.held, problem.cost)[1]
     else:
         duals = 2 * problem.cost * scores if loss == "squared" else best.multipliers.T.reshape(scores.shape)
     factors = np.ones(classes if problem.loss.coupled else (2, 1))

@@ -9,7 +9,7 @@ import numpy as np
 
 from linlens.data.feature_map import FeatureMap
 from linlens.fitting.fitted_model import FittedModel
-from linlens.solve.methods.many_targets import overall
+from linlens.solve.solver import overall
 
 ONE_MODEL_RULE = (
     "one model holds several labels only if each has two classes or each is a number, with no threshold and "

@@ -20,7 +20,7 @@ from linlens.records.certificate import Certificate
 from linlens.rows import Rows
 from linlens.solve import Problem, Solution, prepare, state_problem
 from linlens.solve.losses import LOSSES
-from linlens.solve.methods.many_targets import overall
+from linlens.solve.solver import overall
 
 
 def checked_problem(

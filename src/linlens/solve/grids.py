@@ -12,9 +12,9 @@ from linlens.data.feature_map import dead_share
 from linlens.rows.arrays import to_numpy
 from linlens.rows.views.affine import moments, weighted_sum
 from linlens.solve.losses import Logistic
+from linlens.solve.null_model import smallest_useful_c
 from linlens.solve.penalties import ElasticNet
 from linlens.solve.problem import Problem
-from linlens.solve.sparse.null_model import smallest_useful_c
 
 # The grid spans these powers of ten of C * rows * variance of a typical feature.
 _GRID_SPAN = (-1.0, 5.0)

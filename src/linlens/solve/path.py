@@ -12,15 +12,15 @@ from linlens.geometry.scores import scores_of
 from linlens.records.progress import report_progress
 from linlens.rows.threads import own_threads
 from linlens.solve.criterion import Criterion, Fold
-from linlens.solve.fold_walks import ManyTargetsWalk, OneTargetWalk, usable_folds
+from linlens.solve.folds import ManyTargetsSearch, OneTargetSearch, usable_folds
+from linlens.solve.grid_search import STAGE, Path, SearchSettings
 from linlens.solve.grids import scaled_grid
 from linlens.solve.methods.least_squares import LeastSquares, ridge_grid
 from linlens.solve.problem import DEFAULT_MAX_ITER, Problem, Solution
-from linlens.solve.walk import STAGE, Path, WalkPlan
 
 __all__ = ["SELECTION_TOL", "Fold", "Path", "joined_start", "select_c", "select_each"]
 
-# Held-out accuracy stops changing long before the objective does.
+# Held-out accuracy candidates changing long before the objective does.
 SELECTION_TOL = 1e-3
 # The grid grows in steps of at most this ratio.
 _WIDEST_STEP = 10.0
@@ -50,29 +50,28 @@ def select_each(
 ) -> list[Path]:
     """A path for each target, on one grid. A count makes a grid that grows while a best C is at an edge.
 
-    The problem's own C is ignored. With `mean`, C multiplies a mean loss. With `patience`, the walk ends once
-    that many values in a row are past the best and have each raised the held-out loss, or the last by a
-    tenth. `criterion` is for classes.
-    With many targets, a fold that cannot serve one has NaN in its path.
+    The problem's own C is ignored. With `mean`, C multiplies a mean loss. With `patience`, the search ends
+    once that many values in a row are past the best and have each raised the held-out loss, or the last by a
+    tenth. `criterion` is for classes. With many targets, a fold that cannot serve one has NaN in its path.
     """
     given = None if isinstance(Cs, int | np.integer) else np.unique(np.asarray(Cs, dtype=np.float64))
-    plan = WalkPlan(folds, criterion or Criterion(), mean, tol, max_iter, keep_weights)
+    settings = SearchSettings(folds, criterion or Criterion(), mean, tol, max_iter, keep_weights)
     with own_threads():
         if problem.loss.numeric:
             return _ridge_paths(
                 problem, folds, ridge_grid(problem.design, problem.row_weights) if given is None else given
             )
-        walk = (ManyTargetsWalk if problem.target.many else OneTargetWalk)(problem, plan)
+        search = (ManyTargetsSearch if problem.target.many else OneTargetSearch)(problem, settings)
         if given is not None:
-            walk.visit_all(given, patience)
+            search.fit_all(given, patience)
         else:
             grid = scaled_grid(problem, int(np.asarray(Cs))).times(problem.row_weights.sum() if mean else 1)
-            walk.visit_all(grid.Cs, patience)
+            search.fit_all(grid.Cs, patience)
             if len(grid.Cs) > 1:
-                walk.leap(grid.beyond)
-                walk.extend(min(grid.Cs[1] / grid.Cs[0], _WIDEST_STEP))
+                search.try_larger(grid.beyond)
+                search.extend(min(grid.Cs[1] / grid.Cs[0], _WIDEST_STEP))
     report_progress(STAGE, 1, 1)
-    return walk.paths()
+    return search.paths()
 
 
 def joined_start(paths: Sequence[Path]) -> Solution | None:

@@ -126,6 +126,12 @@ class Work:
     product_flops: float = 0.0
     gram_flops: float = 0.0
 
+    def add(self, others: list[Work]) -> None:
+        """Of problems that ran beside each other."""
+        self.steps = max([self.steps, *(each.steps for each in others)])
+        self.product_flops += sum(each.product_flops for each in others)
+        self.gram_flops += sum(each.gram_flops for each in others)
+
 
 @dataclass(frozen=True)
 class Solution:

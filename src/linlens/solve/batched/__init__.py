@@ -1,1 +1,1 @@
-"""Methods in which a step is a fixed number of array calls, however many classes there are."""
+"""Many problems or classes at once, in a number of array calls that does not grow with them."""

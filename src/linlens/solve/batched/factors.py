@@ -14,9 +14,23 @@ from typing import Any
 import numpy as np
 
 from linlens.rows import Block, PerRow
-from linlens.rows.arrays import Array, Precision, cast, is_tensor, like, namespace, precision_of
-from linlens.solve.newton.curvature import Curvature, uniforms, with_intercepts
-from linlens.solve.newton.objective import Objective
+from linlens.rows.arrays import (
+    Array,
+    Precision,
+    cast,
+    is_tensor,
+    like,
+    namespace,
+    precision_of,
+    stacked,
+    to_numpy,
+)
+from linlens.solve.losses.log_loss import own_class
+from linlens.solve.minimize import Iterate
+from linlens.solve.newton import costs
+from linlens.solve.newton.curvature import INFLUENTIAL, Curvature, uniforms, with_intercepts
+from linlens.solve.newton.lbfgs import Lbfgs
+from linlens.solve.newton.objective import Objective, Point, SmoothLoss
 
 # All outputs' samples together hold at most this many values: 512 MB in float32.
 SAMPLE_VALUES = 1 << 27
@@ -25,6 +39,49 @@ _FLOAT32_TRACE = 5e5
 _JITTER = 1e-14
 # Up to this width, the products of all pairs of features cost less than choosing rows does on a CPU.
 _WIDEST_PAIRED = 32
+_SMALLEST_SAMPLE, _LARGE_ROWS_PER_FEATURE, _FEWEST_LARGE_ROWS = 64, 8, 1024
+# The first factors serve for this many steps. Later ones serve for at least that many, and for a share of
+# the steps so far.
+_FIRST_LIFE, _SHORTEST_LIFE, _LIFE_PER_STEP = 4, 8, 0.6
+_CAUTION = 0.1  # of a misplaced row's cost
+
+
+class BatchedLbfgs(Lbfgs):
+    """Its factors are rebuilt on a fixed schedule. The classes of a `cold` softmax share the first one."""
+
+    def __init__(self, objective: Objective, curvature: Curvature | None = None, cold: bool = False) -> None:
+        super().__init__(objective, curvature)
+        self._cold, self._due = cold, _FIRST_LIFE if cold or objective.separate else _SHORTEST_LIFE
+
+    def _is_outdated(self, iterate: Iterate[Point]) -> bool:
+        if self.steps < self._due:
+            return False
+        self._due += int(max(_SHORTEST_LIFE, _LIFE_PER_STEP * self.steps))
+        return True
+
+    def _build(self, point: Point) -> Curvature:
+        objective, per_row = self.objective, (point.scores, *self.objective.data)
+        rows, loss, outputs = objective.rows, objective.loss, len(point.theta)
+        (sums,) = rows.each(_sums, loss, objective.design.spread / INFLUENTIAL, *per_row)
+        total, influential = to_numpy(sums).reshape(2, -1).max(1).tolist()
+        if not loss.coupled:
+            return batched_model(
+                objective, partial(_curvatures, loss), per_row, largest_sample(objective, outputs), total
+            )
+        size = min(
+            rows.n_rows, max(min(influential, costs.ROWS_PER_FEATURE * rows.n_features), _SMALLEST_SAMPLE)
+        )
+        if (self._cold and not self.steps) or not outputs * size * rows.n_features <= SAMPLE_VALUES:
+            return batched_model(
+                objective, partial(_mean_curvature, loss), per_row, largest_sample(objective, 1), total
+            )
+        return batched_model(objective, partial(_cautious_curvature, loss), per_row, int(size), total)
+
+
+def largest_sample(objective: Objective, count: int) -> int:
+    """For each of `count` factors."""
+    width = objective.rows.n_features
+    return min(max(_LARGE_ROWS_PER_FEATURE * width, _FEWEST_LARGE_ROWS), SAMPLE_VALUES // (count * width))
 
 
 @dataclass(frozen=True)
@@ -153,3 +210,25 @@ def _solve(
     sides = cast(reduced, precision).reshape(count, -1, reduced.shape[1]).mT
     solved = inverse(sides) if sample is None else sides - sample.mT @ inverse(sample @ sides)  # Woodbury
     return like(solved.mT.reshape(reduced.shape), reduced)
+
+
+def _sums(loss: SmoothLoss, rate: float, scores: Array, *data: Array) -> tuple[Array]:
+    """For each output, its curvature and the number of rows that matter to it."""
+    curvature = loss.curvature(scores, *data)
+    return (stacked([curvature.sum(0), (rate * curvature).clip(None, 1).sum(0)]),)
+
+
+def _curvatures(loss: SmoothLoss, scores: Array, *data: Array) -> Array:
+    return loss.curvature(scores, *data).reshape(len(scores), -1)
+
+
+def _mean_curvature(loss: SmoothLoss, scores: Array, *data: Array) -> Array:
+    return loss.curvature(scores, *data).mean(1)[:, None]
+
+
+def _cautious_curvature(loss: SmoothLoss, scores: Array, labels: Array, cost: Array) -> Array:
+    """A class that has lost its own rows has next to no curvature, and its step would overshoot wildly."""
+    xp, curvature, own = namespace(scores), loss.curvature(scores, labels, cost), own_class(labels)
+    is_lost = scores[own] < xp.amax(scores, axis=1)
+    curvature[own] = xp.maximum(curvature[own], like(_CAUTION * cost, curvature) * is_lost)
+    return curvature

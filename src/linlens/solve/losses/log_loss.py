@@ -27,10 +27,6 @@ class Logistic(TwoClassLoss):
         shares = abs(duals) / (cost + (cost == 0))
         return cost * (_x_log_x(shares) + _rest_log_rest(shares))
 
-    def evaluate(self, scores: Array, sign: Array, cost: Array) -> tuple[Array, Array]:
-        losses, duals = self.value_and_duals(scores, sign, cost)
-        return losses.sum(), duals
-
     def value_and_duals(self, scores: Array, sign: Array, cost: Array) -> tuple[Array, Array]:
         away = -sign
         losses, odds = self._value_and_odds(away * scores, cost)
@@ -110,10 +106,6 @@ class Softmax(Loss):
         scale = (room / given.clip(_TINY, None)).clip(None, 1) * factors[labels]
         others *= scale[:, None]
         return others, given * scale
-
-    def evaluate(self, scores: Array, labels: Array, cost: Array) -> tuple[Array, Array]:
-        losses, duals = self.value_and_duals(scores, labels, cost)
-        return losses.sum(), duals
 
     def value_and_duals(self, scores: Array, labels: Array, cost: Array) -> tuple[Array, Array]:
         losses, duals, total = self._losses_and_masses(scores, labels)

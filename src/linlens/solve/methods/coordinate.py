@@ -17,7 +17,7 @@ from linlens.rows.threads import parallel_map, stop_if_abandoned, thread_count
 from linlens.solve.design import Design
 from linlens.solve.losses import Hinge
 from linlens.solve.newton import costs
-from linlens.solve.problem import Problem, Request
+from linlens.solve.problem import Problem, Request, Work
 from linlens.solve.proof import prove
 from linlens.solve.verifier import Bounds
 
@@ -51,18 +51,16 @@ class _Matrix:
     rho: float  # the penalty on the intercept's constraint
 
 
-def try_coordinates(problem: Problem, requests: list[Request]) -> list[Bounds | None]:
-    """Certified bounds for each output, or None where Newton's method has to take over."""
-    design, results = problem.design, dict[int, Bounds]()
-    passes = _passes_allowed(design, len(requests))
+def try_coordinates(problem: Problem, request: Request) -> dict[int, Bounds]:
+    """Certified bounds by output. Newton's method has to take over the others."""
+    design, count, results = problem.design, problem.target.outputs, dict[int, Bounds]()
+    passes = _passes_allowed(design, count)
     if not passes:
-        return [None] * len(requests)
-    matrix, tol = _matrix(design, problem.C * problem.row_weights), requests[0].tol
-    signs = np.ascontiguousarray(problem.loss.row_target(problem.target).T).reshape(len(requests), -1)
-    own_costs = (
-        np.ascontiguousarray(problem.cost.T) if problem.cost.ndim == 2 else [problem.cost] * len(signs)
-    )
-    runs = [_Run(matrix, problem, *each) for each in zip(signs, own_costs, requests, strict=True)]
+        return results
+    matrix, tol = _matrix(design, problem.C * problem.row_weights), request.tol
+    signs = np.ascontiguousarray(problem.loss.row_target(problem.target).T).reshape(count, -1)
+    own_costs = np.ascontiguousarray(problem.cost.T) if problem.cost.ndim == 2 else [problem.cost] * count
+    runs = [_Run(matrix, problem, *each, request) for each in zip(signs, own_costs, strict=True)]
     goal = _HEADROOM * tol
 
     def advance(output: int) -> bool:
@@ -82,7 +80,8 @@ def try_coordinates(problem: Problem, requests: list[Request]) -> list[Bounds | 
         proved = zip(waiting, prove(problem.attached(waiting), *weights, duals, tol), strict=True)
         results |= {output: bounds for output, bounds in proved if bounds.gap <= tol}
         waiting, goal = [output for output in waiting if output not in results], goal * _TIGHTENING
-    return [results.get(output) for output in range(len(runs))]
+    request.work.add([run.work for run in runs])
+    return results
 
 
 def _passes_allowed(design: Design, outputs: int) -> float:
@@ -137,10 +136,10 @@ class _Run:
         self._state = np.zeros(kernel.STATE_SIZE)
         self._state[[kernel.ACTIVE, kernel.CUTOFF]] = len(self._order), np.inf
         self._reached = np.inf
-        self.alpha = np.zeros(len(sign))
+        self.alpha, self.work = np.zeros(len(sign)), Work()
 
     def advance(self, goal: float, most_visits: float) -> bool:
-        kernel, matrix, state, work = self._kernel, self._matrix, self._state, self._request.work
+        kernel, matrix, state, work = self._kernel, self._matrix, self._state, self.work
         row_values = max(len(matrix.values) / len(self.alpha), 1)
         most_sweeps = self._request.max_steps // 2  # Newton's method may need the rest
         while self._reached > goal and state[kernel.VISITS] < most_visits and work.steps < most_sweeps:

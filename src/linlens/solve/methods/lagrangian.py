@@ -9,16 +9,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from linlens.rows import Keep, PerRow
 from linlens.rows.arrays import Array, namespace, stacked
 from linlens.solve.design import Design
 from linlens.solve.losses import HardMargin, MarginLoss
 from linlens.solve.newton.curvature import Curvature
-from linlens.solve.newton.descent import descend, model_at, residual_at
+from linlens.solve.newton.descent import SampledLbfgs, descend, model_at
 from linlens.solve.newton.line_search import search_line
-from linlens.solve.newton.objective import Objective, Point, dot
+from linlens.solve.newton.objective import Objective, Point, column_dots, dot
 from linlens.solve.penalties import Penalty
 from linlens.solve.problem import Attached, Request, Work
 
@@ -50,18 +50,18 @@ class Ramp:
     It is the squared hinge for `anchor = rate = 2` with no cap, and every augmented Lagrangian of an SVM.
     """
 
-    rate: float
+    rate: Any  # one, or one for each column
     cap: float | None
     coupled: ClassVar[bool] = False
 
     def unclipped(self, scores: Array, sign: Array, anchor: Array) -> Array:
         return anchor - self.rate * sign * scores
 
-    def evaluate(self, scores: Array, sign: Array, cost: Array, anchor: Array) -> tuple[Array, Array]:
+    def value_and_duals(self, scores: Array, sign: Array, cost: Array, anchor: Array) -> tuple[Array, Array]:
         raw = self.unclipped(scores, sign, anchor)
         share = raw.clip(0, self.cap)
         multipliers = cost * share
-        return multipliers @ (raw - 0.5 * share) / self.rate, -sign * multipliers
+        return multipliers * (raw - 0.5 * share) / self.rate, -sign * multipliers
 
     def curvature(self, scores: Array, sign: Array, cost: Array, anchor: Array) -> Array:
         raw = self.unclipped(scores, sign, anchor)
@@ -72,7 +72,9 @@ class Ramp:
     ) -> tuple[Array, Array]:
         raw = self.unclipped(scores, sign, anchor)
         share, weighted = raw.clip(0, self.cap), cost * change
-        return -(weighted * sign) @ share, self.rate * (weighted @ (change * (raw == share)))
+        return -column_dots(weighted * sign, share), self.rate * column_dots(
+            weighted, change * (raw == share)
+        )
 
 
 @dataclass(frozen=True)
@@ -162,7 +164,7 @@ def assess(problem: SvmProblem, point: Point, model: Curvature, sigma: float) ->
     primal = loss + float(problem.penalty.terms(point.theta[:, :-1]).sum()) + problem.constant
     if problem.linear is not None:
         primal += float(dot(problem.linear, point.theta))
-    residual = residual_at(point, model)
+    residual = float(model.residual(point))
     if problem.loss.cap:
         # Balancing the two classes' multipliers lowers the hinge's dual in first order.
         residual += max(abs(float(point.gradient[0, -1])) - _SUM_NOISE * primal, 0.0)
@@ -181,12 +183,13 @@ def _round(
     model: Curvature | None,
 ) -> Iterator[State]:
     state, steps, stalled = None, 0, True
-    for iterate in descend(objective, point, goal, model, stale=model is not None and model.complete):
-        state, steps = assess(problem, iterate.point, iterate.model, sigma), steps + 1
+    hessian = SampledLbfgs(objective, goal, model, stale=model is not None and model.complete)
+    for iterate in descend(hessian, point):
+        state, steps = assess(problem, iterate.point, hessian.curvature, sigma), steps + 1
         if state.slack > LAST_ROUND * goal * state.primal:
             (moved,) = objective.rows.each(_moved, objective.loss, iterate.point.duals, *objective.data[1:])
             state = replace(state, moved=state.slack if problem.loss.softness else float(moved))
-            if _is_settled(state, iterate.decrement):
+            if _is_settled(state, hessian.decrement):
                 stalled = False
                 break
         yield state

@@ -6,12 +6,10 @@ import math
 from dataclasses import replace
 from typing import cast
 
-import numpy as np
-
 from linlens.records.progress import report_progress
-from linlens.rows.arrays import Array
-from linlens.solve.newton.descent import descend, newton_step
+from linlens.solve.newton.descent import SampledLbfgs, descend, newton_step
 from linlens.solve.newton.objective import Objective, SmoothLoss
+from linlens.solve.null_model import null_theta
 from linlens.solve.problem import Attached, Problem, Request, Work
 from linlens.solve.proof import accurate_products, prove, unproved
 from linlens.solve.verifier import Bounds
@@ -36,30 +34,19 @@ def smooth_objective(problem: Attached, work: Work) -> Objective:
     return Objective(problem.design, cast(SmoothLoss, problem.loss), data, problem.penalty, work)
 
 
-def prior_theta(problem: Problem) -> Array:
-    """The optimum without features."""
-    design, target = problem.design, problem.target
-    odds = np.log([np.bincount(target.values, weights) for weights in np.atleast_2d(problem.weights.T)])
-    intercept = odds[0] - odds.mean() if problem.loss.coupled else odds[:, 1] - odds[:, 0]
-    weights = np.zeros((len(intercept), design.rows.n_features))
-    return design.rows.place(np.column_stack([weights, intercept * design.fit_intercept]))
-
-
 def solve_logistic(problem: Problem, request: Request) -> list[Bounds]:
-    attached, theta = problem.attached(), prior_theta(problem) if request.theta is None else request.theta
+    attached = problem.attached()
+    theta = problem.design.rows.place(null_theta(attached)) if request.theta is None else request.theta
     objective = smooth_objective(attached, request.work)
     point = objective.at(theta - theta.mean(0) if problem.loss.coupled else theta)
     goal, stalls = _HEADROOM * request.tol, 0
     while True:
-        reached, estimate = False, math.inf
-        for iterate in descend(objective, point, goal, request.curvature):
-            point, request.curvature = iterate.point, iterate.model
+        reached, estimate, model = False, math.inf, SampledLbfgs(objective, goal, request.curvature)
+        for iterate in descend(model, point, request.max_steps):
+            point, estimate, request.curvature = iterate.point, iterate.gap, model.curvature
             report_progress("Fitting", request.work.steps)
-            decrement = min(iterate.decrement, _DECREMENT_BOUND * iterate.residual)
-            unpolished = request.polish and decrement > POLISHED_DECREMENT * point.value
-            estimate = iterate.residual / point.value
-            reached = estimate <= goal and not unpolished
-            if reached or request.exhausted:
+            decrement = min(model.decrement / point.value, _DECREMENT_BOUND * estimate)
+            if reached := estimate <= goal and not (request.polish and decrement > POLISHED_DECREMENT):
                 break
         weights = problem.design.weights_of(point.theta)
         if request.rough and reached:

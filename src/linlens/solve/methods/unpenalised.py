@@ -20,10 +20,11 @@ from linlens.rows import Gather, PerRow
 from linlens.rows.arrays import Array, namespace, to_numpy
 from linlens.rows.storage.local import matrix_of
 from linlens.solve.losses.log_loss import own_class
-from linlens.solve.methods.logistic import POLISHED_DECREMENT, prior_theta, smooth_objective
+from linlens.solve.methods.logistic import POLISHED_DECREMENT, smooth_objective
 from linlens.solve.newton.descent import newton_step
 from linlens.solve.newton.line_search import search_line
 from linlens.solve.newton.objective import Objective
+from linlens.solve.null_model import null_theta
 from linlens.solve.problem import Problem, Request
 from linlens.solve.proof import prove
 from linlens.solve.verifier import Bounds
@@ -44,7 +45,7 @@ _MOST_PROGRAMME_VALUES = 2e7
 def solve_unpenalised(problem: Problem, request: Request) -> tuple[Bounds, Status]:
     design, attached = problem.design, problem.attached()
     objective = replace(smooth_objective(attached, request.work), design=design.exact())
-    point = objective.at(prior_theta(problem))
+    point = objective.at(design.rows.place(null_theta(attached)))
     status: Status = "stalled"
     for _ in range(_MOST_STEPS):
         direction, solved = newton_step(objective, point, POLISHED_DECREMENT * point.value)

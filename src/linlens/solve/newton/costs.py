@@ -21,7 +21,7 @@ _DIAGONAL_STEPS = 4  # the price of a diagonal preconditioner
 _THREADED_STEP_SECONDS = 5e-4
 
 # Fewer rows than this many a feature describe the curvature too roughly to be worth factoring.
-_ROWS_PER_FEATURE = 3
+ROWS_PER_FEATURE = 3
 _FEWEST_ROWS = 512
 _SMALLEST_SAMPLE = 64
 # With at most this many times as many curved rows, a sample takes them all, and the step is Newton's own.
@@ -86,7 +86,7 @@ def sample_size(rows: Rows, curved: int, count: int, seconds: float, enough: flo
 
     It is more than `enough` only where `seconds` pay for that.
     """
-    usual = max(_ROWS_PER_FEATURE * rows.n_features, _FEWEST_ROWS)
+    usual = max(ROWS_PER_FEATURE * rows.n_features, _FEWEST_ROWS)
     size = int(min(curved, usual, max(enough, _SMALLEST_SAMPLE)))
     if min(size, rows.n_features) > WIDEST_GRAM:
         return None

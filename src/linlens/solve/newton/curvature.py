@@ -18,7 +18,7 @@ from linlens.rows.arrays import Array, Precision, cast, like, namespace, stacked
 from linlens.rows.threads import parallel_map
 from linlens.solve.newton import costs
 from linlens.solve.newton.factors import Factor, diagonal_factor, flat_factor, sample_factor
-from linlens.solve.newton.objective import Objective, Point, SmoothLoss
+from linlens.solve.newton.objective import Objective, Point, SmoothLoss, dot, row_dots
 
 # A row adds its curvature times its squared length to the Hessian's trace. Below this, beside the penalty's
 # curvature of 1, it need not be drawn for certain.
@@ -47,6 +47,13 @@ class Curvature:
     precision: Precision = "float64"
     complete: bool = True  # whether it was the Hessian itself where it was built
     diagonal: bool = False
+
+    def residual(self, point: Point, separate: bool = False) -> Array:
+        """Half the squared gradient, which is its share of the duality gap."""
+        reduced, imbalance = reduced_gradient(point.gradient, self.centers), point.gradient[:, -1]
+        if separate:
+            return 0.5 * row_dots(reduced, reduced) + imbalance**2 / point.value
+        return 0.5 * dot(reduced, reduced) + imbalance @ imbalance / (abs(point.value) + 1e-300)
 
     def among(self, outputs: list[int]) -> Curvature:
         """For some of the independent problems that it was built for."""

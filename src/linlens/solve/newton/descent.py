@@ -1,24 +1,20 @@
-"""The one loop that minimises every smooth objective: L-BFGS around a model of the Hessian.
-
-With a fresh, complete model and no history it is Newton's method. With a stale or sampled one, the
-history corrects the model as conjugate gradients would. The model is rebuilt when that is predicted to
-be quicker than going on without.
-"""
+"""Minimise one smooth objective by L-BFGS, whose preconditioner is rebuilt when that should save time."""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from linlens.rows import PerRow
 from linlens.rows.arrays import Array, Precision
-from linlens.rows.threads import stop_if_abandoned
+from linlens.solve.minimize import Batch, Iterate, minimize
 from linlens.solve.newton import costs
-from linlens.solve.newton.curvature import Curvature, build, curvature_at, reduced_gradient
-from linlens.solve.newton.history import History
+from linlens.solve.newton.curvature import Curvature, build, curvature_at
 from linlens.solve.newton.joint_curvature import joint_curvature, joint_seconds
+from linlens.solve.newton.lbfgs import SHARED_STEPS, Lbfgs
 from linlens.solve.newton.line_search import full_step_if_good, search_line
 from linlens.solve.newton.objective import Objective, Point, dot
 
@@ -27,8 +23,6 @@ _BUDGET_STEPS = 2
 _BUDGET_SHARE = 0.25
 # With one output the first model often lasts the whole fit, so it may take longer.
 _FIRST_BUDGET_STEPS = 4
-# Early on the classes' curvatures change too fast to be worth a factor each.
-_SHARED_STEPS = 6
 # A step with a fresh model usually shrinks the squared gradient by about this factor.
 _FRESH_RATE = 0.3
 # The rate of convergence is judged over this many steps.
@@ -38,7 +32,6 @@ _RATE_WINDOW = 4
 _CHEAP_HESSIAN, _BLOCKED_HESSIAN = 1.5, 40
 # The Hessian across all classes saves so many steps that it may take this many times the usual budget.
 _JOINT_BUDGET = 4
-_CARRIED_PAIRS = 2  # of L-BFGS, from one model to the next
 _MOST_CONJUGATE_STEPS, _CONJUGATE_REDUCTION = 500, 1e-16
 _TINY = 1e-300
 # A model serves for this many times its price, and for less once the value has fallen by this factor.
@@ -46,25 +39,85 @@ _WAIT, _OUTDATED_WAIT = 2.0, 0.5
 _OUTDATING_FALL = 1.3
 # A step shorter than this was cut short by rows that entered or left the curved part of the loss.
 _BLOCKED_LENGTH = 0.8
-# Steps without a lower value or gradient, after which only rounding noise is left.
-_PATIENCE = 12
-_VALUE_NOISE = 1e-15
 # After this many steps, float32's own error may be what holds the solve back.
 _FLOAT32_STEPS = 100
 
 
-@dataclass(frozen=True)
-class Iterate:
-    point: Point
-    model: Curvature
-    decrement: float  # twice the predicted distance to the minimum, before the step that led here
-    residual: float  # half the squared gradient: its share of the duality gap
+class SampledLbfgs(Lbfgs):
+    """`goal` is the gap that the caller is after, and only times the rebuilds.
+
+    A `stale` preconditioner is not used, but tells which precision its successor needs.
+    """
+
+    def __init__(
+        self, objective: Objective, goal: float, curvature: Curvature | None = None, *, stale: bool = False
+    ) -> None:
+        super().__init__(objective, None if stale else curvature)
+        self._goal, self._precise = goal, curvature is not None and curvature.precision == "float64"
+        self._gaps: list[float] = []  # since the last build
+        self._spent, self._built_at, self._shared, self._is_fresh = 0.0, math.nan, False, False
+        self.unscaled = curvature is None  # whether a whole step would be a wasted trial
+        self.decrement = math.inf  # twice the predicted distance to the minimum, before the last step
+
+    def direction(self, iterate: Iterate[Point]) -> Array | None:
+        if self.objective.separate:
+            return super().direction(iterate)
+        self._built_at, self._is_fresh = self._built_at if self.steps else iterate.value, False
+        direction = super().direction(iterate)
+        self.decrement = -float(dot(iterate.point.gradient, direction))
+        if 0 < self.decrement < math.inf:
+            return direction
+        if self._is_fresh and not self._pairs:
+            return None
+        self._curvature, self._pairs, self._last = None, [], ()
+        return self.direction(iterate)
+
+    def _build(self, point: Point) -> Curvature:
+        many = self.objective.loss.coupled or self.objective.separate
+        self._shared = many and (not point.has_weights or (self._shared and self.steps < SHARED_STEPS))
+        precise = self._precise or self.steps >= _FLOAT32_STEPS
+        model = model_at(self.objective, point, self._spent, precise=precise, shared=self._shared)
+        self._precise, self._is_fresh, self._built_at = model.precision == "float64", True, point.value
+        self._gaps, self._spent = self._gaps[-1:], self._spent + model.seconds
+        return model
+
+    def _is_outdated(self, iterate: Iterate[Point]) -> bool:
+        objective, model, outputs = self.objective, self.curvature, len(iterate.point.theta)
+        step_cost = costs.step_seconds(objective.rows, outputs, model.values)
+        self._gaps.append(float(np.median(iterate.gap)) if objective.separate else iterate.gap)
+        self._spent, gaps, price, wait = self._spent + step_cost, self._gaps, model.seconds / step_cost, _WAIT
+        blocked = objective.piecewise and iterate.length < _BLOCKED_LENGTH
+        if model.complete and (
+            price <= _CHEAP_HESSIAN or (blocked and price <= _BLOCKED_HESSIAN * len(gaps))
+        ):
+            return True
+        if self._shared and self.steps <= SHARED_STEPS:
+            wait = 0.0 if self.steps == SHARED_STEPS else math.inf
+        elif objective.separate or (
+            not objective.piecewise and self._built_at > _OUTDATING_FALL * iterate.value
+        ):
+            wait = _OUTDATED_WAIT
+        if self._shared and objective.separate:  # next they get a factor each
+            price *= outputs / costs.ROWS_PER_FEATURE
+        return len(gaps) >= max(_RATE_WINDOW, wait * price) and _worth_rebuilding(gaps, self._goal, price)
 
 
-def residual_at(point: Point, model: Curvature) -> float:
-    reduced = reduced_gradient(point.gradient, model.centers)
-    imbalance = point.gradient[:, -1] @ point.gradient[:, -1]
-    return float(0.5 * dot(reduced, reduced) + imbalance / max(abs(point.value), _TINY))
+def descend(model: SampledLbfgs, point: Point, max_steps: float = math.inf) -> Iterator[Iterate[Point]]:
+    """Yield after each step, until rounding stops all progress."""
+    start = Iterate(point, point.value)
+    return minimize(start, model, partial(_step, model), Batch(), model.objective.work, max_steps)
+
+
+def _step(model: SampledLbfgs, iterate: Iterate[Point], direction: Array) -> Iterate[Point]:
+    objective, point = model.objective, iterate.point
+    if objective.piecewise:
+        point, length = search_line(objective, point, direction)
+    elif model.unscaled and iterate.length is None:
+        point, length = search_line(objective, point, direction, guess=float(point.has_weights))
+    else:
+        point, length = full_step_if_good(objective, point, direction, model.decrement)
+    gap = float(model.curvature.residual(point)) / (abs(point.value) + _TINY)
+    return Iterate(point, point.value, gap, length)
 
 
 def model_at(
@@ -80,73 +133,16 @@ def model_at(
     outputs = len(point.theta)
     steps = _FIRST_BUDGET_STEPS if outputs == 1 and not point.has_weights else _BUDGET_STEPS
     seconds = max(steps * costs.step_seconds(objective.rows, outputs), spent * _BUDGET_SHARE)
+    seconds /= outputs if shared and objective.separate else 1
     if objective.loss.coupled and joint_seconds(objective.rows, outputs) <= _JOINT_BUDGET * seconds:
         return joint_curvature(objective, point)
     if curvature is None:
         curvature = curvature_at(objective, point)
     precision: Precision = "float64" if precise else objective.design.precision
-    shared = shared or not objective.loss.coupled
+    shared = shared or not (objective.loss.coupled or objective.separate)
     return build(
         objective, curvature, outputs, seconds, precision, shared=shared, first=not point.has_weights
     )
-
-
-def descend(
-    objective: Objective, point: Point, goal: float, model: Curvature | None = None, *, stale: bool = False
-) -> Iterator[Iterate]:
-    """Yield after each step, and end only when rounding stops all progress.
-
-    `goal` is the residual that the caller is after, as a share of the value. It only times the rebuilds.
-    A `stale` model is not used, but tells which precision its successor needs.
-    """
-    piecewise, history, stall = objective.piecewise, History(), Stall()
-    cold = objective.loss.coupled and not point.has_weights
-    residuals: list[float] = []
-    built_at = point.value
-    spent, fresh, unscaled = 0.0, False, model is None
-    solved = None if model is None or stale else model.solve(point.gradient)
-    for count in itertools.count():
-        stop_if_abandoned()
-        if model is None or solved is None:
-            precise = count >= _FLOAT32_STEPS or (model is not None and model.precision == "float64")
-            model = model_at(objective, point, spent, precise=precise, shared=cold and count < _SHARED_STEPS)
-            solved, fresh, residuals = model.solve(point.gradient), True, residuals[-1:]
-            history.rebase(model, 0 if model.complete else _CARRIED_PAIRS)
-            spent += model.seconds
-            built_at = point.value
-        direction = history.direction(point.gradient, solved)
-        decrement = -float(dot(point.gradient, direction))
-        if not 0 < decrement < math.inf:
-            if fresh and not history:
-                return
-            solved, history = None, History()
-            continue
-        if piecewise:
-            moved, length = search_line(objective, point, direction)
-        elif unscaled:
-            # A model built without weights lacks the scale, so a full step would be a wasted trial.
-            moved, length = search_line(objective, point, direction, guess=float(point.has_weights))
-        else:
-            moved, length = full_step_if_good(objective, point, direction, decrement)
-        objective.work.steps += 1
-        residuals.append(residual_at(moved, model))
-        yield Iterate(moved, model, decrement, residuals[-1])
-
-        if stall.after(moved.value, residuals[-1]):
-            return
-        step_cost = costs.step_seconds(objective.rows, len(point.theta), model.values)
-        spent += step_cost
-        blocked, before = piecewise and length < _BLOCKED_LENGTH, solved
-        if cold and count < _SHARED_STEPS:
-            wait = 0.0 if count + 1 == _SHARED_STEPS else math.inf
-        else:
-            wait = _OUTDATED_WAIT if not piecewise and built_at > _OUTDATING_FALL * moved.value else _WAIT
-        rebuild = _worth_rebuilding(model, step_cost, residuals, goal * abs(moved.value), blocked, wait)
-        solved = None if rebuild else model.solve(moved.gradient)
-        if not (rebuild and model.complete):
-            move, change = moved.theta - point.theta, moved.gradient - point.gradient
-            history.add(move, change, None if solved is None else solved - before)
-        point, fresh, unscaled = moved, False, False
 
 
 def newton_step(objective: Objective, point: Point, enough: float = 0.0) -> tuple[Array, bool]:
@@ -169,31 +165,11 @@ def newton_step(objective: Objective, point: Point, enough: float = 0.0) -> tupl
     return step, False
 
 
-class Stall:
-    def __init__(self) -> None:
-        self._value, self._residual, self._idle = math.inf, math.inf, 0
-
-    def after(self, value: float, residual: float) -> bool:
-        self._idle += 1
-        if value < self._value - _VALUE_NOISE * abs(value) or residual < self._residual / 2:
-            self._value, self._residual = min(self._value, value), min(self._residual, residual)
-            self._idle = 0
-        return self._idle >= _PATIENCE
-
-
-def _worth_rebuilding(
-    model: Curvature, step_cost: float, residuals: list[float], goal: float, blocked: bool, wait: float
-) -> bool:
-    """`residuals` are those since the model was built. It first serves for `wait` times its price."""
-    steps, price = len(residuals), model.seconds / step_cost
-    if model.complete and (price <= _CHEAP_HESSIAN or (blocked and price <= _BLOCKED_HESSIAN * steps)):
-        return True
-    if steps < max(_RATE_WINDOW, wait * price):
-        return False
-    window = min(steps - 1, _RATE_WINDOW)
-    rate = (residuals[-1] / max(residuals[-1 - window], _TINY)) ** (1 / window)
+def _worth_rebuilding(gaps: list[float], goal: float, price: float) -> bool:
+    """Compare the steps that remain at the recent rate with a rebuild's `price` and the steps after it."""
+    window = min(len(gaps) - 1, _RATE_WINDOW)
+    rate = (gaps[-1] / max(gaps[-1 - window], _TINY)) ** (1 / window)
     if not 0 < rate < 1:
         return True
-    # Compare the steps that remain at this rate with a rebuild and the steps that remain after it.
-    distance = math.log(max(goal, _TINY)) - math.log(residuals[-1])
+    distance = math.log(max(goal, _TINY)) - math.log(gaps[-1])
     return distance / math.log(rate) > price + distance / math.log(_FRESH_RATE)

@@ -7,7 +7,7 @@ from typing import Any
 
 from linlens.rows import Keep, PerRow
 from linlens.rows.arrays import Array, like
-from linlens.solve.newton.objective import Objective, Point, SmoothLoss, dot, moved_scores, weight_dot
+from linlens.solve.newton.objective import Objective, Point, SmoothLoss, dot, moved_scores
 
 # Enough halvings or doublings to cross the range of float64's precision twice.
 _MOST_TRIALS = 110
@@ -68,7 +68,7 @@ def _search(
     since a float32 product would otherwise make the two disagree about which way is down.
     """
     rows, start = objective.rows, float(dot(point.gradient, direction))
-    penalty_curvature = objective.ridge * float(weight_dot(direction, direction))
+    penalty_curvature = objective.ridge * float(dot(direction[:, :-1], direction[:, :-1]))
     low, low_slope, high_slope = 0.0, start, math.inf
     for trial in range(_MOST_TRIALS):
         first, second = rows.each(
@@ -95,7 +95,7 @@ def _search(
                 length = (low + high) / 2 if low else high / _CONTRACTION
     else:
         length = low
-    (scores,) = rows.each(moved_scores, point.scores, change, length)
+    (scores,) = rows.each(moved_scores, point.scores, change, float(length))
     return objective.with_scores(point, point.theta + length * direction, scores), length
 
 

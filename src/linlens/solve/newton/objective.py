@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from linlens.rows import Block, Keep, PerRow, Rows
-from linlens.rows.arrays import Array, Precision, cast, like, precision_of
+from linlens.rows.arrays import Array, Precision, cast, like, namespace, precision_of
 from linlens.solve.design import Design, block_scores, transpose_product
 from linlens.solve.penalties import Penalty
 from linlens.solve.problem import Work
@@ -28,8 +28,8 @@ class SmoothLoss(Protocol):
     coupled: ClassVar[bool]
 
     @property
-    def evaluate(self) -> Callable[..., tuple[Array, Array]]:
-        """The total, and its derivatives by the scores, which are the dual variables."""
+    def value_and_duals(self) -> Callable[..., tuple[Array, Array]]:
+        """Each row's loss, and its derivatives by the scores, which are the dual variables."""
 
     @property
     def curvature(self) -> Callable[..., Array]:
@@ -47,7 +47,7 @@ class Point:
     duals: PerRow
     loss_gradient: Array  # [X' duals, sum of duals]
     gradient: Array
-    value: float
+    value: Any  # a float, or an array for separate problems
 
     @cached_property
     def has_weights(self) -> bool:
@@ -63,6 +63,7 @@ class Objective:
     work: Work
     linear: Array | None = None
     piecewise: bool = False  # whether the curvature jumps, so that a full step is seldom right
+    separate: bool = False  # whether each output is a problem with a value of its own
 
     @property
     def rows(self) -> Rows:
@@ -83,12 +84,13 @@ class Objective:
         """The same weights and duals, with both products taken afresh in float64."""
         self.count_products(2, point.theta)
         scores, loss_gradient = self.rows.scan(fresh_products, point.theta, point.duals)
-        return self.point(point.theta, 0.0, loss_gradient, scores, point.duals)
+        return self.point(point.theta, 0 * point.theta[0, :1], loss_gradient, scores, point.duals)
 
     def with_gradient(self, point: Point, loss_gradient: np.ndarray) -> Point:
         """Steps from a more accurate gradient are iterative refinement, which a timestamp's column needs."""
-        moved = self.point(point.theta, 0.0, self.rows.place(loss_gradient), point.scores, point.duals)
-        return replace(moved, value=point.value)
+        moved = self.rows.place(loss_gradient)
+        gradient = self.penalised(point.theta, moved if self.linear is None else moved + self.linear)
+        return replace(point, loss_gradient=moved, gradient=gradient)
 
     def hessian_times(self, point: Point, direction: Array) -> Array:
         """For a loss that has `dual_change`."""
@@ -125,14 +127,15 @@ class Objective:
     def gradient_between(self, before: PerRow, after: PerRow) -> Array:
         return self.rows.scan(_gradient_between, before, after, self.design.precision)[0]
 
-    def point(self, theta: Array, total: Array, loss_gradient: Array, scores: PerRow, duals: PerRow) -> Point:
-        value = total + self.penalty.terms(theta[:, :-1]).sum()
+    def point(self, theta: Array, losses: Any, loss_gradient: Array, scores: PerRow, duals: PerRow) -> Point:
+        penalties = self.penalty.terms(theta[:, :-1]).sum(1)
+        value = losses + penalties if self.separate else losses.sum() + penalties.sum()
         if self.linear is not None:
             value = value + dot(self.linear, theta)
         gradient = self.penalised(
             theta, loss_gradient if self.linear is None else loss_gradient + self.linear
         )
-        return Point(theta, scores, duals, loss_gradient, gradient, float(value))
+        return Point(theta, scores, duals, loss_gradient, gradient, value if self.separate else float(value))
 
     def penalised(self, theta: Array, of_the_rest: Array) -> Array:
         """The whole gradient, from that of all but the penalty."""
@@ -148,21 +151,25 @@ def dot(a: Array, b: Array) -> Array:
     return a.ravel() @ b.ravel()
 
 
-def weight_dot(a: Array, b: Array) -> Array:
-    """The dot product without the intercepts."""
-    return a[0, :-1] @ b[0, :-1] if len(a) == 1 else (a[:, :-1] * b[:, :-1]).sum()
+def row_dots(a: Array, b: Array) -> Array:
+    return namespace(a).einsum("ij,ij->i", a, b)
 
 
-def moved_scores(scores: Array, change: Array, length: float) -> tuple[Keep]:
+def column_dots(a: Array, b: Array) -> Array:
+    return a @ b if a.ndim == 1 else (a * b).sum(0)
+
+
+def moved_scores(scores: Array, change: Array, length: Any) -> tuple[Keep]:
+    length = length if isinstance(length, float) else like(length, scores)
     return (Keep(scores + length * like(change, scores)),)
 
 
 def _evaluate(block: Block, loss: SmoothLoss, theta: Array, *data: Any) -> tuple[Any, ...]:
     scores = block_scores(block, theta)
-    if not loss.coupled:  # only the many scores of a softmax are worth keeping narrow
-        scores = cast(scores, "float64")
-    total, duals = loss.evaluate(scores, *data)
-    return total, transpose_product(block, duals, precision_of(theta)), Keep(scores), Keep(duals)
+    if not loss.coupled:  # the many scores of a softmax stay narrow, and others follow their costs
+        scores = like(scores, data[1])
+    losses, duals = loss.value_and_duals(scores, *data)
+    return _totals(losses), transpose_product(block, duals, precision_of(theta)), Keep(scores), Keep(duals)
 
 
 def fresh_products(block: Block, theta: Array, duals: Array) -> tuple[Keep, Array]:
@@ -174,9 +181,9 @@ def _step(
 ) -> tuple[Any, ...]:
     moved = like(block_scores(block, direction), scores)
     moved += scores
-    total, new_duals = loss.evaluate(moved, *data)
+    losses, new_duals = loss.value_and_duals(moved, *data)
     loss_gradient = transpose_product(block, new_duals - duals, precision_of(direction))
-    return total, loss_gradient, Keep(moved), Keep(new_duals)
+    return _totals(losses), loss_gradient, Keep(moved), Keep(new_duals)
 
 
 def _hessian_times(block: Block, loss: Any, direction: Array, scores: Array, *data: Any) -> tuple[Array]:
@@ -197,8 +204,12 @@ def _scores(block: Block, theta: Array) -> tuple[Keep]:
 
 
 def _duals(loss: SmoothLoss, scores: Array, *data: Any) -> tuple[Array, Keep]:
-    total, duals = loss.evaluate(scores, *data)
-    return total, Keep(duals)
+    losses, duals = loss.value_and_duals(scores, *data)
+    return _totals(losses), Keep(duals)
+
+
+def _totals(losses: Array) -> Array:
+    return cast(losses.sum(0), "float64")
 
 
 def _gradient_between(block: Block, before: Array, after: Array, precision: Precision) -> tuple[Array]:

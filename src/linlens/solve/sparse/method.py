@@ -9,6 +9,7 @@ import numpy as np
 from linlens.rows.arrays import to_numpy
 from linlens.rows.blocks import compiled_block
 from linlens.rows.views.affine import weighted_sum
+from linlens.solve.null_model import null_intercepts, null_losses
 from linlens.solve.penalties import ElasticNet
 from linlens.solve.problem import Problem, Request
 from linlens.solve.products import column_sizes
@@ -16,7 +17,6 @@ from linlens.solve.proof import accurate_products, prove
 from linlens.solve.rounding import UNIT
 from linlens.solve.sparse.descent import Descent
 from linlens.solve.sparse.estimate import GapEstimate
-from linlens.solve.sparse.null_model import null_intercepts, null_losses
 from linlens.solve.sparse.point import Composite, SparsePoint
 from linlens.solve.verifier import Bounds
 

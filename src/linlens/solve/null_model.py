@@ -27,6 +27,11 @@ def null_intercepts(problem: Attached) -> np.ndarray:
     return np.atleast_1d(best) if problem.design.fit_intercept else np.zeros(np.size(best))
 
 
+def null_theta(problem: Attached) -> np.ndarray:
+    intercepts = null_intercepts(problem)
+    return np.column_stack([np.zeros((len(intercepts), problem.design.rows.n_features)), intercepts])
+
+
 def null_losses(problem: Attached) -> np.ndarray:
     """For each independent problem. It takes one row of each class."""
     intercepts, totals = null_intercepts(problem), problem.class_costs

@@ -1,4 +1,4 @@
-"""A walk over values of C, at each of which all folds are fitted from the last one's weights, and scored.
+"""Cross-validation over a grid of C. Every fold is fitted from its weights at the last C, and scored.
 
 A fold is the whole matrix with zero weights on its held-out rows, so nothing is copied, and at each C
 the folds share one preconditioner.
@@ -23,9 +23,9 @@ STAGE = "Choosing C"
 _MOST_EXTENSIONS = 12
 # The grid grows while its last step lowered the held-out loss by this share.
 _STILL_FALLING = 3e-4
-_CLIMBING, _SOARING = 1.02, 1.1
-# Before a long leap, a C this many times the last shows whether the rows are about to come apart.
-_SCOUTING_STEP = 100.0
+_RISE, _STEEP_RISE = 1.02, 1.1  # of the held-out loss, from one C to the next
+# Before a long jump, a C this many times the last shows whether the rows are about to come apart.
+_TRIAL_STEP = 100.0
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Path:
 
 
 @dataclass(frozen=True)
-class WalkPlan:
+class SearchSettings:
     """How each fold is fitted and judged. With `mean`, C multiplies a mean loss."""
 
     folds: Sequence[Fold]
@@ -65,7 +65,7 @@ class WalkPlan:
 
 
 @dataclass
-class _Stop:
+class _Candidate:
     """All folds at one C."""
 
     C: float
@@ -75,12 +75,12 @@ class _Stop:
     solutions: list[Solution]  # only while this C may yet be chosen
 
 
-class Walk(ABC):
-    """Many targets walk together, and each chooses for itself. `targets` are their problems."""
+class GridSearch(ABC):
+    """Many targets share the grid, and each chooses for itself. `targets` are their problems."""
 
-    def __init__(self, problem: Problem, plan: WalkPlan, targets: list[Problem]) -> None:
-        self._problem, self._plan, self._targets = problem, plan, targets
-        self._stops: list[_Stop] = []
+    def __init__(self, problem: Problem, settings: SearchSettings, targets: list[Problem]) -> None:
+        self._problem, self._settings, self._targets = problem, settings, targets
+        self._candidates: list[_Candidate] = []
         self._planned = 0
         # Sparse weights start best from the last ones as they are, since any mixture fills in their zeros.
         self._sparse = isinstance(problem.penalty, ElasticNet)
@@ -91,24 +91,24 @@ class Walk(ABC):
     @abstractmethod
     def _figures(self, solutions: list[Solution]) -> np.ndarray: ...
 
-    def visit_all(self, Cs: np.ndarray, patience: int | None) -> None:
+    def fit_all(self, Cs: np.ndarray, patience: int | None) -> None:
         self._planned = len(Cs)
         solutions: list[Solution] = []
         before = solutions
         for C in Cs.tolist():
             starts = solutions if self._sparse else _extrapolated(solutions, before)
-            solutions, before = self._visit(C, starts), solutions
+            solutions, before = self._fit(C, starts), solutions
             if patience and all(_is_past_the_best(*curve, patience) for curve in self._curves()):
                 return
 
-    def leap(self, Cs: np.ndarray) -> None:
-        """Visit those that lie well above the walk so far, unless the features in use overfit already."""
-        ahead, scout = Cs[Cs > 2 * self._stops[-1].C].tolist(), self._stops[-1].C * _SCOUTING_STEP
-        for C in [scout, *ahead] if ahead and ahead[0] > _SCOUTING_STEP * scout else ahead:
-            trained = self._plan.criterion.mean_over_folds(self._stops[-1].figures[..., 2].T)
+    def try_larger(self, Cs: np.ndarray) -> None:
+        """Fit those that lie well above the grid so far, unless the features in use overfit already."""
+        ahead, trial = Cs[Cs > 2 * self._candidates[-1].C].tolist(), self._candidates[-1].C * _TRIAL_STEP
+        for C in [trial, *ahead] if ahead and ahead[0] > _TRIAL_STEP * trial else ahead:
+            trained = self._settings.criterion.mean_over_folds(self._candidates[-1].figures[..., 2].T)
             if all(map(_overfits, self._targets, (loss for _, loss in self._curves()), trained)):
                 return
-            self._go_on_to(C)
+            self._add(C)
 
     def extend(self, ratio: float) -> None:
         """While some target may do better beyond an end of the grid."""
@@ -117,9 +117,9 @@ class Walk(ABC):
             curves = self._curves()
             ways = np.array([_way_to_better(*curve) for curve in curves]) * hopeful
             if np.any(ways > 0):
-                self._go_on_to(self._stops[-1].C * ratio)
+                self._add(self._candidates[-1].C * ratio)
             elif ways.any() and not self._sparse:
-                self._go_on_to(self._stops[0].C / ratio)
+                self._add(self._candidates[0].C / ratio)
             else:
                 return
             hopeful &= [score.max() < 1 - TIE for score, _ in curves]  # else only confidence is left to gain
@@ -128,18 +128,18 @@ class Walk(ABC):
         return [self._path(output, curve) for output, curve in enumerate(self._curves())]
 
     def _path(self, output: int, curve: tuple[np.ndarray, np.ndarray]) -> Path:
-        plan, stops, many = self._plan, self._stops, self._problem.target.many
-        best = plan.criterion.choose(self._targets[output], plan.folds, *curve)
-        score, loss, train_score = np.stack([stop.figures[output].T for stop in stops], axis=2)
+        settings, candidates, many = self._settings, self._candidates, self._problem.target.many
+        best = settings.criterion.choose(self._targets[output], settings.folds, *curve)
+        score, loss, train_score = np.stack([candidate.figures[output].T for candidate in candidates], axis=2)
         own = slice(output, output + 1) if many else slice(None)
-        kept = [stop.weights[:, own] for stop in stops if stop.weights is not None]
-        solutions = [each.part(output) if many else each for each in stops[best].solutions]
+        kept = [candidate.weights[:, own] for candidate in candidates if candidate.weights is not None]
+        solutions = [each.part(output) if many else each for each in candidates[best].solutions]
         coefs, intercepts = [each.coef for each in solutions], [each.intercept for each in solutions]
         average = np.median if self._sparse else np.mean
         start = replace(solutions[-1], coef=average(coefs, axis=0), intercept=average(intercepts, axis=0))
         Cs, unconverged = (
-            np.array([stop.C for stop in stops]),
-            sum(stop.unconverged[output] for stop in stops),
+            np.array([candidate.C for candidate in candidates]),
+            sum(candidate.unconverged[output] for candidate in candidates),
         )
         weights = np.stack(kept, axis=1) if kept else None
         return Path(Cs, score, loss, train_score, best, coefs, start, int(unconverged), weights)
@@ -147,46 +147,51 @@ class Walk(ABC):
     def _curves(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each target, the held-out score and loss at each C so far."""
         by_target, mean = (
-            np.stack([stop.figures for stop in self._stops], axis=2),
-            self._plan.criterion.mean_over_folds,
+            np.stack([candidate.figures for candidate in self._candidates], axis=2),
+            self._settings.criterion.mean_over_folds,
         )
         return [(mean(figures[..., 0]), mean(figures[..., 1])) for figures in by_target]
 
-    def _go_on_to(self, C: float) -> None:
+    def _add(self, C: float) -> None:
         self._planned += 1
-        held = [stop.solutions for stop in self._stops if stop.solutions]
-        self._visit(rounded(C), held[0] if self._stops[0].C > C else held[-1])
+        held = [candidate.solutions for candidate in self._candidates if candidate.solutions]
+        self._fit(rounded(C), held[0] if self._candidates[0].C > C else held[-1])
 
-    def _visit(self, C: float, starts: list[Solution]) -> list[Solution]:
+    def _fit(self, C: float, starts: list[Solution]) -> list[Solution]:
         self._report(0.0)
-        plan, solutions, weights = self._plan, self._solve_folds(C, starts), None
-        if plan.keep_weights:
+        settings, solutions, weights = self._settings, self._solve_folds(C, starts), None
+        if settings.keep_weights:
             weights = np.array([np.column_stack([each.coef, each.intercept]) for each in solutions])
         proofs = [each.parts if self._problem.target.many else [each.certificate] for each in solutions]
         unconverged = np.sum([[not proof.converged for proof in fold] for fold in proofs], axis=0)
-        self._stops.append(_Stop(C, self._figures(solutions), unconverged, weights, solutions))
-        self._stops.sort(key=lambda stop: stop.C)
+        self._candidates.append(_Candidate(C, self._figures(solutions), unconverged, weights, solutions))
+        self._candidates.sort(key=lambda candidate: candidate.C)
         pairs = zip(self._targets, self._curves(), strict=True)
         contenders = np.any(
-            [plan.criterion.contenders(one, plan.folds, curve[0]) for one, curve in pairs], axis=0
+            [settings.criterion.contenders(one, settings.folds, curve[0]) for one, curve in pairs], axis=0
         )
-        for beaten in np.flatnonzero(~contenders[:-1]):  # the last is where the walk goes on from
-            self._stops[beaten].solutions = []
+        for beaten in np.flatnonzero(~contenders[:-1]):  # the last is where the search goes on from
+            self._candidates[beaten].solutions = []
         return solutions
 
     def _report(self, share: float) -> None:
-        report_progress(STAGE, len(self._stops) + share, self._planned)
+        report_progress(STAGE, len(self._candidates) + share, self._planned)
 
     def _solve(self, problem: Problem, start: Solution | None) -> Solution:
+        settings = self._settings
         with listening(None):
-            plan = self._plan
             return solve(
-                problem, tol=plan.tol, max_iter=plan.max_iter, start=start, polish=False, rough=plan.rough
+                problem,
+                tol=settings.tol,
+                max_iter=settings.max_iter,
+                start=start,
+                polish=False,
+                rough=settings.rough,
             )
 
 
 def _is_past_the_best(score: np.ndarray, loss: np.ndarray, patience: int) -> bool:
-    rising = np.all(np.diff(loss[-patience - 1 :]) > 0) or loss[-1] > _SOARING * loss[-2:][0]
+    rising = np.all(np.diff(loss[-patience - 1 :]) > 0) or loss[-1] > _STEEP_RISE * loss[-2:][0]
     return peak_of(score, loss) < len(loss) - patience and bool(rising)
 
 
@@ -195,7 +200,7 @@ def _overfits(problem: Problem, loss: np.ndarray, training_score: float) -> bool
 
     A far larger C then only drives them further apart, in fits that are slow to converge.
     """
-    climbs = loss[-1] > _CLIMBING * loss[-2] and loss.min() < featureless_loss(problem) / 2
+    climbs = loss[-1] > _RISE * loss[-2] and loss.min() < featureless_loss(problem) / 2
     return bool(training_score >= 1 - TIE or climbs)
 
 

@@ -1,4 +1,4 @@
-"""How a walk over C shares its passes: between the folds of one target, or between many targets of a fold."""
+"""How the folds of a grid search are fitted: those of one target together, or many targets fold by fold."""
 
 from __future__ import annotations
 
@@ -13,22 +13,22 @@ from linlens.rows import Block
 from linlens.rows.arrays import Array, cast, like, namespace, to_numpy
 from linlens.solve.criterion import Fold
 from linlens.solve.design import block_scores
+from linlens.solve.grid_search import GridSearch, SearchSettings
 from linlens.solve.losses import Logistic, Loss
 from linlens.solve.problem import Problem, Solution
-from linlens.solve.walk import Walk, WalkPlan
 
 _FEW_STEPS = 3
 
 
-class OneTargetWalk(Walk):
-    def __init__(self, problem: Problem, plan: WalkPlan) -> None:
-        super().__init__(problem, plan, [problem])
+class OneTargetSearch(GridSearch):
+    def __init__(self, problem: Problem, settings: SearchSettings) -> None:
+        super().__init__(problem, settings, [problem])
         rows, target = problem.design.rows, problem.target
         trained, held_out = (
             np.stack([problem.weights * np.bincount(part, minlength=len(target)) for part in side]).T
-            for side in zip(*plan.folds, strict=True)
+            for side in zip(*settings.folds, strict=True)
         )
-        self._fold_weights = trained / trained.sum(0) if plan.mean else trained
+        self._fold_weights = trained / trained.sum(0) if settings.mean else trained
         shares = (weights / weights.sum(0) for weights in (held_out, trained))
         per_row = (target.values.astype(np.int64), problem.loss.row_target(target), *shares)
         self._per_row = [rows.attach(values) for values in per_row]
@@ -63,28 +63,28 @@ class OneTargetWalk(Walk):
         return solutions
 
     def _figures(self, solutions: list[Solution]) -> np.ndarray:
-        problem, design, criterion = self._problem, self._problem.design, self._plan.criterion
+        problem, design, criterion = self._problem, self._problem.design, self._settings.criterion
         thetas = [cast(design.theta_of(each.coef, each.intercept), design.precision) for each in solutions]
         figures = to_numpy(design.rows.scan(_fold_scores, problem.loss, thetas, *self._per_row)[0])
         if criterion.scoring != "accuracy" or criterion.weights is not None:
-            for row, fold, each in zip(figures, self._plan.folds, solutions, strict=True):
+            for row, fold, each in zip(figures, self._settings.folds, solutions, strict=True):
                 row[::2] = criterion.of_fold(
                     problem, scores_of(design.source, each.coef, each.intercept), fold
                 )
         return figures[None]
 
 
-class ManyTargetsWalk(Walk):
+class ManyTargetsSearch(GridSearch):
     """A fold that leaves a target nothing to hold out, or only one class to train on, has no say in its C."""
 
-    def __init__(self, problem: Problem, plan: WalkPlan) -> None:
-        super().__init__(problem, plan, [problem.against_rest(t) for t in range(problem.target.outputs)])
-        self._usable = usable_folds(problem, plan.folds)
+    def __init__(self, problem: Problem, settings: SearchSettings) -> None:
+        super().__init__(problem, settings, [problem.against_rest(t) for t in range(problem.target.outputs)])
+        self._usable = usable_folds(problem, settings.folds)
 
     def _solve_folds(self, C: float, starts: list[Solution]) -> list[Solution]:
         solutions: list[Solution] = []
-        for fold, (train, _) in enumerate(self._plan.folds):
-            self._report(fold / len(self._plan.folds))
+        for fold, (train, _) in enumerate(self._settings.folds):
+            self._report(fold / len(self._settings.folds))
             weights, times = self._problem.weights, np.bincount(train, minlength=len(self._problem.target))
             if self._usable[:, fold].all():
                 weights = (weights.T * times).T
@@ -93,12 +93,12 @@ class ManyTargetsWalk(Walk):
             problem, start = replace(self._problem, C=C, weights=weights), starts[fold] if starts else None
             if solutions and solutions[-1].multipliers is None and not self._sparse:
                 start = _following(start, starts[:fold], solutions) if start else solutions[-1]
-            solutions.append(self._solve(problem.averaged() if self._plan.mean else problem, start))
+            solutions.append(self._solve(problem.averaged() if self._settings.mean else problem, start))
         return solutions
 
     def _figures(self, solutions: list[Solution]) -> np.ndarray:
         figures, loss = np.full((*self._usable.shape, 3), np.nan), self._problem.loss
-        for number, (fold, solution) in enumerate(zip(self._plan.folds, solutions, strict=True)):
+        for number, (fold, solution) in enumerate(zip(self._settings.folds, solutions, strict=True)):
             all_scores, held = (
                 scores_of(self._problem.design.source, solution.coef, solution.intercept),
                 fold[1],
@@ -106,7 +106,7 @@ class ManyTargetsWalk(Walk):
             for output in np.flatnonzero(self._usable[:, number]):
                 one, scores = self._targets[output], all_scores[:, output]
                 losses = loss.value(scores[held], 2.0 * one.target.values[held] - 1, one.weights[held])
-                figures[output, number, ::2] = self._plan.criterion.of_fold(one, scores[:, None], fold)
+                figures[output, number, ::2] = self._settings.criterion.of_fold(one, scores[:, None], fold)
                 figures[output, number, 1] = losses.sum() / one.weights[held].sum()
         return figures
 

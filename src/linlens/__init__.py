@@ -14,8 +14,7 @@ from linlens.errors import InputError, LinlensError, NoFiniteOptimumError, NotSe
 if TYPE_CHECKING:
     from sklearn.exceptions import ConvergenceWarning
 
-    from linlens.checks.accumulator import Accumulator
-    from linlens.checks.inspector import assert_healthy, inspect
+    from linlens.checks.inspector import Accumulator, assert_healthy, inspect
     from linlens.estimators.basis import PolynomialBasis, RadialBasis
     from linlens.estimators.classifiers import LinearSVM, LogisticRegression
     from linlens.estimators.cross_validated import LinearSVMCV, LogisticRegressionCV
@@ -54,7 +53,7 @@ _HOMES = {
     "normalize": ".geometry.vectors",
     "pool": ".geometry.pooling",
     "inspect": ".checks.inspector",
-    "Accumulator": ".checks.accumulator",
+    "Accumulator": ".checks.inspector",
     "assert_healthy": ".checks.inspector",
     "read": ".files.reading",
     "probe": ".experiments.probe.probe",

@@ -1,11 +1,11 @@
-"""`inspect` and `assert_healthy`: the public ways to examine one array."""
+"""The public ways to examine a feature space: `inspect`, `assert_healthy`, and `Accumulator` for batches."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -169,7 +169,7 @@ def summary_of_other(against: Any, mask: Any, ours: Summary, seed: int) -> Summa
         if mask is not None:
             raise InputError("against_mask was given without against; expected both. Did you mean mask?")
         return None
-    if hasattr(against, "_summarized"):
+    if isinstance(against, Accumulator):
         return against._summarized()
     against = array_of(against, "against")
     axes = ours.layout.names if len(against.shape) == len(ours.layout.shape) else None
@@ -198,3 +198,68 @@ def checked_names(names: Names, width: int) -> list[str] | None:
             f"feature_names has {len(names):,} names; expected {width:,}, one for each coordinate."
         )
     return None if names is None else [str(name) for name in names]
+
+
+class Accumulator:
+    """Takes batches, merges with others, and gives the result of `inspect` on all their rows together.
+
+    It keeps a covariance matrix, about 1,000 sampled rows and 36 to 52 bytes for each row seen, and no
+    reference to a batch or its gradient. It pickles, to travel between the processes of one run. Give each
+    thread its own, and merge them. `axes`, `feature_names` and `seed` are those of `inspect`.
+    """
+
+    def __init__(
+        self, *, axes: Axes = None, feature_names: Sequence[str] | None = None, seed: int = 0
+    ) -> None:
+        self._axes, self._names, self._seed = axes, feature_names, checked_seed(seed)
+        self._summary: Summary | None = None
+        self._columns: list[str] | None = None
+
+    @property
+    def rows(self) -> int:
+        """How many vectors it has seen, without the masked ones."""
+        return 0 if self._summary is None else self._summary.rows
+
+    def update(self, X: Any, y: Any = None, *, mask: Any = None) -> Self:
+        """Add a batch. Its number of tokens may vary. A refused batch changes nothing."""
+        vectors = arrange(X, y, self._axes, mask)
+        checked_names(self._names, vectors.rows.n_features)
+        return self._add(summarize(vectors, self._seed), column_names(X) if self._axes is None else None)
+
+    def merge(self, other: Accumulator) -> Self:
+        """Add what `other` has seen, as if its batches came after ours. `other` stays as it is."""
+        if not isinstance(other, Accumulator):
+            raise InputError(
+                f"Cannot merge a {type(other).__name__}; expected an Accumulator. Use update for a batch."
+            )
+        if other._seed != self._seed:
+            raise InputError(
+                f"The other Accumulator has seed {other._seed}; expected {self._seed}, so that both draw the "
+                "same sample. Create them with one seed."
+            )
+        return self if other._summary is None else self._add(other._summary, other._columns)
+
+    def result(self, *, against: Any = None, against_mask: Any = None) -> Inspection:
+        """The inspection so far. `against` is a second set of rows, or another Accumulator."""
+        summary = self._summarized()
+        other = summary_of_other(against, against_mask, summary, self._seed)
+        names = checked_names(self._names, summary.width) or self._columns
+        return inspection_of(summary, self._seed, names, other)
+
+    def __repr__(self) -> str:
+        return f"<Accumulator of {self.rows:,} vectors>"
+
+    def _add(self, summary: Summary, columns: list[str] | None) -> Self:
+        if columns and self._columns and columns != self._columns:
+            raise InputError(
+                "A batch's columns differ from those before; expected the same names in the same order. "
+                "Select them by name first."
+            )
+        self._summary = summary if self._summary is None else self._summary + summary
+        self._columns = self._columns or columns
+        return self
+
+    def _summarized(self) -> Summary:
+        if self._summary is None:
+            raise InputError("The Accumulator has seen no rows; expected at least one. Call update first.")
+        return self._summary

@@ -17,6 +17,7 @@ from linlens.files.formats.hdf5 import hdf5_arrays
 from linlens.files.formats.unsupported import refuse_known_format
 from linlens.files.parsed import Parsed
 from linlens.files.request import ReadRequest
+from linlens.files.shard_lists import BINARY_SUFFIXES
 
 if TYPE_CHECKING:
     from linlens.files.tables.table import Table
@@ -41,18 +42,6 @@ _BY_MAGIC = {
     b"PK\x05\x06": "npz",
     b"\x80\x02\x8a\x0a": "torch",
 }
-_BINARY_SUFFIXES = (
-    ".npy",
-    ".npz",
-    ".safetensors",
-    ".pt",
-    ".pth",
-    ".parquet",
-    ".arrow",
-    ".feather",
-    ".xlsx",
-    ".h5",
-)
 
 
 def parse_file(source: Path | IO[bytes], request: ReadRequest) -> tuple[str, Parsed]:
@@ -145,7 +134,8 @@ def binary_format(content: Content) -> str | None:
     refuse_known_format(head, content.suffix)
     if head[512:518] == b"\x89HDF\r\n":  # after a block of the user's own, which MATLAB's files have too
         return "hdf5"
-    if content.suffix in _BINARY_SUFFIXES and (b"\0" in head or not head.isascii() or b"\n" not in head):
+    is_text = b"\0" not in head and head.isascii() and b"\n" in head
+    if content.suffix in (*BINARY_SUFFIXES, ".xlsx") and not is_text:
         raise InputError(
             f"This does not begin as a {content.suffix} file does. It may be damaged: copy or export it "
             "again."

@@ -20,8 +20,7 @@ from linlens.files import detection, limits
 from linlens.files.content import naming, open_content
 from linlens.files.feature_file import ROW_NUMBERS, read_recipe
 from linlens.files.formats.array_files import Arrays, LazyArray
-from linlens.files.formats.array_groups import as_one_matrix
-from linlens.files.formats.array_roles import described, feature_key, parse_arrays
+from linlens.files.formats.array_roles import as_one_matrix, described, feature_key, parse_arrays
 from linlens.files.parsed import Parsed
 from linlens.files.request import LABEL_NAMES, ReadRequest, listed
 from linlens.files.shard_lists import PACKED, SHARD_NUMBER, declared_classes

@@ -8,7 +8,9 @@ from typing import Literal
 import numpy as np
 
 from linlens.errors import InputError
+from linlens.files import detection
 from linlens.files.content import naming
+from linlens.files.labels.row_values import labels_of
 from linlens.files.request import LABEL_NAMES, SPLIT_NAMES, ReadRequest, listed, plain_name, quoted
 from linlens.files.writing import PathLike
 from linlens.records.dataset import Dataset
@@ -82,9 +84,6 @@ def _listed_labels(
 ) -> np.ndarray | None:
     if not tables:
         return None
-    from linlens.files import detection
-    from linlens.files.labels.row_values import labels_of
-
     labels: dict[Path, object] = {}
     for name in tables:
         with naming(str(folder / name)):
@@ -94,12 +93,8 @@ def _listed_labels(
             if label is None or "file_name" not in table.names:
                 return None
             values = labels_of(table.field(label), request)
-        rows = zip(
-            table.columns[table.names.index("file_name")].to_pylist(),
-            values.values,
-            values.absent,
-            strict=True,
-        )
+        listed_files = table.columns[table.names.index("file_name")].to_pylist()
+        rows = zip(listed_files, values.values, values.absent, strict=True)
         labels |= {name.parent / str(file): value for file, value, is_absent in rows if not is_absent}
         request.note(f"took the labels from column {quoted(table.names[label])} of {name}")
     if unlisted := [name for name in files if name not in labels]:

@@ -18,7 +18,7 @@ PACKED = (".gz", ".bz2", ".xz", ".zst")
 SHARD_NUMBER = re.compile(r"[-_.]?([0-9]+)(?:-of-([0-9]+))?[-_.]?(?=\D*$)")
 
 # If a folder holds several kinds, the first of these is its data, and the rest are papers about it.
-_KINDS = (
+_BINARY_KINDS = (
     (".parquet", ".pq"),
     (".arrow", ".feather"),
     (".safetensors",),
@@ -26,9 +26,9 @@ _KINDS = (
     (".npz",),
     (".pt", ".pth"),
     (".h5", ".hdf5"),
-    (".jsonl", ".ndjson"),
-    (".csv", ".tsv"),
 )
+_KINDS = (*_BINARY_KINDS, (".jsonl", ".ndjson"), (".csv", ".tsv"))
+BINARY_SUFFIXES, _TEXT_SUFFIXES = sum(_BINARY_KINDS, ()), sum(_KINDS[-2:], ())
 _OF_A_COUNT = re.compile(r"(.*?)([0-9]+)-of-([0-9]+)")
 _OTHER_STORES = {
     "dataset_dict.json": "a Hugging Face dataset with several splits. Name the folder of one",
@@ -64,7 +64,7 @@ def shard_files(folder: Path, request: ReadRequest) -> list[Path]:
     ]:
         request.note(f"left out the files and folders that {reason}: {listed(others)}")
     # A job that had no rows for a shard of text writes an empty file.
-    empty = [path for path in shards if _suffix(path) in sum(_KINDS[-2:], ()) and not path.stat().st_size]
+    empty = [path for path in shards if _suffix(path) in _TEXT_SUFFIXES and not path.stat().st_size]
     if empty and len(empty) < len(shards):
         request.note(f"skipped {listed(path.name for path in empty)}, which is empty")
         return [path for path in shards if path not in empty]

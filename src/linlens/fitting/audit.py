@@ -58,8 +58,8 @@ def audit(
         float(np.average(predicted_codes(each) == target.values, weights=problem.weights))
         for each in (scores, reference.scores(rows))
     )
-    return Audit(
-        verdict=_verdict(optimal, objective, primal, excess, at_most, accuracy, best_accuracy),
+    record = Audit(
+        verdict="",
         optimal=optimal,
         loss=options.loss,
         C=float(options.C),
@@ -73,6 +73,7 @@ def audit(
         optimum_accuracy=best_accuracy,
         optimum=reference,
     )
+    return replace(record, verdict=_verdict(record))
 
 
 def _as_one_score(solution: Solution, coupled: bool) -> Solution:
@@ -82,28 +83,22 @@ def _as_one_score(solution: Solution, coupled: bool) -> Solution:
     return replace(solution, coef=np.diff(solution.coef, axis=0), intercept=np.diff(solution.intercept))
 
 
-def _verdict(
-    optimal: bool | None,
-    objective: float,
-    best: float,
-    excess: float,
-    at_most: float,
-    accuracy: float,
-    best_accuracy: float,
-) -> str:
-    if optimal:
+def _verdict(found: Audit) -> str:
+    objective, accuracy = found.objective, found.accuracy
+    if found.optimal:
         return (
             f"The optimiser is not at fault: the objective, {objective:.6g}, is within {OPTIMAL_EXCESS:.1%} "
             f"of the optimum. Any limit on its accuracy, {accuracy:.1%} on these rows, comes from the "
             "representation or the penalty (C and the features' scales)."
         )
-    if optimal is None:
+    if found.optimal is None:
         return (
-            f"Undecided: the objective, {objective:.6g}, is between {excess:.2%} and {at_most:.2%} above the "
-            "optimum. Lower tol, or bring the features to a common scale."
+            f"Undecided: the objective, {objective:.6g}, is between {found.excess:.2%} and "
+            f"{found.excess_at_most:.2%} above the optimum. Lower tol, or bring the features to a common "
+            "scale."
         )
     return (
         f"The optimiser stopped short of this problem's optimum: the objective is {objective:.6g}, "
-        f"{excess:.1%} above the {best:.6g} that can be reached. On these rows the model's accuracy is "
-        f"{accuracy:.1%}, and the optimum's is {best_accuracy:.1%}."
+        f"{found.excess:.1%} above the {found.certificate.primal:.6g} that can be reached. On these rows the "
+        f"model's accuracy is {accuracy:.1%}, and the optimum's is {found.optimum_accuracy:.1%}."
     )

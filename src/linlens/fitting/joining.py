@@ -32,10 +32,8 @@ def joined(models: Mapping[str, FittedModel]) -> FittedModel | None:
         return None
     common = next((one for one in maps if one.scale == "standard"), maps[0])
     center, spread = _scaling(common)
-    coef, intercept = (
-        np.vstack([part.coef for part in parts]),
-        np.concatenate([part.intercept for part in parts]),
-    )
+    coef = np.vstack([part.coef for part in parts])
+    intercept = np.concatenate([part.intercept for part in parts])
     for place, own in enumerate(maps):
         own_center, own_spread = _scaling(own)
         intercept[place] += coef[place] @ ((center - own_center) / own_spread)
@@ -45,10 +43,8 @@ def joined(models: Mapping[str, FittedModel]) -> FittedModel | None:
         pairs = [np.asarray(part.classes) for part in parts]
         alike = len({pair.dtype.kind for pair in pairs}) == 1
         classes = np.array(pairs) if alike else np.array([pair.tolist() for pair in pairs], dtype=object)
-    Cs, certificates = (
-        np.array([part.parameters["C"] for part in parts]),
-        tuple(part.certificate for part in parts),
-    )
+    Cs = np.array([part.parameters["C"] for part in parts])
+    certificates = tuple(part.certificate for part in parts)
     return replace(
         first,
         parameters={**first.parameters, "C": float(np.quantile(Cs, 0.5, method="lower"))},

@@ -57,7 +57,7 @@ def timings(texts, labels, rounds):
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as cache, LoadedModel(MODEL, Options(cache=cache)) as source:
             # One copy of the weights for both, paged in before either is timed.
-            model, tokenizer = source.model, source.processor(images=False)
+            model, tokenizer = source.model, source.processor()
             plain_pass(model, tokenizer, texts[:BATCH])
             plain = seconds(plain_pass, model, tokenizer, texts)
             extraction = seconds(extract_all, source, texts)

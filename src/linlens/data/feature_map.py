@@ -108,12 +108,7 @@ class FeatureMap:
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Settings fit for JSON, and float64 arrays."""
-        settings = {
-            "n_features": self.n_features,
-            "scale": self.scale,
-            "degree": self.degree,
-            "pool": self.pool,
-        }
+        settings = {name: getattr(self, name) for name in ("n_features", "scale", "degree", "pool")}
         arrays = {"center": self.center, "spread": self.spread}
         return settings, {name: array for name, array in arrays.items() if array is not None}
 

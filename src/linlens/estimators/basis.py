@@ -6,6 +6,7 @@ tell it from a parabola, and integers would overflow.
 
 from __future__ import annotations
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -74,6 +75,7 @@ class _Basis(TransformerMixin, BaseEstimator):
         raise NotImplementedError
 
 
+@dataclass(eq=False, repr=False)
 class PolynomialBasis(_Basis):
     """All monomials up to `degree`: `(a, b) -> (a, b, a^2, a*b, b^2)`, in scikit-learn's order.
 
@@ -81,12 +83,10 @@ class PolynomialBasis(_Basis):
     that cannot fit in memory is refused; `LinearModel(estimator, degree=...)` fits without storing it.
     """
 
-    def __init__(
-        self, degree: int = 2, *, interaction_only: bool = False, include_bias: bool = False
-    ) -> None:
-        self.degree = degree
-        self.interaction_only = interaction_only
-        self.include_bias = include_bias
+    degree: int = 2
+    _: KW_ONLY
+    interaction_only: bool = False
+    include_bias: bool = False
 
     def _monomials(self) -> Monomials:
         for name in ("interaction_only", "include_bias"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -31,29 +32,18 @@ class LogisticClassifier(LinearClassifier):
         return "logistic"
 
 
+@dataclass(eq=False, repr=False)
 class _AtOneC(LinearClassifier):
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        reduction: str = "sum",
-        fit_intercept: bool = True,
-        class_weight: Any = None,
-        tol: float = DEFAULT_TOL,
-        max_iter: int = DEFAULT_MAX_ITER,
-        warm_start: bool = False,
-        device: Any = None,
-        l1_ratio: float = 0.0,
-    ) -> None:
-        self.C = C
-        self.reduction = reduction
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
-        self.tol = tol
-        self.max_iter = max_iter
-        self.warm_start = warm_start
-        self.device = device
-        self.l1_ratio = l1_ratio
+    C: float = 1.0
+    _: KW_ONLY
+    reduction: str = "sum"
+    fit_intercept: bool = True
+    class_weight: Any = None
+    tol: float = DEFAULT_TOL
+    max_iter: int = DEFAULT_MAX_ITER
+    warm_start: bool = False
+    device: Any = None
+    l1_ratio: float = 0.0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Find the optimum to within `tol`, and prove it in `certificate_`.
@@ -76,6 +66,7 @@ class LogisticRegression(LogisticClassifier, _AtOneC):
     """
 
 
+@dataclass(eq=False, repr=False)
 class LinearSVM(SvmClassifier, _AtOneC):
     """Minimise `0.5 ||w||^2 + C * sum(weight * loss)`; one class against the rest with more than two.
 
@@ -85,29 +76,5 @@ class LinearSVM(SvmClassifier, _AtOneC):
     hinge.
     """
 
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        loss: str = "hinge",
-        reduction: str = "sum",
-        fit_intercept: bool = True,
-        class_weight: Any = None,
-        tol: float = DEFAULT_TOL,
-        max_iter: int = DEFAULT_MAX_ITER,
-        warm_start: bool = False,
-        device: Any = None,
-        l1_ratio: float = 0.0,
-    ) -> None:
-        super().__init__(
-            C,
-            reduction=reduction,
-            fit_intercept=fit_intercept,
-            class_weight=class_weight,
-            tol=tol,
-            max_iter=max_iter,
-            warm_start=warm_start,
-            device=device,
-            l1_ratio=l1_ratio,
-        )
-        self.loss = loss
+    _: KW_ONLY
+    loss: str = "hinge"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -27,35 +27,21 @@ from linlens.solve.problem import DEFAULT_MAX_ITER, DEFAULT_TOL
 _FOLD_TOL = 1e-4
 
 
+@dataclass(eq=False, repr=False)
 class _CrossValidated(LinearClassifier):
-    def __init__(
-        self,
-        Cs: Any = 10,
-        *,
-        cv: Any = 5,
-        reduction: str = "sum",
-        fit_intercept: bool = True,
-        class_weight: Any = None,
-        tol: float = DEFAULT_TOL,
-        max_iter: int = DEFAULT_MAX_ITER,
-        warm_start: bool = False,
-        device: Any = None,
-        l1_ratio: float = 0.0,
-        scoring: str | None = None,
-        positive: Any = None,
-    ) -> None:
-        self.Cs = Cs
-        self.cv = cv
-        self.reduction = reduction
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
-        self.tol = tol
-        self.max_iter = max_iter
-        self.warm_start = warm_start
-        self.device = device
-        self.l1_ratio = l1_ratio
-        self.scoring = scoring
-        self.positive = positive
+    Cs: Any = 10
+    _: KW_ONLY
+    cv: Any = 5
+    reduction: str = "sum"
+    fit_intercept: bool = True
+    class_weight: Any = None
+    tol: float = DEFAULT_TOL
+    max_iter: int = DEFAULT_MAX_ITER
+    warm_start: bool = False
+    device: Any = None
+    l1_ratio: float = 0.0
+    scoring: str | None = None
+    positive: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Rows of one group stay on one side of every fold."""
@@ -123,41 +109,12 @@ class LogisticRegressionCV(LogisticClassifier, _CrossValidated):
     """
 
 
+@dataclass(eq=False, repr=False)
 class LinearSVMCV(SvmClassifier, _CrossValidated):
     """`LinearSVM` with C chosen as `LogisticRegressionCV` chooses it."""
 
-    def __init__(
-        self,
-        Cs: Any = 10,
-        *,
-        cv: Any = 5,
-        loss: str = "hinge",
-        reduction: str = "sum",
-        fit_intercept: bool = True,
-        class_weight: Any = None,
-        tol: float = DEFAULT_TOL,
-        max_iter: int = DEFAULT_MAX_ITER,
-        warm_start: bool = False,
-        device: Any = None,
-        l1_ratio: float = 0.0,
-        scoring: str | None = None,
-        positive: Any = None,
-    ) -> None:
-        super().__init__(
-            Cs,
-            cv=cv,
-            reduction=reduction,
-            fit_intercept=fit_intercept,
-            class_weight=class_weight,
-            tol=tol,
-            max_iter=max_iter,
-            warm_start=warm_start,
-            device=device,
-            l1_ratio=l1_ratio,
-            scoring=scoring,
-            positive=positive,
-        )
-        self.loss = loss
+    _: KW_ONLY
+    loss: str = "hinge"
 
 
 def _checked_grid(Cs: Any) -> int | np.ndarray:

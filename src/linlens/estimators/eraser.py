@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -30,6 +31,7 @@ _NOTHING_LEFT = 1e-6
 _REFIT_TOL = _NOTHING_LEFT / 100
 
 
+@dataclass(eq=False, repr=False)
 class Eraser(TransformerMixin, BaseEstimator):
     """`transform(x) = x - (x - mean_) @ filters_.T @ patterns_`, which is uncorrelated with y.
 
@@ -53,22 +55,17 @@ class Eraser(TransformerMixin, BaseEstimator):
     residual_ : The largest correlation that the fitting rows keep with y, which is rounding.
     """
 
-    def __init__(
-        self, method: str = "leace", *, shrinkage: bool | float = True, as_classes: bool | None = None
-    ) -> None:
-        self.method = method
-        self.shrinkage = shrinkage
-        self.as_classes = as_classes
+    method: str = "leace"
+    _: KW_ONLY
+    shrinkage: bool | float = True
+    as_classes: bool | None = None
 
     def fit(self, X: Any, y: Any) -> Self:
         """One pass over X, in any storage. y holds classes or numbers; a matrix or a frame holds several."""
         rows = as_rows(X)
         fit = erasure_fit(rows, concept_of(y, rows.n_rows, self.as_classes), self.method, self.shrinkage)
-        self.mean_, self.patterns_, self.filters_ = (
-            fit.erasure.mean,
-            fit.erasure.patterns,
-            fit.erasure.filters,
-        )
+        erasure = fit.erasure
+        self.mean_, self.patterns_, self.filters_ = erasure.mean, erasure.patterns, erasure.filters
         self.shrinkage_, self.residual_, self.n_features_in_ = fit.shrinkage, fit.residual, rows.n_features
         remember_columns(self, column_names(X))
         if not self.residual_ <= _NOTHING_LEFT:

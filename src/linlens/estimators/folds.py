@@ -39,10 +39,8 @@ def checked_folds(cv: Any, target: Target, weights: np.ndarray, groups: Any) -> 
 
 def _given(cv: Any, labels: np.ndarray, groups: Any) -> list[Fold]:
     try:
-        splits, everyone = (
-            check_cv(cv).split(np.empty((len(labels), 0)), labels, groups),
-            np.arange(len(labels)),
-        )
+        everyone = np.arange(len(labels))
+        splits = check_cv(cv).split(np.empty((len(labels), 0)), labels, groups)
         return [(everyone[train], everyone[validation]) for train, validation in splits]
     except (TypeError, ValueError, IndexError) as error:
         raise InputError(

@@ -1,8 +1,11 @@
-"""What the estimators share. Each fits a `FittedModel`, and shows it as scikit-learn's attributes."""
+"""What the estimators share. Each fits a `FittedModel`, and shows it as scikit-learn's attributes.
+
+Their parameters are dataclass fields. So a pickle of an earlier release, which lacks the later ones, finds
+their defaults on the class, and those must do what that release did.
+"""
 
 from __future__ import annotations
 
-import inspect
 import warnings
 from dataclasses import replace
 from typing import Any, Self
@@ -35,12 +38,6 @@ class LinearEstimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle from an earlier release lacks the later parameters, whose defaults do what it did."""
-        parameters = inspect.signature(type(self)).parameters.values()
-        defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
-        super().__setstate__(defaults | state)
 
     def _loss_name(self) -> str:
         raise NotImplementedError

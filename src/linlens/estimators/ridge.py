@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from linlens.estimators.linear import LinearEstimator
 from linlens.fitting.options import RIDGE_MAX_ITER
 
 
+@dataclass(eq=False, repr=False)
 class Ridge(RegressorMixin, LinearEstimator):
     """Minimise `0.5 ||w||^2 + C * sum(weight * (y - w . x - b)^2)`, and prove it in `certificate_`.
 
@@ -20,20 +22,12 @@ class Ridge(RegressorMixin, LinearEstimator):
     that column alone.
     """
 
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        fit_intercept: bool = True,
-        tol: float = 1e-6,
-        max_iter: int = RIDGE_MAX_ITER,
-        device: Any = None,
-    ) -> None:
-        self.C = C
-        self.fit_intercept = fit_intercept
-        self.tol = tol
-        self.max_iter = max_iter
-        self.device = device
+    C: float = 1.0
+    _: KW_ONLY
+    fit_intercept: bool = True
+    tol: float = 1e-6
+    max_iter: int = RIDGE_MAX_ITER
+    device: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         return self._fit_at_one_c(X, y, sample_weight)

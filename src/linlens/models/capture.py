@@ -79,7 +79,8 @@ def capture(
                     self_test(reader, sites)
                     unpadded = reader.feed.unpadded
                 reader.feed.unpadded = unpadded
-                parts.append(_pooled(reader, sites))
+                found = reader.read_all(sites)
+                parts.append({site.layer.point: torch.from_numpy(found[site]) for site in sites})
     if not parts:
         raise InputError("There are no inputs; expected at least one batch.")
     return {point.module: _joined(point.module, [part[point] for part in parts]) for point in points}
@@ -96,12 +97,6 @@ def _batches(inputs: Any, mask: Any) -> Iterator[Any]:
         )
     for batch in inputs:
         yield batch[0] if isinstance(batch, tuple | list) and batch else batch
-
-
-def _pooled(reader: Reader, sites: list[PoolingSite]) -> dict[HookPoint, torch.Tensor]:
-    order = reader.feed.order()
-    found = reader.read_batches(reader.feed.batches(order, reader.batch_size), sites)
-    return {site.layer.point: torch.from_numpy(found[site][np.argsort(order)]) for site in sites}
 
 
 def _joined(name: str, parts: list[torch.Tensor]) -> torch.Tensor:

@@ -6,8 +6,8 @@ import copy
 import os
 import threading
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from linlens.models.loading import (
     untrained,
     with_random_weights,
 )
-from linlens.models.parts import INPUT_NAMES, Projection, encoder_of, projection_of, takes
+from linlens.models.parts import INPUT_NAMES, encoder_of, projection_of, takes
 from linlens.models.run_options import Options
 from linlens.models.sentence_models import SentenceModel
 
@@ -34,19 +34,12 @@ NO_LIMIT = 10**9
 RANDOM_WEIGHTS = " with random weights from seed "
 _FEWEST_OWN_TOKENS = 2  # of a cut text: one to skip, and one to pool
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-# By their attribute in a processor of several kinds of input.
+# Each one's attribute in a processor of several kinds of input, its class, and what it reads.
 _PROCESSORS = {
-    "tokenizer": ("AutoTokenizer", "texts"),
-    "image_processor": ("AutoImageProcessor", "images"),
-    "feature_extractor": ("AutoFeatureExtractor", "sound"),
+    "input_ids": ("tokenizer", "AutoTokenizer", "texts"),
+    "pixel_values": ("image_processor", "AutoImageProcessor", "images"),
+    "input_values": ("feature_extractor", "AutoFeatureExtractor", "sound"),
 }
-
-
-@dataclass(frozen=True)
-class _Part:
-    encoder: nn.Module
-    reads: bool
-    projection: Projection | None
 
 
 class LoadedModel(ExitStack):
@@ -61,7 +54,6 @@ class LoadedModel(ExitStack):
         self.options, self._with_head = options, with_head
         self._pinned: dict[str, Any] = {}  # for `from_pretrained`; empty for a model that came loaded
         self._processors: dict[str, Any] = {}
-        self._parts: dict[str, _Part] = {}
         self.revision: str | None = None
         self.digest: str | None = None  # of the files that were read
         self.is_traced_by_name = False  # it came loaded, and only its name led to its files on the hub
@@ -72,7 +64,7 @@ class LoadedModel(ExitStack):
         self.lock = threading.RLock()  # for those who share it: a tokenizer serves one caller at a time
         if isinstance(model, nn.Module):
             _require_no_loading_options(options)
-            self.model = self._adopt(model)
+            self._hold(self._adopt(model))
         elif isinstance(model, str | os.PathLike):
             folder = Path(model).expanduser()
             self.name = str(folder) if folder.exists() else os.fspath(model)
@@ -86,34 +78,35 @@ class LoadedModel(ExitStack):
     def with_random_weights(self, seed: int) -> LoadedModel:
         """The same architecture and tokenizer before any training. This one's layers are valid there too."""
         twin = copy.copy(self)
-        twin.variant = f"{RANDOM_WEIGHTS}{seed}"
-        twin.model, twin.revision, twin.digest = with_random_weights(self.model, seed), None, None
-        twin._parts, twin.missing, twin.notes = {}, set(), []
+        twin._hold(with_random_weights(self.model, seed))
+        twin.variant, twin.revision, twin.digest = f"{RANDOM_WEIGHTS}{seed}", None, None
+        twin.missing, twin.notes = set(), []
         if self.sentence is not None:
             head: Any = with_random_weights(self.sentence.head, seed)
             twin.sentence = replace(self.sentence, head=head, library=None, unsupported=())
         return twin
 
-    def reads(self, input_name: str) -> bool:
-        return self._part(input_name).reads
+    def _hold(self, model: nn.Module) -> None:
+        """`encoder`, `reads` and `projection` take the name of an input, such as "input_ids"."""
+        self.model = model
+        self.encoder = encoder = cache(
+            partial(encoder_of, model)
+        )  # the base model, its encoder, or one tower
+        self.projection = cache(partial(projection_of, model))
+        self.reads = cache(
+            lambda name: any(map(is_hugging_face, (encoder(name), model))) and takes(encoder(name), name)
+        )
 
-    def encoder(self, input_name: str) -> nn.Module:
-        """The part that reads this input: the base model, its encoder, or one tower of two."""
-        return self._part(input_name).encoder
-
-    def projection(self, input_name: str) -> Projection | None:
-        return self._part(input_name).projection
-
-    def processor(self, *, images: bool = False, audio: bool = False) -> Any:
+    def processor(self, input_name: str = "input_ids") -> Any:
         """The tokenizer, the image processor, or the feature extractor for sound."""
         import transformers
 
-        role = "feature_extractor" if audio else "image_processor" if images else "tokenizer"
+        role, loader, inputs = _PROCESSORS.get(input_name, _PROCESSORS["input_values"])
         if (given := self.options.processor) is not None:
             return getattr(given, role, given) if isinstance(given, transformers.ProcessorMixin) else given
         if role in self._processors:
             return self._processors[role]
-        (loader, inputs), what = _PROCESSORS[role], role.replace("_", " ")
+        what = role.replace("_", " ")
         if not self._pinned:
             raise InputError(
                 f"A loaded {type(self.model).__name__} cannot read raw {inputs} by itself. Pass its {what} "
@@ -148,13 +141,6 @@ class LoadedModel(ExitStack):
         config = getattr(self.encoder("input_ids"), "config", None)
         is_siglip = getattr(config, "model_type", "").startswith("siglip")
         return getattr(config, "max_position_embeddings", None) if is_siglip else None
-
-    def _part(self, input_name: str) -> _Part:
-        if input_name not in self._parts:
-            encoder = encoder_of(self.model, input_name)
-            reads = any(map(is_hugging_face, (encoder, self.model))) and takes(encoder, input_name)
-            self._parts[input_name] = _Part(encoder, reads, projection_of(self.model, input_name))
-        return self._parts[input_name]
 
     def _adopt(self, model: nn.Module) -> nn.Module:
         self.name = type(model).__name__
@@ -199,12 +185,12 @@ class LoadedModel(ExitStack):
                 # Should the library fail too, the run goes on, and names what it leaves out.
                 with suppress(Exception):
                     library = sentence_models.load_library(self.name, self._pinned, device, dtype)
-                    self.model = self._from_library(library)
+                    self._hold(self._from_library(library))
                     read += folder.glob("[0-9]*_*/*")
             if self.sentence is None or self.sentence.library is None:
                 self._pinned["subfolder"] = self.sentence.folder if self.sentence else ""
                 model, self.missing = load_weights(self.name, self._pinned, dtype, with_head=self._with_head)
-                self.model = model.to(device)
+                self._hold(model.to(device))
             if self.sentence is not None:
                 self.sentence.head.to(device)
             read += identity.model_files(inner, with_code=options.trust_remote_code)
@@ -224,7 +210,7 @@ class LoadedModel(ExitStack):
         for name in filter(self.reads, INPUT_NAMES):
             processor = None
             with suppress(InputError):  # tensors need none
-                processor = self.processor(images=name == "pixel_values", audio=name in INPUT_NAMES[2:])
+                processor = self.processor(name)
             if name != "input_ids":
                 names += identity.PROCESSOR_FILES
             elif (folder / "tokenizer.json").is_file():

@@ -133,6 +133,13 @@ class Reader:
         parts = [self.read(indices, sites, as_reported=as_reported) for indices in batches]
         return {site: np.concatenate([part[site] for part in parts]) for site in sites}
 
+    def read_all(self, sites: Sequence[PoolingSite]) -> Vectors:
+        """Every input's vectors, in memory and in the order given."""
+        order = self.feed.order()
+        found = self.read_batches(self.feed.batches(order, self.batch_size), sites)
+        rows = np.argsort(np.repeat(order, self.feed.rows[order]), kind="stable")
+        return {site: vectors[rows] for site, vectors in found.items()}
+
     def positions(
         self, activations: torch.Tensor, layer: Layer, batch: Batch, count: int
     ) -> tuple[torch.Tensor, torch.Tensor | None]:

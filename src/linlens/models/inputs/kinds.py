@@ -63,9 +63,9 @@ def reader_for(
     _require_no_text_options(source, selection, _WORDS[name])
     skipped = _skipped(source, name)
     if name == "pixel_values":
-        return _reader(source, name, ImageFeed(items, source.processor(images=True), skip_first=skipped))
+        return _reader(source, name, ImageFeed(items, source.processor(name), skip_first=skipped))
     frames = frames_of(source.encoder(name))
-    return _reader(source, name, AudioFeed(items, source.processor(audio=True), frames, skip_first=skipped))
+    return _reader(source, name, AudioFeed(items, source.processor(name), frames, skip_first=skipped))
 
 
 def _reader(source: LoadedModel, name: str, feed: Feed, own: OwnEmbedding | None = None) -> Reader:
@@ -139,7 +139,7 @@ def _unnormalised(source: LoadedModel, matrix: Any) -> list[str]:
     if not len(samples) or abs(float(torch.as_tensor(samples).float().var()) - 1) < _VARIANCE_SLACK:
         return []
     with suppress(InputError):  # it came loaded, without its feature extractor
-        if getattr(source.processor(audio=True), "do_normalize", False):
+        if getattr(source.processor("input_values"), "do_normalize", False):
             return [
                 "The matrix went to the model as it is, and its rows are not normalised as this model's "
                 "feature extractor would make them. If they are raw waveforms, pass them as a list."

@@ -41,7 +41,7 @@ class TokenFeed(Feed):
 
     def __init__(self, source: LoadedModel) -> None:
         options, sentence = source.options, source.sentence
-        self._tokenizer = source.processor(images=False)
+        self._tokenizer = source.processor()
         if not hasattr(self._tokenizer, "num_special_tokens_to_add"):
             raise InputError(
                 f"The processor is a {type(self._tokenizer).__name__}, and the inputs are texts; expected "

@@ -159,8 +159,8 @@ def test_version_1_opens_forever():
 
 def test_a_newer_file_says_to_upgrade(tmp_path):
     content = (STORED / "version-1.safetensors").read_bytes()
-    with pytest.raises(InputError, match=r"version 3, from a newer release.*Upgrade"):
-        load(written(tmp_path, content.replace(b'"format_version":"1"', b'"format_version":"3"'), "model"))
+    with pytest.raises(InputError, match=r"version 4, from a newer release.*Upgrade"):
+        load(written(tmp_path, content.replace(b'"format_version":"1"', b'"format_version":"4"'), "model"))
 
 
 def test_other_files_are_not_taken_for_models(tmp_path, cases):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -32,6 +33,7 @@ class _Loaded:
 _ONE_LOOKUP_AT_A_TIME = threading.Lock()
 
 
+@dataclass(eq=False, repr=False)
 class Encoder(TransformerMixin, BaseEstimator):
     """`transform(inputs)` gives the vectors of `linlens.embed`, whose arguments these are, as `[N, D]`.
 
@@ -40,46 +42,24 @@ class Encoder(TransformerMixin, BaseEstimator):
     is nothing to fit. `linlens.save` records it as a pipeline's first step.
     """
 
-    generation_prompt = False  # for pickles from before it was a parameter
-
-    def __init__(
-        self,
-        model: Any,
-        *,
-        pool: str | int,
-        layer: int | str = -1,
-        site: str = "residual",
-        head: int | None = None,
-        feature_axis: int | None = None,
-        role: str | None = None,
-        generation_prompt: bool = True,
-        skip_first: bool = False,
-        prefix: str | None = None,
-        max_length: int | None = None,
-        processor: Any = None,
-        batch_size: int | None = None,
-        revision: str | None = None,
-        device: Any = None,
-        dtype: str | None = None,
-        trust_remote_code: bool = False,
-    ) -> None:
-        self.model = model
-        self.pool = pool
-        self.layer = layer
-        self.site = site
-        self.head = head
-        self.feature_axis = feature_axis
-        self.role = role
-        self.generation_prompt = generation_prompt
-        self.skip_first = skip_first
-        self.prefix = prefix
-        self.max_length = max_length
-        self.processor = processor
-        self.batch_size = batch_size
-        self.revision = revision
-        self.device = device
-        self.dtype = dtype
-        self.trust_remote_code = trust_remote_code
+    model: Any
+    _: KW_ONLY
+    pool: str | int
+    layer: int | str = -1
+    site: str = "residual"
+    head: int | None = None
+    feature_axis: int | None = None
+    role: str | None = None
+    generation_prompt: bool = True
+    skip_first: bool = False
+    prefix: str | None = None
+    max_length: int | None = None
+    processor: Any = None
+    batch_size: int | None = None
+    revision: str | None = None
+    device: Any = None
+    dtype: str | None = None
+    trust_remote_code: bool = False
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
         return self

@@ -87,12 +87,11 @@ class Featurizer:
             )
         with self.source.lock, evaluating(self.source.model, self._modules):
             reader = self._reader(inputs, selection)
-            feed, order, checked = reader.feed, reader.feed.order(), self._check(reader)
+            feed, checked = reader.feed, self._check(reader)
             self._recipe = self._recipe or recipe_of(self.source, reader, checked.site, selection, feed.kind)
-            found = reader.read_batches(feed.batches(order, reader.batch_size), [checked.site])[checked.site]
-        require_finite(found, checked.site, order.tolist())
-        rows = np.argsort(np.repeat(order, feed.rows[order]), kind="stable")
-        return found[rows].astype(np.float32, copy=False), (*checked.notes, *feed.notes)
+            found = reader.read_all([checked.site])[checked.site]
+        require_finite(found, checked.site, list(range(len(feed))))
+        return found.astype(np.float32, copy=False), (*checked.notes, *feed.notes)
 
     def tokens(self, given: Any) -> TokenStates:
         """Each token of one input in the state in which training would have pooled it."""

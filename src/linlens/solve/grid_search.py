@@ -38,6 +38,7 @@ class Path:
     train_score: np.ndarray
     best: int
     fold_coefs: list[np.ndarray]  # at the best C
+    fold_intercepts: list[np.ndarray]
     start: Solution | None = None  # the folds' average there, which is close to the fit on all rows
     unconverged: int = 0  # fits that were not proved within their tolerance
     weights: np.ndarray | None = None  # on request: (folds, Cs, outputs, d + 1), the intercept last
@@ -91,14 +92,17 @@ class GridSearch(ABC):
     @abstractmethod
     def _figures(self, solutions: list[Solution]) -> np.ndarray: ...
 
-    def fit_all(self, Cs: np.ndarray, patience: int | None) -> None:
+    def fit_all(self, Cs: np.ndarray, patience: int | None, least_gain: float = 0.0) -> None:
         self._planned = len(Cs)
         solutions: list[Solution] = []
         before = solutions
         for C in Cs.tolist():
             starts = solutions if self._sparse else _extrapolated(solutions, before)
             solutions, before = self._fit(C, starts), solutions
-            if patience and all(_is_past_the_best(*curve, patience) for curve in self._curves()):
+            if all(
+                _is_past_the_best(*curve, patience) or _has_levelled(curve[1], least_gain)
+                for curve in self._curves()
+            ):
                 return
 
     def try_larger(self, Cs: np.ndarray) -> None:
@@ -142,7 +146,7 @@ class GridSearch(ABC):
             sum(candidate.unconverged[output] for candidate in candidates),
         )
         weights = np.stack(kept, axis=1) if kept else None
-        return Path(Cs, score, loss, train_score, best, coefs, start, int(unconverged), weights)
+        return Path(Cs, score, loss, train_score, best, coefs, intercepts, start, int(unconverged), weights)
 
     def _curves(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each target, the held-out score and loss at each C so far."""
@@ -190,9 +194,16 @@ class GridSearch(ABC):
             )
 
 
-def _is_past_the_best(score: np.ndarray, loss: np.ndarray, patience: int) -> bool:
+def _is_past_the_best(score: np.ndarray, loss: np.ndarray, patience: int | None) -> bool:
+    if not patience:
+        return False
     rising = np.all(np.diff(loss[-patience - 1 :]) > 0) or loss[-1] > _STEEP_RISE * loss[-2:][0]
     return peak_of(score, loss) < len(loss) - patience and bool(rising)
+
+
+def _has_levelled(loss: np.ndarray, least_gain: float) -> bool:
+    """On separable rows the loss falls for ever, so a small one is judged as if it were a quarter."""
+    return bool(least_gain and len(loss) > 1 and loss[-2] - loss[-1] < least_gain * max(loss[-1], 0.25))
 
 
 def _overfits(problem: Problem, loss: np.ndarray, training_score: float) -> bool:

@@ -46,13 +46,15 @@ def select_each(
     max_iter: int = DEFAULT_MAX_ITER,
     keep_weights: bool = False,
     patience: int | None = None,
+    least_gain: float = 0.0,
     criterion: Criterion | None = None,
 ) -> list[Path]:
     """A path for each target, on one grid. A count makes a grid that grows while a best C is at an edge.
 
     The problem's own C is ignored. With `mean`, C multiplies a mean loss. With `patience`, the search ends
     once that many values in a row are past the best and have each raised the held-out loss, or the last by a
-    tenth. `criterion` is for classes. With many targets, a fold that cannot serve one has NaN in its path.
+    tenth. Given values also end once one lowers that loss by less than the share `least_gain`.
+    `criterion` is for classes. With many targets, a fold that cannot serve one has NaN in its path.
     """
     given = None if isinstance(Cs, int | np.integer) else np.unique(np.asarray(Cs, dtype=np.float64))
     settings = SearchSettings(folds, criterion or Criterion(), mean, tol, max_iter, keep_weights)
@@ -63,7 +65,7 @@ def select_each(
             )
         search = (ManyTargetsSearch if problem.target.many else OneTargetSearch)(problem, settings)
         if given is not None:
-            search.fit_all(given, patience)
+            search.fit_all(given, patience, least_gain)
         else:
             grid = scaled_grid(problem, int(np.asarray(Cs))).times(problem.row_weights.sum() if mean else 1)
             search.fit_all(grid.Cs, patience)
@@ -111,6 +113,8 @@ def _ridge_turn(problem: Problem, Y: np.ndarray, folds: list[Fold | None], Cs: n
     for output, (trained, held_out) in enumerate(errors.transpose(2, 1, 0, 3)):
         # One variance serves all folds, since a small fold's own is too noisy to divide by.
         variance, best = Y[weights > 0, output].var() or 1.0, int(np.nanmean(held_out, axis=0).argmin())
-        coefs = [theta[output, [best], :-1] for theta in thetas]
-        paths.append(Path(Cs, 1 - held_out / variance, held_out, 1 - trained / variance, best, coefs))
+        coefs, intercepts = ([theta[output, [best], part] for theta in thetas] for part in (slice(-1), -1))
+        paths.append(
+            Path(Cs, 1 - held_out / variance, held_out, 1 - trained / variance, best, coefs, intercepts)
+        )
     return paths

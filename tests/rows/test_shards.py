@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from linlens import InputError
 from linlens.rows import as_rows
-from linlens.rows.storage.half_precision import widen
+from linlens.rows.storage.local import widen
 from linlens.rows.storage.shards import open_shards
 from linlens.rows.views.affine import moments
 

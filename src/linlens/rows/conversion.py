@@ -18,7 +18,7 @@ from linlens.rows.blocks import Block
 from linlens.rows.matrices import as_matrix, column_names, require_matrix_shape, require_real
 from linlens.rows.seam import Gather, Rows
 from linlens.rows.storage.adapters import RowsSource, computed_locally
-from linlens.rows.storage.half_precision import local_rows
+from linlens.rows.storage.local import local_rows
 
 __all__ = ["as_rows", "column_names", "on_cluster", "require_finite", "require_matrix_shape"]
 
@@ -48,13 +48,12 @@ def on_cluster(X: Any, address: str | None, *, name: str = "X") -> Iterator[Rows
     if address is None:
         yield as_rows(X, name=name)
         return
-    upload = _needing("dask", "cluster", "A cluster")
-    with upload.connect(address) as client:
+    with _cluster().connect(address) as client:
         if _is_dask_array(X):
             yield _held_by(client, X, name)
         else:
             matrix = RowsSource(X)[:] if isinstance(X, Rows) else as_matrix(X, name)
-            yield upload.distribute(client, to_numpy(matrix) if is_tensor(matrix) else matrix)
+            yield _cluster().distribute(client, to_numpy(matrix) if is_tensor(matrix) else matrix)
 
 
 def require_finite(rows: Rows, *, name: str = "X", columns: Sequence[str] | None = None) -> None:
@@ -93,6 +92,10 @@ def _needing(extra: str, module: str, purpose: str) -> ModuleType:
         raise MissingExtraError.naming(extra, purpose) from error
 
 
+def _cluster() -> ModuleType:
+    return _needing("dask", "cluster", "A cluster")
+
+
 def _moved_rows(rows: Rows, device: Any, outputs: int) -> Rows:
     current = getattr(rows.place(np.zeros(0)), "device", "cpu")
     if str(device) == str(current):
@@ -112,11 +115,7 @@ def _is_dask_array(X: Any) -> bool:
 
 
 def _dask_rows(X: Any, device: Any, name: str) -> Rows:
-    client = (
-        import_module("linlens.rows.storage.cluster").current_client()
-        if "distributed" in sys.modules
-        else None
-    )
+    client = _cluster().current_client() if "distributed" in sys.modules else None
     if client is None:
         return as_rows(computed_locally(_checked_dask_array(X, name)), device=device, name=name)
     if device is not None and str(device) != "cpu":
@@ -128,9 +127,7 @@ def _dask_rows(X: Any, device: Any, name: str) -> Rows:
 
 
 def _held_by(client: Any, X: Any, name: str) -> Rows:
-    rows = import_module("linlens.rows.storage.cluster").distribute_array(
-        client, _checked_dask_array(X, name)
-    )
+    rows = _cluster().distribute_array(client, _checked_dask_array(X, name))
     require_matrix_shape(rows.shape, name)  # the length of a filtered array is known only now
     return rows
 

@@ -18,6 +18,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -140,37 +142,6 @@ def _dense(block: Block, precision: Precision) -> tuple[Gather]:
     return (Gather(block.dense(precision)),)
 
 
-def combine(results: Iterable[tuple[Any, ...]]) -> list[Any]:
-    """Fold the results of consecutive blocks: sums, and `Keep` or `Gather` around a list of the parts."""
-    totals: list[Any] = []
-    for result in results:
-        if not totals:
-            totals = [_start(entry) for entry in result]
-            continue
-        for position, entry in enumerate(result):
-            if isinstance(entry, Keep):
-                totals[position].values.append(entry.values)
-            elif isinstance(entry, Gather):
-                totals[position].value.append(entry.value)
-            else:
-                totals[position] = totals[position] + entry
-    return totals
-
-
-def merge(folds: list[list[Any]]) -> list[Any]:
-    """Join the outputs of `combine` for consecutive runs of blocks."""
-    merged: list[Any] = []
-    for entries in zip(*folds, strict=True):
-        if isinstance(entries[0], Keep):
-            merged.append(Keep([part for entry in entries for part in entry.values]))
-        elif isinstance(entries[0], Gather):
-            merged.append(Gather([part for entry in entries for part in entry.value]))
-        else:
-            merged.append(sum(entries[1:], entries[0]))
-    return merged
-
-
-def _start(entry: Any) -> Any:
-    if isinstance(entry, Keep):
-        return Keep([entry.values])
-    return Gather([entry.value]) if isinstance(entry, Gather) else entry
+def added(results: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
+    """The sums of consecutive blocks' results. What is gathered is a list by now, so it is joined."""
+    return reduce(lambda first, second: tuple(map(add, first, second)), results)

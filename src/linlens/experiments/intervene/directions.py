@@ -48,10 +48,8 @@ class DirectionFitter:
         self, moments: JointMoments, samples: Sequence[Sample], controls: int, purpose: str
     ) -> Directions:
         """From the samples' summed moments. Each `purpose` draws controls of its own."""
-        fit, rng = (
-            ErasureFit(moments, self.settings.method, self.settings.shrinkage),
-            self.settings.generator(purpose),
-        )
+        fit = ErasureFit(moments, self.settings.method, self.settings.shrinkage)
+        rng = self.settings.generator(purpose)
         drawn = [
             fit.decoy(reduce(add, (self._shuffled(each, rng) for each in samples)).cross)
             for _ in range(controls)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,6 @@ from linlens.records.progress import report_progress
 from linlens.torch import sites
 
 Setting = tuple[Layer, float]  # and a strength
-Figure = TypeVar("Figure")
 
 # Choosing needs fewer inputs than testing, and every layer and strength costs a pass over them.
 _MOST_CHOOSING_INPUTS = 0.5  # as a share of `max_test_rows`
@@ -102,10 +102,11 @@ class LayerExperiment:
         rows = [train] if settings.in_turn else [train, validation]
         moments = moments if settings.in_turn else moments + fitter.moments(validation)
         self._refitted[layer] = fitter.fit(moments, rows, settings.controls, f"controls at {layer.number}")
-        self._probes[layer] = {"readable": _if_rows_allow(readability, _few(clean[0]), _few(clean[2]), seed)}
-        if settings.how == "erase":
-            leakage = _if_rows_allow(leakage_of, fitted.erasure, _few(validation), _few(test), seed)
-            self._probes[layer]["leakage"] = leakage
+        probes = self._probes[layer] = dict[str, Any](readable=None)
+        with suppress(InputError):  # a probe refuses rows that are too few to hold any out
+            probes["readable"] = readability(_few(clean[0]), _few(clean[2]), seed)
+            if settings.how == "erase":
+                probes["leakage"] = leakage_of(fitted.erasure, _few(validation), _few(test), seed)
 
     def choose(self, states: States) -> tuple[Setting, dict[Layer, float]]:
         """The edit that most exceeds its control on the validation rows, and each layer's best strength."""
@@ -115,12 +116,8 @@ class LayerExperiment:
             return candidates[0], dict(candidates)
         most = settings.max_test_rows and int(settings.max_test_rows * _MOST_CHOOSING_INPUTS)
         places = states.part.sample(most, settings.generator("choosing"))
-        effects, outcomes = self._run(
-            EditMaker(self._fitted, states, settings, places),
-            candidates,
-            slice(None),
-            "Choosing on validation rows",
-        )
+        maker = EditMaker(self._fitted, states, settings, places)
+        effects, outcomes = self._run(maker, candidates, slice(None), "Choosing on validation rows")
 
         def merit(candidate: Setting) -> tuple[bool, float, float]:
             real, *controls = outcomes[candidate]
@@ -188,14 +185,5 @@ class LayerExperiment:
 
 
 def _few(sample: Sample) -> Sample:
-    return sample.take(
-        np.unique(np.linspace(0, len(sample) - 1, min(len(sample), _MOST_PROBED_ROWS), dtype=np.intp))
-    )
-
-
-def _if_rows_allow(measure: Callable[..., Figure], *arguments: Any) -> Figure | None:
-    """A probe refuses rows that are too few to hold any out."""
-    try:
-        return measure(*arguments)
-    except InputError:
-        return None
+    count = min(len(sample), _MOST_PROBED_ROWS)
+    return sample.take(np.linspace(0, len(sample) - 1, count, dtype=np.intp))

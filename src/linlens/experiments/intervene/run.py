@@ -60,6 +60,7 @@ def run_intervention(
                 "the measure, changes the model as it runs, so no effect could be trusted. Reload it."
             )
     effects, whole_passes = tested.effects, [layer for layer in layers if layer in runner.whole_passes]
+    notes = [*source.notes, *parts.notes, *notes, *setup.notes, *_layer_notes(tested, settings)]
     return InterventionResult(
         verdict=use_verdict(tested.best, tested.layers, effects, settings, parts.is_independent),
         model=source.name,
@@ -79,11 +80,7 @@ def run_intervention(
         test_groups=len(np.unique(parts.test.units)),
         skip_first=bool(source.options.skip_first),
         self_check=SelfCheck(error, tuple(map(sites.label_of, whole_passes))),
-        notes=tuple(
-            dict.fromkeys(
-                [*source.notes, *parts.notes, *notes, *setup.notes, *_layer_notes(tested, settings)]
-            )
-        ),
+        notes=tuple(dict.fromkeys(notes)),
         reproduce=replace(reproduce, fingerprint=parts.fingerprint),
     )
 
@@ -158,10 +155,8 @@ def _layer_notes(tested: EditsOnTest, settings: InterventionSettings) -> Iterato
 def _examples(tested: EditsOnTest, source: LoadedModel) -> Iterator[EditedInput]:
     effects, outcome = tested.effects, tested.outcome
     clean, part, names = effects.clean, effects.part, class_names(source.model)
-    sizes, moved = (
-        effects.per_input(outcome, tested.best.strength or 1),
-        np.abs(outcome.margin - clean.margin),
-    )
+    sizes = effects.per_input(outcome, tested.best.strength or 1)
+    moved = np.abs(outcome.margin - clean.margin)
     is_class = effects.measure.is_share and clean.answers.max() == 1
     if effects.measure.layout.mask_id is not None or effects.measure.layout.causal:
         tokenizer = source.processor() if isinstance(part.feed, TokenFeed) else None

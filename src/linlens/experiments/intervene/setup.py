@@ -93,16 +93,10 @@ class ModelSetup:
 
     def _token_choice(self) -> TokenChoice:
         tokens = self._settings.tokens
-        by_mask = isinstance(tokens, str) and tokens == "mask"
-        choice = (
-            TokenChoice(sites.ALL_TOKENS, self._layout.mask_id)
-            if by_mask
-            else TokenChoice(sites.checked_tokens(tokens))
-        )
-        if by_mask and choice.mask_id is None:
-            raise InputError(
-                "tokens is 'mask'; expected a masked language model and its tokenizer with that."
-            )
+        if not (isinstance(tokens, str) and tokens == "mask"):
+            choice = TokenChoice(sites.checked_tokens(tokens))
+        elif (choice := TokenChoice(sites.ALL_TOKENS, self._layout.mask_id)).mask_id is None:
+            raise InputError("tokens is 'mask'; expected a masked language model and its tokenizer.")
         if self._train.by_word and choice != TokenChoice(sites.ALL_TOKENS):
             raise InputError(
                 f"tokens is {tokens!r} with a label for each word; expected 'all', the words' pieces."
@@ -156,10 +150,8 @@ class ModelSetup:
         return measures.LogitDifference(self._layout, (first, second))
 
     def _column(self, token: Any) -> int:
-        width, names = (
-            max((*self._shape[-1:], 2)),
-            {name: at for at, name in class_names(self._model).items()},
-        )
+        width = max((*self._shape[-1:], 2))
+        names = {name: at for at, name in class_names(self._model).items()}
         if isinstance(token, Integral) and 0 <= int(token) < width:
             return int(token)
         if len(self._shape) == 2 and token in names:

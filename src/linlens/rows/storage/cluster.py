@@ -27,8 +27,7 @@ from linlens.rows.arrays import Array
 from linlens.rows.matrices import canonical_csr
 from linlens.rows.seam import Meter, PerRow, RowFunction, Rows, Transform
 from linlens.rows.storage import cluster_tasks as tasks
-from linlens.rows.storage.half_precision import local_rows
-from linlens.rows.storage.local import LocalRows, matrix_of
+from linlens.rows.storage.local import LocalRows, local_rows, matrix_of
 from linlens.rows.storage.memory_maps import piece_behind
 from linlens.rows.storage.shards import Shards
 
@@ -154,7 +153,7 @@ class ClusterRows(Rows):
             summaries = self._map(tasks.merged, groups)
         received = self._gather(summaries)
         self.meter.bytes_received += sum(map(len, received))
-        return tasks.added(received)
+        return tasks.total(received)
 
     def _beside(self, values: list[Any], size: int) -> list[Any]:
         """Small values are sent inside each task. Large ones pass through the scheduler once."""

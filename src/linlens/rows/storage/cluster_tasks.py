@@ -9,8 +9,8 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from linlens.rows.seam import Gather, Keep, PerRow, RowFunction, Rows, Transform
-from linlens.rows.storage.half_precision import local_rows
+from linlens.rows.seam import Gather, Keep, PerRow, RowFunction, Rows, Transform, added
+from linlens.rows.storage.local import local_rows
 
 TransformStep = tuple[Transform, int, bool, float]  # the arguments of `Rows.transformed`
 
@@ -94,11 +94,9 @@ def summarised(task: Callable[..., tuple[Any, ...]], *arguments: Any) -> bytes:
     return summary(task(*arguments))
 
 
-def added(summaries: list[bytes]) -> tuple[Any, ...]:
-    """Gathered entries are lists by now, so adding them joins them in row order."""
-    columns = zip(*map(cloudpickle.loads, summaries), strict=True)
-    return tuple(sum(column[1:], column[0]) for column in columns)
+def total(summaries: list[bytes]) -> tuple[Any, ...]:
+    return added(map(cloudpickle.loads, summaries))
 
 
 def merged(summaries: list[bytes]) -> bytes:
-    return cloudpickle.dumps(added(summaries))
+    return cloudpickle.dumps(total(summaries))

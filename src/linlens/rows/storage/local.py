@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import mmap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Protocol, Self
@@ -14,7 +14,7 @@ from scipy import sparse
 
 from linlens.rows.arrays import Array, dtype_name, namespace, to_numpy
 from linlens.rows.blocks import Block, block_of
-from linlens.rows.seam import Gather, Keep, Meter, PerRow, RowFunction, Rows, Transform, combine, merge
+from linlens.rows.seam import Gather, Keep, Meter, PerRow, RowFunction, Rows, Transform, added
 from linlens.rows.storage.kept import KeptInPlace
 from linlens.rows.threads import parallel_map, stop_if_abandoned, thread_count
 
@@ -28,6 +28,8 @@ _FEWEST_PARALLEL_ROWS = 1024
 _SPARSE_COST = 4
 # A proof holds some 14 times a block's scores, so rows with many scores come in this many blocks.
 _SCORE_BLOCKS, _FEWEST_SCORED_ROWS, _FEWEST_SCORES = 32, 64, 1 << 17
+# NumPy converts a smaller matrix a hundred times in the second that Numba takes to load.
+_FEWEST_VALUES_FOR_KERNELS = 1 << 21
 
 
 class Source(Protocol):
@@ -86,18 +88,21 @@ class LocalRows(Rows):
         return self._over(spans, lambda i: function(*_cut(arguments, spans[i])))
 
     def _over(self, spans: list[slice], visit: Callable[[int], tuple[Any, ...]]) -> tuple[Any, ...]:
-        count, kept = len(spans), KeptInPlace(self.n_rows) if self._fewest_blocks > 1 else None
+        count, whole = len(spans), KeptInPlace(self.n_rows) if self._fewest_blocks > 1 else None
+        kept: set[int] = set()
 
-        def results(run: range) -> Iterator[tuple[Any, ...]]:
-            for position in run:
-                stop_if_abandoned()
-                yield visit(position) if kept is None else kept.written(spans[position], visit(position))
+        def result(position: int) -> tuple[Any, ...]:
+            stop_if_abandoned()
+            found = visit(position) if whole is None else whole.written(spans[position], visit(position))
+            kept.update(place for place, entry in enumerate(found) if type(entry) is Keep)
+            return tuple([entry.held] if type(entry) is PerRow else entry for entry in _alone(found))
 
         # Each thread sums a fixed run of blocks, so the result does not depend on their timing.
         shares = min(self._threads(), count)
         runs = [range(count * i // shares, count * (i + 1) // shares) for i in range(shares)]
-        totals = _finish(merge(parallel_map(lambda run: combine(results(run)), runs)))
-        return totals if kept is None else kept.joined(totals)
+        sums = added(parallel_map(lambda run: added(map(result, run)), runs))
+        totals = tuple(PerRow(stack(each)) if place in kept else each for place, each in enumerate(sums))
+        return totals if whole is None else whole.joined(totals)
 
     def for_scores(self, outputs: int) -> Self:
         view = self._view()
@@ -189,6 +194,33 @@ class LocalRows(Rows):
         return block
 
 
+class HalfRows(LocalRows):
+    """float16 or bfloat16, widened to float32 once a block instead of once a product."""
+
+    def _read(self, span: slice) -> Any:
+        halves = super()._read(span)
+        is_large = math.prod(self._source.shape) >= _FEWEST_VALUES_FOR_KERNELS
+        return widen(halves) if is_large else halves.astype(np.float32)
+
+
+def widen(halves: np.ndarray) -> np.ndarray:
+    """`halves.astype(np.float32)`, several times sooner."""
+    from linlens.rows.storage.half_precision_numba import widen_bfloat16, widen_float16
+
+    bits = np.require(halves, requirements=["C", "A"]).view(np.uint16).reshape(-1)
+    bits.flags.writeable = False  # one compiled signature serves arrays and read-only maps
+    singles = np.empty(halves.shape, np.float32)
+    kernel = widen_float16 if halves.dtype == np.float16 else widen_bfloat16
+    kernel(bits, singles.view(np.uint32).reshape(-1))
+    return singles
+
+
+def local_rows(source: Source) -> LocalRows:
+    """Rows over anything that this process can read."""
+    is_half = dtype_name(source) in ("float16", "bfloat16")
+    return HalfRows(source) if is_half else LocalRows(source)
+
+
 def stack(parts: list[Any]) -> Any:
     """Matrices of one kind, one above the other."""
     if len(parts) == 1:
@@ -224,21 +256,12 @@ def _cut(arguments: tuple[Any, ...], span: slice) -> list[Any]:
 
 
 def _alone(result: tuple[Any, ...]) -> tuple[Any, ...]:
-    """`_finish(combine([result]))`, which small problems call too often to pay for."""
+    """One block's result as a scan returns it."""
     return tuple(
         [
             PerRow(item.values) if type(item) is Keep else [item.value] if type(item) is Gather else item
             for item in result
         ]
-    )
-
-
-def _finish(totals: list[Any]) -> tuple[Any, ...]:
-    return tuple(
-        PerRow(stack(entry.values))
-        if isinstance(entry, Keep)
-        else (entry.value if isinstance(entry, Gather) else entry)
-        for entry in totals
     )
 
 

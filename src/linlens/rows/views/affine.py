@@ -68,11 +68,9 @@ def _sparsely_shifted(center: np.ndarray, block: Block) -> Block:
 
 def repeated_row(row: np.ndarray, X: Array) -> Array:
     """`row` in a form that can be subtracted from every row of X, and is sparse if X is."""
-    return (
-        sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(row[None])
-        if sparse.issparse(X)
-        else row
-    )
+    if not sparse.issparse(X):
+        return row
+    return sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(row[None])
 
 
 def _affine(rows: Rows, center: np.ndarray, scale: np.ndarray, subtract_first: bool) -> Rows:
@@ -113,12 +111,8 @@ class AffineBlock:
         if self._subtract_first:
             return DenseBlock(self.matrix()).magnitudes()
         X, offset = self._inner.matrix(), lengths_of((self._center / self._scale)[None], "float64")
-        return (
-            block_of(
-                X.multiply(1 / self._scale).tocsr() if sparse.issparse(X) else X / self._scale
-            ).magnitudes()
-            + offset
-        )
+        scaled = X.multiply(1 / self._scale).tocsr() if sparse.issparse(X) else X / self._scale
+        return block_of(scaled).magnitudes() + offset
 
     def dense(self, precision: Precision) -> Array:
         return cast((self._inner.dense("float64") - self._center) / self._scale, precision)

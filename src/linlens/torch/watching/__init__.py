@@ -1,7 +1,7 @@
 """A ledger of what a forward pass does to each named axis.
 
-`watcher` sees each PyTorch call and `recorder` files it: `following` carries the axes from its inputs to
-its outputs, `actions` says what it did, and `departures` says whether that was meant.
+`watcher` sees each PyTorch call and `recorder` files it: `axis_propagation` carries the axes from its inputs
+to its outputs, `actions` says what it did, and `axis_errors` says whether that was meant.
 """
 
 from linlens.torch.watching.watcher import Watch, watch

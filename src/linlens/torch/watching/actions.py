@@ -150,9 +150,8 @@ def _attention(call: Call) -> Action:
 
 
 def _recurrence(call: Call) -> Action | None:
-    if (
-        isinstance(call.args[1], TensorInfo) and call.args[1].rank == 1
-    ):  # packed sequences, with their batch sizes
+    is_packed = isinstance(call.args[1], TensorInfo) and call.args[1].rank == 1  # it holds the batch sizes
+    if is_packed:
         return None
     batch_first = call.args[8]
     return Action("recurrence", call.subject, (1 if batch_first else 0,), _NOTHING)

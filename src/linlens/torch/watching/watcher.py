@@ -74,7 +74,7 @@ class Watch:
         return self._observer.recorder.ledger()
 
     def name(self, tensor: torch.Tensor, axes: Names) -> torch.Tensor:
-        """Name the axes of another tensor, or of one that the ledger lost info of, and return it."""
+        """Name the axes of another tensor, or of one that the ledger lost track of, and return it."""
         self._observer.recorder.name(tensor, named_axes(axes, tuple(_tensor(tensor, "The input").shape)))
         return tensor
 

@@ -106,7 +106,3 @@ class ManyProbes(Result):
     @property
     def noise_floor(self) -> np.ndarray | None:
         return None if self.split_half_angles is None else np.diag(self.split_half_angles)
-
-
-def is_read(probe: ProbeResult) -> bool:
-    return probe.verdict.code in ("accessible", "weak")

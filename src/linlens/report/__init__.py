@@ -12,18 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from linlens.files.writing import atomic_path
-from linlens.records.concepts import ManyProbes
-from linlens.records.erasure import Guarantee, Leakage
-from linlens.records.fit import FitResult
-from linlens.records.influence import Influence
-from linlens.records.inspection import Inspection
-from linlens.records.intervention import InterventionResult
-from linlens.records.ledger import Departure, Ledger
-from linlens.records.margins import Margins
-from linlens.records.probe import ProbeResult
-from linlens.records.review import DecidingRows, Review
-from linlens.records.sweep import SweepResult
-from linlens.records.tokens import ScoredTexts, TokenScores
 from linlens.report import terminal
 from linlens.report.document import Document
 from linlens.report.documents import (
@@ -38,50 +26,36 @@ from linlens.report.documents import (
     tokens,
 )
 from linlens.report.documents.ledger import markdown
-from linlens.report.plots import decisions
-from linlens.report.plots.boundary import boundary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 __all__ = ["figures", "markdown", "notebook_html", "summary", "write_html"]
 
-_SUMMARIES: dict[type, Callable[[Any], str]] = {
-    FitResult: terminal.fit_summary,
-    Inspection: terminal.inspection_summary,
-    ProbeResult: terminal.probe_summary,
-    ManyProbes: concepts.summary,
-    SweepResult: sweep.summary,
-    InterventionResult: intervention.summary,
-    Leakage: intervention.leakage_summary,
-    Guarantee: intervention.guarantee_summary,
-    Ledger: ledger.summary,
-    Review: review.summary,
-    DecidingRows: review.deciding_summary,
-    ScoredTexts: tokens.summary,
-    TokenScores: tokens.summary,
-    Departure: ledger.departure_summary,
+# Each kind of result's summary and page. Any other record is laid out by its fields.
+_LAYOUTS: dict[str, tuple[Callable[[Any], str], Callable[[Any], Document]]] = {
+    "DecidingRows": (review.deciding_summary, review.deciding_document),
+    "Departure": (ledger.departure_summary, generic.document),
+    "FitResult": (terminal.fit_summary, generic.document),
+    "Guarantee": (intervention.guarantee_summary, generic.document),
+    "Influence": (generic.summary, generic.influence_document),
+    "Inspection": (terminal.inspection_summary, inspection.document),
+    "InterventionResult": (intervention.summary, intervention.document),
+    "Leakage": (intervention.leakage_summary, generic.document),
+    "Ledger": (ledger.summary, ledger.document),
+    "ManyProbes": (concepts.summary, concepts.document),
+    "Margins": (generic.summary, generic.margins_document),
+    "ProbeResult": (terminal.probe_summary, probe.document),
+    "Review": (review.summary, review.document),
+    "ScoredTexts": (tokens.summary, tokens.document),
+    "SweepResult": (sweep.summary, sweep.document),
+    "TokenScores": (tokens.summary, tokens.document),
 }
-_DOCUMENTS: dict[type, Callable[[Any], Document]] = {
-    Inspection: inspection.document,
-    ProbeResult: probe.document,
-    ManyProbes: concepts.document,
-    SweepResult: sweep.document,
-    InterventionResult: intervention.document,
-    Ledger: ledger.document,
-    Review: review.document,
-    DecidingRows: review.deciding_document,
-    ScoredTexts: tokens.document,
-    TokenScores: tokens.document,
-    Margins: lambda margins: generic.document(margins, boundary(margins), decisions.distances(margins)),
-    Influence: lambda record: generic.document(
-        record, decisions.influence(record), decisions.patterns(record)
-    ),
-}
+_BY_FIELDS = generic.summary, generic.document
 
 
 def summary(result: Any) -> str:
-    return _SUMMARIES.get(type(result), generic.summary)(result)
+    return _LAYOUTS.get(type(result).__name__, _BY_FIELDS)[0](result)
 
 
 def notebook_html(result: Any) -> str:
@@ -105,4 +79,4 @@ def figures(result: Any) -> dict[str, Figure]:
 
 
 def _document(result: Any) -> Document:
-    return _DOCUMENTS.get(type(result), generic.document)(result)
+    return _LAYOUTS.get(type(result).__name__, _BY_FIELDS)[1](result)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from linlens.records.probe import ProbeResult, Threshold
-from linlens.records.scores import ClassScores, Detection, Estimate
+from linlens.records.scores import ClassScores, Detection, Interval
 from linlens.records.text import counted
 from linlens.report.document import Block, Facts, Plot, Table, Tile
 from linlens.report.formatting import class_name, interval, number, percent, rate, score
@@ -47,14 +47,15 @@ def table(found: Detection) -> Table:
     )
 
 
-def tiles(found: Detection) -> list[Tile]:
-    def tile(name: str, one: Estimate) -> Tile:
-        return Tile(name, score(one.value), f"95%: {interval(one.interval)}")
+def tile(name: str, value: float, bounds: Interval) -> Tile:
+    return Tile(name, score(value), f"95%: {interval(bounds)}")
 
+
+def tiles(found: Detection) -> list[Tile]:
     return [
-        tile("held-out AUROC", found.auroc),
+        tile("held-out AUROC", found.auroc.value, found.auroc.interval),
         Tile("average precision", score(found.average_precision.value), f"by chance: {rate(found.share)}"),
-        tile(f"recall of {class_name(found.label, 20)}", found.recall),
+        tile(f"recall of {class_name(found.label, 20)}", found.recall.value, found.recall.interval),
     ]
 
 

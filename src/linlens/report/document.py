@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from linlens.records.finding import Finding
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+Item = TypeVar("Item")
+Columns = Mapping[str, Callable[[Item], object] | None]
 Tone = Literal["good", "warning", "error", "neutral"]
 
 # A page with fewer sections is short enough to need no table of contents.
@@ -44,6 +46,22 @@ class Table:
     wide: bool = False
     folded: bool = False
     marked: int | None = None
+
+    @classmethod
+    def of(
+        cls,
+        items: Iterable[Item],
+        columns: Columns[Item],
+        align: str,
+        caption: str = "",
+        title: str = "",
+        **layout: Any,
+    ) -> Table:
+        """A row for each item, from each column's function. A column without one is left out."""
+        kept = [(name, cell, side) for (name, cell), side in zip(columns.items(), align, strict=True) if cell]
+        names, cells, sides = zip(*kept, strict=True)
+        rows = [[str(cell(item)) for cell in cells] for item in items]
+        return cls(title, names, "".join(sides), rows, caption, **layout)
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from linlens.records.inspection import Inspection
 from linlens.records.probe import ProbeResult
-from linlens.records.scores import ClassScores, Estimate, Interval, Scores
+from linlens.records.scores import ClassScores, Control, Scores
 from linlens.records.sweep import SweepResult
 from linlens.records.text import counted
 from linlens.report.document import Table
@@ -24,49 +22,37 @@ from linlens.report.formatting import (
 _CONTROL_NAMES = {"majority": "majority class", "mean": "constant mean", "covariance": "covariance direction"}
 
 
-@dataclass(frozen=True)
-class ComparedScore:
-    """A score on the held-out rows. `lead` is how far the probe is ahead of it; the probe itself has none."""
-
-    name: str
-    score: float
-    interval: Interval
-    lead: Estimate | None = None
-
-
-def compared_scores(result: ProbeResult | SweepResult) -> list[ComparedScore]:
-    entries = [ComparedScore("probe", result.test.score, result.test.interval)]
-    for key, control in result.controls.items():
-        entries.append(ComparedScore(control_name(key), control.score, control.interval, control.advantage))
-    if isinstance(result, ProbeResult) and (versus := result.versus):
-        entries.append(ComparedScore("other features", versus.score, versus.interval, versus.difference))
-    return entries
+def compared_scores(result: ProbeResult | SweepResult) -> dict[str, Scores | Control]:
+    """The probe's held-out score, and then those that it is read against, by their names in a report."""
+    named = {_CONTROL_NAMES.get(key, phrase(key)): control for key, control in result.controls.items()}
+    if isinstance(result, ProbeResult) and (other := result.versus):
+        named["other features"] = Control(
+            "", result.test.metric, other.score, other.interval, other.difference
+        )
+    return {"probe": result.test, **named}
 
 
-def control_name(key: str) -> str:
-    return _CONTROL_NAMES.get(key, phrase(key))
-
-
-def score_table(entries: list[ComparedScore], test: Scores) -> Table:
-    def lead(estimate: Estimate | None) -> list[str]:
-        if estimate is None:
-            return ["", ""]
-        return [score(estimate.value, signed=True), interval(estimate.interval, signed=True)]
-
-    rows = [
-        [entry.name, score(entry.score), interval(entry.interval), *lead(entry.lead)] for entry in entries
-    ]
-    columns = ["held out", METRICS[test.metric], "95% interval", "probe's lead", "95% interval"]
-    if len(entries) == 1:
-        return Table("", columns[:3], "lrr", [rows[0][:3]], marked=0)
+def score_table(entries: dict[str, Scores | Control]) -> Table:
+    rows = [[name, score(one.score), interval(one.interval), "", ""] for name, one in entries.items()]
+    for row, one in zip(rows, entries.values(), strict=True):
+        if isinstance(one, Control):
+            row[3:] = score(one.advantage.value, signed=True), interval(one.advantage.interval, signed=True)
+    columns = ["held out", METRICS[entries["probe"].metric], "95% interval", "probe's lead", "95% interval"]
     return Table("", columns, "lrrrr", rows, marked=0)
 
 
 def other_scores(test: Scores) -> list[tuple[str, str, str]]:
     """Each further figure that exists, as its key, its name and its value."""
     if isinstance(test, ClassScores):
-        names = {"balanced_accuracy": "balanced accuracy", "macro_f1": "macro F1", "auroc": "AUROC"}
-        names |= {key: phrase(key) for key in ("average_precision", "log_loss", "calibration_error")}
+        keys = (
+            "balanced_accuracy",
+            "macro_f1",
+            "auroc",
+            "average_precision",
+            "log_loss",
+            "calibration_error",
+        )
+        names = {key: METRICS.get(key, phrase(key)) for key in keys}
     else:
         names = {"rmse": "RMSE", "mae": "MAE", "pearson": "Pearson r", "spearman": "Spearman rho"}
     write = score if isinstance(test, ClassScores) else number
@@ -88,12 +74,8 @@ def probe_extras(result: ProbeResult) -> list[tuple[str, str]]:
     if selectivity := result.selectivity:
         pairs.append(("selectivity", f"{score(selectivity.value)} ({interval(selectivity.interval)})"))
     if permutation := result.permutation:
-        pairs.append(
-            (
-                "permutation",
-                f"p = {number(permutation.p_value)} from {counted(permutation.count, 'permutation')}",
-            )
-        )
+        count = counted(permutation.count, "permutation")
+        pairs.append(("permutation", f"p = {number(permutation.p_value)} from {count}"))
     if length := result.code_length:
         pairs.append(("code length", f"{number(length.bits)} bits, compression {number(length.compression)}"))
     return pairs

@@ -146,15 +146,15 @@ def scoreboard(result: ProbeResult | SweepResult, pairs: list[tuple[str, str]]) 
     """Where one class matters most, its figures take the table, and accuracy gets a line."""
     probe = result if isinstance(result, ProbeResult) else result.probe
     entries, leading = tables.compared_scores(result), []
-    table = tables.score_table(entries, result.test)
+    table = tables.score_table(entries)
     if probe.threshold:
         leading.append(("threshold", detection.threshold_line(probe.threshold, probe)))
     if found := detection.leading(probe):
-        table, own = detection.table(found), f"{score(entries[0].score)} ({interval(entries[0].interval)})"
+        table, own, others = detection.table(found), result.test, list(entries.items())[1:]
         controls = ", ".join(
-            f"{one.name} {score(one.score)}".replace(" ", screen.NO_BREAK) for one in entries[1:]
+            f"{name} {score(one.score)}".replace(" ", screen.NO_BREAK) for name, one in others
         )
-        leading.append(("accuracy", f"{own}; {controls}"))
+        leading.append(("accuracy", f"{score(own.score)} ({interval(own.interval)}); {controls}"))
     head = [*screen.wrapped(result.verdict.headline, most=4), "", *screen.table(table), ""]
     head += screen.facts([*leading, *pairs], room=screen.room_after(head, result.findings))
     return screen.with_findings(head, result.findings, [])

@@ -30,7 +30,7 @@ from linlens.experiments.probe.labels import (
 from linlens.experiments.probe.procedure import inspection_of, run_probe
 from linlens.experiments.probe.relations import Probed
 from linlens.fitting.joining import joined
-from linlens.records.concepts import ManyProbes, is_read
+from linlens.records.concepts import ManyProbes
 from linlens.records.dataset import Dataset
 from linlens.records.finding import Finding, worst_first
 from linlens.records.probe import ProbeResult, Reproduction
@@ -140,7 +140,7 @@ def run_many(
             )
         except InputError as error:  # the probes are not lost with it
             notes.append(f"No label was erased: {error}")
-    if costs is not None and (unread := [name for name, one in results.items() if not is_read(one)]):
+    if costs is not None and (unread := [name for name, one in results.items() if not one.verdict.is_claim]):
         notes.append(
             f"No direction was found for {first_few(unread, spell=repr)}. Erasing such a label removes an "
             "arbitrary one, whose cost shows no relation."

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from linlens.records.scores import ClassScores
-from linlens.report.document import Block, Table
+from linlens.records.scores import ClassFigures, ClassScores
+from linlens.report.document import Block, Columns, Table
 from linlens.report.formatting import score
 from linlens.report.plots import decisions
 
@@ -31,24 +31,18 @@ def class_blocks(test: ClassScores) -> list[Block | None]:
 
 
 def _each_class(test: ClassScores, *, folded: bool) -> Table:
-    count = len(test.per_class)
-    rows = [
-        [
-            str(index),
-            str(one.label),
-            f"{one.rows:,}",
-            *map(score, (one.precision, one.recall, one.f1, one.auroc)),
-        ]
-        for index, one in enumerate(test.per_class[:_MOST_CLASSES_LISTED])
-    ]
-    # The numbers are there for a confusion matrix that has no room for names.
-    start = 0 if count > decisions.MOST_NAMED_CLASSES else 1
-    return Table(
-        "Each class's figures" + f" ({count:,} classes)" * folded,
-        ["#", "class", "rows", "precision", "recall", "F1", "AUROC"][start:],
-        "llrrrrr"[start:],
-        [row[start:] for row in rows],
-        f"The first {len(rows):,}; the JSON has them all." * (len(rows) < count),
-        wide=count == 2 or folded or not test.calibration,
-        folded=folded,
-    )
+    count, shown = len(test.per_class), test.per_class[:_MOST_CLASSES_LISTED]
+    columns: Columns[ClassFigures] = {
+        # For a confusion matrix that has no room for names.
+        "#": shown.index if count > decisions.MOST_NAMED_CLASSES else None,
+        "class": lambda one: one.label,
+        "rows": lambda one: f"{one.rows:,}",
+        "precision": lambda one: score(one.precision),
+        "recall": lambda one: score(one.recall),
+        "F1": lambda one: score(one.f1),
+        "AUROC": lambda one: score(one.auroc),
+    }
+    title = "Each class's figures" + f" ({count:,} classes)" * folded
+    caption = f"The first {len(shown):,}; the JSON has them all." * (len(shown) < count)
+    wide = count == 2 or folded or not test.calibration
+    return Table.of(shown, columns, "llrrrrr", caption, title, wide=wide, folded=folded)

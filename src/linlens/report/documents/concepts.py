@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from linlens.records.concepts import ManyProbes, is_read
+from linlens.records.concepts import ManyProbes
 from linlens.records.probe import ProbeResult
 from linlens.records.text import counted
 from linlens.report import screen
-from linlens.report.document import Document, Findings, Plot, Prose, Section, Table
+from linlens.report.document import Columns, Document, Findings, Plot, Prose, Section, Table
 from linlens.report.documents import coordinates
 from linlens.report.documents.probe import reproduction
 from linlens.report.formatting import METRICS, MISSING, interval, number, phrase, proof, score
@@ -85,36 +86,20 @@ def _headline(result: ManyProbes) -> str:
 
 
 def _labels(result: ManyProbes) -> Table:
-    rows = []
-    for name, one in result.results.items():
-        test, constant = one.test, next(iter(one.controls.values()))
-        rows.append(
-            [
-                name,
-                phrase(one.verdict.code),
-                f"{METRICS[test.metric]} {score(test.score)}",
-                interval(test.interval),
-                score(constant.score),
-                score(getattr(test, "auroc", None)),
-                f"{one.rows:,}",
-                number(one.C),
-                proof(one.certificate),
-            ]
-        )
-    columns = [
-        "label",
-        "verdict",
-        "held out",
-        "95% interval",
-        "constant",
-        "AUROC",
-        "rows",
-        "C",
-        "certificate",
-    ]
-    return Table(
-        "", columns, "nlrrrrrrl", rows, "Each interval is the label's own, not corrected.", wide=True
-    )
+    probes = result.results
+    columns: Columns[str] = {
+        "label": str,
+        "verdict": lambda name: phrase(probes[name].verdict.code),
+        "held out": lambda name: f"{METRICS[probes[name].test.metric]} {score(probes[name].test.score)}",
+        "95% interval": lambda name: interval(probes[name].test.interval),
+        "constant": lambda name: score(next(iter(probes[name].controls.values())).score),
+        "AUROC": lambda name: score(getattr(probes[name].test, "auroc", None)),
+        "rows": lambda name: f"{probes[name].rows:,}",
+        "C": lambda name: number(probes[name].C),
+        "certificate": lambda name: proof(probes[name].certificate),
+    }
+    caption = "Each interval is the label's own, not corrected."
+    return Table.of(probes, columns, "nlrrrrrrl", caption, wide=True)
 
 
 def _best_few(probe: ProbeResult) -> str:
@@ -148,7 +133,7 @@ def _pairs(result: ManyProbes, most: int) -> Table:
 def _largest_cost(result: ManyProbes) -> str:
     assert result.interference is not None and result.interference_intervals is not None
     low = np.where(np.eye(len(result.names), dtype=bool), np.nan, result.interference_intervals[..., 0])
-    low[[not is_read(one) for one in result.results.values()]] = np.nan
+    low[[not one.verdict.is_claim for one in result.results.values()]] = np.nan
     if np.isnan(low).all():
         return ""
     if np.nanmax(low) <= 0:
@@ -173,17 +158,11 @@ def _matrix(result: ManyProbes, shades: np.ndarray, texts: np.ndarray, axes: Axe
 def _angles(result: ManyProbes) -> Plot | None:
     if (angles := result.split_half_angles) is None or len(angles) < 2:
         return None
-    texts = np.vectorize(_degrees)(angles)
+    draw = partial(_matrix, result, 1 - angles / 90, np.vectorize(_degrees)(angles))
     caption = (
         "Between probes fitted on different halves of the training rows. The diagonal is the noise floor."
     )
-    return Plot(
-        "angles",
-        "Angles, in degrees",
-        caption,
-        lambda axes: _matrix(result, 1 - angles / 90, texts, axes),
-        3.2,
-    )
+    return Plot("angles", "Angles, in degrees", caption, draw, 3.2)
 
 
 def _interference(result: ManyProbes) -> Plot | None:
@@ -199,37 +178,22 @@ def _interference(result: ManyProbes) -> Plot | None:
 
 
 def _costs(result: ManyProbes) -> Table | None:
-    costs, intervals, before, names = (
-        result.interference,
-        result.interference_intervals,
-        result.unerased,
-        result.names,
-    )
+    costs, intervals, before = result.interference, result.interference_intervals, result.unerased
     if costs is None or intervals is None or before is None:
         return None
-    order = np.argsort(-np.nan_to_num(costs, nan=-np.inf), axis=None, kind="stable")[:_PAIRS_ON_PAGE]
-    rows = [
-        [
-            names[i],
-            names[j],
-            f"{METRICS[result.metrics[j]]} {score(before[j])}",
-            score(costs[i, j]),
-            interval(intervals[i, j]),
-        ]
-        for i, j in zip(*np.unravel_index(order, costs.shape), strict=True)
-    ]
+    pairs = sorted(np.ndindex(costs.shape), key=lambda pair: -np.nan_to_num(costs[pair], nan=-np.inf))
+    columns: Columns[tuple[int, ...]] = {
+        "erased": lambda pair: result.names[pair[0]],
+        "probed": lambda pair: result.names[pair[1]],
+        "before": lambda pair: f"{METRICS[result.metrics[pair[1]]]} {score(before[pair[1]])}",
+        "cost": lambda pair: score(costs[pair]),
+        "95% interval": lambda pair: interval(intervals[pair]),
+    }
     caption = (
         "The largest first. Half of the training rows fit the eraser (LEACE), the other half the probe, and "
         "the held-out rows score it. Each interval is paired, and not corrected for their number."
     )
-    return Table(
-        "Each cost",
-        ["erased", "probed", "before", "cost", "95% interval"],
-        "nnrrr",
-        rows,
-        caption,
-        folded=len(rows) > 16,
-    )
+    return Table.of(pairs[:_PAIRS_ON_PAGE], columns, "nnrrr", caption, "Each cost", folded=len(pairs) > 16)
 
 
 def _sparse(result: ManyProbes) -> Table:

@@ -37,11 +37,10 @@ def chosen_names(probes: Sequence[SparseProbe]) -> str:
 
 
 def section(probes: Sequence[SparseProbe]) -> Section:
-    if not probes:
-        return Section("Which coordinates carry it", [])
-    return Section(
-        "Which coordinates carry it", [_curve(probes), _order(probes), _figures(probes), _rows(probes)]
+    blocks: list[Plot | Table] = (
+        [_curve(probes), _order(probes), _figures(probes), _rows(probes)] if probes else []
     )
+    return Section("Which coordinates carry it", blocks)
 
 
 def _name(coordinate: ChosenCoordinate) -> str:
@@ -70,22 +69,13 @@ def _curve(probes: Sequence[SparseProbe]) -> Plot:
 
 def _order(probes: Sequence[SparseProbe]) -> Table:
     rows = [
-        [_name(one), f"{probe.k:,}", percent(share)]
+        [_name(one), f"{probe.k:,}", percent(probe.chosen_by[probe.features.index(one.feature)])]
         for probe in probes
-        for one, share in zip(
-            probe.added, probe.chosen_by[len(probe.features) - len(probe.added) :], strict=True
-        )
-    ]
+        for one in probe.added
+    ][:_MOST_COORDINATES_SHOWN]
     caption = "The share of folds that have it among their own k. Folds share rows, so even noise recurs."
     columns = ["coordinate", "from k", "folds"]
-    return Table(
-        "In the order of choice",
-        columns,
-        "nrr",
-        rows[:_MOST_COORDINATES_SHOWN],
-        caption,
-        folded=len(rows) > 16,
-    )
+    return Table("In the order of choice", columns, "nrr", rows, caption, folded=len(rows) > 16)
 
 
 def _figures(probes: Sequence[SparseProbe]) -> Table:
@@ -117,15 +107,8 @@ def _rows(probes: Sequence[SparseProbe]) -> Table:
         )
 
     caption = "Each row is followed by its label and the coordinate's value."
-    caption += f" The first {len(shown)} coordinates; the JSON has them all." * (
-        len(shown) < len(coordinates)
-    )
-    return Table(
-        "The rows that most excite each coordinate",
-        ["coordinate", "highest", "lowest"],
-        "npp",
-        [[_name(one), said(one.highest), said(one.lowest)] for one in shown],
-        caption,
-        wide=True,
-        folded=len(shown) > _MOST_UNFOLDED,
-    )
+    if len(shown) < len(coordinates):
+        caption += f" The first {len(shown)} coordinates; the JSON has them all."
+    title, columns = "The rows that most excite each coordinate", ["coordinate", "highest", "lowest"]
+    rows = [[_name(one), said(one.highest), said(one.lowest)] for one in shown]
+    return Table(title, columns, "npp", rows, caption, wide=True, folded=len(shown) > _MOST_UNFOLDED)

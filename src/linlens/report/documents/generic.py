@@ -12,6 +12,8 @@ from linlens.records.text import counted
 from linlens.report import screen
 from linlens.report.document import Document, Facts, Plot, Section, Table
 from linlens.report.formatting import brief, number, phrase
+from linlens.report.plots import decisions
+from linlens.report.plots.boundary import boundary
 
 _ROWS_ON_SCREEN = 5
 _ROWS_ON_PAGE = 200
@@ -40,6 +42,14 @@ def document(record: Any, *plots: Plot | None) -> Document:
         verdict=getattr(record, "verdict", ""),
         sections=[Section("", [Facts("", pairs), *plots, *tables])],
     )
+
+
+def margins_document(margins: Any) -> Document:
+    return document(margins, boundary(margins), decisions.distances(margins))
+
+
+def influence_document(record: Any) -> Document:
+    return document(record, decisions.influence(record), decisions.patterns(record))
 
 
 def _parts(record: Any) -> tuple[list[tuple[str, str]], list[Table]]:

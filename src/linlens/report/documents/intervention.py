@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from linlens.records.erasure import Guarantee, Leakage, Readability
+from linlens.records.erasure import Guarantee, Leakage
 from linlens.records.intervention import InterventionResult, LayerEffect
 from linlens.records.text import counted
 from linlens.report import screen
@@ -109,14 +109,10 @@ def _span(bounds: tuple[float, float] | None) -> str:
     return interval(None) if bounds is None else " to ".join(map(_figure, bounds))
 
 
-def _score_of(found: Readability | None) -> str:
-    return score(found.score if found else None)
-
-
 def _effects(result: InterventionResult, effects: Sequence[LayerEffect], *, brief: bool = False) -> Table:
     columns: dict[str, Callable[[LayerEffect], str]] = {
         "layer": lambda each: f"{each.layer}{'*' * (brief and each is result.best)}",
-        "probe": lambda each: _score_of(each.readable),
+        "probe": lambda each: score(each.readable.score if each.readable else None),
     }
     if result.how == "erase":
         columns["removed"] = lambda each: percent(each.leakage.removed if each.leakage else None)
@@ -147,9 +143,8 @@ def _effects(result: InterventionResult, effects: Sequence[LayerEffect], *, brie
         f"{third} Damage is the KL divergence, in nats, of the rest of the output: the other tokens or "
         "classes, or all of it where there are none. Only the row in bold was chosen before the test."
     )
-    rows = [[cell(each) for cell in columns.values()] for each in effects]
     marked = next((at for at, each in enumerate(effects) if each is result.best), None)
-    return Table("", list(columns), "l" + "r" * (len(columns) - 1), rows, caption, wide=True, marked=marked)
+    return Table.of(effects, columns, "l" + "r" * (len(columns) - 1), caption, wide=True, marked=marked)
 
 
 def _examples(result: InterventionResult) -> Table:
@@ -171,12 +166,9 @@ def _checks(result: InterventionResult) -> Facts:
     pairs = [
         ("strength 0", f"changed the output by {number(check.error)} of its size"),
         ("edits", "each was made in every pass, and the clean output was the same afterwards"),
-        *(
-            [("run without cached states", f"layer {listed(check.whole_passes)}")]
-            if check.whole_passes
-            else []
-        ),
     ]
+    if check.whole_passes:
+        pairs.append(("run without cached states", f"layer {listed(check.whole_passes)}"))
     return Facts("Self-check", pairs)
 
 
@@ -229,10 +221,8 @@ def _effect_curve(
     band = axes.fill_between(places, *nulls, color=MUTED, alpha=0.25, linewidth=0)
     axes.vlines(places, *nulls, color=MUTED, linewidth=4, alpha=0.4)
     curve = _curve(axes, places, [each.effect for each in effects], [each.interval for each in effects])
-    (chosen,) = axes.plot(
-        places[effects.index(result.best)], result.best.effect, "o", color=ORANGE, markersize=7
-    )
-    entries = [(curve, result.how), (band, "controls"), (chosen, "chosen")]
+    chosen = marks.chosen(axes, places[effects.index(result.best)], result.best.effect)
+    entries = [(curve, result.how), (band, "controls"), chosen]
     if result.how == "swap":
         wholes = [each.whole.effect if each.whole else np.nan for each in effects]
         entries.append((axes.plot(places, wholes, ":", color=BLUE)[0], "whole swap"))

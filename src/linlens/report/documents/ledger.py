@@ -9,7 +9,7 @@ from pathlib import Path
 from linlens.records.ledger import Departure, Entry, Ledger, Site, TensorShape
 from linlens.records.text import counted, printable
 from linlens.report import screen
-from linlens.report.document import Document, Prose, Section, Table
+from linlens.report.document import Columns, Document, Prose, Section, Table
 
 _ENTRIES_ON_SCREEN = 6
 _DEPARTURES_ON_SCREEN = 3
@@ -95,34 +95,21 @@ def _table(ledger: Ledger) -> Table:
         site = replace(entry.site, module=re.sub(r"\.\d+", ".*", entry.site.module or ""))
         key = replace(entry, step=entry.step * (entry.step in faults), site=site)
         alike.setdefault(key, []).append(entry)
-    rows = [
-        [
-            f"{entry.step}{' (!)' * (entry.step in faults)}{f' (x{len(others) + 1})' if others else ''}",
-            _place(entry.site) + (f", {entry.site.module}" if entry.site.module else ""),
-            entry.operation,
-            ", ".join(map(_shape, entry.inputs)),
-            _shape(entry.output),
-            entry.acted_on,
-            entry.vector,
-            "unknown" if entry.vectors is None else f"{entry.vectors:,}",
-            entry.invariant_to,
-        ]
-        for entry, *others in alike.values()
-    ]
-    columns = [
-        "step",
-        "where",
-        "operation",
-        "input",
-        "output",
-        "acts on",
-        "one vector is",
-        "vectors",
-        "invariant to",
-    ]
+    repeats = {entry: f" (x{len(others) + 1})" * bool(others) for entry, *others in alike.values()}
+    columns: Columns[Entry] = {
+        "step": lambda one: f"{one.step}{' (!)' * (one.step in faults)}{repeats[one]}",
+        "where": lambda one: _place(one.site) + (f", {one.site.module}" if one.site.module else ""),
+        "operation": lambda one: one.operation,
+        "input": lambda one: ", ".join(map(_shape, one.inputs)),
+        "output": lambda one: _shape(one.output),
+        "acts on": lambda one: one.acted_on,
+        "one vector is": lambda one: one.vector,
+        "vectors": lambda one: "unknown" if one.vectors is None else f"{one.vectors:,}",
+        "invariant to": lambda one: one.invariant_to,
+    }
     caption = "(!) marks a departure, and (xN) an operation that ran N times alike."
-    first = next((index for index, row in enumerate(rows) if "(!)" in row[0]), None)
-    return Table("", columns, "lpnppnnrn", rows, caption, wide=True, marked=first)
+    first = next((index for index, one in enumerate(repeats) if one.step in faults), None)
+    return Table.of(repeats, columns, "lpnppnnrn", caption, wide=True, marked=first)
 
 
 def _shape(tensor: TensorShape | None) -> str:

@@ -7,12 +7,24 @@ from dataclasses import replace
 from typing import Any
 
 from linlens.records.influence import FeatureInfluence, Influence
-from linlens.records.probe import ProbeResult, Reproduction, Stability, Transfer
-from linlens.records.scores import ClassScores, Control
+from linlens.records.probe import Candidate, ProbeResult, Reproduction, Stability, Transfer
+from linlens.records.scores import ClassScores, Control, Scores
 from linlens.records.sweep import SweepResult
 from linlens.records.text import counted
 from linlens.report import detection, tables
-from linlens.report.document import Block, Code, Document, Facts, Findings, Prose, Section, Table, Tile, Tone
+from linlens.report.document import (
+    Block,
+    Code,
+    Columns,
+    Document,
+    Facts,
+    Findings,
+    Prose,
+    Section,
+    Table,
+    Tile,
+    Tone,
+)
 from linlens.report.documents import coordinates
 from linlens.report.documents.classes import class_blocks
 from linlens.report.documents.inspection import other_checks, space_plots
@@ -55,17 +67,15 @@ def document(result: ProbeResult) -> Document:
 
 
 def tiles(result: ProbeResult) -> list[Tile]:
-    test = result.test
-    scored = [(f"held-out {METRICS[test.metric]}", test.score, test.interval)]
-    controls = [(tables.control_name(key), one.score, one.interval) for key, one in result.controls.items()]
+    test, named = result.test, list(tables.compared_scores(result).items())[1 : 1 + len(result.controls)]
+    controls = [(name, one.score, one.interval) for name, one in named]
     if found := detection.leading(result):
         beside = f"{controls[0][0]}: {score(controls[0][1])}"
         return [*detection.tiles(found), Tile("accuracy", score(test.score), beside), _fit_tile(result)]
-    scored += controls[:2]
+    scored = [(f"held-out {METRICS[test.metric]}", test.score, test.interval), *controls[:2]]
     if selectivity := result.selectivity:
         scored.append(("selectivity", selectivity.value, selectivity.interval))
-    shown = [Tile(name, score(value), f"95%: {interval(bounds)}") for name, value, bounds in scored]
-    return [*shown, _fit_tile(result)]
+    return [*(detection.tile(*each) for each in scored), _fit_tile(result)]
 
 
 def _fit_tile(result: ProbeResult) -> Tile:
@@ -79,7 +89,7 @@ def score_blocks(result: ProbeResult, judged: ProbeResult | SweepResult) -> list
         *detection.blocks(result),
         performance.controls(entries, metric),
         Facts("Other figures", _figures(result)),
-        _controls(entries, judged) if len(entries) > 1 else None,
+        _controls(entries),
         Prose(f"Against the other features ({versus.features:,} of them): {versus.conclusion}")
         if versus
         else None,
@@ -157,17 +167,18 @@ def _figures(result: ProbeResult) -> list[tuple[str, str]]:
     return [*pairs, *tables.probe_extras(result)]
 
 
-def _controls(entries: list[tables.ComparedScore], judged: ProbeResult | SweepResult) -> Table:
-    plain = tables.score_table(entries, judged.test)
-    meanings = {tables.control_name(key): _meaning(control) for key, control in judged.controls.items()}
-    rows = [[*row, meanings.get(row[0], "")] for row in plain.rows]
+def _controls(entries: dict[str, Scores | Control]) -> Table:
+    plain = tables.score_table(entries)
+    rows = [[*row, _meaning(one)] for row, one in zip(plain.rows, entries.values(), strict=True)]
     caption = "The lead is the probe's score less the control's. Its interval is paired, row by row."
     return Table("", [*plain.columns, "what it is"], f"{plain.align}p", rows, caption, wide=True, marked=0)
 
 
-def _meaning(control: Control) -> str:
-    memorised = "" if control.train_score is None else f" It scores {score(control.train_score)} in training."
-    return f"{control.description.rstrip('.')}.{memorised}"
+def _meaning(entry: Scores | Control) -> str:
+    if not isinstance(entry, Control) or not entry.description:
+        return ""
+    memorised = "" if entry.train_score is None else f" It scores {score(entry.train_score)} in training."
+    return f"{entry.description.rstrip('.')}.{memorised}"
 
 
 def _solution(result: ProbeResult) -> Facts:
@@ -210,22 +221,18 @@ def _candidates(result: ProbeResult) -> Table | None:
     tried = result.candidates
     if len(tried) < 2:
         return None
-    rows = [
-        [
-            one.scale,
-            str(one.degree),
-            f"{one.features:,}",
-            number(one.C),
-            score(one.train),
-            score(one.validation),
-        ]
-        for one in tried
-    ]
+    columns: Columns[Candidate] = {
+        "scaling": lambda one: one.scale,
+        "degree": lambda one: one.degree,
+        "features": lambda one: f"{one.features:,}",
+        "C": lambda one: number(one.C),
+        "training": lambda one: score(one.train),
+        "validation": lambda one: score(one.validation),
+    }
     chosen = next((index for index, one in enumerate(tried) if one.chosen), None)
-    columns = ["scaling", "degree", "features", "C", "training", "validation"]
     metric = METRICS[(result.path and result.path.metric) or result.test.metric]
     caption = f"By {metric}. The chosen one is in bold."
-    return Table("What was tried", columns, "lrrrrr", rows, caption, marked=chosen)
+    return Table.of(tried, columns, "lrrrrr", caption, "What was tried", marked=chosen)
 
 
 def _influence(result: ProbeResult) -> list[Block | None]:
@@ -235,23 +242,22 @@ def _influence(result: ProbeResult) -> list[Block | None]:
     record, multiclass = result.influence, len(classes) > 2
     if not multiclass:
         record = _towards(record, *((classes[0], -1) if _is_towards_first(result) else (classes[-1], 1)))
-    rows = [
-        [
-            one.name,
-            *([str(one.label)] if multiclass else []),
-            *map(number, (one.weight, one.standardized_weight, one.contribution, one.pattern)),
-            score(one.correlation),
-        ]
-        for one in record.top
-    ]
-    names = ["feature", "class"] if multiclass else ["feature"]
-    columns = [*names, "weight", "standardised", "mean |xw|", "pattern", "correlation"]
+    columns: Columns[FeatureInfluence] = {
+        "feature": lambda one: one.name,
+        "class": (lambda one: one.label) if multiclass else None,
+        "weight": lambda one: number(one.weight),
+        "standardised": lambda one: number(one.standardized_weight),
+        "mean |xw|": lambda one: number(one.contribution),
+        "pattern": lambda one: number(one.pattern),
+        "correlation": lambda one: score(one.correlation),
+    }
     towards = "the row's class" if multiclass else "a higher target"
     if len(classes) == 2:
         towards = class_name(classes[0 if _is_towards_first(result) else 1])
     caption = f"The largest standardised weights first. Positive is towards {towards}."
-    align = "l" * len(names) + "rrrrr"
-    table = Table("Each feature's figures", columns, align, rows, caption, wide=True, folded=True)
+    table = Table.of(
+        record.top, columns, "llrrrrr", caption, "Each feature's figures", wide=True, folded=True
+    )
     return [*map(Prose, record.warnings), decisions.influence(record), decisions.patterns(record), table]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from linlens.records.review import DecidingRows, Review, Suspect
 from linlens.records.text import counted
 from linlens.report import screen, tables
-from linlens.report.document import Document, Facts, Findings, Plot, Section, Table, Tile
+from linlens.report.document import Columns, Document, Facts, Findings, Plot, Section, Table, Tile
 from linlens.report.formatting import number, percent, proof, score
 from linlens.report.plots import marks
 
@@ -133,19 +133,14 @@ def _evidence(result: Review) -> str:
 
 
 def _suspects(suspects: Sequence[Suspect], title: str, caption: str = "", *, folded: bool = False) -> Table:
-    count = 5 if any(one.text for one in suspects) else 4
-    rows = [
-        [
-            str(one.row),
-            "*" * one.flagged + score(one.doubt),
-            str(one.label),
-            str(one.suggested),
-            one.text or "",
-        ]
-        for one in suspects
-    ]
-    columns, rows = ["row", "doubt", "label", "suggested", "text"][:count], [row[:count] for row in rows]
-    return Table(title, columns, "rrnnp"[:count], rows, caption, wide=True, folded=folded)
+    columns: Columns[Suspect] = {
+        "row": lambda one: one.row,
+        "doubt": lambda one: "*" * one.flagged + score(one.doubt),
+        "label": lambda one: one.label,
+        "suggested": lambda one: one.suggested,
+        "text": (lambda one: one.text or "") if any(one.text for one in suspects) else None,
+    }
+    return Table.of(suspects, columns, "rrnnp", caption, title, wide=True, folded=folded)
 
 
 def _lead(result: DecidingRows) -> str:

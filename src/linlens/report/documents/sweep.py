@@ -8,10 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from linlens.records.finding import SEVERITIES, Finding
+from linlens.records.scores import Estimate
 from linlens.records.sweep import Cell, SweepResult, SweptLayer
 from linlens.records.text import counted
 from linlens.report import screen, tables, terminal
-from linlens.report.document import Document, Facts, Findings, Prose, Section, Table, Tile
+from linlens.report.document import Columns, Document, Facts, Findings, Prose, Section, Table, Tile
 from linlens.report.documents import coordinates, probe
 from linlens.report.formatting import METRICS, MISSING, interval, listed, number, score
 from linlens.report.plots import layers as plots
@@ -143,43 +144,35 @@ def _unit(result: SweepResult) -> str:
 
 
 def _layers(result: SweepResult) -> Table:
-    probed = list(zip(result.layers, result.best_cells(), strict=True))
-    optional = {
-        "selectivity": [cell.selectivity for _, cell in probed],
-        "random weights": [layer.random_weights for layer, _ in probed],
+    cells, untrained = (
+        dict(zip(result.layers, result.best_cells(), strict=True)),
+        result.layers[0].random_weights,
+    )
+    columns: Columns[SweptLayer] = {
+        "layer": _row_name,
+        "module": lambda layer: layer.name,
+        "best pooling": lambda layer: layer.pool,
+        "validation": lambda layer: score(cells[layer].score),
+        "95% interval": lambda layer: interval(cells[layer].interval),
+        "training": lambda layer: score(cells[layer].train_score),
+        "selectivity": (lambda layer: _value(cells[layer].selectivity)) if result.selectivity else None,
+        "random weights": (lambda layer: _value(layer.random_weights)) if untrained else None,
+        "C": lambda layer: number(cells[layer].C),
+        "fit": lambda layer: cells[layer].certificate.status,
     }
-    optional = {name: column for name, column in optional.items() if any(column)}
-    rows = [
-        [
-            f"{layer_name(layer)} {_within(layer)}".strip(),
-            layer.name,
-            str(cell.pool),
-            score(cell.score),
-            interval(cell.interval),
-            score(cell.train_score),
-            *(score(column[row] and column[row].value) for column in optional.values()),  # type: ignore[union-attr, arg-type]
-            number(cell.C),
-            cell.certificate.status,
-        ]
-        for row, (layer, cell) in enumerate(probed)
-    ]
-    columns = [
-        "layer",
-        "module",
-        "best pooling",
-        "validation",
-        "95% interval",
-        "training",
-        *optional,
-        "C",
-        "fit",
-    ]
     caption = (
         f"The score is {METRICS[result.metric]}. The best of many validation scores flatters. Quote the test "
         "score, which only the chosen cell has."
     )
-    align = "lll" + "r" * (len(columns) - 4) + "l"
-    return Table("", columns, align, rows, caption, wide=True, marked=_chosen_row(result))
+    return Table.of(cells, columns, "lllrrrrrrl", caption, wide=True, marked=_chosen_row(result))
+
+
+def _row_name(layer: SweptLayer) -> str:
+    return f"{layer_name(layer)} {_within(layer)}".strip()
+
+
+def _value(estimate: Estimate | None) -> str:
+    return score(estimate.value if estimate else None)
 
 
 def _chosen_row(result: SweepResult) -> int:
@@ -203,7 +196,7 @@ def _sparse(result: SweepResult) -> Table | None:
         return None
     rows = [
         [
-            f"{layer_name(layer)} {_within(layer)}".strip(),
+            _row_name(layer),
             *(
                 [f"{score(one.score)} ({score(one.random)})" for one in layer.sparse]
                 or [MISSING] * len(first)
@@ -229,7 +222,7 @@ def _transfer(result: SweepResult) -> Table | None:
         return None
     rows = [
         [
-            f"{layer_name(layer)} {_within(layer)}".strip(),
+            _row_name(layer),
             *(f"{score(one.score)} ({interval(one.interval)})" for one in cell.transfer.values()),
         ]
         for layer, cell in zip(result.layers, result.best_cells(), strict=True)

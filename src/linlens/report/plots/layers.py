@@ -61,8 +61,7 @@ def curve(result: SweepResult, site: str) -> Plot:
                 (axes.plot(places, untrained, "s-", color=MUTED, markersize=3)[0], "random weights")
             )
         if result.best.site == site:
-            (chosen,) = axes.plot(result.best.layer, result.best.score, "o", color=ORANGE, markersize=7)
-            entries.append((chosen, "chosen"))
+            entries.append(marks.chosen(axes, result.best.layer, result.best.score))
         # A floor far away would flatten the curve, so it is then left to the caption.
         if np.abs(bounds - result.validation_majority).min() < np.ptp(bounds):
             floor = axes.axhline(result.validation_majority, color=MUTED, linewidth=0.9, linestyle="--")

@@ -66,6 +66,11 @@ def legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
         text.set(text=name, parse_math=False)
 
 
+def chosen(axes: Axes, x: Any, y: Any) -> tuple[Any, str]:
+    """Gives its entry for a legend."""
+    return axes.plot(x, y, "o", color=ORANGE, markersize=7)[0], "chosen"
+
+
 def signed_axis(axes: Axes, quantity: str, positive: Any) -> None:
     """Names the x-axis and, unless it is None, the class that positive values stand for."""
     towards = "" if positive is None else f"\npositive is towards {class_name(positive, LONGEST_NAME)}"

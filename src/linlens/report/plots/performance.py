@@ -8,24 +8,24 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from linlens.records.probe import Curve, LearningPoint
+from linlens.records.scores import Control, Scores
 from linlens.report.document import Plot
 from linlens.report.formatting import METRICS, number, score
 from linlens.report.plots import marks
-from linlens.report.plots.marks import BLUE, MUTED, ORANGE
-from linlens.report.tables import ComparedScore
+from linlens.report.plots.marks import BLUE, MUTED
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def controls(entries: Sequence[ComparedScore], metric: str) -> Plot:
+def controls(entries: dict[str, Scores | Control], metric: str) -> Plot:
     def draw(axes: Axes) -> None:
-        for row, entry in enumerate(entries):
+        for row, entry in enumerate(entries.values()):
             colour = MUTED if row else BLUE
             axes.plot(entry.interval, (row, row), color=colour, linewidth=2, solid_capstyle="butt")
             axes.plot(entry.score, row, "o", color=colour, markersize=5.5)
             marks.note(axes, score(entry.score), (entry.score, row), (0, 5.5), ha="center")
-        marks.name_rows(axes, [entry.name for entry in entries])
+        marks.name_rows(axes, list(entries))
         axes.margins(x=0.12)
         axes.locator_params(axis="x", nbins=5)
         axes.set_xlabel(f"held-out {metric}")
@@ -48,13 +48,11 @@ def path(curve: Curve | None, metric: str) -> Plot | None:
             axes.fill_between(curve.Cs, low, high, color=BLUE, alpha=0.18, linewidth=0)
         (train,) = axes.plot(curve.Cs, curve.train, color=MUTED, linestyle="--", linewidth=1.1)
         (held,) = axes.plot(curve.Cs, curve.validation, color=BLUE, marker="o", markersize=2.5)
-        (chosen,) = axes.plot(
-            curve.Cs[curve.best], curve.validation[curve.best], "o", color=ORANGE, markersize=7
-        )
+        chosen = marks.chosen(axes, curve.Cs[curve.best], curve.validation[curve.best])
         marks.log_scale(axes, "x")
         if np.nanmin(curve.validation) < -1:  # An overfitted R^2 has no floor.
             axes.set_ylim(-1, 1.05)
-        marks.legend(axes, [(held, "validation"), (train, "training"), (chosen, "chosen")])
+        marks.legend(axes, [(held, "validation"), (train, "training"), chosen])
         axes.set(xlabel="C (the penalty weakens to the right)", ylabel=metric)
 
     caption = f"C = {number(curve.Cs[curve.best])} was chosen on the training rows alone."

@@ -24,7 +24,7 @@ import linlens
 from linlens.geometry.pooling import POOLINGS
 from linlens.models.job import Job
 from linlens.models.loaded import LoadedModel
-from linlens.models.readout import PoolingSite
+from linlens.models.readout import Readout
 from linlens.models.run_options import Options
 
 MODEL = "distilbert/distilbert-base-uncased"
@@ -41,7 +41,7 @@ def plain_pass(model, tokenizer, texts):
 
 def extract_all(source, texts):
     job = Job(source, texts)
-    return job.run([PoolingSite(layer, pool) for layer in job.layers(None) for pool in POOLINGS])
+    return job.run([Readout(layer, pool) for layer in job.layers(None) for pool in POOLINGS])
 
 
 def seconds(function, *arguments, **options):
@@ -81,7 +81,7 @@ def report_memory(texts, count):
     model = AutoModel.from_config(BertConfig(num_hidden_layers=0))
     with LoadedModel(model, Options(processor=tokenizer)) as source:
         job = Job(source, [texts[row % len(texts)] for row in range(count)])
-        features = job.run([PoolingSite(*job.layers(["embeddings"]), pool) for pool in POOLINGS])
+        features = job.run([Readout(*job.layers(["embeddings"]), pool) for pool in POOLINGS])
     unit = 1 if sys.platform == "darwin" else 1024
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6, features.record.disk_bytes / 1e6)
 

@@ -110,6 +110,32 @@ def test_a_loaded_model_takes_texts_and_features_alike(saved, loads):
         model.predict(FEATURES[:, :3])
 
 
+def test_a_threshold_that_is_set_decides(saved):
+    model = load(saved)
+    model.threshold_ = 50.0
+    assert set(model.predict(FEATURES)) == {"negative"}
+
+
+def test_token_ids_are_no_features_and_one_chat_is_no_list(saved):
+    ids = np.ones(FEATURES.shape, int)
+    for given in (ids, ids.tolist(), torch.from_numpy(ids)):
+        with pytest.raises(InputError, match="token ids"):
+            load(saved).predict(given)
+    with pytest.raises(InputError, match=r"Pass \[chat\]"):
+        load(saved).predict([{"role": "user", "content": "good"}])
+
+
+def test_a_chat_that_is_cut_still_ends_where_the_answer_begins():
+    model, tokens = text_model("llama"), tokenizer(encoder=False)
+    tokens.chat_template = "{{ messages[0].content }} [END] {% if add_generation_prompt %}that is{% endif %}"
+    encoder = Encoder(model, pool="last", processor=tokens, max_length=8)
+    with pytest.warns(UserWarning, match="cut to 8"):
+        found = encoder.transform([[{"role": "user", "content": "a film " * 9}]])
+    np.testing.assert_allclose(
+        found[0], alone(model, tokens, "a film a film a [END] that is")[-1][-1], atol=1e-5
+    )
+
+
 def test_the_file_names_the_layer_by_its_number(saved, bert):  # noqa: F811
     with safe_open(saved, "np") as file:
         assert file.metadata()["format_version"] == "2"
@@ -143,6 +169,10 @@ def test_a_folder_may_move_but_not_change(bert, tmp_path):  # noqa: F811
     with pytest.raises(InputError, match="encoder="):
         load(tmp_path / "model").predict(TEXTS)
     assert load(tmp_path / "model", encoder=moved).predict(TEXTS).tolist() == model.predict(TEXTS).tolist()
+    save(load(tmp_path / "model", encoder=moved), tmp_path / "again")
+    assert load(tmp_path / "again").predict(TEXTS).tolist() == model.predict(TEXTS).tolist()
+    with pytest.raises(InputError, match="expected a folder"):
+        load(tmp_path / "model", encoder=text_model("bert", seed=1))
     saved_text_model(folder, seed=1)
     with pytest.raises(InputError, match="encoder_mismatch"):
         load(tmp_path / "model").predict(TEXTS)

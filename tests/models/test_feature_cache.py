@@ -13,7 +13,7 @@ from linlens.errors import InputError, LinlensError
 from linlens.models.embed import embed_layers
 from linlens.models.job import Job
 from linlens.models.loaded import LoadedModel
-from linlens.models.readout import PoolingSite
+from linlens.models.readout import Readout
 from linlens.models.run_options import Options
 from linlens.records.progress import listening
 
@@ -129,7 +129,7 @@ def test_two_runs_at_once_share_one_entry(bert, cache):
     texts, _ = reviews(200)
     with LoadedModel(bert, Options()) as first, LoadedModel(bert, Options()) as second:
         jobs = [Job(first, texts), Job(second, texts)]
-        sites = [PoolingSite(layer, "mean") for layer in jobs[0].layers(None)]
+        sites = [Readout(layer, "mean") for layer in jobs[0].layers(None)]
         with ThreadPoolExecutor(2) as pool:
             results = list(pool.map(lambda job: job.run(sites), jobs))
     assert sorted(result.record.from_cache for result in results) == [0, 200]
@@ -142,7 +142,7 @@ def test_memory_does_not_hold_the_features_or_the_tokens(bert):
         texts = reviews(600)[0] * (count // 600)
         with LoadedModel(bert, Options()) as source, traced() as memory:
             job = Job(source, texts)
-            job.run([PoolingSite(layer, "mean") for layer in job.layers(None)])
+            job.run([Readout(layer, "mean") for layer in job.layers(None)])
         return memory.peak
 
     peak(600)  # what a process allocates only once is no part of a row

@@ -26,7 +26,7 @@ class LogisticClassifier(LinearClassifier):
         return np.exp(self.predict_log_proba(X))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        return self._model().log_probabilities(self.decision_function(X))
+        return self._head().log_probabilities(self.decision_function(X))
 
     def _loss_name(self) -> str:
         return "logistic"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -71,10 +73,21 @@ class RecordedEncoder(Encoder):
         if self.recipe.kind == "input":  # a module's own inputs may be a matrix too
             return isinstance(X, Rows)
         width = _matrix_width(X)
+        if width and self.recipe.kind not in ("audio", "image") and _holds_integers(X):
+            raise InputError(
+                "X holds whole numbers, as token ids do; expected raw inputs, or features as floats."
+            )
         return width == self.n_features if self.recipe.kind == "audio" else width is not None
 
     def _recipe(self) -> Recipe | None:
-        return None if getattr(self, "_outdated", False) else self.recipe
+        if getattr(self, "_outdated", False):
+            return None
+        has_moved = isinstance(self.model, str | os.PathLike) and Path(self.recipe.model).is_absolute()
+        return (
+            replace(self.recipe, model=str(Path(self.model).expanduser().resolve()))
+            if has_moved
+            else self.recipe
+        )
 
     def _featurizer(self) -> Featurizer:
         if self._recipe() is None:
@@ -129,8 +142,8 @@ class EncodedModel(LinearModel):
         The shades stand for `label`: by default the positive one of two classes, or else the one predicted.
         """
         check_is_fitted(self)
-        model = replace(self.estimator_._model(), feature_map=self.feature_map_)
-        return score_tokens(self.encoder_._featurizer(), model, model.scores, text, label)
+        head = self._head()
+        return score_tokens(self.encoder_._featurizer(), head, head.scores, text, label)
 
     def __getattr__(self, name: str) -> Any:
         """Also the estimator's own parameters and attributes, as if the file had named no encoder."""
@@ -138,6 +151,10 @@ class EncodedModel(LinearModel):
         if not name.startswith("_") and name in getattr(estimator, "__dict__", ()):
             return getattr(estimator, name)
         return super().__getattr__(name)
+
+
+def _holds_integers(X: Any) -> bool:
+    return "int" in str(X.dtype if hasattr(X, "dtype") else np.asarray(X[:1]).dtype)
 
 
 def _matrix_width(X: Any) -> int | None:

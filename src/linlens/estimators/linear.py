@@ -64,7 +64,7 @@ class LinearEstimator(BaseEstimator):
         """The last fit, if that was asked for and it had the same features and classes."""
         if not (getattr(self, "warm_start", False) and hasattr(self, "coef_")):
             return None
-        last, (multipliers, C) = self._model(), getattr(self, "_warm", (None, None))
+        last, (multipliers, C) = self._head(), getattr(self, "_warm", (None, None))
         same_classes = tuple(np.asarray(last.classes).tolist()) == problem.target.names
         if last.n_features != problem.design.rows.n_features or not same_classes:
             return None
@@ -72,7 +72,7 @@ class LinearEstimator(BaseEstimator):
 
     def _keep(self, X: Any, problem: Problem, solution: Solution, options: FitOptions, **choice: Any) -> Self:
         model = model_of(solution, problem.target, options)
-        self._show(replace(model, details={**model.details, **choice}, feature_names=column_names(X)))
+        self._set_fitted(replace(model, details={**model.details, **choice}, feature_names=column_names(X)))
         self._warm = (solution.multipliers if options.warm_start else None, solution.C)
         if not model.certificate.converged:
             from_fit = 3 if choice else 4  # `_fit_at_one_c` is one call deeper
@@ -81,13 +81,13 @@ class LinearEstimator(BaseEstimator):
             )
         return self
 
-    def _show(self, model: FittedModel) -> Self:
+    def _set_fitted(self, model: FittedModel) -> Self:
         for stale in (*DETAILS, *OPTIONAL_ATTRIBUTES):
             self.__dict__.pop(stale, None)
         self.__dict__.update(model.attributes())
         return self
 
-    def _model(self) -> FittedModel:
+    def _head(self) -> FittedModel:
         """From the attributes, which users may set and which pickles hold."""
         check_is_fitted(self, "coef_")
         found = {name: getattr(self, name, None) for name in _PREDICTING}
@@ -102,20 +102,20 @@ class LinearClassifier(ClassifierMixin, LinearEstimator):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The scores `w . x + b`: shape (n,) for two classes, else (n, classes) or (n, targets)."""
-        scores = self._model().scores(X, device=self.device)
+        scores = self._head().scores(X, device=self.device)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._model().decide(self.decision_function(X))
+        return self._head().decide(self.decision_function(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted rightly: with many targets, in every label that they have."""
         warn_of_another_index(X, y=y, sample_weight=sample_weight)
-        return self._model().accuracy(self.decision_function(X), y, sample_weight)
+        return self._head().accuracy(self.decision_function(X), y, sample_weight)
 
     def signed_distance(self, X: Any) -> np.ndarray:
         """Distances from the boundary, in the units of X: the scores, less any threshold, over `||w||`."""
-        rows = self._model().view(X)  # unlike a hyperplane, an estimator refuses tokens that were not pooled
+        rows = self._head().view(X)  # unlike a hyperplane, an estimator refuses tokens that were not pooled
         return self._hyperplane().signed_distance(rows)
 
     def margins(self, X: Any, y: Any) -> Margins:

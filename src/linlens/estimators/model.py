@@ -6,6 +6,7 @@ import inspect
 import traceback
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,10 +20,11 @@ from linlens.data.expansion import warn_of_raw_powers
 from linlens.data.feature_map import FeatureMap, pooled_rows
 from linlens.data.row_weights import row_weights
 from linlens.errors import InputError
+from linlens.fitting.fitted_model import FittedModel
 from linlens.records.margins import Margins
 from linlens.rows import Rows, column_names
 
-# Fitted attributes that are read from the estimator.
+# Fitted attributes that are the estimator's, to read and to set.
 _FORWARDED = (
     *("coef_", "intercept_", "classes_", "threshold_", "positive_", "target_names_"),
     *("C_", "certificate_", "certificates_", "dual_coef_", "n_iter_", "support_"),
@@ -129,12 +131,22 @@ class LinearModel(MetaEstimatorMixin, BaseEstimator):
             return getattr(self.estimator_, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FORWARDED and "estimator_" in vars(self):
+            setattr(self.estimator_, name, value)
+        else:
+            super().__setattr__(name, value)
+
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
         tags.estimator_type, tags.target_tags = inner.estimator_type, inner.target_tags
         tags.classifier_tags, tags.regressor_tags = inner.classifier_tags, inner.regressor_tags
         tags.input_tags.sparse = True
         return tags
+
+    def _head(self) -> FittedModel:
+        """The estimator's, which takes the mapped features, with the map before it."""
+        return replace(self.estimator_._head(), feature_map=self.feature_map_)
 
     def _estimator_to_fit(self) -> Any:
         earlier: Any = getattr(self, "estimator_", None)

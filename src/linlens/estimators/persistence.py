@@ -70,6 +70,11 @@ def load(path: PathLike, *, encoder: Any = None, device: Any = None, trust_remot
     well as features, and loads that encoder on `device` when it first gets some. `encoder` is the folder to
     which it has moved. Code from its repository runs only with `trust_remote_code`, whatever the file says.
     """
+    if not isinstance(encoder, str | os.PathLike | None):
+        raise InputError(
+            f"encoder is a {type(encoder).__name__}; expected a folder, whose files show that it is the same "
+            "encoder. With a model in memory, embed the inputs yourself and pass their features."
+        )
     with naming(str(path)):
         description, tensors = read_model_file(path)
         with refusing_damage("model"):
@@ -101,12 +106,18 @@ def behind_encoder(encoder: RecordedEncoder, model: Any) -> Any:
         name = "encoder" if "encoder" not in model.named_steps else "recorded-encoder"
         return Pipeline([(name, encoder), *model.steps])
     record = as_record(model)
-    estimator, feature_map = getattr(model, "estimator_", model), record.feature_map
-    feature_map = feature_map or FeatureMap(record.n_features)
-    settings = {name: getattr(feature_map, name) for name in ("scale", "degree", "pool")}
-    encoded = EncodedModel(clone(estimator), encoder, **settings)
+    encoded = _wrapped(EncodedModel, getattr(model, "estimator_", model), record, encoder)
     encoded.encoder_ = encoder
-    return encoded._adopt(estimator, feature_map, record.feature_names)
+    return encoded
+
+
+def _wrapped(wrapper: type[LinearModel], estimator: Any, record: FittedModel, *encoder: Any) -> Any:
+    """A fitted estimator behind the record's feature map."""
+    feature_map = record.feature_map or FeatureMap(record.n_features)
+    settings = {name: getattr(feature_map, name) for name in ("scale", "degree", "pool")}
+    return wrapper(clone(estimator), *encoder, **settings)._adopt(
+        estimator, feature_map, record.feature_names
+    )
 
 
 def _without_encoder(model: Any) -> tuple[Recipe | None, Any]:
@@ -129,13 +140,8 @@ def _without_encoder(model: Any) -> tuple[Recipe | None, Any]:
 
 
 def as_estimator(model: FittedModel) -> Any:
-    estimator, feature_map = _CLASSES[model.estimator](**model.parameters)._show(model), model.feature_map
-    if feature_map is None:
-        return estimator
-    wrapper = LinearModel(
-        clone(estimator), scale=feature_map.scale, degree=feature_map.degree, pool=feature_map.pool
-    )
-    return wrapper._adopt(estimator, feature_map, model.feature_names)
+    estimator = _CLASSES[model.estimator](**model.parameters)._set_fitted(model)
+    return estimator if model.feature_map is None else _wrapped(LinearModel, estimator, model)
 
 
 def as_record(model: Any) -> FittedModel:

@@ -33,12 +33,12 @@ class Ridge(RegressorMixin, LinearEstimator):
         return self._fit_at_one_c(X, y, sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._model().predict(X, device=self.device)
+        return self._head().predict(X, device=self.device)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R^2. With many targets, the mean of theirs, each over the rows that have it."""
         warn_of_another_index(X, y=y, sample_weight=sample_weight)
-        if not (model := self._model()).many_targets:
+        if not (model := self._head()).many_targets:
             return super().score(X, y, sample_weight)
         return float(np.nanmean(model.target_scores(self.predict(X), y, sample_weight)))
 

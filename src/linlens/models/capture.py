@@ -16,7 +16,7 @@ from linlens.models.forward import evaluating
 from linlens.models.hooks import HookPoint, read_states
 from linlens.models.layers import Trace, require_submodule
 from linlens.models.parts import frames_of, leading_tokens
-from linlens.models.readout import PoolingSite, Reader
+from linlens.models.readout import Reader, Readout
 from linlens.models.run_options import Options
 from linlens.models.self_test import self_test
 
@@ -59,7 +59,7 @@ def capture(
     if pool is None and (mask is not None or skip_first or batch_size):
         raise InputError("mask, skip_first and batch_size need a pooling, and pool is None. Leave them out.")
     points, parts = [HookPoint(name) for name in names], []
-    sites: list[PoolingSite] = []
+    sites: list[Readout] = []
     skipped = leading_tokens(module) if skip_first else 0
     with evaluating(module):
         for batch in _batches(inputs, mask):
@@ -75,7 +75,7 @@ def capture(
                 if not parts:
                     trace = Trace(module, reader.feed.batch(reader.feed.order()[:1].tolist()), until=points)
                     chosen = trace.choose(names, feature_axis=feature_axis)
-                    sites = [PoolingSite(layer, checked_pooling(pool)) for layer in chosen]
+                    sites = [Readout(layer, checked_pooling(pool)) for layer in chosen]
                     self_test(reader, sites)
                     unpadded = reader.feed.unpadded
                 reader.feed.unpadded = unpadded

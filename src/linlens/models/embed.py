@@ -118,7 +118,7 @@ def embed_layers(
     require_torch_extra("embed")
     from linlens.models.job import Job
     from linlens.models.loaded import LoadedModel
-    from linlens.models.readout import PoolingSite
+    from linlens.models.readout import Readout
 
     pool = checked_pooling(pool)
     if not layers:
@@ -127,7 +127,7 @@ def embed_layers(
         raise InputError(f"The seed is {seed!r}; expected a whole number from 0 up.")
     with LoadedModel(model, options) as source:
         job = Job(source.with_random_weights(int(seed)) if random_weights else source, inputs, **selection)
-        sites = [PoolingSite(job.reader.layer(each, site, head, feature_axis), pool) for each in layers]
+        sites = [Readout(job.reader.layer(each, site, head, feature_axis), pool) for each in layers]
         features = job.run(sites)
         matrices = []
         for matrix in (features.matrices[each] for each in sites):
@@ -137,7 +137,7 @@ def embed_layers(
     notes = (*features.record.notes, *(f"{finding.message} {finding.fix}" for finding in findings))
     remarks = job.remarks(list(dict.fromkeys(each.layer for each in sites)), [pool])
     record = replace(features.record, notes=notes)
-    texts = job.texts if job.selection.spans is not None or job.feed.kind in ("pair", "chat") else None
+    texts = job.feed.texts() if job.selection.spans is not None or job.feed.kind in ("pair", "chat") else None
     return [
         Embedding(X, job.recipe(each), each.layer.name, each.layer.normalized, remarks, record, texts)
         for X, each in zip(matrices, sites, strict=True)

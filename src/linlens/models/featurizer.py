@@ -18,7 +18,7 @@ from linlens.models.inputs.texts import TextFeed
 from linlens.models.inputs.words import joined
 from linlens.models.job import caveats, require_finite
 from linlens.models.loaded import LoadedModel
-from linlens.models.readout import POSITIONS, PoolingSite, Reader
+from linlens.models.readout import POSITIONS, Reader, Readout
 from linlens.models.recipe import recipe_of
 from linlens.models.self_test import self_test
 from linlens.records.extraction import Recipe
@@ -45,7 +45,7 @@ class TokenStates:
 class _Checked:
     """What is known of one encoder, of which a two-tower model has two."""
 
-    site: PoolingSite
+    site: Readout
     notes: tuple[str, ...]
     longest: int = 0  # of the inputs in any batch that passed the self-test
     unpadded: bool = False
@@ -80,7 +80,7 @@ class Featurizer:
     ) -> tuple[np.ndarray, tuple[str, ...]]:
         """A float32 row for each input or word, and what had to be done to the inputs."""
         selection, fitted_on = Selection.of(spans, positions, self._asked.role), self._asked.tokens
-        if selection.tokens == "all" != fitted_on:
+        if fitted_on != "all" and selection.tokens == "all":
             raise InputError(
                 f"The model was fitted on {fitted_on} within texts, and whole texts were given. "
                 f"Pass model.encode(texts, {fitted_on}=...) in their place."
@@ -144,9 +144,7 @@ class Featurizer:
         checked, asked = self._checked.get(reader.model), self._asked
         if checked is None:
             trial = reader_for(self.source, _TRIAL_TEXTS) if reader.feed.kind == "text" else reader
-            site = PoolingSite(
-                trial.layer(asked.layer, asked.site, asked.head, asked.feature_axis), asked.pool
-            )
+            site = Readout(trial.layer(asked.layer, asked.site, asked.head, asked.feature_axis), asked.pool)
             checked = _Checked(site, tuple(caveats(self.source, reader, [site])))
             # An index may lie beyond the trial texts' ends.
             self._test(trial if isinstance(asked.pool, str) else reader, checked)

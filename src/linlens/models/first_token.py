@@ -14,7 +14,7 @@ import torch
 
 from linlens.models.hooks import HookPoint, read_states
 from linlens.models.layers import Layer
-from linlens.models.readout import PoolingSite, Reader
+from linlens.models.readout import Reader, Readout
 from linlens.records.finding import Finding, figure
 
 # GPT-2's middle layers have about 40, and encoders about 1.
@@ -56,8 +56,8 @@ class FirstToken:
 
 
 def massive_first_tokens(
-    reader: Reader, indices: list[int], sites: Sequence[PoolingSite]
-) -> dict[PoolingSite, FirstToken]:
+    reader: Reader, indices: list[int], sites: Sequence[Readout]
+) -> dict[Readout, FirstToken]:
     """The sites that pool over a first token which, in these texts, is many times as long as the rest."""
     in_stream = [site for site in sites if (site.layer.root, site.layer.site) == ("encoder", "residual")]
     exposed = {site: site.layer.point for site in in_stream if reader.feed.pools_first_token(site.pool)}

@@ -21,7 +21,7 @@ from linlens.models.inputs.kinds import reader_for
 from linlens.models.inputs.selection import Selection
 from linlens.models.layers import Layer, LayerChoice
 from linlens.models.loaded import LoadedModel
-from linlens.models.readout import POSITIONS, Pooling, PoolingSite, Reader
+from linlens.models.readout import POSITIONS, Pooling, Reader, Readout
 from linlens.models.recipe import recipe_of
 from linlens.models.self_test import SelfTestError, Unbatched, self_test
 from linlens.records.extraction import Extraction, Recipe, Site
@@ -49,8 +49,8 @@ class Matrix:
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    matrices: dict[PoolingSite, Matrix]
-    first_tokens: dict[PoolingSite, FirstToken]  # the sites that pool over a massive first token
+    matrices: dict[Readout, Matrix]
+    first_tokens: dict[Readout, FirstToken]  # the sites that pool over a massive first token
     record: Extraction
 
 
@@ -74,26 +74,22 @@ class Job:
         has_key = source.revision is not None and self.feed.digest is not None
         self.is_kept = has_key and source.options.cache is not False
 
-    @property
-    def texts(self) -> list[str] | None:
-        return self.feed.texts()
-
     def layers(
         self, choices: Sequence[LayerChoice] | None, site: Site = "residual", feature_axis: int | None = None
     ) -> list[Layer]:
         return self.reader.layers(choices, site, feature_axis)
 
-    def recipe(self, site: PoolingSite) -> Recipe:
+    def recipe(self, site: Readout) -> Recipe:
         return recipe_of(self.source, self.reader, site, self.selection, self.feed.kind)
 
-    def run(self, sites: Sequence[PoolingSite]) -> Features:
+    def run(self, sites: Sequence[Readout]) -> Features:
         """A block's heads are read and stored together."""
         joined = {site: replace(site, layer=replace(site.layer, head=None)) for site in sites}
         features = self._run(list(dict.fromkeys(joined.values())))
         matrices = {site: _columns_of(features.matrices[joined[site]], site.layer) for site in sites}
         return replace(features, matrices=matrices)
 
-    def _run(self, sites: Sequence[PoolingSite]) -> Features:
+    def _run(self, sites: Sequence[Readout]) -> Features:
         began, notes = time.perf_counter(), caveats(self.source, self.reader, sites)
         with evaluating(self.source.model):
             sample, error = self_test(self.reader, sites)
@@ -142,7 +138,7 @@ class Job:
         return tuple(remarks)
 
     def _fill(
-        self, entry: cache.CacheEntry, bounds: dict[PoolingSite, np.ndarray], done: int, stage: str
+        self, entry: cache.CacheEntry, bounds: dict[Readout, np.ndarray], done: int, stage: str
     ) -> None:
         """Run the inputs after the first `done`, for the files that lack any."""
         total = len(self.feed)
@@ -165,7 +161,7 @@ class Job:
             finally:
                 entry.commit(done, durable=self.is_kept)
 
-    def _bounds(self, site: PoolingSite, sample: Unbatched) -> np.ndarray:
+    def _bounds(self, site: Readout, sample: Unbatched) -> np.ndarray:
         if site.pool != POSITIONS:
             return self._row_bounds
         if self.feed.positions is not None:
@@ -178,7 +174,7 @@ class Job:
         scratch = tempfile.TemporaryDirectory(prefix="linlens-", ignore_cleanup_errors=True)
         return Path(self.source.enter_context(scratch))
 
-    def _key(self, site: PoolingSite) -> dict[str, Any]:
+    def _key(self, site: Readout) -> dict[str, Any]:
         """The recipe, less what names a file within the entry; the inputs; and what does the arithmetic."""
         settings, sentence = self.recipe(site).settings(), self.source.sentence
         libraries = ["transformers", *(["sentence_transformers"] if sentence and sentence.library else [])]
@@ -191,7 +187,7 @@ class Job:
         }
 
 
-def caveats(source: LoadedModel, reader: Reader, sites: Sequence[PoolingSite]) -> list[str]:
+def caveats(source: LoadedModel, reader: Reader, sites: Sequence[Readout]) -> list[str]:
     """Where these sites' vectors are not what their names promise."""
     notes, sentence, layers = list(source.notes), source.sentence, dict.fromkeys(site.layer for site in sites)
     by_library = reader.own is not None and reader.own.encode is not None
@@ -230,7 +226,7 @@ def _columns_of(matrix: Matrix, layer: Layer) -> Matrix:
     return replace(matrix, columns=(columns.start, columns.stop))
 
 
-def _name(site: PoolingSite) -> str:
+def _name(site: Readout) -> str:
     """The site's file in the cache."""
     layer = site.layer
     root = "" if layer.root == "encoder" else f"{layer.root}-"
@@ -239,7 +235,7 @@ def _name(site: PoolingSite) -> str:
     return re.sub(r"[^\w.=-]", lambda match: f"%{ord(match[0]):x}", name)
 
 
-def require_finite(vectors: np.ndarray, site: PoolingSite, indices: list[int]) -> None:
+def require_finite(vectors: np.ndarray, site: Readout, indices: list[int]) -> None:
     if not np.isfinite(vectors).all():
         raise InputError(
             f"Layer {site.layer.name!r} gives NaN or infinity in the batch of inputs "
@@ -248,7 +244,7 @@ def require_finite(vectors: np.ndarray, site: PoolingSite, indices: list[int]) -
         )
 
 
-def _check_stored(entry: cache.CacheEntry, matrices: dict[PoolingSite, Matrix], sample: Unbatched) -> float:
+def _check_stored(entry: cache.CacheEntry, matrices: dict[Readout, Matrix], sample: Unbatched) -> float:
     """The self-test again, on what is on the disk, which also guards against a stale or damaged entry."""
     stored = {
         site: np.concatenate([each.values()[each.bounds[i] : each.bounds[i + 1]] for i in sample.indices])

@@ -27,14 +27,14 @@ _PROJECTION_NAMES = (PROJECTION, "text_projection", "visual_projection", "audio_
 
 
 @dataclass(frozen=True)
-class PoolingSite:
+class Readout:
     """One layer under one pooling."""
 
     layer: Layer
     pool: Pooling
 
 
-Vectors = dict[PoolingSite, np.ndarray]
+Vectors = dict[Readout, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -94,10 +94,10 @@ class Reader:
             )
         return found[head]
 
-    def is_own_embedding(self, site: PoolingSite) -> bool:
+    def is_own_embedding(self, site: Readout) -> bool:
         return self.own is not None and site.layer.is_output and site.pool == self.own.sentence.pool
 
-    def read(self, indices: list[int], sites: Sequence[PoolingSite], *, as_reported: bool = False) -> Vectors:
+    def read(self, indices: list[int], sites: Sequence[Readout], *, as_reported: bool = False) -> Vectors:
         """The [rows, D] vectors of these inputs, run as one batch, in at least float32.
 
         With `as_reported`, hidden states are taken from the model's own output, and not from the submodules.
@@ -107,7 +107,7 @@ class Reader:
         except UnevenBatchError:
             return self.read_batches([[index] for index in indices], sites)
         found: Vectors = {}
-        wanted: dict[Root, dict[HookPoint, list[PoolingSite]]] = {}
+        wanted: dict[Root, dict[HookPoint, list[Readout]]] = {}
         for site in sites:
             if self.own is not None and self.own.encode is not None and self.is_own_embedding(site):
                 found[site] = self.own.encode(indices)
@@ -119,7 +119,7 @@ class Reader:
             def pool_sites(
                 point: HookPoint,
                 activations: torch.Tensor,
-                by_point: dict[HookPoint, list[PoolingSite]] = by_point,
+                by_point: dict[HookPoint, list[Readout]] = by_point,
             ) -> None:
                 states, mask = self.positions(activations, by_point[point][0].layer, batch, len(indices))
                 found.update({site: self._pooled(states, mask, site) for site in by_point[point]})
@@ -128,12 +128,12 @@ class Reader:
         return found
 
     def read_batches(
-        self, batches: Iterable[list[int]], sites: Sequence[PoolingSite], *, as_reported: bool = False
+        self, batches: Iterable[list[int]], sites: Sequence[Readout], *, as_reported: bool = False
     ) -> Vectors:
         parts = [self.read(indices, sites, as_reported=as_reported) for indices in batches]
         return {site: np.concatenate([part[site] for part in parts]) for site in sites}
 
-    def read_all(self, sites: Sequence[PoolingSite]) -> Vectors:
+    def read_all(self, sites: Sequence[Readout]) -> Vectors:
         """Every input's vectors, in memory and in the order given."""
         order = self.feed.order()
         found = self.read_batches(self.feed.batches(order, self.batch_size), sites)
@@ -175,13 +175,13 @@ class Reader:
             states if batch.pieces is None else states.flatten(0, 1)[batch.pieces.to(states.device)]
         ), mask
 
-    def pooled_mask(self, mask: torch.Tensor | None, site: PoolingSite) -> torch.Tensor | None:
+    def pooled_mask(self, mask: torch.Tensor | None, site: Readout) -> torch.Tensor | None:
         if mask is None or self.own is None or not self.own.prompt_tokens or not self.is_own_embedding(site):
             return mask
         after = mask & (torch.arange(mask.shape[1], device=mask.device) >= self.own.prompt_tokens)
         return torch.where(after.any(1, keepdim=True), after, mask)  # an empty text has only its prompt
 
-    def _pooled(self, states: torch.Tensor, mask: torch.Tensor | None, site: PoolingSite) -> np.ndarray:
+    def _pooled(self, states: torch.Tensor, mask: torch.Tensor | None, site: Readout) -> np.ndarray:
         states, mask = states[..., site.layer.columns(states.shape[-1])], self.pooled_mask(mask, site)
         if mask is not None and mask.all():
             mask = None

@@ -1,7 +1,8 @@
 """From a loaded model to the recipe of its vectors, and from a stored recipe back to that model.
 
-A step is a field of one name in `Options` and in `Recipe`. The first has today's default, and the second what
-was done before the step existed. So a stored recipe, read back as options, repeats its own steps.
+A step that changes the tokens is a field of one name in `Options` and in `Recipe`. The first has today's
+default, and the second what was done before the step existed. So a stored recipe, read back as options,
+repeats its own steps. The layer, the pooling and the role go from the recipe to `Featurizer`.
 """
 
 from __future__ import annotations
@@ -16,13 +17,13 @@ from linlens.models.forward import first_weight
 from linlens.models.identity import folder_revision
 from linlens.models.inputs.selection import Selection
 from linlens.models.loaded import RANDOM_WEIGHTS, LoadedModel
-from linlens.models.readout import PoolingSite, Reader
+from linlens.models.readout import Reader, Readout
 from linlens.models.run_options import Options
 from linlens.records.extraction import CONDITIONAL_STEPS, Kind, Recipe
 
 
 def recipe_of(
-    source: LoadedModel, reader: Reader, site: PoolingSite, selection: Selection, kind: Kind | None
+    source: LoadedModel, reader: Reader, site: Readout, selection: Selection, kind: Kind | None
 ) -> Recipe:
     """`kind` is None while the model has seen no inputs but linlens's own."""
     options, sentence, layer, folder = source.options, source.sentence, site.layer, Path(source.name)

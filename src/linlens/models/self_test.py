@@ -21,7 +21,7 @@ from linlens.errors import LinlensError
 from linlens.models.forward import first_weight, is_hugging_face
 from linlens.models.hooks import HookPoint, read_states
 from linlens.models.parts import takes_mask
-from linlens.models.readout import PoolingSite, Reader, Vectors
+from linlens.models.readout import Reader, Readout, Vectors
 
 SAMPLE = 4  # inputs
 # Rounding in float32 gives about 1e-5 of the spread, and a padding bug gives about 1.
@@ -46,7 +46,7 @@ class Unbatched:
     alone: Vectors
     rounding: float  # the relative error that the model's precision explains
 
-    def errors(self, batched: Vectors) -> dict[PoolingSite, float]:
+    def errors(self, batched: Vectors) -> dict[Readout, float]:
         errors = {}
         for site, vectors in batched.items():
             alone = self.alone[site].astype(np.float64)
@@ -77,7 +77,7 @@ class Unbatched:
         return max(errors.values())
 
 
-def self_test(reader: Reader, sites: Sequence[PoolingSite]) -> tuple[Unbatched, float]:
+def self_test(reader: Reader, sites: Sequence[Readout]) -> tuple[Unbatched, float]:
     """Run inputs from the longest to the shortest both ways, so that the batch holds the most padding.
 
     Where the architecture lets padding in, as a convolution over tokens does, the feed pads no more.
@@ -138,7 +138,7 @@ def _alone_explanation(reader: Reader) -> str:
     )
 
 
-def _where(site: PoolingSite) -> str:
+def _where(site: Readout) -> str:
     return f"layer {site.layer.number} ({site.layer.name}) with {site.pool} pooling"
 
 

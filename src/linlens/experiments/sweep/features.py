@@ -13,7 +13,7 @@ from linlens.experiments.sweep.setup import Setup
 from linlens.geometry.pooling import POOLINGS, checked_pooling
 from linlens.models.job import Job
 from linlens.models.layers import Layer
-from linlens.models.readout import POSITIONS, Pooling, PoolingSite
+from linlens.models.readout import POSITIONS, Pooling, Readout
 from linlens.records.extraction import Extraction
 
 ATTENTION = "attention"
@@ -30,7 +30,7 @@ def checked_pools(pools: Pooling | Sequence[Pooling] | None) -> list[Pooling] | 
     return list(dict.fromkeys(how if how == ATTENTION else checked_pooling(how) for how in listed))
 
 
-def sites_of(layer: Layer, pools: list[Pooling] | None, kind: str) -> list[PoolingSite]:
+def sites_of(layer: Layer, pools: list[Pooling] | None, kind: str) -> list[Readout]:
     """A layer's cells. Attention pooling is learned later, from all positions."""
     if ATTENTION in (pools or ()) and layer.site != "residual":
         raise InputError(
@@ -43,22 +43,22 @@ def sites_of(layer: Layer, pools: list[Pooling] | None, kind: str) -> list[Pooli
         )
     if layer.axes == 2:
         # It gives vectors already, which every pooling leaves as they are.
-        return [PoolingSite(layer, next((how for how in pools or () if how != ATTENTION), "mean"))]
+        return [Readout(layer, next((how for how in pools or () if how != ATTENTION), "mean"))]
     if pools is None:
         # A grid has no first or last, and of an image's tokens only the first, its class token, is special.
         usual = POOLINGS[:2] if layer.axes == 4 else POOLINGS[:3] if kind == "image" else POOLINGS
         pools = list(_WORD_POOLS if kind == "word" else usual)
-    return [PoolingSite(layer, POSITIONS if how == ATTENTION else how) for how in pools]
+    return [Readout(layer, POSITIONS if how == ATTENTION else how) for how in pools]
 
 
-def pool_name(site: PoolingSite) -> Pooling:
+def pool_name(site: Readout) -> Pooling:
     return ATTENTION if site.pool == POSITIONS else site.pool
 
 
 class Extracted:
     """Every set's features in these layers' cells, from one pass over each."""
 
-    def __init__(self, jobs: Sets[Job], layers: Sequence[Sequence[PoolingSite]]) -> None:
+    def __init__(self, jobs: Sets[Job], layers: Sequence[Sequence[Readout]]) -> None:
         sites = [site for layer in layers for site in layer]
         self.features = jobs.map(lambda job: job.run(sites))
 
@@ -78,7 +78,7 @@ class Extracted:
         self_test = max(record.self_test for record in records)
         return replace(given, **totals, self_test=self_test, notes=(*given.notes, *notes))
 
-    def matrices(self, site: PoolingSite, setup: Setup) -> Sets[Any]:
+    def matrices(self, site: Readout, setup: Setup) -> Sets[Any]:
         matrices = self.features.map(lambda features: features.matrices[site])
         if site.pool != POSITIONS:
             return matrices.map(lambda matrix: matrix.values())

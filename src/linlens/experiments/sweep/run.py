@@ -21,7 +21,7 @@ from linlens.experiments.sweep.setup import Setup
 from linlens.models.job import Job
 from linlens.models.layers import LayerChoice
 from linlens.models.loaded import LoadedModel
-from linlens.models.readout import POSITIONS, Pooling, PoolingSite
+from linlens.models.readout import POSITIONS, Pooling, Readout
 from linlens.records.concepts import SparseProbe
 from linlens.records.extraction import Site
 from linlens.records.probe import ProbeResult, Reproduction, Verdict
@@ -103,7 +103,7 @@ def run_sweep(source: LoadedModel, request: Request, settings: Settings, call: R
     )
 
 
-def _sites(job: Job, request: Request) -> tuple[list[list[PoolingSite]], list[PoolingSite]]:
+def _sites(job: Job, request: Request) -> tuple[list[list[Readout]], list[Readout]]:
     """The cells of each layer, with a block's heads together; and those of layer 0, which is a baseline."""
     layers = dict.fromkeys(layer for site in request.sites for layer in job.layers(request.layers, site=site))
     swept = [
@@ -115,7 +115,7 @@ def _sites(job: Job, request: Request) -> tuple[list[list[PoolingSite]], list[Po
     return swept, sites_of(job.layers([0])[0], request.pools, job.feed.kind)
 
 
-def _behind_encoder(job: Job, site: PoolingSite, result: ProbeResult) -> Any:
+def _behind_encoder(job: Job, site: Readout, result: ProbeResult) -> Any:
     if site.pool == POSITIONS:
         return None
     return behind_encoder(RecordedEncoder.of(job.source, job.recipe(site), result.features), result.model)

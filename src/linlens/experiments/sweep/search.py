@@ -22,7 +22,7 @@ from linlens.experiments.sweep.cells import CellFit, CellLearner
 from linlens.experiments.sweep.features import Extracted, pool_name
 from linlens.experiments.sweep.setup import Setup
 from linlens.geometry.scores import predicted_codes
-from linlens.models.readout import PoolingSite
+from linlens.models.readout import Readout
 from linlens.records.concepts import SparseProbe
 from linlens.records.finding import MOST_LISTED, Finding
 from linlens.records.inspection import Inspection
@@ -40,7 +40,7 @@ _ROWS_SHOWING_CHANGE = 256
 class Candidate:
     """A cell `varies` unless it gives every input one vector, as layer 0 does at a class token."""
 
-    site: PoolingSite
+    site: Readout
     fit: CellFit
     cell: Cell
     varies: bool
@@ -54,7 +54,7 @@ class Search:
     extracted: Extracted
     is_control: bool = False
 
-    def layers(self, sites_by_layer: Sequence[Sequence[PoolingSite]]) -> list[list[Candidate]]:
+    def layers(self, sites_by_layer: Sequence[Sequence[Readout]]) -> list[list[Candidate]]:
         """Each layer's cells. One cell's training rows are in memory at a time."""
         stage = "Probing random weights" if self.is_control else "Probing cells"
         found: list[list[Candidate]] = []
@@ -117,10 +117,10 @@ class Search:
                 report_progress("Choosing coordinates", done + 1, len(leaders))
         return found
 
-    def features(self, site: PoolingSite) -> Sets[Any]:
+    def features(self, site: Readout) -> Sets[Any]:
         return self.extracted.matrices(site, self.setup)
 
-    def _probed(self, site: PoolingSite) -> Candidate:
+    def _probed(self, site: Readout) -> Candidate:
         features, setup, numeric = self.features(site), self.setup, self.setup.settings.numeric
         X = features.given
         findings = () if self.is_control else self._explained(site, self._inspect(X).findings)
@@ -160,7 +160,7 @@ class Search:
         labels = None if settings.numeric else given.target
         return inspect(X, labels, against=test, row_numbers=given.identity.numbers, seed=settings.seed)
 
-    def _transfer(self, site: PoolingSite, other: Examples, scores: np.ndarray) -> CellTransfer:
+    def _transfer(self, site: Readout, other: Examples, scores: np.ndarray) -> CellTransfer:
         """AUROC needs no threshold, which is the first thing that a shift of the inputs spoils."""
         numeric, where = self.setup.settings.numeric, (site.layer.number, site.layer.site, len(other))
         scorer = replace(self.setup.scorer, metric="r2" if numeric else "auroc")
@@ -171,7 +171,7 @@ class Search:
             return CellTransfer(*where, interval, r2=value)
         return CellTransfer(*where, interval, value, float(np.mean(predicted_codes(scores) == other.values)))
 
-    def _explained(self, site: PoolingSite, findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    def _explained(self, site: Readout, findings: Sequence[Finding]) -> tuple[Finding, ...]:
         """Put a massive first token in the place of its symptoms: the inspector cannot see the cause."""
         features = self.extracted.features.given
         if (first := features.first_tokens.get(site)) is None:

@@ -14,6 +14,7 @@ from linlens.models.forward import explaining
 from linlens.models.run_options import Options
 
 Chat = list[dict[str, Any]]
+_ASKING = ("user", "tool")  # the roles that the assistant answers
 # From a private use area, so that no template holds it.
 _STAND_IN = "\U000f1e25"
 
@@ -47,7 +48,7 @@ class Template:
         self._source = _on_date(source, options.date) if self.applied and options.date else source
 
     def rendered(self, chat: Chat) -> str:
-        awaits_answer = chat[-1]["role"] in ("user", "tool")
+        awaits_answer = chat[-1]["role"] in _ASKING
         self.applied |= {"generation_prompt"} if awaits_answer else set()
         with explaining(self._tokenizer, "Check that its chat template takes these roles, in this order."):
             return self._tokenizer.apply_chat_template(
@@ -56,6 +57,12 @@ class Template:
                 add_generation_prompt=awaits_answer and self._opens_answer,
                 chat_template=self._source,
             )
+
+    def ending(self, chat: Chat) -> str:
+        """What follows the last message and opens the answer. A cut must keep it."""
+        if not (self._opens_answer and chat[-1]["role"] in _ASKING):
+            return ""
+        return self.rendered([*chat[:-1], chat[-1] | {"content": _STAND_IN}]).partition(_STAND_IN)[2]
 
     def located(self, chat: Chat, turn: int, text: str, row: int) -> tuple[int, int]:
         """The message's [start, end) in `text`. A search could find the same words in another turn."""

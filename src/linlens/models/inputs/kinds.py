@@ -152,6 +152,8 @@ def _items(inputs: Any) -> list[Any]:
     if single or not isinstance(inputs, Iterable):
         raise InputError(f"The inputs are one {type(inputs).__name__}; expected {_EXPECTED}.")
     items = list(inputs)
+    if items and isinstance(items[0], Mapping) and "role" in items[0]:
+        raise InputError("The inputs are the messages of one chat; expected a list of chats. Pass [chat].")
     if all(isinstance(item, list | tuple) and not item for item in items):
         raise InputError(f"There are no inputs; expected {_EXPECTED}.")
     return items

@@ -77,7 +77,7 @@ class TextFeed(TokenFeed):
         keywords = self._keywords(encoded)
         mask = np.zeros(keywords["input_ids"].shape, bool)
         for row, tokens in enumerate(encoded):
-            mask[row, tokens.spans[0]] = True
+            mask[row, tokens.pooled[0]] = True
         return Batch(keywords=keywords, mask=torch.from_numpy(mask))
 
     def texts(self) -> list[str]:
@@ -93,7 +93,7 @@ class TextFeed(TokenFeed):
         offsets = (np.array(tokens.offsets, np.int64).reshape(-1, 2) - len(self._prefix)).clip(0)
         offsets = np.pad(offsets, ((len(tokens.ids) - len(offsets), 0), (0, 0)))
         text = shown.text if shown.second is None else f"{shown.text}\n{shown.second}"
-        return text[len(self._prefix) :], offsets[tokens.spans[0]], np.array(tokens.spans[0])
+        return text[len(self._prefix) :], offsets[tokens.pooled[0]], np.array(tokens.pooled[0])
 
     def prefix_tokens(self) -> int:
         """As sentence-transformers counts a prompt: with the tokens before it, but not the one after."""
@@ -153,7 +153,11 @@ class TextFeed(TokenFeed):
         rows = [self._shown(index) for index in indices]
         encoded = []
         for index, shown, tokens in zip(indices, rows, self._tokenized(rows, offsets), strict=True):
-            if self._too_long(tokens.ids):
+            if self._too_long(tokens.ids) and self.kind == "chat" and (kept := self._ending(index)):
+                tokens = replace(
+                    tokens.part(0, int(self._limit or 0) - kept, after=len(tokens.ids) - kept), cut=True
+                )
+            elif self._too_long(tokens.ids):
                 (shorter,) = self._tokenized([shown], offsets, cut_to=self._limit)
                 if len(shorter.ids) < int(self._limit or 0):  # it lost a doubled start token
                     (shorter,) = self._tokenized(
@@ -173,6 +177,11 @@ class TextFeed(TokenFeed):
             )
             encoded.append(self._skipping(tokens))
         return encoded
+
+    def _ending(self, row: int) -> int:
+        """How many tokens open the answer. They take at most half of a chat that is cut."""
+        ending = self._tokenize([self._template.ending(self._items[row])], add_special_tokens=False)
+        return min(len(ending["input_ids"][0]), int(self._limit or 0) // 2)
 
     def _tokenized(self, rows: Sequence[_Shown], offsets: bool, cut_to: int | None = None) -> list[Tokens]:
         options: dict[str, Any] = {"truncation": True, "max_length": cut_to} if cut_to else {}

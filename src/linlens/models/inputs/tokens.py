@@ -29,10 +29,22 @@ CHUNK = 512
 class Tokens:
     ids: list[int]
     types: list[int]
-    spans: list[list[int]]  # for each vector, the positions that are pooled into it
+    pooled: list[list[int]]  # for each vector, the positions that are pooled into it
     cut: bool = False
     empty: bool = False  # a blank text, or a sentence with a word that gives no token
     offsets: Sequence[tuple[int, int]] = ()  # each token's characters, where they were asked for
+
+    def part(self, start: int, end: int, *, before: int = 0, after: int | None = None) -> Tokens:
+        """The tokens from `start` to `end`, between the first `before` and those from `after` on."""
+        places = [
+            *range(before),
+            *range(start, end),
+            *range(len(self.ids) if after is None else after, len(self.ids)),
+        ]
+        ids, types, offsets = (
+            [each[at] for at in places] if each else [] for each in (self.ids, self.types, self.offsets)
+        )
+        return Tokens(ids, types, [], offsets=offsets)
 
 
 class TokenFeed(Feed):
@@ -66,11 +78,11 @@ class TokenFeed(Feed):
             chunk = self._encode(range(start, min(start + CHUNK, count)))
             self._kept = chunk if count <= self.batch_size else []
             for index, tokens in enumerate(chunk, start):
-                self.lengths[index], self.rows[index] = len(tokens.ids), len(tokens.spans)
-                positions[index] = len(tokens.spans[0])
-                self._pools_position_zero |= 0 in tokens.spans[0]
+                self.lengths[index], self.rows[index] = len(tokens.ids), len(tokens.pooled)
+                positions[index] = len(tokens.pooled[0])
+                self._pools_position_zero |= 0 in tokens.pooled[0]
                 shown = short_hash(repr((tokens.ids, tokens.types)).encode())
-                row_digests += [short_hash(shown + repr(span).encode()) for span in tokens.spans]
+                row_digests += [short_hash(shown + repr(span).encode()) for span in tokens.pooled]
                 if tokens.cut:
                     cut.append(index)
                 if tokens.empty:
@@ -122,11 +134,11 @@ class TokenFeed(Feed):
 
     def _skipping(self, tokens: Tokens) -> Tokens:
         """Where position 0 is pooled but must be skipped, the model's start token is put there instead."""
-        if not self._skip_first or 0 not in tokens.spans[0]:
+        if not self._skip_first or 0 not in tokens.pooled[0]:
             return tokens
         ids = [self._start_token(), *tokens.ids]
-        spans = [[position + 1 for position in span] for span in tokens.spans]
-        return replace(tokens, ids=ids, types=[0, *tokens.types] if tokens.types else [], spans=spans)
+        pooled = [[position + 1 for position in span] for span in tokens.pooled]
+        return replace(tokens, ids=ids, types=[0, *tokens.types] if tokens.types else [], pooled=pooled)
 
     def _start_token(self) -> int:
         for name in ("bos", "cls", "eos", "pad", "unk"):

@@ -51,7 +51,7 @@ class WordFeed(TokenFeed):
         keywords = self._keywords(encoded)
         width = keywords["input_ids"].shape[1]
         places = [
-            [row * width + at for at in span] for row, each in enumerate(encoded) for span in each.spans
+            [row * width + at for at in span] for row, each in enumerate(encoded) for span in each.pooled
         ]
         pieces, mask = padded(places, 0)
         return Batch(keywords=keywords, mask=mask, pieces=pieces)
@@ -70,17 +70,17 @@ class WordFeed(TokenFeed):
 
     def _sentence(self, words: Sequence[str]) -> Tokens:
         tokens = self._aligned(words)
-        if not all(tokens.spans):
+        if not all(tokens.pooled):
             stand_in = self._tokenizer.unk_token or "?"
-            known = [word if span else stand_in for word, span in zip(words, tokens.spans, strict=True)]
+            known = [word if span else stand_in for word, span in zip(words, tokens.pooled, strict=True)]
             words = _spaced_as(words, known)
             tokens = replace(self._aligned(words), empty=True)
         if self._limit and len(words) == 1 and self._too_long(tokens.ids, self._skip_first):
             limit = self._limit - self._skip_first
             tokens = replace(self._aligned(words, truncation=True, max_length=limit), cut=True)
-        if not all(tokens.spans):
+        if not all(tokens.pooled):
             raise InputError(
-                f"The word {words[tokens.spans.index([])]!r} gets no token of its own; expected at least "
+                f"The word {words[tokens.pooled.index([])]!r} gets no token of its own; expected at least "
                 "one. Drop its sentence, or raise the length limit."
             )
         return self._skipping(tokens)
@@ -89,18 +89,18 @@ class WordFeed(TokenFeed):
         words = _spaced_as(words, [word.lower() for word in words]) if self._lower_case else words
         text, starts = joined(words, self._spacing)
         encoding = self._tokenize([self._prefix + text], return_offsets_mapping=True, **options)
-        spans: list[list[int]] = [[] for _ in words]
+        pooled: list[list[int]] = [[] for _ in words]
         # A token belongs to the word that holds its last character; it may begin with the space before.
         for position, offsets in enumerate(encoding["offset_mapping"][0]):
             start, end = (at - len(self._prefix) for at in offsets)
             word = bisect_right(starts, end - 1) - 1
             if end > start and word >= 0 and end <= starts[word] + len(words[word]):
-                spans[word].append(position)
+                pooled[word].append(position)
                 # Words with no space between them may share a token, as "can" and "not" do.
                 while word and start < starts[word] == starts[word - 1] + len(words[word - 1]):
                     word -= 1
-                    spans[word].append(position)
-        return replace(self._tokens_at(encoding, 0), spans=spans)
+                    pooled[word].append(position)
+        return replace(self._tokens_at(encoding, 0), pooled=pooled)
 
 
 def joined(words: Sequence[str], spacing: bool) -> tuple[str, list[int]]:

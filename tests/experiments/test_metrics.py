@@ -4,8 +4,16 @@ from scipy import special, stats
 from sklearn import metrics as reference
 
 from linlens.evaluation import metrics
-from linlens.evaluation.intervals import Sampling, mean_of, paired, proportion
+from linlens.evaluation.intervals import Sampling, mean_of
 from linlens.geometry.scores import predicted_codes
+
+
+def proportion(correct, groups=None):
+    return Sampling(groups).estimate(mean_of(correct))
+
+
+def paired(first, second, groups=None):
+    return Sampling(groups).difference(mean_of(first), mean_of(second))
 
 
 def draw(rng, n_groups, size, n_classes, shared):

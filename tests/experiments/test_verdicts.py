@@ -7,10 +7,14 @@ from support.probes import QUICK, planted
 
 from linlens import InputError, probe
 from linlens.evaluation import metrics
-from linlens.evaluation.intervals import Sampling, proportion
+from linlens.evaluation.intervals import Sampling, mean_of
 
 FIXED = {"C": 1, "scale": "none", **QUICK}
 UNEVEN = np.repeat(np.arange(20), [150, 50, *[3] * 18])
+
+
+def proportion(correct, groups=None):
+    return Sampling(groups).estimate(mean_of(correct))
 
 
 def codes(result):

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,17 +15,11 @@ if TYPE_CHECKING:
 
 # These say how a file is written, so they hold for every file of one command.
 _DIALECT = (
-    "key",
-    "missing",
-    "header",
-    "separator",
-    "decimal",
-    "encoding",
-    "index_base",
-    "label_separator",
-    "quotes",
-    "date_order",
+    *("key", "missing", "header", "separator", "decimal", "encoding"),
+    *("index_base", "label_separator", "quotes", "date_order"),
 )
+_INPUT_FILES = ("data", "labels", "model", "test", "test_labels", "versus", "versus_test", "against")
+_OUTPUT_FILES = ("output", "html")
 _ROLES = ("format", "label", "labels", "groups", "text", "features", "drop", "one_hot")
 
 
@@ -139,13 +132,15 @@ def features_of(dataset: Dataset, args: argparse.Namespace) -> Any:
     return args.resources.enter_context(on_cluster(X, scheduler))
 
 
-def check_outputs(outputs: Iterable[str | os.PathLike[str] | None], inputs: Sequence[str | None]) -> None:
-    """Call before the work starts: every output can be written, and none is an input. None is skipped."""
+def check_outputs(args: argparse.Namespace, outputs: Iterable[Any] | None = None) -> None:
+    """Call before the work starts: every output can be written, and none is an input."""
     from linlens.files.writing import require_writable
 
-    require_writable(
-        [path for path in outputs if path and path != "-"], [path for path in inputs if path and path != "-"]
-    )
+    if getattr(args, "test_labels", None) and not args.test:
+        raise InputError("--test-labels was given without --test; expected both or neither.")
+    inputs = [*map(vars(args).get, _INPUT_FILES), *getattr(args, "transfer", ())]
+    outputs = outputs or map(vars(args).get, _OUTPUT_FILES)
+    require_writable(*([path for path in side if path and path != "-"] for side in (outputs, inputs)))
 
 
 def _read(args: argparse.Namespace, path: str, need_labels: bool, options: dict[str, Any]) -> Dataset:

@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
 
     report, model, features = (args.out / name for name in ("report.html", "model.safetensors", "digits.npz"))
     args.out.mkdir(parents=True, exist_ok=True)
-    reading.check_outputs([report, model, features], [])
+    reading.check_outputs(args, [report, model, features])
     X, y = load_digits(return_X_y=True)
     names = [f"pixel_{row}_{column}" for row in range(_SIDE) for column in range(_SIDE)]
     with atomic_path(features) as temporary:

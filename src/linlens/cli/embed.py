@@ -9,14 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from linlens.cli import output
 from linlens.cli.data import check_outputs, pooling
-from linlens.cli.model_arguments import (
-    add_model_arguments,
-    inputs_of,
-    layer_choice,
-    options_of,
-    read_inputs,
-    selection_of,
-)
+from linlens.cli.flags import layer_choice, list_of
+from linlens.cli.model_arguments import add_model_arguments, inputs_of, options_of, read_inputs, selection_of
 
 if TYPE_CHECKING:
     from linlens.models.embed import Embedding
@@ -26,7 +20,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--pool", metavar="HOW", type=pooling, required=True, help="mean, max, first, last or an index")
-    add("--layer", metavar="N", type=_layers, default=-1, help="a number or a submodule (-1); 0,6 for both")
+    add("--layer", metavar="N", type=list_of(layer_choice), default=[-1], help="or a submodule; 0,6 for both")
     add("--site", choices=("residual", "heads", "mlp"), default="residual", help="where in the block to read")
     add("--head", metavar="N", type=int, help="with --site heads: one head (all, side by side)")
     add("--feature-axis", metavar="N", type=int, help="of the layer's output, if the model does not show it")
@@ -43,16 +37,14 @@ def run(args: argparse.Namespace) -> int:
     from linlens.records.result import plain
 
     require_feature_suffix(args.output)
-    layers, named = args.layer if isinstance(args.layer, list) else [args.layer], Path(args.output)
+    layers, named = list(dict.fromkeys(args.layer)), Path(args.output)
     paths = [
         str(named.with_stem(f"{named.stem}.layer{each}")) if layers[1:] else args.output for each in layers
     ]
-    check_outputs(paths, [args.data, args.labels, args.model])
+    check_outputs(args, paths)
     dataset = read_inputs(args, need_labels=False)
-    chosen = {
-        name: getattr(args, name) for name in ("site", "head", "feature_axis", "random_weights", "seed")
-    }
-    chosen |= selection_of(args, dataset)
+    names = ("site", "head", "feature_axis", "role", "random_weights", "seed")
+    chosen = {name: getattr(args, name) for name in names} | selection_of(args, dataset)
     if (args.spans or args.positions) and dataset.groups is None:
         dataset = _grouped_by_text(dataset)
     embeddings = embed_layers(args.model, inputs_of(dataset), layers, args.pool, options, **chosen)
@@ -93,7 +85,3 @@ def _written(path: str, embedding: Embedding, dataset: Dataset) -> dict[str, Any
     write_features(path, embedding.X, replace(dataset, texts=embedding.texts or dataset.texts), made)
     rows, features = embedding.X.shape
     return {"output": path, "rows": rows, "features": features, "normalized": embedding.normalized, **made}
-
-
-def _layers(words: str) -> list[int | str]:
-    return list(dict.fromkeys(layer_choice(word.strip()) for word in words.split(",")))

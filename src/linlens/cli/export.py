@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if find_spec("onnx") is None:
         raise MissingExtraError.naming("onnx", "linlens export")
-    check_outputs([args.output, args.html], [args.model])
+    check_outputs(args)
     from linlens.files.model_description import read_stored
     from linlens.files.onnx_graph import onnx_model
     from linlens.files.writing import atomic_path
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     inputs, outputs = (tuple(map(_value, side)) for side in (model.graph.input, model.graph.output))
     result = Export(args.output, inputs, outputs, _notes(stored))
     _warn_of_rounding(stored)
-    output.show(result, as_json=args.json)
+    output.show(result, args)
     output.write_report(result, args.html)
     return 0
 

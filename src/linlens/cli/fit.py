@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from linlens.cli import data as reading
 from linlens.cli import output
-from linlens.cli.label_arguments import CLASS_WEIGHT_HELP, class_weight_of
+from linlens.cli.flags import add_group
+from linlens.cli.label_arguments import class_weight_of
 from linlens.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,13 +24,7 @@ _MOST_NAMES = 100_000
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_data_arguments(parser)
-    add = parser.add_argument_group("what to fit").add_argument
-    add(
-        "--loss",
-        choices=("logistic", "hinge", "squared-hinge", "squared"),
-        default="logistic",
-        help="default logistic; squared is ridge regression, for numeric targets",
-    )
+    add = add_group(parser, "what to fit", "--loss --l1-ratio --class-weight --tol")
     add(
         "-C",
         "--C",
@@ -37,13 +32,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=1.0,
         metavar="VALUE",
         help="the loss's weight (default 1); inf: no penalty, or the hard margin",
-    )
-    add(
-        "--l1-ratio",
-        type=float,
-        default=0.0,
-        metavar="SHARE",
-        help="the L1 share of the penalty, up to 1, which sets weights to zero (default 0)",
     )
     add(
         "--scale",
@@ -59,16 +47,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="whether C weighs the summed or the mean loss",
     )
     add("--weights", metavar="COL", help="the column or array with a weight for each row")
-    add("--class-weight", metavar="HOW", help=CLASS_WEIGHT_HELP)
     add("--no-intercept", action="store_true", help="keep the boundary through the origin")
-    add("--tol", type=float, metavar="GAP", help="the relative duality gap to prove (default 1e-6)")
     add("--max-iter", type=int, metavar="N", help="the most solver steps")
     reading.add_compute_arguments(parser)
     parser.add_argument("-o", "--output", metavar="MODEL", help="save the model, for linlens predict")
 
 
 def run(args: argparse.Namespace) -> int:
-    reading.check_outputs([args.output], [args.data, args.labels])
+    reading.check_outputs(args)
     if not args.C > 0:
         raise InputError(f"-C is {args.C:g}; expected a positive number, or inf. Try -C 1.")
     if args.loss == "squared" and (args.class_weight or args.reduction == "mean"):
@@ -77,9 +63,7 @@ def run(args: argparse.Namespace) -> int:
     data = reading.read_data(args, need_labels=True, keep=[args.weights] if args.weights else None)
     weights = data.extras[args.weights] if args.weights else None
     model, problem = _fitted(reading.features_of(data, args), data, weights, args)
-    output.show(
-        _result(model, _on_training_rows(model, problem, data.y, weights), data, args), as_json=args.json
-    )
+    output.show(_result(model, _on_training_rows(model, problem, data.y, weights), data, args), args)
     if args.output:
         output.write_model(model, args.output, data)
     return 0 if model.certificate.converged else 1

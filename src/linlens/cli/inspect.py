@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from linlens.cli import data as reading
 from linlens.cli import output
+from linlens.cli.flags import add_group
 from linlens.cli.saved_model import pipeline_of
 from linlens.errors import InputError
 from linlens.records.text import printable
@@ -24,20 +25,18 @@ _LONGEST_TEXT = 300
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_data_arguments(parser)
-    add = parser.add_argument_group("what to check").add_argument
+    add = add_group(parser, "what to check", "--seed")
     add("--axes", metavar="NAMES", help="a name for each axis, such as batch,token,feature")
     add("--model", metavar="MODEL", help="a saved model, for its scores and margins on these rows")
     add("--against", metavar="DATA", help="a second set, such as the test rows, for overlap and drift")
-    add("--seed", type=int, default=0, metavar="N", help="for the sampled rows (default 0)")
     reading.add_compute_arguments(parser)
-    add = parser.add_argument_group("what to report").add_argument
+    add = add_group(parser, "what to report", "--html")
     add("--fail-on", choices=("warning", "error"), help="exit with status 1 on a finding this serious")
     add("--ignore", metavar="CODES", action="append", default=[], help="findings that do not fail it: a,b")
-    add("--html", metavar="FILE", help="a self-contained report")
 
 
 def run(args: argparse.Namespace) -> int:
-    reading.check_outputs([args.html], [args.data, args.labels, args.model, args.against])
+    reading.check_outputs(args)
 
     from linlens.checks.findings.encoders import CODE
     from linlens.checks.inspector import checked_codes, failing
@@ -45,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     ignored = frozenset(code.strip() for codes in args.ignore for code in codes.split(","))
     checked_codes(ignored - {CODE})
     inspection = _inspection(args)
-    output.show(inspection, as_json=args.json)
+    output.show(inspection, args)
     output.write_report(inspection, args.html)
     return 1 if args.fail_on and failing(inspection, args.fail_on, ignored) else 0
 

@@ -15,9 +15,14 @@ from linlens.records.text import counted, first_few
 if TYPE_CHECKING:
     from linlens.records.dataset import Dataset
 
-CLASS_WEIGHT_HELP = "balanced, or weights by label, such as fraud=20,ok=1"
 # One row to fit on, one to validate on and one to hold out.
 _FEWEST_ROWS = 3
+
+
+def rare_class_options(args: argparse.Namespace, data: Dataset) -> dict[str, Any]:
+    """The flags that name labels, with each label as the reader gave it."""
+    positive = None if args.positive is None else label_written(args.positive, data, "--positive")
+    return {"class_weight": class_weight_of(args, data), "positive": positive}
 
 
 def class_weight_of(args: argparse.Namespace, data: Dataset) -> Any:

@@ -69,11 +69,6 @@ def _two_columns(words: str) -> list[str]:
     return columns
 
 
-def layer_choice(word: str) -> int | str:
-    """A layer's number, or else a submodule's name."""
-    return int(word) if word.removeprefix("-").isdecimal() else word
-
-
 def options_of(args: argparse.Namespace) -> Options:
     from linlens.models.run_options import Options, require_torch_extra
 
@@ -128,10 +123,10 @@ def inputs_of(dataset: Dataset) -> Any:
 
 
 def selection_of(args: argparse.Namespace, dataset: Dataset) -> dict[str, Any]:
-    """The keywords `spans`, `positions` and `role`, for these rows."""
+    """The keywords `spans` and `positions`, for these rows."""
     spans = args.spans and list(zip(*(_column(dataset, name) for name in args.spans), strict=True))
     positions = args.positions and _column(dataset, args.positions)
-    return {"spans": spans, "positions": positions, "role": args.role}
+    return {"spans": spans, "positions": positions}
 
 
 def _column(dataset: Dataset, name: str) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import io
 import json
 import os
@@ -9,6 +10,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from linlens.records.text import printable
@@ -33,11 +35,16 @@ def error(message: str) -> None:
     _say("error", message)
 
 
-def show(result: Result, *, as_json: bool) -> None:
-    if as_json:
+def show(result: Result, args: argparse.Namespace) -> None:
+    if args.json:
         print_json(result.to_dict())
     else:
         print_result(result)
+
+
+def with_call(result: Any, args: argparse.Namespace) -> Any:
+    """With the command line as the way to reproduce it."""
+    return replace(result, reproduce=replace(result.reproduce, call=args.call))
 
 
 def write_report(result: Result, path: str | os.PathLike[str] | None) -> None:

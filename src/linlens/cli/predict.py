@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from linlens.cli import data as reading
 from linlens.cli import output, predictions, raw_inputs
+from linlens.cli.flags import add_group
 from linlens.cli.saved_model import scorer_of
 from linlens.errors import InputError
 
@@ -23,17 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     reading.add_data_arguments(parser, one_hot=False)
     raw_inputs.add_arguments(parser)
-    add = parser.add_argument_group("what to write").add_argument
+    add = add_group(parser, "what to write", "--keep")
     add("-o", "--output", metavar="FILE.csv", help="the predictions (default: standard output)")
     add("--probabilities", action="store_true", help="add each class's probability")
     add("--top", metavar="K", type=int, help="the K likeliest classes, in place of a score for every class")
-    add(
-        "--keep",
-        metavar="COL",
-        action="append",
-        default=[],
-        help="copy this column, such as an id, to the end",
-    )
     add("--html", metavar="FILE", help="the first texts, with each token shaded by its score")
     add = parser.add_argument_group("where and how to compute").add_argument
     add(
@@ -49,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    reading.check_outputs([args.output, args.html], [args.model, args.data, args.labels])
+    reading.check_outputs(args)
     from linlens.files.model_description import read_stored
 
     stored = read_stored(args.model)

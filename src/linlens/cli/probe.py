@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from linlens.cli import data as reading
 from linlens.cli import output
-from linlens.cli.label_arguments import CLASS_WEIGHT_HELP, class_weight_of, label_written, without_rare_tags
+from linlens.cli.flags import add_group, keywords_for, list_of
+from linlens.cli.label_arguments import rare_class_options, without_rare_tags
 from linlens.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,115 +23,58 @@ if TYPE_CHECKING:
     from linlens.records.probe import ProbeResult
     from linlens.rows import Rows
 
-# The options that `linlens.probe` takes under the same name.
-_PASSED_ON = (
-    *("loss", "seed", "C", "scale", "degree", "pool", "folds", "nested", "test_size", "preset", "as_classes"),
-    *("inspect", "controls", "permutations", "code_length", "learning_curve", "tol", "samples_per_label"),
-    *("independent_rows", "false_positive_rate", "l1_ratio", "k"),
-)
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_data_arguments(parser, groups=True)
     switch = argparse.BooleanOptionalAction
 
-    add = parser.add_argument_group("which rows are held out").add_argument
-    add("--test", metavar="DATA", help="your own test set; by default a stratified share is held out")
-    add("--test-labels", metavar="FILE", help="the test set's labels, in a file of their own")
-    add("--test-size", type=float, metavar="SHARE", help="the share to hold out (default 0.2)")
+    add = add_group(parser, "which rows are held out", "--test --test-labels --test-size --seed")
     add("--nested", action=switch, help="hold every row out in turn (default: under 1,000 rows or 50 groups)")
     add("--independent-rows", action="store_true", help="equal rows are separate observations, not copies")
-    add("--seed", type=int, default=0, metavar="N", help="for the splits and the controls (default 0)")
 
-    add = parser.add_argument_group("the probe (choices are made on the training rows alone)").add_argument
-    losses = ("logistic", "hinge", "squared-hinge", "squared")
-    add(
-        "--loss", choices=losses, default="logistic", help="default logistic; squared is for a numeric target"
+    add = add_group(
+        parser, "the probe, as training rows choose it", "--loss --as-classes --l1-ratio --scale --tol"
     )
-    add("--as-classes", action="store_true", help="take many distinct numbers for classes")
-    add(
-        "-C",
-        type=list_of(float),
-        metavar="VALUES",
-        help="such as 1 or 0.1,1,10; by default it follows the data",
-    )
-    add("--l1-ratio", type=float, default=0.0, metavar="SHARE", help="the penalty's L1 share (default 0)")
-    add("--scale", choices=("auto", "none", "standard", "unit"), default="auto", help="default auto")
+    add("-C", type=list_of(float), metavar="VALUES", help="such as 1 or 0.1,1,10 (default: follows the data)")
     add("--degree", type=list_of(int), default=1, metavar="N", help="of the polynomial, or several: 1,2,3,4")
     add("--folds", type=int, metavar="N", help="for choosing (default 5, or 1 split beyond 20,000 rows)")
     add("--preset", choices=("mteb", "dinov2"), help="follow that benchmark's protocol")
     add("--samples-per-label", type=int, metavar="N", help="training rows a class under mteb (default 8)")
-    add("--tol", type=float, default=1e-6, metavar="GAP", help="the relative gap to certify (default 1e-6)")
 
-    add = add_rare_class_arguments(parser)
+    add = add_group(parser, "rare classes", "--scoring --class-weight --positive")
     add("--false-positive-rate", type=float, metavar="SHARE", help="set and save a threshold for this rate")
 
-    add = parser.add_argument_group("what it is compared with").add_argument
+    add = add_group(parser, "what it is compared with", "--transfer")
     add("--inspect", action=switch, default=True, help="look for faults in the features first (default)")
-    add(
-        "--controls",
-        action=switch,
-        default=True,
-        help="shuffled labels, mean difference, stability (default)",
-    )
-    add(
-        "--permutations", type=int, default=0, metavar="N", help="a p-value from N permutations of the labels"
-    )
-    add(
-        "--control-task",
-        metavar="COL",
-        help="the column of word types, for a control task and its selectivity",
-    )
+    add("--controls", action=switch, default=True, help="shuffled labels, mean difference, stability")
+    add("--permutations", type=int, default=0, metavar="N", help="a p-value from N permutations of labels")
+    add("--control-task", metavar="COL", help="the column of word types, for a control task")
     add("-k", "--k", type=list_of(int), metavar="N", help="probes on N chosen coordinates, such as 1,4,16")
     add("--interference", action=switch, help="with several labels, erase each in turn (default: up to 8)")
     add("--code-length", action="store_true", help="the online code length of the labels")
     add("--learning-curve", action="store_true", help="the score with fewer training rows")
-    add("--transfer", metavar="DATA", action="append", default=[], help="a further test set; may be repeated")
     add("--versus", metavar="DATA", help="another representation of the same rows, for a paired comparison")
     add("--versus-test", metavar="DATA", help="the test rows in that other representation")
 
     reading.add_compute_arguments(parser)
-    add = parser.add_argument_group("what to write").add_argument
-    add("--html", metavar="FILE", help="a self-contained report")
+    add = add_group(parser, "what to write", "--html")
     add("-o", "--output", metavar="MODEL", help="the fitted probe, for linlens predict")
 
 
-def add_rare_class_arguments(parser: argparse.ArgumentParser) -> Callable[..., Any]:
-    """Returns what adds another flag to their group."""
-    add = parser.add_argument_group("rare classes").add_argument
-    add(
-        "--scoring",
-        metavar="NAME",
-        help="what C is chosen by: accuracy, balanced_accuracy, macro_f1, auroc, average_precision, log_loss",
-    )
-    add("--class-weight", metavar="HOW", help=CLASS_WEIGHT_HELP)
-    add("--positive", metavar="LABEL", help="the class to detect (default: 1 or true, else a rare one)")
-    return add
-
-
-def rare_class_options(args: argparse.Namespace, data: Dataset) -> dict[str, Any]:
-    """Those flags as keywords, with each label as the reader gave it."""
-    positive = None if args.positive is None else label_written(args.positive, data, "--positive")
-    return {"scoring": args.scoring, "class_weight": class_weight_of(args, data), "positive": positive}
-
-
 def run(args: argparse.Namespace) -> int:
-    inputs = [args.data, args.labels, args.test, args.test_labels, args.versus, args.versus_test]
-    reading.check_outputs([args.html, args.output], [*inputs, *args.transfer])
-    if args.test_labels and not args.test:
-        raise InputError("--test-labels was given without --test; expected the test set's features too.")
+    reading.check_outputs(args)
     if bool(args.versus_test) != bool(args.versus and args.test):
         raise InputError("--versus with --test needs --versus-test, and --versus-test needs both of them.")
 
     import numpy as np
 
     from linlens.data.many_targets import has_many_targets
-    from linlens.experiments.probe.probe import many_as_record, probe_as_record
+    from linlens.experiments.probe.probe import many_as_record, probe, probe_as_record
     from linlens.files.missing_values import with_means_of
 
     keep = [args.control_task] if args.control_task else None
     data = without_rare_tags(reading.read_data(args, need_labels=True, keep=keep))
-    options = {name: getattr(args, name) for name in _PASSED_ON} | rare_class_options(args, data)
+    options = keywords_for(probe, args) | rare_class_options(args, data) | {"transfer": None, "device": None}
     test, mismatches = None, _Mismatches(args)
     if args.test:
         test = mismatches.read(args.test, data, args.data, labels=args.test_labels, keep=keep)
@@ -161,14 +105,8 @@ def run(args: argparse.Namespace) -> int:
     X = reading.features_of(data, args)
     result: ProbeResult | ManyProbes
     if has_many_targets(data.y):
-        many = many_as_record(
-            X,
-            data.y,
-            target_names=data.target_names,
-            interference=args.interference,
-            to_save=bool(args.output),
-            **options,
-        )
+        options |= {"target_names": data.target_names, "interference": args.interference}
+        many = many_as_record(X, data.y, to_save=bool(args.output), **options)
         probes = {name: mismatches.added_to(one) for name, one in many.results.items()}
         result = replace(many, results=probes, findings=mismatches.before(many.findings))
     else:
@@ -187,10 +125,10 @@ def deliver(
     from linlens.evaluation.full_probe import uncertified
     from linlens.fitting.joining import ONE_MODEL_RULE
 
-    result = replace(result, reproduce=replace(result.reproduce, call=args.call))
+    result = output.with_call(result, args)
     for message in uncertified(result):
         output.warning(message)
-    output.show(result, as_json=args.json)
+    output.show(result, args)
     if model and result.model is not None:
         output.write_model(result.model, model, data)
     output.write_report(result, html)
@@ -283,16 +221,3 @@ def _same_rows(other: Dataset, first: Dataset, path: str, args: argparse.Namespa
                     "expected the same rows in the same order. Sort both alike."
                 )
     return reading.features_of(other, args)
-
-
-def list_of(kind: type) -> Callable[[str], list[Any]]:
-    def parse(text: str) -> list[Any]:
-        try:
-            return [kind(part) for part in text.split(",")]
-        except ValueError:
-            expected = "whole numbers" if kind is int else "numbers"
-            raise argparse.ArgumentTypeError(
-                f"got {text!r}; expected {expected}, with commas between"
-            ) from None
-
-    return parse

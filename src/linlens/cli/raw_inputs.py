@@ -70,7 +70,6 @@ def encoded(
     data = model_arguments.read_inputs(args, need_labels=False, keep=args.keep)
     _require_labelled_lines(stored, data, args)
     selection = model_arguments.selection_of(args, data)
-    del selection["role"]  # the recipe's
     running = {name: getattr(args, name) for name in ("device", "batch_size", "trust_remote_code")}
     featurizer = Featurizer(load_for(recipe, args.encoder, **running), recipe)
     inputs = model_arguments.inputs_of(data)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from linlens.cli import data as reading
 from linlens.cli import output
+from linlens.cli.flags import add_group
 from linlens.cli.label_arguments import with_one_label
 from linlens.errors import InputError
 
@@ -19,24 +20,16 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_data_arguments(parser, groups=True)
-    add = parser.add_argument_group("the model that judges the labels").add_argument
+    add = add_group(parser, "the model that judges the labels", "--scale --as-classes --tol --seed")
     add("-C", type=float, metavar="VALUE", help="by default it is chosen by left-out scores")
-    add("--scale", choices=("auto", "none", "standard", "unit"), default="auto", help="default auto")
-    add("--as-classes", action="store_true", help="take many distinct numbers for classes")
-    add("--tol", type=float, default=1e-6, metavar="GAP", help="the relative gap to certify (default 1e-6)")
-    add("--seed", type=int, default=0, metavar="N", help="for the sample that chooses C (default 0)")
     reading.add_compute_arguments(parser)
-    add = parser.add_argument_group("what to write").add_argument
-    add(
-        "-o", "--output", metavar="FILE.csv", help="every row, the most doubtful first; - for standard output"
-    )
+    add = add_group(parser, "what to write", "--keep --html")
+    add("-o", "--output", metavar="FILE.csv", help="every row, the most doubtful first; - prints them")
     add("--text", dest="naming", metavar="COL", help="what to call each row (default: its text or id)")
-    add("--keep", metavar="COL", action="append", default=[], help="copy this column too; may be repeated")
-    add("--html", metavar="FILE", help="a self-contained report")
 
 
 def run(args: argparse.Namespace) -> int:
-    reading.check_outputs([args.output, args.html], [args.data, args.labels])
+    reading.check_outputs(args)
     if args.json and args.output == "-":
         raise InputError("--json and -o - both write to standard output; expected one. Give -o a file.")
 

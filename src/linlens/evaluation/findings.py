@@ -93,7 +93,12 @@ def dependence_findings(data: Examples, test: Examples | None) -> Iterator[Findi
     if test is not None:
         yield from _shared_groups(data, test)
         if data.given_groups is not None and test.given_groups is None:
-            yield ungrouped_test()
+            yield _warning(
+                "ungrouped_test",
+                "The training rows have groups and the test rows have none, so the intervals take them for "
+                "independent and may be too narrow.",
+                "Give the test rows' groups too: test=(X, y, groups).",
+            )
     yield from _repeats(data, test)
 
 
@@ -136,15 +141,6 @@ def held_out_findings(
             false_positive_rate=threshold.false_positive_rate,
             threshold=threshold.requested,
         )
-
-
-def ungrouped_test() -> Finding:
-    return _warning(
-        "ungrouped_test",
-        "The training rows have groups and the test rows have none, so the intervals take them for "
-        "independent and may be too narrow.",
-        "Give the test rows' groups too: test=(X, y, groups).",
-    )
 
 
 def _shared_groups(data: Examples, test: Examples) -> Iterator[Finding]:

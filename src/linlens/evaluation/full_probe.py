@@ -11,29 +11,20 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from linlens.evaluation import metrics, notable_rows
-from linlens.evaluation.controls import controls_of, directions_of
+from linlens.evaluation.controls import controls_of, directions_of, stability_of
 from linlens.evaluation.evaluate import evaluate
 from linlens.evaluation.findings import dependence_findings, label_findings, merged_findings, not_certified
 from linlens.evaluation.provenance import protocol_of, versions_of
-from linlens.evaluation.runs import Experiment, Outer, run_experiment, scored
+from linlens.evaluation.runs import Experiment, scored
 from linlens.evaluation.samples import Sample
 from linlens.evaluation.scorer import Scorer, constant_scores
-from linlens.evaluation.settings import Settings
 from linlens.evaluation.sparse_probes import checked_counts, sparse_probes
-from linlens.evaluation.stability import stability_of
 from linlens.records.concepts import ManyProbes
 from linlens.records.finding import Finding
 from linlens.records.inspection import Inspection
 from linlens.records.probe import ProbeResult, Reproduction, Transfer
 
 AnyProbe = TypeVar("AnyProbe", ProbeResult, ManyProbes)
-
-
-def probe_samples(
-    data: Sample, test: Sample | None, settings: Settings, outer: Outer | None = None, **options: Any
-) -> ProbeResult:
-    """`run_experiment`, and then `probe_result` with these `options`."""
-    return probe_result(run_experiment(data, test, settings, outer), **options)
 
 
 def probe_result(

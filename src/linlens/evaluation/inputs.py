@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ from linlens.data.target import (
 from linlens.errors import InputError
 from linlens.evaluation.examples import Some, examples_of
 from linlens.evaluation.independence import related
-from linlens.evaluation.samples import Refill, Sample
+from linlens.evaluation.samples import Sample
 from linlens.evaluation.settings import Settings
 from linlens.records.dataset import Dataset
 from linlens.records.text import first_few
@@ -35,11 +34,14 @@ from linlens.rows import Rows, as_rows, column_names, require_finite
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
+    """`versus` is the data with the features of another representation, and `versus_test` the test set's."""
+
     data: Sample
     test: Sample | None
     transfer: dict[str, Sample]
-    versus: tuple[Sample, Sample | None] | None
     feature_names: list[str] | None
+    versus: Sample | None
+    versus_test: Rows | None
 
     def with_copies(self, settings: Settings) -> Inputs:
         """With the copies and shared groups of all the sets marked, unless they already are."""
@@ -50,101 +52,70 @@ class Inputs:
         test = self.test and others.pop(0)
         return replace(self, data=data, test=test, transfer=dict(zip(self.transfer, others, strict=True)))
 
-    def refilled(self, refills: Mapping[str, Refill]) -> Inputs:
-        """With a way to fill the missing values of "X", and of "versus", from any training rows."""
-        versus = self.versus and (replace(self.versus[0], refill=refills.get("versus")), self.versus[1])
-        return replace(self, data=replace(self.data, refill=refills.get("X")), versus=versus)
 
+def checked_inputs(X: Any, y: Any, arguments: Mapping[str, Any], settings: Settings) -> Inputs:
+    """From the `arguments` of `probe`, or some of them.
 
-def checked_inputs(X: Any, y: Any, options: SimpleNamespace, settings: Settings) -> Inputs:
-    """`options` are the other arguments of `probe`, and the `source` of X if that is a `Dataset`."""
-    test, transfer, versus = options.test, options.transfer, (options.versus, options.versus_test)
+    The commands add two. `source` is the `Dataset` that numbers the rows, and `refills` has a `Refill` for
+    "X" and for "versus" if they have missing values.
+    """
+    get, columns = arguments.get, column_names(X)
+    transfer, refills, texts = get("transfer"), get("refills") or {}, get("texts")
     if transfer is not None and not isinstance(transfer, Mapping):
         raise InputError(f"transfer is a {type(transfer).__name__}; expected a dict, as {{'name': (X, y)}}.")
-    warn_of_another_index(X, y=y, groups=options.groups)
-    texts = None if options.texts is None else list(options.texts)
-    source = getattr(options, "source", None) or Dataset(X)
-    given = replace(source, X=X, y=y, groups=options.groups, mask=options.mask, texts=texts)
-    reader, columns = _Reader(settings.pool, options.device, given.mask is not None), column_names(X)
-    outputs = 1 if options.device is None else likely_outputs(y, numeric=settings.loss == "squared")
-    rows = reader.rows(X, given.mask, "X", outputs)
-    data = _sample(rows, probe_target(y, rows.n_rows, settings, as_classes=options.as_classes), given, "")
-    names = columns if options.feature_names is None else [str(name) for name in options.feature_names]
-    if names is not None and len(names) != data.rows.n_features:
-        raise InputError(f"There are {len(names):,} feature names; expected {data.rows.n_features:,}.")
-    held = None if test is None else reader.test(test, data, columns, "test")
-    data, held = with_types(data, held, options.types, options.test_types)
-    elsewhere = {
-        str(name): reader.test(one, data, columns, f"transfer[{name!r}]")
-        for name, one in (transfer or {}).items()
-    }
-    other = None
-    if any(part is not None for part in versus):
-        other = reader.other_representation(*versus, data, held)
-    return Inputs(data, held, elsewhere, other, names)
 
-
-@dataclass(frozen=True, eq=False)
-class _Reader:
-    """Turns every matrix of one probe into rows in the same way."""
-
-    pool: str | int | None
-    device: Any
-    masked: bool
-
-    def rows(self, X: Any, mask: Any, name: str, outputs: int = 1) -> Rows:
-        has_tokens = len(getattr(X, "shape", ())) > 2
-        if self.pool is None and mask is None:
-            return as_rows(X, device=self.device, name=name, outputs=outputs)
-        if self.masked and has_tokens and mask is None:
+    def rows_of(X: Any, mask: Any, name: str, outputs: int = 1) -> Rows:
+        if settings.pool is None and mask is None:
+            return as_rows(X, device=get("device"), name=name, outputs=outputs)
+        if get("mask") is not None and mask is None and len(getattr(X, "shape", ())) > 2:
             raise InputError(
                 f"X has a mask and {name} has none, so its padding would be pooled. Pool it first with "
                 "linlens.pool(X, how, mask=mask)."
             )
-        return pooled_rows(X, self.pool, mask, device=self.device)
+        return pooled_rows(X, settings.pool, mask, device=get("device"))
 
-    def test(self, test: Any, data: Sample, columns: Sequence[str] | None, name: str) -> Sample:
-        given = as_dataset(test, name)
+    def test_set(value: Any, name: str) -> Sample:
+        given = as_dataset(value, name)
         require_same_columns(given.X, columns)
         warn_of_another_index(given.X, y=given.y, groups=given.groups)
-        rows = self.rows(given.X, given.mask, name)
-        _require_width(rows, data.rows, name)
-        require_finite(rows, name=name)
-        return _sample(
-            rows, matching_target(given.y, rows.n_rows, data.target, f"{name}'s y"), given, f"{name}'s "
+        rows = _checked(rows_of(given.X, given.mask, name), name, width=data.rows.n_features)
+        target = matching_target(given.y, rows.n_rows, data.target, f"{name}'s y")
+        return _sample(rows, target, given, f"{name}'s ")
+
+    warn_of_another_index(X, y=y, groups=get("groups"))
+    rows = rows_of(
+        X, get("mask"), "X", 1 if get("device") is None else likely_outputs(y, numeric=settings.numeric)
+    )
+    given = replace(
+        get("source") or Dataset(X), groups=get("groups"), texts=None if texts is None else list(texts)
+    )
+    data = _sample(
+        rows, probe_target(y, rows.n_rows, settings, as_classes=arguments["as_classes"]), given, ""
+    )
+    names = columns if get("feature_names") is None else list(map(str, arguments["feature_names"]))
+    if names is not None and len(names) != rows.n_features:
+        raise InputError(f"There are {len(names):,} feature names; expected {rows.n_features:,}.")
+    test = None if get("test") is None else test_set(get("test"), "test")
+    data, test = with_types(replace(data, refill=refills.get("X")), test, get("types"), get("test_types"))
+    others = {str(name): test_set(one, f"transfer[{name!r}]") for name, one in (transfer or {}).items()}
+
+    versus = versus_test = None
+    if (get("versus") is not None and test is not None) != (get("versus_test") is not None):
+        raise InputError(
+            "versus_test (--versus-test) goes with versus and a test set: give all three. It holds the test "
+            "rows in the other representation."
         )
-
-    def other_representation(
-        self, X: Any, test_X: Any, data: Sample, test: Sample | None
-    ) -> tuple[Sample, Sample | None]:
-        """The same rows with the features of `versus` and `versus_test`."""
-        if (test is None) != (test_X is None):
-            raise InputError(
-                "versus_test (--versus-test) goes with a test set: give both, or neither. It holds the test "
-                "rows in the other representation."
-            )
-        other = self._with_features(X, data, "versus")
-        if test is None:
-            return other, None
-        require_same_columns(test_X, column_names(X))
-        other_test = self._with_features(test_X, test, "versus_test")
-        _require_width(other_test.rows, other.rows, "versus_test")
-        return other, other_test
-
-    def _with_features(self, X: Any, sample: Sample, name: str) -> Sample:
-        rows = self.rows(X, None, name)
-        if rows.n_rows != len(sample):
-            raise InputError(
-                f"{name} has {rows.n_rows:,} rows; expected the same {len(sample):,} rows, in the same order."
-            )
-        require_finite(rows, name=name)
-        return replace(sample, rows=rows)
+    if get("versus") is not None:
+        other = _checked(rows_of(get("versus"), None, "versus"), "versus", count=len(data))
+        versus = replace(data, rows=other, refill=refills.get("versus"))
+        if test is not None:
+            require_same_columns(get("versus_test"), column_names(get("versus")))
+            versus_test = rows_of(get("versus_test"), None, "versus_test")
+            _checked(versus_test, "versus_test", count=len(test), width=other.n_features)
+    return Inputs(data, test, others, names, versus, versus_test)
 
 
-def probe_target(
-    y: Any, n_rows: int, settings: Settings, *, as_classes: bool, advice: str = "pass"
-) -> Target:
-    """`advice` is the way to the squared loss from the caller."""
+def probe_target(y: Any, n_rows: int, settings: Settings, *, as_classes: bool) -> Target:
     if settings.numeric:
         return _varying(y, n_rows, "y")
     target = class_target(y, n_rows)
@@ -156,7 +127,7 @@ def probe_target(
         numbers = np.array(target.classes, np.float64)
         raise InputError(
             f"y has {len(numbers):,} distinct numbers in {n_rows:,} rows, from {numbers.min():g} to "
-            f"{numbers.max():g}; expected classes. To probe a quantity, {advice} loss='squared' "
+            f"{numbers.max():g}; expected classes. To probe a quantity, pass loss='squared' "
             "(--loss squared). If each number really is a class, pass as_classes=True (--as-classes)."
         )
     return target
@@ -219,9 +190,15 @@ def _sample(rows: Rows, target: Target, given: Dataset, owner: str) -> Sample:
     return Sample.of(examples_of(target, given.groups, owner=owner, **identity), rows)
 
 
-def _require_width(rows: Rows, training: Rows, name: str) -> None:
-    if rows.n_features != training.n_features:
+def _checked(rows: Rows, name: str, count: int | None = None, width: int | None = None) -> Rows:
+    if count not in (None, rows.n_rows):
         raise InputError(
-            f"{name} has {rows.n_features:,} features; expected {training.n_features:,}, as in training. "
+            f"{name} has {rows.n_rows:,} rows; expected the same {count:,} rows, in the same order."
+        )
+    if width not in (None, rows.n_features):
+        raise InputError(
+            f"{name} has {rows.n_features:,} features; expected {width:,}, as in training. "
             "Check that both come from the same model, layer and pooling."
         )
+    require_finite(rows, name=name)
+    return rows

@@ -163,15 +163,6 @@ def mean_of(values: np.ndarray) -> Statistic:
     return Statistic(mean, (values - mean) / len(values), len(values) if values.dtype == bool else None)
 
 
-def proportion(correct: np.ndarray, groups: np.ndarray | None = None) -> Estimate:
-    return Sampling(groups).estimate(mean_of(correct))
-
-
-def paired(first: np.ndarray, second: np.ndarray, groups: np.ndarray | None = None) -> Estimate:
-    """The difference of two proportions of the same rows."""
-    return Sampling(groups).difference(mean_of(first), mean_of(second))
-
-
 def _wilson(share: float, rows: float, quantile: float) -> Interval:
     pseudo = quantile**2 / rows
     center = (share + pseudo / 2) / (1 + pseudo)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,9 +15,12 @@ from linlens.fitting.options import FitOptions
 from linlens.geometry.point_metrics import SCORINGS
 from linlens.solve.losses import LOSSES
 
-SCALES = ("auto", "none", "standard", "unit")
-PRESETS = ("mteb", "dinov2")
-
+_CHOICES = {
+    "loss": tuple(LOSSES),
+    "scoring": SCORINGS,
+    "scale": ("auto", "none", "standard", "unit"),
+    "preset": ("mteb", "dinov2"),
+}
 _DINOV2_CS = tuple(np.logspace(-6, 5, 45).tolist())
 _DEFAULT_TEST_SIZE = 0.2
 _MTEB_SAMPLES_PER_LABEL = 8
@@ -30,17 +33,17 @@ class Settings:
     `class_weight` and `positive` name classes by their labels.
     """
 
-    loss: str
-    Cs: tuple[float, ...] | None
-    scale: str
-    degrees: tuple[int, ...]
-    pool: str | int | None
-    folds: int | None
-    nested: bool | None
-    test_size: float
-    preset: str | None
-    tol: float
-    seed: int
+    loss: str = "logistic"
+    Cs: tuple[float, ...] | None = None
+    scale: str = "auto"
+    degrees: tuple[int, ...] = (1,)
+    pool: str | int | None = None
+    folds: int | None = None
+    nested: bool | None = None
+    test_size: float = _DEFAULT_TEST_SIZE
+    preset: str | None = None
+    tol: float = 1e-6
+    seed: int = 0
     scoring: str | None = None
     class_weight: Any = None
     positive: Any = None
@@ -86,43 +89,28 @@ def checked_test_size(share: Any) -> float:
     return share or _DEFAULT_TEST_SIZE
 
 
-def checked_settings(
-    *,
-    test_size: float | None,
-    tol: float,
-    seed: int,
-    loss: str = "logistic",
-    C: Any = None,
-    scale: str = "auto",
-    degree: Any = 1,
-    pool: str | int | None = None,
-    folds: int | None = None,
-    nested: bool | None = None,
-    preset: str | None = None,
-    scoring: str | None = None,
-    class_weight: Any = None,
-    positive: Any = None,
-    false_positive_rate: float | None = None,
-    l1_ratio: float = 0.0,
-    samples_per_label: int | None = None,
-    independent_rows: bool = False,
-    **_others: Any,
-) -> Settings:
-    loss = loss.replace("-", "_") if isinstance(loss, str) else loss
-    _require(loss in tuple(LOSSES), "loss", loss, f"one of {', '.join(LOSSES)}")
-    scoring = scoring.replace("-", "_") if isinstance(scoring, str) else scoring
-    _require(scoring is None or scoring in SCORINGS, "scoring", scoring, f"one of {', '.join(SCORINGS)}")
+def checked_settings(*, C: Any = None, degree: Any = 1, test_size: Any = None, **arguments: Any) -> Settings:
+    """From a call's arguments, of which those that are no settings are passed over."""
+    for name in ("loss", "scoring"):
+        if isinstance(arguments.get(name), str):
+            arguments[name] = arguments[name].replace("-", "_")
+    given = Settings(**{one.name: arguments[one.name] for one in fields(Settings) if one.name in arguments})
+    for name, choices in _CHOICES.items():
+        value = getattr(given, name)
+        _require(value in (*choices, getattr(Settings, name)), name, value, f"one of {', '.join(choices)}")
+    rate, per_label = given.false_positive_rate, given.samples_per_label
     _require(
-        false_positive_rate is None or _between(false_positive_rate, 0, 1),
+        rate is None or _between(rate, 0, 1),
         "false_positive_rate",
-        false_positive_rate,
+        rate,
         "a share between 0 and 1, such as 0.01",
     )
-    if samples_per_label is not None:
-        _require(preset == "mteb", "samples_per_label", samples_per_label, "it only with preset='mteb'")
-        samples_per_label = checked_count(samples_per_label, "samples_per_label", 1)
-    _require(scale in SCALES, "scale", scale, f"one of {', '.join(SCALES)}")
-    _require(preset is None or preset in PRESETS, "preset", preset, f"one of {', '.join(PRESETS)}")
+    _require(
+        per_label is None or given.preset == "mteb",
+        "samples_per_label",
+        per_label,
+        "it only with preset='mteb'",
+    )
     Cs = None if C is None else _several(C)
     _require(
         Cs is None or (len(Cs) > 0 and all(_between(one, 0, math.inf) for one in Cs)),
@@ -137,31 +125,22 @@ def checked_settings(
         degree,
         "a whole number from 1, or several to choose from",
     )
-    _require(_between(tol, 0, 1), "tol", tol, "a relative gap between 0 and 1")
-    if test_size is not None and nested:
+    _require(_between(given.tol, 0, 1), "tol", given.tol, "a relative gap between 0 and 1")
+    if test_size is not None and given.nested:
         raise InputError("Both test_size and nested were given; expected one way to hold rows out.")
-    settings = Settings(
-        loss=loss,
+    settings = replace(
+        given,
         Cs=None if Cs is None else tuple(sorted({float(one) for one in Cs})),
-        scale=scale,
         degrees=tuple(sorted({int(one) for one in degrees})),
-        pool=pool,
-        folds=None if folds is None else checked_count(folds, "folds", 1),
-        nested=nested if test_size is None else False,
+        folds=None if given.folds is None else checked_count(given.folds, "folds", 1),
+        nested=given.nested if test_size is None else False,
         test_size=checked_test_size(test_size),
-        preset=preset,
-        tol=tol,
-        seed=checked_count(seed, "seed", 0),
-        scoring=scoring,
-        class_weight=class_weight,
-        positive=positive,
-        false_positive_rate=None if false_positive_rate is None else float(false_positive_rate),
-        l1_ratio=l1_ratio,
-        samples_per_label=samples_per_label,
-        independent_rows=bool(independent_rows),
+        seed=checked_count(given.seed, "seed", 0),
+        false_positive_rate=None if rate is None else float(rate),
+        samples_per_label=None if per_label is None else checked_count(per_label, "samples_per_label", 1),
     )
     _require_suitable_loss(settings)
-    return settings if preset is None else _with_preset(settings)
+    return settings if settings.preset is None else _with_preset(settings)
 
 
 def checked_count(value: Any, name: str, least: int) -> int:

@@ -15,8 +15,8 @@ from linlens.evaluation import metrics
 from linlens.evaluation.evaluate import evaluate
 from linlens.evaluation.forward_selection import Coordinates, choose_coordinates
 from linlens.evaluation.intervals import TAIL, Statistic
-from linlens.evaluation.learners import CONTROL_TOL, Learner
-from linlens.evaluation.runs import Experiment, Run
+from linlens.evaluation.learners import CONTROL_TOL
+from linlens.evaluation.runs import Experiment, Run, scored
 from linlens.evaluation.samples import Sample
 from linlens.evaluation.scorer import Scorer, without_threshold
 from linlens.evaluation.selection import train
@@ -28,7 +28,6 @@ from linlens.records.probe import Verdict
 from linlens.records.progress import listening, report_progress
 from linlens.records.scores import Estimate
 from linlens.records.text import counted
-from linlens.rows import as_rows
 from linlens.rows.views.columns import gathered_columns
 
 _RANDOM_DRAWS = 10
@@ -66,8 +65,11 @@ class _Ranked:
             raise InputError("No coordinate varies in the training rows, so k has none to choose. Check X.")
         return cls(training, coordinates, choose_coordinates(training, count, coordinates, settings))
 
-    def standard(self, sample: Sample, columns: np.ndarray | None = None) -> np.ndarray:
-        return self.coordinates.standard(sample.rows, self.columns if columns is None else columns)
+    def narrowed(self, sample: Sample, columns: np.ndarray) -> Sample:
+        return Sample.of(sample, np.ascontiguousarray(self.coordinates.standard(sample.rows, columns)))
+
+    def run(self, test: Sample, columns: np.ndarray, settings: Settings) -> Run:
+        return scored(train(self.narrowed(self.training, columns), settings), self.narrowed(test, columns))
 
 
 def sparse_probes(
@@ -91,7 +93,7 @@ def sparse_probes(
         ranked = [_Ranked.of(run.fit.sample, counts[-1], settings) for run in experiment.runs]
         final = _Ranked.of(experiment.final.sample, counts[-1], settings) if nested else ranked[-1]
         folds = ranked if nested else _ranked_by_fold(final.training, counts[-1], settings)
-        narrow = _narrow_experiments(experiment, ranked, final, counts, settings)
+        narrow = [_narrow_experiment(experiment, ranked, final, k, settings) for k in counts]
         random = _random_figures(experiment, ranked, narrow, counts, scorer)
     described = final.training if nested else experiment.runs[-1].test
     for done, (k, one, draws) in enumerate(zip(counts, narrow, random, strict=True)):
@@ -134,29 +136,19 @@ def _ranked_by_fold(training: Sample, count: int, settings: Settings) -> list[_R
     return [replace(_Ranked.of(part, count, settings), training=training) for part in parts]
 
 
-def _holding(sample: Sample, values: np.ndarray) -> Sample:
-    return replace(sample, rows=as_rows(np.ascontiguousarray(values)), refill=None)
-
-
-def _narrow_experiments(
-    experiment: Experiment, ranked: list[_Ranked], final: _Ranked, counts: Sequence[int], settings: Settings
-) -> list[Experiment]:
-    """The experiment again for each k, on the same rows."""
-    runs: list[list[Run]] = [[] for _ in counts]
-    for run, own in zip(experiment.runs, ranked, strict=True):
-        training, held = own.standard(own.training), own.standard(run.test)
-        for k, found in zip(counts, runs, strict=True):
-            fit = train(_holding(own.training, training[:, :k]), settings)
-            test = _holding(run.test, held[:, :k])
-            found.append(Run(fit, test, test.rows, fit.model.scores(test.rows)))
-    finals = [found[-1].fit for found in runs]
-    if final is not ranked[-1]:
-        training = final.standard(final.training)
-        finals = [train(_holding(final.training, training[:, :k]), settings) for k in counts]
-    return [
-        replace(experiment, runs=found, final=fit, settings=settings)
-        for found, fit in zip(runs, finals, strict=True)
+def _narrow_experiment(
+    experiment: Experiment, ranked: list[_Ranked], final: _Ranked, k: int, settings: Settings
+) -> Experiment:
+    """The experiment again on the same rows, with each run's first k coordinates."""
+    runs = [
+        own.run(run.test, own.columns[:k], settings) for run, own in zip(experiment.runs, ranked, strict=True)
     ]
+    fit = (
+        runs[-1].fit
+        if final is ranked[-1]
+        else train(final.narrowed(final.training, final.columns[:k]), settings)
+    )
+    return replace(experiment, runs=runs, final=fit, settings=settings)
 
 
 def _random_figures(
@@ -170,17 +162,13 @@ def _random_figures(
     settings = narrow[0].settings
     rng, figures = settings.generator("random coordinates"), [list[Statistic]() for _ in counts]
     for _ in range(_RANDOM_DRAWS):
-        scores: list[list[np.ndarray]] = [[] for _ in counts]
-        for place, (run, own) in enumerate(zip(experiment.runs, ranked, strict=True)):
-            columns = rng.permutation(own.coordinates.live)[: counts[-1]]
-            training, held = own.standard(own.training, columns), own.standard(run.test, columns)
-            for k, one, found in zip(counts, narrow, scores, strict=True):
-                rows = _holding(own.training, training[:, :k]).rows
-                learner = Learner.of(rows, own.training.target, settings)
-                model = learner.fit(own.training.values, one.runs[place].fit.C, CONTROL_TOL)
-                found.append(model.scores(held[:, :k]))
-        for one, found, drawn in zip(narrow, scores, figures, strict=True):
-            drawn.append(scorer.required(one.held.values, np.concatenate(found)))
+        orders = [rng.permutation(own.coordinates.live) for own in ranked]
+        for k, one, drawn in zip(counts, narrow, figures, strict=True):
+            scores = [
+                own.run(run.test, order[:k], replace(settings, Cs=(chosen.fit.C,), tol=CONTROL_TOL)).scores
+                for own, order, run, chosen in zip(ranked, orders, experiment.runs, one.runs, strict=True)
+            ]
+            drawn.append(scorer.required(one.held.values, np.concatenate(scores)))
     return figures
 
 

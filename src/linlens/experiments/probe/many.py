@@ -16,7 +16,7 @@ from linlens.data.target import Target
 from linlens.errors import InputError
 from linlens.evaluation.inputs import Inputs, as_dataset, checked_inputs
 from linlens.evaluation.runs import Outer, outer_splits
-from linlens.evaluation.samples import Refill, Sample
+from linlens.evaluation.samples import Sample
 from linlens.evaluation.settings import Settings
 from linlens.experiments.probe import relations
 from linlens.experiments.probe.labels import (
@@ -46,12 +46,7 @@ class ManyLabels:
     """The user's data with all its labels, checked before any work is done."""
 
     def __init__(
-        self,
-        X: Any,
-        columns: Mapping[str, Any],
-        options: SimpleNamespace,
-        settings: Settings,
-        refills: Mapping[str, Refill],
+        self, X: Any, columns: Mapping[str, Any], options: SimpleNamespace, settings: Settings
     ) -> None:
         warn_of_another_index(X, **{f"targets[{name!r}]": column for name, column in columns.items()})
         self.labels = checked_labels(columns, settings, as_classes=options.as_classes)
@@ -67,20 +62,18 @@ class ManyLabels:
                 shared["transfer"][name], self.transfer[str(name)] = self._elsewhere(
                     one, f"transfer[{name!r}]"
                 )
-        inputs = checked_inputs(X, strata, SimpleNamespace(**shared), replace(settings, loss="logistic"))
+        inputs = checked_inputs(X, strata, shared, replace(settings, loss="logistic"))
         require_finite(inputs.data.rows, columns=inputs.feature_names)
-        self.inputs = inputs.with_copies(settings).refilled(refills)
+        self.inputs = inputs.with_copies(settings)
 
     def inputs_of(self, place: int) -> Inputs:
         inputs = self.inputs
         label, held = self.labels[place], self.held[place]
-        other, other_test = inputs.versus or (None, None)
         return replace(
             inputs,
             data=label.of(inputs.data),
             test=inputs.test and held.of(inputs.test),
             transfer={name: self.transfer[name][place].of(one) for name, one in inputs.transfer.items()},
-            versus=None if other is None else (label.of(other), other_test and held.of(other_test)),
         )
 
     def _elsewhere(self, given: Any, name: str) -> tuple[Dataset, list[Label]]:

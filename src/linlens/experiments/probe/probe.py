@@ -12,7 +12,6 @@ from linlens.errors import InputError
 from linlens.evaluation.full_probe import for_python
 from linlens.evaluation.inputs import Inputs, checked_inputs
 from linlens.evaluation.provenance import fingerprint_of, reproduction_of
-from linlens.evaluation.samples import Refill
 from linlens.evaluation.settings import Settings, checked_count, checked_settings
 from linlens.experiments.probe.labels import require_one_model
 from linlens.experiments.probe.many import ManyLabels, run_many
@@ -149,25 +148,16 @@ def probe_many(X: Any, targets: Any, *, interference: bool | None = None, **opti
     return for_python(many_as_record(X, targets, interference=interference, **options))
 
 
-def probe_as_record(
-    X: Any,
-    y: Any,
-    refills: Mapping[str, Refill] | None = None,
-    **given: Any,
-) -> ProbeResult:
-    """`probe` without scikit-learn: the result's `model` is a `FittedModel`.
-
-    `refills` are for `Inputs.refilled`, and a `source` is the `Dataset` that X and y came from.
-    """
+def probe_as_record(X: Any, y: Any, **given: Any) -> ProbeResult:
+    """`probe` without scikit-learn: the result's `model` is a `FittedModel`."""
     options, settings = _checked_options(given)
-    inputs = checked_inputs(X, y, options, settings).refilled(refills or {})
+    inputs = checked_inputs(X, y, vars(options), settings)
     return run_probe(inputs, settings, options, _reproduction(given, inputs))
 
 
 def many_as_record(
     X: Any,
     y: Any,
-    refills: Mapping[str, Refill] | None = None,
     target_names: Sequence[str] | None = None,
     interference: bool | None = None,
     to_save: bool = False,
@@ -175,7 +165,7 @@ def many_as_record(
 ) -> ManyProbes:
     """`probe_many` without scikit-learn. `target_names` are those of a matrix's columns."""
     options, settings = _checked_options(given)
-    labelled = ManyLabels(X, target_columns(y, target_names), options, settings, refills or {})
+    labelled = ManyLabels(X, target_columns(y, target_names), options, settings)
     if to_save:
         require_one_model(labelled.labels)
     record = _reproduction(given, labelled.inputs)

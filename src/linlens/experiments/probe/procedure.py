@@ -19,7 +19,7 @@ from linlens.experiments.probe.curves import Prefixes
 from linlens.experiments.probe.permutation import permutation_test
 from linlens.records.inspection import Inspection
 from linlens.records.probe import ProbeResult, Reproduction, Versus
-from linlens.rows import require_finite
+from linlens.rows import Rows, require_finite
 
 
 def run_probe(
@@ -61,7 +61,7 @@ def run_probe(
         permutation=permutation_test(experiment, extras.permutations) if extras.permutations else None,
         code_length=prefixes.code_length() if extras.code_length else None,
         learning_curve=prefixes.learning_curve() if extras.learning_curve else (),
-        versus=inputs.versus and _versus(experiment, *inputs.versus, outer),
+        versus=_versus(experiment, inputs.versus, inputs.versus_test, outer) if inputs.versus else None,
         passes=(rows.meter.rows_read - rows_read) / rows.n_rows,
     )
 
@@ -73,10 +73,10 @@ def inspection_of(inputs: Inputs, labels: Target | None, seed: int) -> Inspectio
     return inspect(data.rows, labels, against=against, seed=seed, **named)
 
 
-def _versus(experiment: Experiment, other: Sample, other_test: Sample | None, outer: Outer | None) -> Versus:
+def _versus(experiment: Experiment, other: Sample, other_test: Rows | None, outer: Outer | None) -> Versus:
     """Another representation, in the same groups and so on the same splits."""
-    data, test = replace(experiment.data, rows=other.rows, refill=other.refill), experiment.test
-    test = test and other_test and replace(test, rows=other_test.rows)
+    data = replace(Sample.of(experiment.data, other.rows), refill=other.refill)
+    test = experiment.test and Sample.of(experiment.test, other_test)
     rival = run_experiment(data, test, experiment.settings, outer)
     difference = experiment.held.sampling.difference(experiment.held.score, rival.held.score)
     low, high = difference.interval

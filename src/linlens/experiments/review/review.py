@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -26,9 +25,6 @@ from linlens.records.review import Review
 from linlens.rows import require_finite
 from linlens.rows.threads import own_threads
 from linlens.solve import prepare, solve, state_problem
-
-# What `checked_inputs` reads of a probe's arguments, and a review has no use for.
-_PROBE_ONLY = ("test", "transfer", "versus", "versus_test", "types", "test_types", "feature_names")
 
 
 def review(
@@ -77,8 +73,8 @@ def review(
 def review_quietly(X: Any, y: Any, **given: Any) -> Review:
     """`review` with no warning. A `source` is the `Dataset` that numbers the rows."""
     arguments = (review.__kwdefaults__ or {}) | given
-    settings = checked_settings(test_size=None, **arguments)
-    inputs = checked_inputs(X, y, SimpleNamespace(**arguments, **dict.fromkeys(_PROBE_ONLY)), settings)
+    settings = checked_settings(**arguments)
+    inputs = checked_inputs(X, y, arguments, settings)
     data, target = inputs.data, inputs.data.target
     require_finite(data.rows, columns=inputs.feature_names)
     with own_threads():

@@ -31,7 +31,7 @@ def _spelled(values: np.ndarray) -> Cells:
     """Arrow's own writer would quote every text, and write 3.0 as 3."""
     if values.dtype.kind in "fiu":
         return to_text(pa.array(values, from_pandas=True)).fill_null("")
-    cells = pa.array(values.astype(str).tolist(), TEXT)
+    cells = pa.array([None if value is None else str(value) for value in values], TEXT)
     is_formula = contains(cells, _FORMULA) & ~contains(cells, f"^{NUMBER}$")
     cells = pc.if_else(is_formula, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
-    return replaced(pc.replace_substring(cells, '"', '""'), '(?s)^$|.*[,"\r\n].*', r'"\0"')
+    return replaced(pc.replace_substring(cells, '"', '""'), '(?s)^$|.*[,"\r\n].*', r'"\0"').fill_null("")

@@ -98,6 +98,20 @@ class ManyProbes(Result):
 
     top_level = True
     json_properties = ("names", "noise_floor")
+    main_table = "scores"
+
+    def _tables(self) -> dict[str, Any]:
+        matrices = ("angles", "split_half_angles", "label_correlation", "interference")
+        given = {key: matrix for key in matrices if (matrix := getattr(self, key)) is not None}
+        labels = list(enumerate(self.names))
+        return {
+            "scores": ({"label": a} | row for a, one in self.results.items() for row in one.table()),
+            "pairs": (
+                {"label": a, "other": b} | {key: matrix[i, j] for key, matrix in given.items()}
+                for i, a in labels
+                for j, b in labels
+            ),
+        }
 
     @property
     def names(self) -> tuple[str, ...]:

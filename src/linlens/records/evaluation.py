@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from linlens.records.finding import Finding
-from linlens.records.probe import Overlap, Predictions, Threshold, Verdict
+from linlens.records.probe import Overlap, Predictions, Threshold, Verdict, held_out_tables
 from linlens.records.result import NOT_IN_JSON, Result
 from linlens.records.scores import Control, Scores
 
@@ -21,3 +22,8 @@ class Evaluation(Result):
     threshold: Threshold | None
     overlap: Overlap | None
     predictions: Predictions = field(metadata=NOT_IN_JSON)
+
+    main_table = "scores"
+
+    def _tables(self) -> dict[str, Any]:
+        return held_out_tables(self.test, {"constant": self.constant}, self.predictions)

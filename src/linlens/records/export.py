@@ -26,6 +26,7 @@ class Export(Result):
     notes: tuple[str, ...]
 
     top_level = True
+    main_table = "outputs"
     json_properties = ("verdict",)
 
     @property

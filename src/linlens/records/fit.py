@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class FitResult(Result):
     """
 
     top_level = True
+    main_table = "weights"
 
     rows: int
     features: int
@@ -50,3 +52,15 @@ class FitResult(Result):
     l1_ratio: float = 0.0
     training_r2: float | None = None
     targets: tuple[TargetFit, ...] = ()
+
+    def _tables(self) -> dict[str, Any]:
+        """A weight's `output` is the target, or the class, whose score it adds to."""
+        classes = [None] if self.classes is None else self.classes[-len(self.coef) :]
+        outputs = [one.name for one in self.targets] or classes
+        names = [*(self.feature_names or (f"x{j}" for j in range(self.coef.shape[1]))), "(intercept)"]
+        rows = (
+            {"output": output, "feature": name, "weight": weight}
+            for output, weights in zip(outputs, np.c_[self.coef, self.intercept], strict=True)
+            for name, weight in zip(names, weights, strict=True)
+        )
+        return {"weights": rows}

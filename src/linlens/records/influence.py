@@ -34,6 +34,8 @@ class Influence(Result):
     correlations. `warnings` says where a ranking by weight would mislead.
     """
 
+    main_table = "top"
+
     rows: int
     features: int
     top: tuple[FeatureInfluence, ...]

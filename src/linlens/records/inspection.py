@@ -147,6 +147,7 @@ class Inspection(Result):
 
     top_level = True
     json_properties = ("verdict",)
+    main_table = "findings"
 
     description: str
     rows: int

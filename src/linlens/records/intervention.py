@@ -112,3 +112,4 @@ class InterventionResult(Result):
     reproduce: Reproduction
 
     top_level = True
+    main_table = "layers"

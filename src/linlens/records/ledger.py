@@ -105,6 +105,7 @@ class Ledger(Result):
     """Entries and departures in the order of execution. `omitted` later entries were checked but not kept."""
 
     top_level = True
+    main_table = "entries"
 
     entries: tuple[Entry, ...]
     departures: tuple[Departure, ...]

@@ -90,6 +90,7 @@ class Margins(Result):
     """
 
     json_properties = ("corridor",)
+    main_table = "per_class"
 
     rows: int
     classes: tuple[Any, ...]

@@ -12,7 +12,7 @@ import numpy as np
 
 from linlens.errors import InputError
 from linlens.records.certificate import Certificate
-from linlens.records.result import NOT_IN_JSON, Result
+from linlens.records.result import NOT_IN_JSON, Result, named, rows_of
 from linlens.records.scores import Control, Estimate, Interval, Scores
 
 if TYPE_CHECKING:
@@ -245,6 +245,17 @@ class Predictions:
     scores: np.ndarray | None = None
 
 
+def held_out_tables(test: Scores, controls: dict[str, Control], found: Predictions) -> dict[str, Any]:
+    """The tables of any model that was judged on held-out rows."""
+    own = {"name": "probe", "metric": test.metric, "score": test.score, "interval": test.interval}
+    columns = {"row": found.rows, "label": found.labels, "predicted": found.predicted}
+    return {
+        "scores": [own, *named(controls)],
+        "per_class": getattr(test, "per_class", ()),
+        "predictions": rows_of(columns if found.scores is None else columns | {"score": found.scores}),
+    }
+
+
 @dataclass(frozen=True, eq=False)
 class ProbeResult(Result):
     """`rows` and `features` describe the data as given; `model` was fitted on the training rows alone.
@@ -291,6 +302,13 @@ class ProbeResult(Result):
 
     top_level = True
     json_properties = ("selectivity",)
+    main_table = "scores"
+
+    def _tables(self) -> dict[str, Any]:
+        tables = held_out_tables(self.test, self.controls, self.predictions)
+        if path := self.path:
+            tables["path"] = rows_of({"C": path.Cs, "train": path.train, "validation": path.validation})
+        return tables
 
     @property
     def selectivity(self) -> Estimate | None:

@@ -1,4 +1,4 @@
-"""What every result can do: print itself, show in a notebook, and become JSON, HTML or figures."""
+"""What every result can do: print itself, show in a notebook, and become JSON, tables, HTML or figures."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import dataclasses
 import enum
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+
+from linlens.errors import InputError
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -27,11 +29,13 @@ class Result:
     """A mixin for frozen dataclasses.
 
     A result that a command prints with `--json` sets `top_level`, which adds the schema's number.
-    `json_properties` names the properties that `to_dict` gives beside the fields.
+    `json_properties` names the properties that `to_dict` gives beside the fields. `main_table` names the
+    table that `table()` gives and `--csv` writes.
     """
 
     top_level: ClassVar[bool] = False
     json_properties: ClassVar[tuple[str, ...]] = ()
+    main_table: ClassVar[str] = "summary"
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -45,13 +49,36 @@ class Result:
         properties = {name: plain(getattr(self, name)) for name in self.json_properties}
         return schema | _plain_fields(self) | properties
 
+    def table(self, name: str | None = None) -> list[dict[str, Any]]:
+        """Flat rows of plain values, ready for `pandas.DataFrame`; without a `name`, the main table.
+
+        Each field that holds records is a table, and "summary" has the single figures in one row.
+        """
+        tables: dict[str, Any] = {"summary": [self]}
+        for key, held in shown_fields(self).items():
+            if isinstance(held, tuple | Mapping) and not key.endswith("interval"):
+                tables[key] = named(held) if isinstance(held, Mapping) else held
+            elif dataclasses.is_dataclass(held):
+                tables[key] = [held]
+        tables |= self._tables()
+        if name is not None and name not in tables:
+            raise InputError(f"There is no table {name!r}; expected one of {', '.join(sorted(tables))}.")
+        return flat_rows(tables[name or self.main_table])
+
+    def _tables(self) -> dict[str, Iterable[Any]]:
+        """The tables that are not simply a field."""
+        return {}
+
     def to_html(self, path: str | os.PathLike[str]) -> Path:
         """Write one self-contained page. The file appears whole or not at all."""
         return renderers().write_html(self, path)
 
-    def figures(self) -> dict[str, Figure]:
-        """The report's plots by name, as new Matplotlib figures that pyplot does not know of."""
-        return renderers().figures(self)
+    def figures(self, *, titles: bool = True) -> dict[str, Figure]:
+        """The report's plots by name, as new Matplotlib figures that pyplot does not know of.
+
+        Saved as PDF or PostScript they embed TrueType fonts, since publishers refuse Matplotlib's Type 3.
+        """
+        return renderers().figures(self, titles)
 
     def __str__(self) -> str:
         return renderers().summary(self)
@@ -93,6 +120,44 @@ def plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         return plain(value.to_dict()) if hasattr(value, "to_dict") else _plain_fields(value)
     return str(value)
+
+
+def flat_rows(records: Iterable[Any]) -> list[dict[str, Any]]:
+    """A row for each record or mapping, in which `certificate.status` is the column `certificate_status`."""
+    rows = [dict(_cells(record, ())) for record in records]
+    paths = dict.fromkeys(path for row in rows for path in row)
+    # A part that is None in one row has no column of its own if other rows spread it over several.
+    spread = {path[:length] for path in paths for length in range(len(path))}
+    columns = {"_".join(path) or "value": path for path in paths if path not in spread}
+    return [{name: row.get(path) for name, path in columns.items()} for row in rows]
+
+
+def rows_of(columns: Mapping[str, Iterable[Any]]) -> Iterator[dict[str, Any]]:
+    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+
+
+def named(records: Mapping[Any, Any], column: str = "name") -> Iterator[dict[str, Any]]:
+    """Each record behind its key. The records of a tuple share their key."""
+    for name, held in records.items():
+        for one in held if isinstance(held, tuple) else [held]:
+            yield {column: name, **(shown_fields(one) if dataclasses.is_dataclass(one) else {"value": one})}
+
+
+def _cells(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Findings are given by their codes. Arrays and other lists of records do not fit a cell."""
+    if dataclasses.is_dataclass(value):
+        value = shown_fields(value)
+    elif isinstance(value, tuple | None) and any(key.endswith(("interval", "intervals")) for key in path):
+        value = dict(zip(("low", "high"), value or (None, None), strict=True))
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _cells(item, (*path, str(key)))
+    elif isinstance(value, tuple | list):
+        items = [getattr(item, "code", item) for item in value]
+        if items and not any(dataclasses.is_dataclass(item) for item in items):
+            yield path, ", ".join(map(str, plain(items)))
+    elif np.ndim(value) == 0:
+        yield path, plain(value)
 
 
 def shown_fields(record: Any) -> dict[str, Any]:

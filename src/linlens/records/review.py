@@ -10,7 +10,7 @@ import numpy as np
 
 from linlens.records.certificate import Certificate
 from linlens.records.finding import Finding
-from linlens.records.result import NOT_IN_JSON, Result
+from linlens.records.result import NOT_IN_JSON, Result, rows_of
 from linlens.records.scores import Confusion
 
 # One Newton step with the whole Hessian, or with one for each class; a refit for each block, or for each
@@ -61,6 +61,8 @@ class DecidingRows(Result):
     lead: float
     top: tuple[DecidingRow, ...]
     effects: np.ndarray = field(metadata=NOT_IN_JSON)
+
+    main_table = "top"
 
     @property
     def rows(self) -> np.ndarray:
@@ -114,6 +116,15 @@ class Review(Result):
     _training: Any
 
     top_level = True
+    main_table = "ranking"
+
+    def _tables(self) -> dict[str, Any]:
+        examples = self._training.examples
+        order = np.searchsorted(examples.numbers, self.ranking)
+        columns = {"row": self.ranking, "label": examples.target.decode(examples.target.values[order])}
+        columns |= {"suggested": self.suggested[order], "doubt": self.doubt[order]}
+        columns |= {"flagged": np.isin(self.ranking, self.flagged), "text": map(examples.text, order)}
+        return {"ranking": rows_of(columns)}
 
     def influence_on(self, x: Any, top: int = 10) -> DecidingRows:
         """The training rows that most move the prediction for `x`, one row of features like those of X."""

@@ -14,7 +14,7 @@ from linlens.records.concepts import SparseProbe
 from linlens.records.extraction import Extraction, Site
 from linlens.records.finding import Finding
 from linlens.records.probe import ProbeResult, Reproduction, Verdict
-from linlens.records.result import NOT_IN_JSON, Result
+from linlens.records.result import NOT_IN_JSON, Result, named
 from linlens.records.scores import Control, Estimate, Interval, Scores
 
 
@@ -116,6 +116,10 @@ class SweepResult(Result):
 
     top_level = True
     json_properties = ("selectivity", "transfer")
+    main_table = "cells"
+
+    def _tables(self) -> dict[str, Any]:
+        return {"transfer": named(self.transfer)}
 
     @property
     def selectivity(self) -> Estimate | None:

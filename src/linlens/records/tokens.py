@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from linlens.records.result import Result
+from linlens.records.result import Result, rows_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +29,12 @@ class TokenScores(Result):
     evidence: np.ndarray
     encoder: str
     notes: tuple[str, ...]
+
+    main_table = "tokens"
+
+    def _tables(self) -> dict[str, Any]:
+        columns = {"token": self.tokens, "start": self.offsets[:, 0], "end": self.offsets[:, 1]}
+        return {"tokens": rows_of(columns | {"predicted": self.predicted, "evidence": self.evidence})}
 
 
 @dataclass(frozen=True, eq=False)

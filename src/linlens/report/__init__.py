@@ -72,10 +72,10 @@ def write_html(result: Any, path: str | os.PathLike[str]) -> Path:
     return Path(path).expanduser()
 
 
-def figures(result: Any) -> dict[str, Figure]:
+def figures(result: Any, titles: bool = True) -> dict[str, Figure]:
     from linlens.report.plots.canvas import figure
 
-    return {plot.name: figure(plot) for plot in _document(result).plots()}
+    return {plot.name: figure(plot, titles) for plot in _document(result).plots()}
 
 
 def _document(result: Any) -> Document:

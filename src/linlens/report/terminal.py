@@ -81,12 +81,12 @@ def _weights(result: FitResult, most: int) -> list[str]:
     if result.classes is None:
         lines = screen.table(Table("", ["feature", "weight"], "lr", cells))
     else:
-        classes = result.classes[-len(result.coef) :]  # a single hyperplane speaks for the second class
-        cells = [
-            [*cell, str(classes[plane]) if weight else ""]
-            for cell, (_, weight, plane) in zip(cells, rows, strict=True)
-        ]
-        lines = screen.table(Table("", ["feature", "weight", "positive for"], "lrl", cells))
+        for cell, (_, weight, plane) in zip(cells, rows, strict=True):
+            if len(result.coef) == 1:
+                cell.append(f"for {result.classes[int(weight > 0)]}" if weight else "")
+            else:
+                cell.append(f"{'for' if weight > 0 else 'against'} {result.classes[plane]}" if weight else "")
+        lines = screen.table(Table("", ["feature", "weight", "speaks"], "lrl", cells))
     if sizes.size > most:
         lines.append(
             f"The largest {most} of {sizes.size:,} weights; their sizes depend on the features' units."

@@ -55,10 +55,23 @@ _STYLE: dict[Any, Any] = {
 _SETTINGS = threading.Lock()
 
 
-def figure(plot: Plot) -> Figure:
+class TrueTypeFigure(Figure):
+    """Matplotlib reads the type of font from its global settings, and only when a figure is saved."""
+
+    def savefig(self, fname: Any, **options: Any) -> None:  # type: ignore[override]
+        from matplotlib.backends.backend_pdf import PdfPages  # slow to load, and a page does not need it
+
+        # A PdfPages writes its fonts when it closes, by the caller's settings, and its pages must agree.
+        fonts: Any = {} if isinstance(fname, PdfPages) else {"pdf.fonttype": 42, "ps.fonttype": 42}
+        with _SETTINGS, matplotlib.rc_context(fonts):
+            super().savefig(fname, **options)
+
+
+def figure(plot: Plot, titled: bool) -> Figure:
     with _own_style():
-        made = _drawn(plot, plot.height + 0.3)
-        made.suptitle(plot.title, x=0.01, ha="left", fontsize=10, fontweight="bold", parse_math=False)
+        made = _drawn(plot, plot.height + 0.3 * titled, TrueTypeFigure)
+        if titled:
+            made.suptitle(plot.title, x=0.01, ha="left", fontsize=10, fontweight="bold", parse_math=False)
     return made
 
 
@@ -96,8 +109,8 @@ def _own_style() -> Iterator[None]:
         yield
 
 
-def _drawn(plot: Plot, height: float) -> Figure:
-    made = Figure(figsize=(WIDTH, height), dpi=150, layout="constrained", facecolor=PAPER)
+def _drawn(plot: Plot, height: float, kind: type[Figure] = Figure) -> Figure:
+    made = kind(figsize=(WIDTH, height), dpi=150, layout="constrained", facecolor=PAPER)
     FigureCanvasAgg(made)
     axes = made.add_subplot()
     # Ticks are made when the figure is drawn, which may be after this style has been left.

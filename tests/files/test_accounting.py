@@ -1,10 +1,12 @@
 """Every line and column of a text file ends as data or is named in a note."""
 
+import json
 import os
 import subprocess
 import sys
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ from scipy import sparse
 from support.files import dense, noted, refusal, written
 
 import linlens
+from linlens.cli import main
 from linlens.files.formats import quoting
 
 
@@ -110,9 +113,9 @@ def test_arff(tmp_path):
     head = "% stones\n@RELATION s\n@attribute 'dry mass' real\n@attribute grade {1,2,3}\n"
     head += "@attribute class {'a, b',c}\n"
     path = written(tmp_path, head + "@data\n0.5, 2, c % first\n?,1,'a, b'\n{0 2.5}\n", "stones")
-    data = linlens.read(path, label="class", missing="mean")
+    data = linlens.read(path, label="class", missing="mean", include="grade")
     assert (data.X.tolist(), data.y.tolist()) == ([[0.5, 2], [1.5, 1], [2.5, 1]], ["c", "a, b", "a, b"])
-    assert (data.feature_names, noted(data, "declares categories")) == (["dry mass", "grade"], True)
+    assert noted(linlens.read(path, label="class", missing="mean"), "left out the category column 'grade'")
     assert "Line 7 of this ARFF" in refusal(written(tmp_path, head + "@data\n1,2\n", "s.arff"))
 
 
@@ -121,19 +124,25 @@ def test_arff(tmp_path):
     [
         np.arange(40) + 1000,
         np.arange(40)[::-1],
-        np.cumsum(np.arange(40) % 5 + 1),
+        np.cumsum(np.arange(40) % 3 + 1),
         np.random.default_rng(0).permutation(40),
-        np.arange(40) % 20,
-        np.arange(40) % 14 * 3,
+        np.arange(40) * 10,
+        1.7e9 + np.random.default_rng(0).random(40) * 1e6,
+        1.7e12 + np.arange(40) // 4,
+        20240101 + np.arange(40) % 28,
+        45000 + np.arange(40) // 4,
         np.where(np.arange(40) == 7, np.nan, np.arange(40)),
     ],
 )
-def test_a_column_that_counts_the_rows_is_named(tmp_path, counter):
+def test_a_column_that_counts_or_dates_the_rows_is_left_out_of_a_table(tmp_path, counter):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"a": rng.normal(size=40), "age": rng.integers(18, 90, 40), "sample": counter})
     frame.to_csv(tmp_path / "t.csv", index=False)
     np.save(tmp_path / "t.npy", frame.to_numpy())
-    assert noted(linlens.read(tmp_path / "t.csv", missing="keep"), "column 'sample' counts the rows")
+    read = partial(linlens.read, tmp_path / "t.csv", missing="keep")
+    assert (read().feature_names, noted(read(), "'sample'; --include")) == (["a", "age"], True)
+    assert read(include="sample").feature_names == read(features="*").feature_names == list(frame)
+    assert read(drop="a,age").feature_names == ["sample"]
     assert noted(linlens.read(tmp_path / "t.npy"), "column '2' counts the rows")
     (tmp_path / "shards").mkdir()
     for number, part in enumerate(np.split(frame.to_numpy(), 2)):
@@ -143,10 +152,24 @@ def test_a_column_that_counts_the_rows_is_named(tmp_path, counter):
         assert noted(linlens.read(tmp_path / name), "column '2' counts the rows")
 
 
-@pytest.mark.parametrize("cells", [(45296, 45100), (20240105, 19991231)])
-def test_numbers_that_could_be_dates_are_named(tmp_path, cells):
-    data = linlens.read(written(tmp_path, f"a,visit\n0.5,{cells[0]}\n1.5,{cells[1]}\n"))
-    assert noted(data, "used 'visit' as a number, though its values could be dates")
+def test_a_command_does_not_fit_on_an_arrays_counter(tmp_path, capsys):
+    X = np.column_stack([np.random.default_rng(0).normal(size=40), np.arange(40)])
+    np.savez(tmp_path / "t.npz", X=X, y=np.arange(40) // 20)
+    assert main(["fit", str(tmp_path / "t.npz")]) == 2
+    assert "--drop 1, or use it with --include 1" in capsys.readouterr().err
+    for flag, width in (("--drop", 1), ("--include", 2)):
+        assert main(["fit", str(tmp_path / "t.npz"), flag, "1", "--json"]) == 0
+        assert json.loads(capsys.readouterr().out)["features"] == width
+
+
+def test_a_sorted_column_is_a_feature_unless_it_could_be_ids_with_gaps(tmp_path):
+    rng, path = np.random.default_rng(0), tmp_path / "t.csv"
+    frame = pd.DataFrame({"a": rng.normal(size=200), "hour": np.arange(200) % 24})
+    frame.assign(area=np.sort(rng.lognormal(9, 1, 200).round())).to_csv(path, index=False)
+    assert linlens.read(path).feature_names == ["a", "hour", "area"]
+    frame.assign(ticket=np.cumsum(rng.integers(1, 90, 200))).to_csv(path, index=False)
+    assert "--drop 'ticket', or use it with --include 'ticket'" in refusal(path)
+    assert linlens.read(path, include="ticket").feature_names == ["a", "hour", "ticket"]
 
 
 @pytest.mark.parametrize(
@@ -249,7 +272,6 @@ def test_predict_writes_a_row_for_each_row_in_utf8(tmp_path):
     ("name", "text", "options", "words"),
     [
         ("t.csv", "premise,hypothesis,y\na b,c d,1\n", {"text": "premise", "label": "y"}, "'hypothesis'"),
-        ("t.svm", "1 qid:1 1:0.5\n", {}, "--groups qid"),
         ("t.svm", "1 1:0.5 # doc-1\n", {}, "the comments"),
         ("t.jsonl", '{"a": 1}\n//{"a": 2}\n{"a": 3}\n', {}, "as remarks"),
     ],

@@ -41,10 +41,11 @@ def test_one_byte_far_down_decides(tmp_path):
     assert data.y[-1] == "thé"
 
 
-def test_a_file_in_two_encodings_is_read_in_one_and_says_so(tmp_path):
-    data = linlens.read(written(tmp_path, table(["thé"]).encode() + b"1.5,caf\xe9\n"), label="y")
-    assert data.y.tolist() == ["thÃ©", "café"]
-    assert noted(data, "Windows-1252")
+def test_stray_bytes_leave_the_utf8_around_them_whole(tmp_path):
+    text = table(["thé", "猫", "É"]).encode() + b"1.5,caf\xe9\n2.5,tr\xc3\xa8s bon it\x92s\n"
+    data = linlens.read(written(tmp_path, text), label="y")
+    assert data.y.tolist() == ["thé", "猫", "É", "café", "très bon it\u2019s"]
+    assert noted(data, "2 lines for Windows-1252")
 
 
 def test_a_named_encoding_also_reads_a_second_file_that_is_not_utf8(tmp_path):

@@ -90,15 +90,17 @@ def test_a_key_that_one_row_lacks_is_still_a_key(tmp_path):
     assert linlens.read(path, labels=in_order).y.tolist() == ["a", "b", "c"]
 
 
-def test_what_speaks_against_position_is_refused_or_named(tmp_path):
+def test_what_speaks_against_position_is_refused(tmp_path):
     repeats = written(tmp_path, "id,y\np,a\np,b\nq,c\n", "y.csv")
     assert "cannot be matched" in refusal(vectors(tmp_path, "csv", ["q", "p", "p"]), labels=repeats)
     assert linlens.read(vectors(tmp_path, "csv", ["p", "p", "q"]), labels=repeats).y.tolist() == list("abc")
     path = written(tmp_path, "speaker,x\nann,0.5\nbo,1.5\nann,2.5\n")
-    data = linlens.read(path, labels=written(tmp_path, "speaker,y\nann,a\nann,b\nbo,c\n", "y.csv"))
-    assert noted(data, "by position, since 'speaker' is no sure key")
-    path = written(tmp_path, ",x\n2,0.5\n0,1.5\n1,2.5\n")
-    assert noted(linlens.read(path, labels=written(tmp_path, "a\nb\nc\n", "y.txt")), "which is shuffled")
+    labels = written(tmp_path, "speaker,y\nann,a\nann,b\nbo,c\n", "y.csv")
+    assert "'speaker' is no sure key" in refusal(path, labels=labels)
+    assert linlens.read(path, labels=labels, by_position=True).y.tolist() == list("abc")
+    path, labels = written(tmp_path, ",x\n2,0.5\n0,1.5\n1,2.5\n"), written(tmp_path, "a\nb\nc\n", "y.txt")
+    assert "which is shuffled" in refusal(path, labels=labels)
+    assert linlens.read(path, labels=labels, by_position=True).y.tolist() == list("abc")
 
 
 def test_an_empty_row_shifts_no_labels(tmp_path):
@@ -129,8 +131,9 @@ def test_ids_that_do_not_all_match(tmp_path):
     path, labels = vectors(tmp_path, "csv"), written(tmp_path, "id,y\ndoc-0,a\ndoc-2,c\ndoc-7,z\n", "y.csv")
     assert "no row for 'id' 'doc-1'" in refusal(path, labels=labels)
     assert linlens.read(path, labels=labels, missing="drop").y.tolist() == ["c", "a"]
-    data = linlens.read(path, labels=written(tmp_path, "id,y\n1,a\n2,b\n3,c\n", "y.csv"))
-    assert (data.y.tolist(), noted(data, "by position, since only 0 of 3")) == (["a", "b", "c"], True)
+    labels = written(tmp_path, "id,y\n1,a\n2,b\n3,c\n", "y.csv")
+    assert "only 0 of 3" in refusal(path, labels=labels)
+    assert linlens.read(path, labels=labels, by_position=True).y.tolist() == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize("header", [False, True])
@@ -150,7 +153,7 @@ def test_npy_shards_need_their_partners(tmp_path, numbers, sizes):
     for ours, theirs, size in zip((0, 1, 3), numbers, sizes, strict=True):
         np.save(tmp_path / f"X_{ours}.npy", X[:2])
         np.save(tmp_path / f"y_{theirs}.npy", np.zeros(size))
-    assert "do not pair up" in refusal(tmp_path)
+    assert "do not pair up" in refusal(tmp_path, some_shards=True)
 
 
 def test_shards_are_stacked_by_their_feature_names(tmp_path):
@@ -165,14 +168,16 @@ def test_what_a_folder_leaves_out_or_lacks_is_named(tmp_path):
     for name, text in {"0.csv": "a,b\n", "1.csv": "a,b\n1,2\n", "2.csv": "", "4.csv": "a,b\n3,4\n"}.items():
         written(tmp_path, text, name)
     written(tmp_path, "a,b\n5,6\n", "more/5.csv")
-    data = linlens.read(tmp_path)
+    assert "--some-shards" in refusal(tmp_path)
+    data = linlens.read(tmp_path, some_shards=True)
     assert data.X.tolist() == [[1, 2], [3, 4]]
-    assert all(noted(data, words) for words in ("0.csv, which has no rows", "'2.csv'", "skip '3'", "'more'"))
+    assert all(noted(data, words) for words in ("0.csv, which has no rows", "'2.csv'", "skips '3'", "'more'"))
 
 
 def test_shards_that_count_themselves(tmp_path):
     save_file({"X": X}, tmp_path / "part-00000-of-00002.safetensors")
-    assert noted(linlens.read(tmp_path), "1 of the 2 shards")
+    assert "1 of the 2 shards" in refusal(tmp_path)
+    assert len(linlens.read(tmp_path, some_shards=True)) == len(X)
     save_file({"X": X}, tmp_path / "part-00000-of-00001.safetensors")
     assert "two exports" in refusal(tmp_path)
 

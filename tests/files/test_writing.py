@@ -10,9 +10,12 @@ import threading
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 from support.files import written
 
+import linlens
 from linlens import InputError
+from linlens.cli import main
 from linlens.files.csv_output import csv_pieces
 from linlens.files.writing import atomic_path, require_writable
 
@@ -43,6 +46,41 @@ def test_a_link_and_the_permissions_are_kept(tmp_path):
     with atomic_path(link) as temporary:
         temporary.write_text("new")
     assert (path.read_text(), link.is_symlink(), path.stat().st_mode & 0o777) == ("new", True, 0o600)
+
+
+def test_nobody_else_can_reach_a_file_while_it_is_written(tmp_path):
+    with atomic_path(tmp_path / "new.csv") as temporary:
+        temporary.write_text("new")
+        assert temporary.parent.stat().st_mode & 0o077 == 0
+    assert (tmp_path / "new.csv").stat().st_mode == written(tmp_path, "plain").stat().st_mode
+
+
+def test_an_output_replaces_only_a_file_of_its_own_kind(tmp_path, capsys):
+    pytest.importorskip("onnx")
+    X, y = np.random.default_rng(0).normal(size=(20, 2)), np.arange(20) % 2
+    data, model = tmp_path / "data.npz", tmp_path / "model"
+    np.savez(data, X=X, y=y)
+    linlens.save(fitted := linlens.LogisticRegression().fit(X, y), model)
+    commands = {
+        "fitted": ["fit", data, "-o"],
+        "predictions": ["predict", model, data, "-o"],
+        "review": ["review", data, "-C", "1", "-o"],
+        "export": ["export", model, "-o"],
+        "report": ["export", model, "-o", tmp_path / "spare", "--html"],
+    }
+    save_file({"weight": X}, tmp_path / "weights")
+    written(tmp_path, "text,y\ngood,1\n", "table")
+    written(tmp_path, "<!doctype html>\n<title>Mine</title>\n", "page")
+    for name, command in [*commands.items()] * 2:
+        assert main([*map(str, command), str(tmp_path / name)]) == 0
+    for name in (*commands, "weights", "table", "page"):
+        before = (tmp_path / name).read_bytes()
+        for command in (command for own, command in commands.items() if own != name):
+            assert main([*map(str, command), str(tmp_path / name)]) == 2
+            assert "would replace" in capsys.readouterr().err
+        assert (tmp_path / name).read_bytes() == before
+    with pytest.raises(InputError, match="would replace tensors that linlens did not write"):
+        linlens.save(fitted, tmp_path / "weights")
 
 
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):

@@ -95,6 +95,7 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
             module = import_module(f"linlens.cli.{name}")
             module.add_arguments(command)
             command.add_argument("--json", action="store_true", help="print the result as one JSON object")
+            command.add_argument("--csv", metavar="FILE", help="write the result's main table")
             command.add_argument("-q", "--quiet", action="store_true", help="show no progress")
             command.set_defaults(run=module.run)
     return parser

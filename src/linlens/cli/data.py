@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -16,11 +17,12 @@ if TYPE_CHECKING:
 # These say how a file is written, so they hold for every file of one command.
 _DIALECT = (
     *("key", "missing", "header", "separator", "decimal", "encoding"),
-    *("index_base", "label_separator", "quotes", "date_order"),
+    *("index_base", "label_separator", "quotes", "date_order", "by_position", "some_shards"),
 )
 _INPUT_FILES = ("data", "labels", "model", "test", "test_labels", "versus", "versus_test", "against")
-_OUTPUT_FILES = ("output", "html")
-_ROLES = ("format", "label", "labels", "groups", "text", "features", "drop", "one_hot")
+_OUTPUT_FILES = ("output", "html", "csv")
+_ROLES = ("format", "label", "labels", "groups", "text", "features", "include", "drop", "one_hot")
+_PERSONAL = re.compile(r"(?i)name|mail|phone|address|ssn|user|patient|customer|subject|person")
 
 
 def add_data_arguments(
@@ -33,8 +35,12 @@ def add_data_arguments(
     add("--labels", metavar="FILE", help="labels in a file of their own, one for each row")
     if groups:
         add("--groups", metavar="COL", help="rows that share this value stay on one side of every split")
+        add("--no-groups", dest="groups", action="store_const", const=False, help="though an id repeats")
+    else:
+        parser.set_defaults(groups=False)
     if not text:
         add("--features", metavar="COLS", action="append", help="use only these columns: a,b or 'emb_*'")
+        add("--include", metavar="COLS", action="append", help="use these ids, counters or dates too")
         add("--drop", metavar="COLS", action="append", help="leave these columns out")
     if one_hot and not text:
         add("--one-hot", metavar="COLS", action="append", help="make a 0/1 feature of each category")
@@ -53,9 +59,11 @@ def _add_dialect_arguments(parser: argparse.ArgumentParser) -> None:
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
     add("--separator", metavar="CHAR", help="between columns: a character, 'tab' or 'space'")
     add("--quotes", action=argparse.BooleanOptionalAction, help="whether quotation marks enclose cells")
-    add("--date-order", choices=("dmy", "mdy"), help="for dates like 01/02/2024 that --features names")
+    add("--date-order", choices=("dmy", "mdy"), help="for dates like 01/02/2024 that --include names")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
     add("--encoding", metavar="NAME", help="such as utf-8, cp1252 or shift_jis")
+    add("--by-position", action="store_true", help="pair --labels with the rows in order, whatever their ids")
+    add("--some-shards", action="store_true", help="read a folder though some of its shards are missing")
     add("--index-base", type=int, choices=(0, 1), help="the first feature index of a LIBSVM file")
     add(
         "--label-separator", metavar="CHAR", help="between the labels of a cell that holds several, as in a|b"
@@ -102,6 +110,7 @@ def read_like(
 ) -> Dataset:
     """A second file, with the first one's choices and its columns matched by name."""
     options = {name: getattr(args, name, None) for name in _DIALECT}
+    options["groups"] = False if first is None or args.groups is False else None
     return _read(args, path, need_labels, options | {"like": first} | overrides)
 
 
@@ -133,14 +142,20 @@ def features_of(dataset: Dataset, args: argparse.Namespace) -> Any:
 
 
 def check_outputs(args: argparse.Namespace, outputs: Iterable[Any] | None = None) -> None:
-    """Call before the work starts: every output can be written, and none is an input."""
-    from linlens.files.writing import require_writable
+    """Call before the work starts: every output can be written, and replaces nothing but its like."""
+    from linlens.files import writing
 
     if getattr(args, "test_labels", None) and not args.test:
         raise InputError("--test-labels was given without --test; expected both or neither.")
     inputs = [*map(vars(args).get, _INPUT_FILES), *getattr(args, "transfer", ())]
-    outputs = outputs or map(vars(args).get, _OUTPUT_FILES)
-    require_writable(*([path for path in side if path and path != "-"] for side in (outputs, inputs)))
+    outputs = list(outputs or map(vars(args).get, _OUTPUT_FILES))
+    writing.require_writable(*([path for path in side if path and path != "-"] for side in (outputs, inputs)))
+    # A table's kind is known once it is written.
+    kinds = dict.fromkeys(("fit", "probe", "sweep"), writing.MODEL)
+    kind = (kinds | {"embed": writing.FEATURES, "export": writing.EXPORT}).get(args.command)
+    for path in filter(None, outputs):
+        if path != getattr(args, "csv", None):
+            writing.require_kind(path, writing.REPORT if path == getattr(args, "html", None) else kind)
 
 
 def _read(args: argparse.Namespace, path: str, need_labels: bool, options: dict[str, Any]) -> Dataset:
@@ -158,6 +173,19 @@ def _read(args: argparse.Namespace, path: str, need_labels: bool, options: dict[
             f"{name} holds labelled text; expected numeric features. Turn it into features first: "
             f"linlens embed MODEL_NAME {path} --pool mean -o features.npz"
         )
+    if _identifies(dataset) and dataset.text_source not in dataset.extras:
+        dataset = replace(dataset, texts=None)  # so that no report quotes them unasked
     if getattr(args, "pool", None) is not None and dataset.X is not None and len(dataset.X.shape) > 2:
         return replace(dataset, choices=replace(dataset.choices, pool=args.pool))
     return dataset
+
+
+def _identifies(dataset: Dataset) -> bool:
+    """Whether the rows' texts say whose they are: by their column's name, or as codes and addresses do."""
+    from linlens.files.request import IDENTIFIER
+
+    if dataset.text_source is None or not dataset.texts:
+        return False
+    sample = dataset.texts[:100]
+    are_codes = 2 * sum(bool(re.fullmatch(r"\S*[0-9@]\S*", text)) for text in sample) > len(sample)
+    return are_codes or bool(IDENTIFIER.search(dataset.text_source) or _PERSONAL.search(dataset.text_source))

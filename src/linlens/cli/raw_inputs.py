@@ -30,7 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--encoder", metavar="FOLDER", help="where it is now, if it has moved")
     add("--batch-size", metavar="N", type=int, help="inputs in a batch (follows their length)")
     add("--trust-remote-code", action="store_true", help="allow code from its repository to run")
-    parser.set_defaults(groups=None)
 
 
 def were_named(args: argparse.Namespace) -> bool:

@@ -77,7 +77,7 @@ def _columns(
         "doubt": result.doubt,
         "flagged": np.isin(numbers, result.flagged).astype(int),
     }
-    if data.groups is not None:
+    if data.groups is not None and (args.groups or not data.choices.header):  # no id that was not asked for
         columns["group"] = data.groups
     if texts is not None:
         columns["text"] = np.array(texts, dtype=object)

@@ -1,71 +1,94 @@
-"""Features that only count or date the rows. Sorted data would leak its labels through them."""
+"""Columns of numbers that only count or date the rows. Sorted data would leak its labels through them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
 
-from linlens.files.parsed import as_whole_numbers
+from linlens.errors import InputError
 from linlens.files.request import ReadRequest, listed
 
 # Fewer rows than this may rise, or be all different, by chance.
-SURE_COUNTER_ROWS = 10
-_SURE_CONSECUTIVE_ROWS = 5
-_SURE_RISING_ROWS = 7  # one order in 5,040
-_SCREENED_ROWS = 32
-_EXAMINED_ROWS = 20_000
+_FEWEST_ROWS = 10
+SCREENED_ROWS, EXAMINED_ROWS = 32, 20_000
 _MOST_VALUES_READ = 1 << 22
+# A count may start again in each shard. One that does so sooner than this is an hour or a visit's number.
+_SHORTEST_RUN = 64
 # n draws from a span of s all differ with probability about exp(-n^2 / 2s), here under one in a thousand.
 _COLLISION_EXPONENT = 7
-# A spreadsheet's count of days, from 1980 to 2040.
+# Ids with gaps keep this near to a straight line, as a share of their span. A sorted measurement bends.
+_STRAIGHT = 0.1
+# Seconds since 1970, from 1998 to 2039.
+_UNIX_TIMES = (9e8, 2.2e9)
+# A spreadsheet's count of days, from 1980 to 2040. Salaries lie there too, so only sorted ones are dates.
 _SERIAL_DATES = (29_221, 51_136)
 
 
-def note_counters(
-    X: Any, names: Sequence[str] | None, among: np.ndarray | bool, request: ReadRequest
-) -> None:
-    """Name them, whatever their names, order and gaps. They stay, since a year or a rank looks the same."""
-    was_chosen = request.features or request.like is not None
-    if was_chosen or not np.any(among) or X.ndim != 2 or X.dtype.kind not in "fiu":
-        return
-    features = np.arange(X.shape[1]) if not sparse.issparse(X) else _filled_features(X[:_SCREENED_ROWS])
-    features = features if among is True else features[np.asarray(among)[features]]
-    head = _corner(X, _SCREENED_ROWS, features)
+def may_count(head: np.ndarray) -> np.ndarray:
+    """A quick test of each column's first rows: large enough for a date, or whole and mostly different."""
     with np.errstate(all="ignore"):
-        are_whole = ~(np.floor(head) < head).any(axis=0)
-        may_date = ~(head < _SERIAL_DATES[0]).any(axis=0)
-        head = head[:, are_whole]
-        may_count = are_whole.copy()
-        may_count[are_whole] = (2 * (np.diff(np.sort(head, axis=0), axis=0) == 0).sum(axis=0) < len(head)) | (
-            4 * (np.diff(head, axis=0) > 0).sum(axis=0) > 3 * len(head)
-        )
-    candidates = np.flatnonzero(may_count | may_date)
-    if not len(candidates):
+        differ = 2 * (np.diff(np.sort(head, axis=0), axis=0) == 0).sum(axis=0) < len(head)
+        return ~(head < _SERIAL_DATES[0]).any(axis=0) | (differ & ~(np.floor(head) < head).any(axis=0))
+
+
+def counter_kind(values: np.ndarray) -> Literal["date", "row index", "sorted"] | None:
+    """Of finite values. "sorted" may be ids with gaps, or a feature by which the table was sorted."""
+    if len(values) < _FEWEST_ROWS or not np.ptp(values):
+        return None
+    if _are_dates(values):
+        return "date"
+    if (values != np.floor(values)).any():
+        return None
+    steps, distinct, span = np.diff(values), len(np.unique(values)), np.ptp(values) + 1
+    if distinct == len(values) and len(values) ** 2 > 2 * _COLLISION_EXPONENT * span:
+        return "row index"  # perhaps shuffled
+    if max((steps > 0).mean(), (steps < 0).mean()) < 0.9 or distinct < min(0.9 * len(values), _SHORTEST_RUN):
+        return None
+    if np.median(abs(steps)) <= 2 or not np.ptp(steps):
+        return "row index"
+    line = np.linspace(values[0], values[-1], len(values))
+    return "sorted" if abs(values - line).max() < _STRAIGHT * span else None
+
+
+def _are_dates(values: np.ndarray) -> bool:
+    """As 20240131, as a spreadsheet's 45322, or as Unix time in seconds or a finer unit."""
+    if _SERIAL_DATES[0] <= values[0] and values[-1] <= _SERIAL_DATES[1] and (np.diff(values) >= 0).all():
+        return True
+    low, high = _UNIX_TIMES
+    if any(low * unit <= values.min() and values.max() <= high * unit for unit in (1, 1e3, 1e6, 1e9)):
+        return True
+    years, months, days = values // 10_000, values // 100 % 100, values % 100
+    are_days = np.isin(months, range(1, 13)) & np.isin(days, range(1, 32))
+    return bool(((years >= 1900) & (years <= 2100) & are_days).all())
+
+
+def check_counters(X: Any, names: Sequence[str] | None, request: ReadRequest) -> None:
+    """A matrix keeps its width, so its counters are named. A command that would fit on one stops."""
+    if request.like is not None or X.ndim != 2 or X.dtype.kind not in "fiu":
         return
-    counters, dates = [], []
-    # Many columns pass the screen in a table of large counts, so the first rows alone are examined there.
-    rows = _EXAMINED_ROWS // len(candidates)
-    if not isinstance(X, np.ndarray) and not sparse.issparse(X):  # shards give whole rows
-        rows = min(rows, _MOST_VALUES_READ // X.shape[1])
-    columns = _corner(X, max(rows, 10 * _SCREENED_ROWS), features[candidates]).T
-    for at, column in zip(candidates.tolist(), columns, strict=True):
-        values, name = column[np.isfinite(column)], names[features[at]] if names else features[at]
-        if len(values) and _are_dates(values):
-            dates.append(name)
-        elif may_count[at] and _counts_rows(values, X.shape[0] / len(column)):
-            counters.append(name)
-    if counters:
-        request.note(
-            f"column {listed(counters)} counts the rows; if it is a saved index, leave it out with --drop"
+    is_sparse = sparse.issparse(X)
+    features = _filled_features(X[:SCREENED_ROWS]) if is_sparse else np.arange(X.shape[1])
+    features = features[may_count(_corner(X, SCREENED_ROWS, features))]
+    if not len(features):
+        return
+    rows = min(_MOST_VALUES_READ // (len(features) if is_sparse else X.shape[1]), EXAMINED_ROWS)
+    columns = _corner(X, max(rows, SCREENED_ROWS), features).T
+    found = [
+        at for at, one in zip(features.tolist(), columns, strict=True) if counter_kind(one[np.isfinite(one)])
+    ]
+    if not found:
+        return
+    said = f"column {listed(names[at] if names else at for at in found)} counts the rows or dates them"
+    if request.need_labels and not is_sparse and len(found) < X.shape[1]:
+        numbers = ",".join(map(str, found))
+        raise InputError(
+            f"The array's {said}, so it may give the labels away. Leave it out with --drop {numbers}, or use "
+            f"it with --include {numbers}."
         )
-    if dates:
-        request.note(
-            f"used {listed(dates)} as a number, though its values could be dates, like 20240131 or a "
-            "spreadsheet's 45322; --drop leaves it out"
-        )
+    request.note(f"{said}, and is used as a feature")
 
 
 def _filled_features(head: sparse.csr_array) -> np.ndarray:
@@ -82,27 +105,3 @@ def _corner(X: Any, n_rows: int, features: np.ndarray) -> np.ndarray:
         corner[entries.row[wanted], np.searchsorted(features, entries.col[wanted])] = entries.data[wanted]
         return corner
     return np.asarray(part if len(features) == X.shape[1] else part[:, features], np.float64)
-
-
-def _counts_rows(values: np.ndarray, rows_per_value: float) -> bool:
-    if len(values) < _SURE_CONSECUTIVE_ROWS or as_whole_numbers(values).dtype.kind == "f":
-        return False
-    steps = np.diff(values)
-    if len(values) < SURE_COUNTER_ROWS:
-        return bool((steps == 1).all() or (len(values) >= _SURE_RISING_ROWS and (steps > 0).all()))
-    if (steps > 0).mean() >= 0.9 or (steps < 0).all():  # it may restart in each shard
-        return True
-    span = np.ptp(values) + 1
-    is_dense = span <= 1.5 * len(values) * rows_per_value or len(values) ** 2 > 2 * _COLLISION_EXPONENT * span
-    return bool(is_dense) and len(np.unique(values)) == len(values)  # an index, shuffled
-
-
-def _are_dates(values: np.ndarray) -> bool:
-    if _SERIAL_DATES[0] <= values.min() and values.max() <= _SERIAL_DATES[1]:
-        return True
-    years, months, days = values // 10_000, values // 100 % 100, values % 100
-    return bool(
-        (
-            (years >= 1900) & (years <= 2100) & np.isin(months, range(1, 13)) & np.isin(days, range(1, 32))
-        ).all()
-    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from itertools import compress
 
@@ -18,6 +19,8 @@ from linlens.files.request import ReadRequest, listed, quoted
 from linlens.records.dataset import Choices, Dataset
 from linlens.records.text import counted
 
+_NAMES_A_CATEGORY = re.compile(r"(?i)(token|input|word|position|class|label|category|type)[\s_-]?ids?$")
+
 
 def build_dataset(parsed: Parsed, request: ReadRequest) -> Dataset:
     _require_named_fields(parsed, request)
@@ -30,7 +33,7 @@ def build_dataset(parsed: Parsed, request: ReadRequest) -> Dataset:
         # The file itself says that these rows have no label, so they are no fault.
         request.note(f"left out the rows that {quoted(parsed.labels.name)} marks as unlabelled, with -1")
         dropped |= labels.absent
-    parsed.groups = parsed.fields.get(request.groups_name or "", parsed.groups)
+    parsed.groups = _groups(parsed, labels, request)
     groups = _per_row(parsed.groups, parsed.n_rows, request) if parsed.groups else None
     silent = replace(request, notes=[])
     extras = {
@@ -47,6 +50,7 @@ def build_dataset(parsed: Parsed, request: ReadRequest) -> Dataset:
         groups=groups.values if groups else None,
         mask=parsed.mask,
         texts=parsed.texts,
+        text_source=parsed.text_source,
         sentences=parsed.sentences,
         extras=extras,
         target_names=list(labels.names) if isinstance(labels, LabelMatrix) else None,
@@ -123,6 +127,41 @@ def _labels(parsed: Parsed, request: ReadRequest) -> RowValues | None:
     return None if may_wait and labels.absent.any() else labels
 
 
+def _groups(parsed: Parsed, labels: RowValues | None, request: ReadRequest) -> Field | None:
+    """Those that were named, or that the file gives; else the one identifier that repeats."""
+    if request.no_groups:
+        return None
+    given = parsed.fields.get(request.groups_name or "", parsed.groups)
+    if given or request.like is not None:
+        return given
+    features, found = {column.name for column in parsed.choices.columns}, []
+    for name, load in parsed.identifiers.items():
+        if name not in features and name != parsed.choices.text and not _NAMES_A_CATEGORY.search(name):
+            ids = labels_of(field := load(), replace(request, notes=[]))
+            found += [field] if _repeats(ids, labels) else []
+    if len(found) > 1:
+        raise InputError(
+            f"The identifiers {listed(field.name for field in found)} each repeat, so rows that share one "
+            "may be alike. Say which must stay on one side of every split, as in "
+            f"--groups {found[0].name}; or that none must, with --no-groups (in Python, groups=False)."
+        )
+    if found:
+        request.note(f"took {quoted(found[0].name)}, which repeats, for the groups; --no-groups ignores it")
+    return found[0] if found else None
+
+
+def _repeats(ids: RowValues, labels: RowValues | None) -> bool:
+    """An id that most rows lack says little about them, and one that is the label's number says nothing."""
+    values = ids.values[~ids.absent]
+    distinct, codes = np.unique(values, return_inverse=True)
+    if not 1 < len(distinct) < len(values) or 2 * len(values) < len(ids.values):
+        return False
+    if labels is None or labels.values.shape != ids.values.shape:
+        return True
+    classes, class_codes = np.unique(labels.values[~ids.absent], return_inverse=True)
+    return not len(distinct) == len(classes) == len(np.unique(codes * len(classes) + class_codes))
+
+
 def _per_row(field: Field, n_rows: int, request: ReadRequest) -> RowValues:
     return _require_rows(field, labels_of(field, request), n_rows)
 
@@ -143,6 +182,8 @@ def _absent_rows(field: Field, absent: np.ndarray, parsed: Parsed, request: Read
             f"{field.place(int(np.argmax(absent))).capitalize()}, column {quoted(field.name)}, has no value "
             f"({counted(int(absent.sum()), 'row')} in all); expected one in every row. Fill it in, or use "
             "--missing drop to leave such rows out."
+            + " If these are no groups, say so with --no-groups."
+            * (field is parsed.groups and not request.groups)
         )
     return absent
 

@@ -47,7 +47,11 @@ def settle_gaps(parsed: Parsed, request: ReadRequest) -> np.ndarray:
             "empty the cell and use --missing."
         )
     dropped[rows] = True
-    extent = f"{counted(len(rows), 'missing value')} in {counted(int(dropped.sum()), 'row')}"
+    starts = np.cumsum([column.width for column in parsed.choices.columns])
+    # The features of a category or a vector come from one cell.
+    cells = rows * len(starts) + starts.searchsorted(features, "right")
+    count = len(np.unique(cells)) if len(starts) else len(rows)
+    extent = f"{counted(count, 'missing value')} in {counted(int(dropped.sum()), 'row')}"
     if request.missing == "refuse":
         raise InputError(
             f"{describe(0)}; expected a number ({extent}). Use --missing drop to leave such rows out, or "

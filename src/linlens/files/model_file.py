@@ -14,8 +14,7 @@ import safetensors.numpy
 
 from linlens.errors import InputError
 from linlens.files.content import refusing_damage
-from linlens.files.formats.array_files import MODEL_KEY
-from linlens.files.writing import PathLike, atomic_path
+from linlens.files.writing import MODEL_KEY, PathLike, atomic_path
 
 # Raise this when an older release would misread a new file, and keep reading every earlier version.
 # A file is written in the lowest version that holds its model.

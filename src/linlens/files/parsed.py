@@ -59,6 +59,7 @@ class Parsed:
     feature_names: list[str] | None = None
     mask: np.ndarray | None = None
     texts: list[str] | None = None
+    text_source: str | None = None  # the column or array that gave `texts` beside features
     sentences: list[list[str]] | None = None
     groups: Field | None = None  # those that the file itself gives, used unless others are named
     # Set where X is ours and in memory: says where an entry came from and what stood there.
@@ -67,6 +68,7 @@ class Parsed:
     row_numbers: np.ndarray | None = None  # those that a feature file records
     kept_columns: tuple[str, ...] = ()  # the `fields` that a feature file carries along
     keys: dict[str, Callable[[], Any]] = field(default_factory=dict)  # columns that a label file may share
+    identifiers: dict[str, Callable[[], Field]] = field(default_factory=dict)  # those that may be groups
     sorted_ids: list[str] | None = None  # if the format may have put the rows in the order of these
     gaps: tuple[np.ndarray, ...] | None = None
     choices: Choices = field(default_factory=Choices)

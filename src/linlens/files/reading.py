@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from linlens.errors import InputError
 from linlens.files import detection, folders
@@ -49,7 +49,7 @@ def read(
     *,
     label: Columns | None = None,
     labels: PathLike | None = None,
-    groups: str | int | None = None,
+    groups: str | int | Literal[False] | None = None,
     key: str | None = None,
     features: Columns = (),
     drop: Columns = (),
@@ -67,18 +67,25 @@ def read(
     label_separator: str | None = None,
     quotes: bool | None = None,
     date_order: str | None = None,
+    include: Columns = (),
+    by_position: bool = False,
+    some_shards: bool = False,
 ) -> Dataset:
     """Read features or labelled text from a file, a folder of shards, an open file, or "-" (stdin).
 
     `label`, `groups` and `keep` name columns or arrays, by name or by number from 0; `labels` is a file that
     holds the labels. Several label columns, or lists of labels, make `y` a matrix; `label_separator` splits
-    cells like "a|b" into lists.
+    cells like "a|b" into lists. An identifier that repeats becomes the groups, unless `groups` is False.
 
-    `key` picks the array or sheet. `features`, `drop` and `one_hot` pick columns. `text` names a column of
-    texts, to be read in place of features. `missing` is "refuse" (the default), "drop", "mean", "indicator"
+    `key` picks the array or sheet. `features`, `drop` and `one_hot` pick columns, and `include` keeps one
+    that looks like an identifier, a counter or a date. `text` names a column of texts, to be read in place
+    of features.
+
+    `missing` is "refuse" (the default), "drop", "mean", "indicator"
     (the mean, and a was-missing feature) or "keep". `like` is an earlier `Dataset` or a loaded model: this
     file is read with its choices, and columns are matched by name. The other options overrule a guess about
-    how the file is written.
+    how the file is written: `by_position` pairs a label file with the rows whatever their ids say, and
+    `some_shards` reads a folder that lacks some.
 
     Whatever was guessed or left out is in the result's `notes`.
     """
@@ -166,9 +173,12 @@ def _request(options: dict[str, Any]) -> ReadRequest:
         raise InputError("label_separator is empty; expected what stands between two labels, such as '|'.")
     if "label_separator" in options:
         options["label_separator"] = _SEPARATOR_WORDS.get(word := options["label_separator"], word)
+    if options.get("groups") is False:
+        del options["groups"]
+        options["no_groups"] = True
     for name in options.keys() & {"label", "groups", "key"}:
         options[name] = str(options[name])
-    for name in options.keys() & {"features", "drop", "one_hot", "keep"}:
+    for name in options.keys() & {"features", "include", "drop", "one_hot", "keep"}:
         value = options[name]
         options[name] = tuple(map(str, [value] if isinstance(value, str | int) else value))
     if not isinstance(options.get("text", False), bool):

@@ -16,7 +16,11 @@ from linlens.records.dataset import Choices, Missing
 LABEL_NAMES = ("y", "label", "labels", "target", "targets", "class", "category")
 SPLIT_NAMES = ("train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval")
 TEXT_NAMES = ("text", "sentence", "document", "content", "review", "body")
-IDENTIFIER = re.compile(r"(?i:(^|[\s_./-])(id|ids|uuid|guid))$|[a-z](Id|ID)$|(?i:^id[\s_.-])")
+_PERSON = "user|patient|customer|client|subject|participant|member|person|speaker|student|employee|account"
+IDENTIFIER = re.compile(
+    r"(?i:(^|[\s_./-])(id|ids|uuid|guid))$|[a-z](Id|ID)$|(?i:^id[\s_.-])"
+    rf"|(?i:({_PERSON}|session|device|item|product|order|case|doc)id|({_PERSON})[\s_-]?(no|nr|number|key))$"
+)
 
 _NUMBER = re.compile(r"-?[0-9]{1,9}")
 _RANGE = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
@@ -30,10 +34,12 @@ class ReadRequest:
     label_list: tuple[str, ...] = ()  # several names that were given apart; `label` has them joined
     label_separator: str | None = None
     groups: str | None = None
+    no_groups: bool = False
     keep: tuple[str, ...] = ()
     text: str | bool = False
     key: str | None = None
     features: tuple[str, ...] = ()
+    include: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
     one_hot: tuple[str, ...] = ()
     missing: Missing = "refuse"
@@ -45,6 +51,8 @@ class ReadRequest:
     date_order: str | None = None
     encoding: str | None = None
     index_base: int | None = None
+    by_position: bool = False
+    some_shards: bool = False
     like: Choices | None = None
     stream: bool = False  # leave a folder or a Parquet file on disk, whatever its size
     need_labels: bool = False
@@ -63,7 +71,7 @@ class ReadRequest:
 
     @property
     def groups_name(self) -> str | None:
-        return self.like.groups if self.groups is None and self.like else self.groups
+        return self.like.groups if self.groups is None and self.like and not self.no_groups else self.groups
 
     @property
     def field_names(self) -> list[str]:
@@ -110,7 +118,7 @@ class ReadRequest:
 
     @property
     def picks_columns(self) -> bool:
-        return bool(self.features or self.drop or self.one_hot)
+        return bool(self.features or self.include or self.drop or self.one_hot)
 
 
 def plain_name(name: str) -> str:

@@ -117,10 +117,18 @@ def _check_numbers(shards: list[Path], request: ReadRequest) -> None:
         )
     for (_, stem, count), numbers in runs.items():
         if count and len(numbers) != int(count):
-            request.note(f"found {len(numbers):,} of the {int(count):,} shards that their names count")
+            lack = f"has {len(numbers):,} of the {int(count):,} shards that their names count"
         elif len(numbers) < max(numbers) - min(numbers) + 1 <= 2 * len(numbers):
             absent = sorted(set(range(min(numbers), max(numbers))) - set(numbers))
-            request.note(f"the numbers of the shards {stem!r} skip {listed(absent)}")
+            lack = f"skips {listed(absent)} among the numbers of its shards {stem!r}"
+        else:
+            continue
+        if not request.some_shards:
+            raise InputError(
+                f"The folder {lack}; expected a whole set. Fetch the rest, or read those that are there with "
+                "--some-shards."
+            )
+        request.note(f"the folder {lack}")
 
 
 def _declared(folder: Path) -> tuple[str, list[Path]] | None:

@@ -119,6 +119,7 @@ class Dataset:
     paths: tuple[Path, ...] = ()  # the files that were read
     target_names: list[str] | None = None
     gaps: tuple[np.ndarray, ...] | None = None  # X[gaps] are the entries that missing="mean" filled in
+    text_source: str | None = None  # the column or array that gave `texts` beside features
     row_numbers: np.ndarray | None = None  # `numbers`, if they are not simply 0, 1, 2, ...
 
     @property

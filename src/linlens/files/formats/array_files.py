@@ -21,11 +21,9 @@ from linlens.errors import InputError, MissingExtraError
 from linlens.files import limits
 from linlens.files.content import Content, note_trailing, refusing_damage
 from linlens.files.request import ReadRequest, listed, quoted
+from linlens.files.writing import MODEL_KEY
 from linlens.rows.arrays import dtype_named
 from linlens.rows.storage.memory_maps import SAFETENSORS_TYPES, safetensors_header
-
-# The key of the metadata that marks a safetensors file as one of our models.
-MODEL_KEY = "linlens.model"
 
 _ZIP_HEADER_BYTES = 30
 # Opening an archive takes time for each member, so a vector for each id is read while it is open.

@@ -12,13 +12,13 @@ import numpy as np
 from scipy import sparse
 
 from linlens.errors import InputError
-from linlens.files.counters import note_counters
+from linlens.files.counters import check_counters
 from linlens.files.feature_file import KEPT_PREFIX, ROW_NUMBERS
 from linlens.files.formats.array_files import Arrays, LazyArray
 from linlens.files.formats.json_documents import names_are_rows
 from linlens.files.limits import require_memory
 from linlens.files.parsed import Field, Parsed
-from linlens.files.request import LABEL_NAMES, Names, ReadRequest, listed, plain_name, quoted
+from linlens.files.request import IDENTIFIER, LABEL_NAMES, Names, ReadRequest, listed, plain_name, quoted
 from linlens.records.dataset import Choices, Column
 from linlens.records.text import counted, first_few
 from linlens.rows.storage.shards import is_numeric
@@ -61,12 +61,25 @@ def parse_arrays(arrays: Arrays, request: ReadRequest) -> Parsed:
         names := _first(others, _TARGET_NAMES, np.shape(parsed.labels.values)[1:] or (-1,))
     ):
         parsed.labels = replace(parsed.labels, classes=tuple(_words(others[names].load())))
-    if request.groups_name is None and _first(others, ("groups",), (parsed.n_rows,)) == "groups":
+    if (
+        request.groups_name is None
+        and not request.no_groups
+        and _first(others, ("groups",), (parsed.n_rows,)) == "groups"
+    ):
         request.note("took the array 'groups' for the groups; --groups names another")
         parsed.groups = Field("groups", others["groups"].load())
     parsed.mask = _mask(others, X, request)
     if texts := _first(others, _TEXT_NAMES, (parsed.n_rows,)):
         parsed.texts = _words(others[texts].load())
+        parsed.text_source = texts if IDENTIFIER.search(texts) else None
+    parsed.identifiers = {
+        name: partial(_field, name, arrays[name])
+        for name, one in others.items()
+        if IDENTIFIER.search(name)
+        and name not in labels
+        and one.shape == (parsed.n_rows,)
+        and one.dtype.kind in "iuUS"
+    }
     if names := _first(others, ("feature names",), (X.shape[-1],)):
         parsed.feature_names = _words(others[names].load())
     _add_row_identity(parsed, others)
@@ -96,6 +109,10 @@ def _add_row_identity(parsed: Parsed, others: Arrays) -> None:
         elif (column := name.removeprefix(KEPT_PREFIX)) != name:
             parsed.fields.setdefault(column, Field(column, stored.load()))
             parsed.kept_columns += (column,)
+
+
+def _field(name: str, stored: LazyArray) -> Field:
+    return Field(name, stored.load())
 
 
 def _load_noting(stored: LazyArray, name: str, used: set[str]) -> Any:
@@ -237,7 +254,7 @@ def _with_columns(parsed: Parsed, request: ReadRequest) -> Parsed:
     elif not (X.dtype.names or request.picks_columns or inside):
         if names and len(set(names)) == len(names):
             parsed.choices = replace(parsed.choices, columns=tuple(map(Column, names)), header=tuple(names))
-        note_counters(X, names, True, request)
+        check_counters(X, names, request)
         return parsed
     return _through_table(parsed, request)
 
@@ -278,6 +295,8 @@ def _through_table(parsed: Parsed, request: ReadRequest) -> Parsed:
     named = bool(X.dtype.names or parsed.feature_names)
     table = parse_table(Table(names, columns, named=named, key=parsed.choices.key), request)
     table.keys |= parsed.keys
+    table.identifiers |= parsed.identifiers
+    table.text_source = table.text_source if table.texts else parsed.text_source
     table.row_numbers, table.kept_columns = parsed.row_numbers, parsed.kept_columns
     table.fields, table.groups = table.fields | parsed.fields, parsed.groups
     table.labels, table.texts = table.labels or parsed.labels, table.texts or parsed.texts

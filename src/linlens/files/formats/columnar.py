@@ -19,12 +19,11 @@ import pyarrow.parquet as pq
 from linlens.errors import InputError
 from linlens.files import limits
 from linlens.files.content import Content, open_content, refusing_damage
-from linlens.files.counters import note_counters
 from linlens.files.formats.arrow_messages import unpacked_size
 from linlens.files.parsed import Field, Parsed
 from linlens.files.request import ReadRequest
 from linlens.files.shard_lists import class_names
-from linlens.files.tables.arrow_cells import TEXT, Cells, holds_records, is_opaque, is_text, nested, to_floats
+from linlens.files.tables.arrow_cells import TEXT, Cells, holds_records, is_opaque, is_text, nested
 from linlens.files.tables.feature_matrix import assign_fields, choose_features, name_features, row_names
 from linlens.files.tables.sparse_vectors import with_sparse_vectors
 from linlens.files.tables.stacking import stacked
@@ -96,7 +95,7 @@ def stream_parquet(paths: Sequence[Path], request: ReadRequest) -> Parsed | None
         return None
     head, parsed, taken = assign_fields(head, trial)
     selection, naming = choose_features(head, parsed, taken, trial)
-    columns, numbers = [], {}
+    columns = []
     for position, column in selection:
         cells = head.columns[position]
         if column.kind in ("category", "date") or is_text(cells) or stored_names[position] not in sizes[0]:
@@ -106,11 +105,7 @@ def stream_parquet(paths: Sequence[Path], request: ReadRequest) -> Parsed | None
             if matrix.ndim > 2:
                 return None
             column = replace(column, width=matrix.shape[1])
-        else:
-            numbers[column.name] = np.asarray(to_floats(cells))
         columns.append(column)
-    if numbers:
-        note_counters(np.column_stack(list(numbers.values())), list(numbers), True, trial)
 
     def whole(name: str) -> Cells:
         with refusing_damage("Parquet"):
@@ -126,12 +121,13 @@ def stream_parquet(paths: Sequence[Path], request: ReadRequest) -> Parsed | None
     parsed.n_rows = len(parsed.X)
     parsed.fields = {name: reread(field) for name, field in parsed.fields.items()}
     parsed.labels = parsed.labels and reread(parsed.labels)
+    parsed.identifiers = {name: partial(reread, load()) for name, load in parsed.identifiers.items()}
     stored = dict(zip(head.names, stored_names, strict=True))
     scalars = {name for name, cells in zip(head.names, head.columns, strict=True) if not is_opaque(cells)}
     parsed.keys = {name: partial(whole, stored[name]) for name in parsed.keys if name in scalars}
     most = limits.STREAM_ABOVE_BYTES / 8  # for the names of the rows, which become Python strings
     if naming is not None and sum(one.get(stored_names[naming], 0) for one in sizes) < most:
-        parsed.texts = row_names(whole(stored_names[naming]))
+        parsed.texts, parsed.text_source = row_names(whole(stored_names[naming])), head.names[naming]
     name_features(parsed, columns)
     request.notes.extend(trial.notes)
     return parsed

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from linlens.errors import InputError
 from linlens.files.content import Bytes, line_batches
-from linlens.files.counters import note_counters
+from linlens.files.counters import check_counters
 from linlens.files.limits import MAX_FEATURES
 from linlens.files.parsed import Field, Parsed, as_whole_numbers, line_place
 from linlens.files.request import ReadRequest, quoted
@@ -65,11 +65,10 @@ def read_libsvm(data: Bytes, request: ReadRequest) -> Parsed:
         parsed.labels = Field("label", as_whole_numbers(to_floats(labels).to_numpy()), place)
     if rows["qid"].null_count < len(rows):
         parsed.fields["qid"] = Field("qid", rows["qid"], place)
-        if "qid" not in request.field_names:
-            request.note("left out the queries; --groups qid keeps each on one side of a split")
+        parsed.identifiers["qid"] = lambda: parsed.fields["qid"]
     if data.find(b"#") >= 0:
         request.note("left out the comments, from each # to the end of its line")
-    note_counters(X, None, True, request)
+    check_counters(X, None, request)
     return parsed
 
 

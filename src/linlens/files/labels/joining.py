@@ -49,7 +49,7 @@ def shared_key(
     """Those of the `fields` that are the key, and the label file's row for each row of the data.
 
     The rows are None if they are in order, or if there is no key. Whatever then speaks against pairing by
-    position is refused or noted.
+    position is refused.
     """
     pairs = list(_pairs(parsed, fields))
     for pair in _with_variants(pairs):
@@ -67,7 +67,10 @@ def shared_key(
     _require_written_order(parsed.sorted_ids)
     doubts = [doubt for pair in pairs if (doubt := _disagreement(pair))]
     if doubt := next(iter(doubts), None) or _shuffled_index(parsed, fields):
-        request.note(f"paired the label file with the rows by position, since {doubt}")
+        raise InputError(
+            f"The labels cannot be matched to the rows, since {doubt}. Give both files one column of ids; "
+            "or, if they are in the same order, say so with --by-position."
+        )
     return (), None
 
 
@@ -164,7 +167,7 @@ def _shuffled_index(parsed: Parsed, fields: list[Field]) -> str | None:
         numbers = np.asarray(numbers)
         counts = _ROW_INDEX.fullmatch(name) or np.ptp(numbers) + 1 == len(numbers)
         if counts and (np.diff(numbers) < 0).any() and _is_unique(words):
-            return f"only {owner} has {_shown(name)}, which is shuffled; check the other file's order"
+            return f"only {owner} has {_shown(name)}, which is shuffled"
     return None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -53,7 +54,11 @@ def add_label_file(parsed: Parsed, path: Path, request: ReadRequest) -> None:
     else:
         parsed.labels = _likely_labels(others, own)
     parsed.fields |= found
-    parsed.texts = parsed.texts or _row_names(columns, parsed.n_rows)
+    labels = parsed.labels.parts or (parsed.labels,) if parsed.labels else ()
+    ids = (one for one in columns if IDENTIFIER.search(one.name) and not any(one is it for it in labels))
+    parsed.identifiers = {one.name: partial(replace, one) for one in ids} | parsed.identifiers
+    if not parsed.texts:
+        parsed.text_source, parsed.texts = _row_names(columns, parsed.n_rows)
     for note in own.notes:
         request.note(f"in {path.name}, {note}")
 
@@ -68,20 +73,20 @@ def _in_the_order_of(
     for at, field in enumerate(columns):
         is_label = len(columns) == 1 or at in named or plain_name(field.name) in LABEL_NAMES
         (labels if is_label else others).append(field)
-    key, rows = shared_key(parsed, others, labels, request)
+    key, rows = ((), None) if request.by_position else shared_key(parsed, others, labels, request)
     if not key and (kept is not None or parsed.rows_kept is not None):
         rows = rows_by_position(parsed, np.ones(len(columns[0].values), bool) if kept is None else kept)
     return columns if rows is None else [in_order(field, rows) for field in columns], key
 
 
-def _row_names(fields: list[Field], n_rows: int) -> list[str] | None:
+def _row_names(fields: list[Field], n_rows: int) -> tuple[str | None, list[str] | None]:
     """A column of words that is different in every row, as the Embedding Projector's metadata has."""
     for field in fields:
         if field.untyped and len(field.values) == len(field.values.unique()) == n_rows:
             words = ["" if cell is None else str(cell) for cell in field.values.to_pylist()]
             if any(character.isalpha() for character in words[0]):
-                return words
-    return None
+                return field.name, words
+    return None, None
 
 
 def _likely_labels(fields: list[Field], request: ReadRequest) -> Field:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from linlens.errors import InputError
-from linlens.files.counters import SURE_COUNTER_ROWS
+from linlens.files.counters import EXAMINED_ROWS, SCREENED_ROWS, counter_kind, may_count
 from linlens.files.request import IDENTIFIER, LABEL_NAMES, Names, ReadRequest, listed, plain_name, quoted
 from linlens.files.tables.arrow_cells import contains, is_number, is_text, to_floats
 from linlens.files.tables.dates import WITH_MONTH_NAME
@@ -26,6 +26,7 @@ _INDEX_NAME = re.compile(r"index|idx|level 0|row(id|names| nr| number)?|#|no|nr"
 _DATE = rf"^\s*([0-9]{{1,4}}[-/.][0-9]{{1,2}}[-/.][0-9]{{1,4}}|[0-9]{{1,2}}:[0-9]{{2}}|{WITH_MONTH_NAME})"
 _CODE = r"^\s*0[0-9]+\s*$"  # a leading zero, as in a postcode
 _TIME_NAME = re.compile(r"\b(dates?|datetime|timestamp|datum|fecha|dob|born|birthday|(cre|upd)ated)\b")
+_CLOCK_NAME = re.compile(r"\b(time|ts|epoch)\b")
 # Dates as numbers: 20240131, and a spreadsheet's count of days (1954 to 2119).
 _DATE_SPANS = ((1900_01_01, 2100_12_31), (20_000, 80_000))
 _VECTOR_NAME = re.compile(r"(?i)(embedding|vector)s?$")
@@ -35,10 +36,11 @@ _INNER_VECTOR = re.compile(r"(?s)^[\[{].*?\[-?[0-9]+\.[-+0-9e]+, ?-?[0-9]")
 _SAMPLE_CELLS = 200
 _ADVICE = {
     "text": "--one-hot codes categories",
-    "row index": "--features puts it back",
-    "identifier": "--features puts it back",
-    "metadata": "--features puts it back",
-    "date": "--features takes it, as days",
+    "category": "--one-hot codes it",
+    "row index": "--include puts it back",
+    "identifier": "--include puts it back",
+    "metadata": "--include puts it back",
+    "date": "--include takes it",
 }
 
 
@@ -47,32 +49,39 @@ def guess_features(table: Table, taken: set[int], request: ReadRequest) -> tuple
     lookup = table.lookup
     coded = set(lookup.select(request.one_hot, "--one-hot"))
     asked = lookup.select(request.features, "--features")
+    named = {*asked, *lookup.select(request.include, "--include")}
     dropped = set(lookup.select(request.drop, "--drop"))
-    if overlap := taken & {*coded, *asked}:
+    if overlap := taken & {*coded, *named}:
         request.note(f"{listed(table.names[one] for one in overlap)} has another part, so it is no feature")
-    candidates = [*asked, *sorted(coded - set(asked))] if asked else range(len(table.names))
+    candidates = [*asked, *sorted((coded | named) - set(asked))] if asked else range(len(table.names))
     selection: Selection = []
     left_out: dict[int, str] = {}
     for position in (one for one in candidates if one not in taken and one not in dropped):
         name = table.names[position]
         kind = "category" if position in coded else _kind(table, position)
-        if kind == "number" and not asked:
-            kind = _bookkeeping(table, position, request) or kind
+        if kind == "number" and position not in named:
+            if unused := _bookkeeping(table, position, request):
+                left_out[position] = unused
+                continue
         elif kind == "number" and _TIME_NAME.search(plain_name(name)):
             # A spreadsheet's count is in days as it stands, but 20240131 is not.
             kind = "date" if _lies_within(_values(table, position), _DATE_SPANS[0]) else kind
-        if kind in ("number", "vector", "category") or (kind == "date" and asked):
+        if kind in ("number", "vector", "category") or (kind == "date" and position in named):
             selection.append((position, Column(name, kind)))  # type: ignore[arg-type]
-        elif asked:
+        elif position in named:
+            flag = "--features" if position in asked else "--include"
             raise InputError(
-                f"--features names {quoted(name)}, which is {'an' if kind[0] in 'eu' else 'a'} {kind} "
+                f"{flag} names {quoted(name)}, which is {'an' if kind[0] in 'eu' else 'a'} {kind} "
                 f"column; expected numbers. Code its categories with --one-hot {name}, or leave it out."
             )
         elif name or kind != "empty":
             left_out[position] = kind
     if not asked:
-        selection = _without_metadata(table, selection, left_out)
-        _require_plain_nesting(table, selection, left_out, request)
+        guessed = _without_metadata(table, [one for one in selection if one[0] not in named], left_out)
+        _require_plain_nesting(table, guessed, left_out, request)
+        if request.like is None:
+            left_out |= _counters(table, guessed, is_all=len(named) == 0)
+        selection = [one for one in selection if one[0] not in left_out]
     if not selection:
         found = "; ".join(f"{quoted(table.names[one])} is {kind}" for one, kind in list(left_out.items())[:6])
         raise InputError(
@@ -82,6 +91,29 @@ def guess_features(table: Table, taken: set[int], request: ReadRequest) -> tuple
         )
     _note_guesses(table, selection, left_out, request)
     return selection, left_out
+
+
+def _counters(table: Table, selection: Selection, *, is_all: bool) -> dict[int, str]:
+    """The columns whose values count or date the rows, whatever their names. An only feature is none."""
+    found: dict[int, str] = {}
+    for position in (position for position, column in selection if column.kind == "number"):
+        name = plain_name(table.names[position])
+        is_time = _CLOCK_NAME.search(name) or _TIME_NAME.search(name)
+        if is_time or may_count(_values(table, position, SCREENED_ROWS)):
+            values = _values(table, position, EXAMINED_ROWS)
+            if is_time and len(np.unique(values)) > SCREENED_ROWS and (np.diff(values) >= 0).all():
+                found[position] = "date"
+            elif kind := counter_kind(values):
+                found[position] = kind
+    if is_all and len(found) == len(selection):
+        return {}
+    for name in (table.names[position] for position, kind in found.items() if kind == "sorted"):
+        raise InputError(
+            f"Column {quoted(name)} moves steadily from the first row to the last: it is an id, which would "
+            "give sorted labels away, or a feature that the table was sorted by. Leave it out with "
+            f"--drop {name!r}, or use it with --include {name!r}."
+        )
+    return found
 
 
 def _without_metadata(table: Table, selection: Selection, left_out: dict[int, str]) -> Selection:
@@ -135,11 +167,6 @@ def _note_guesses(table: Table, selection: Selection, left_out: dict[int, str], 
         request.note(
             f"joined {listed(column.name for _, column in selection)} into one vector for each row; "
             f"--features {vectors[0]} uses that column alone"
-        )
-    nominal = [one.name for _, one in selection if one.kind == "number" and one.name in table.nominal]
-    if nominal:
-        request.note(
-            f"used {listed(nominal)} as a number, though the file declares categories; see --one-hot"
         )
     for kind in dict.fromkeys(left_out.values()):
         names = [table.names[one] or f"Unnamed: {one}" for one in left_out if left_out[one] == kind]
@@ -203,40 +230,42 @@ def _kind(table: Table, position: int) -> str:
 
 
 def _bookkeeping(table: Table, position: int, request: ReadRequest) -> str | None:
-    """Whether a column of numbers only counts, names or dates the rows."""
+    """What a column of numbers is, if its name or the file says that it is no quantity."""
     name, column = table.names[position], table.columns[position]
     plain = plain_name(name)
     is_first = position == 0 and len(table.names) > 1
     if name in table.index or (is_first and table.named and (not name or _UNNAMED.fullmatch(name))):
         return "row index"
+    if name in table.nominal:
+        return "category"
     if is_text(column) and contains(column, _CODE).any() and not contains(column, "[.,]").any():
         return "identifier"
     maybe_index = _INDEX_NAME.fullmatch(plain) or _UNNAMED.fullmatch(name)
-    if not (is_first or maybe_index or IDENTIFIER.search(name) or _TIME_NAME.search(plain)):
+    if not (maybe_index or IDENTIFIER.search(name) or _TIME_NAME.search(plain)):
         return None
     values = _values(table, position)
     if len(values) and _TIME_NAME.search(plain):
         if any(_lies_within(values, span) for span in _DATE_SPANS):
             return "date"
-        request.note(f"used {quoted(name)} as a number, though it is named like a date; --drop leaves it out")
+        if not counter_kind(values[:EXAMINED_ROWS]):
+            request.note(
+                f"used {quoted(name)} as a number, though it is named like a date; --drop leaves it out"
+            )
     if not len(values) or not (values == np.floor(values)).all():
         return None
     if IDENTIFIER.search(name):
         return "identifier"
-    if maybe_index and (
-        len(np.unique(values)) == len(values) or plain == "index" or name.startswith(("Unn", "__"))
-    ):
-        return "row index"
-    is_count = (
-        len(values) >= SURE_COUNTER_ROWS and values[0] in (0, 1) and (values[1:] == values[:-1] + 1).all()
-    )
-    return "row index" if is_count and not table.named else None
+    is_index = len(np.unique(values)) == len(values) or plain == "index" or name.startswith(("Unn", "__"))
+    return "row index" if maybe_index and is_index else None
 
 
-def _values(table: Table, position: int) -> np.ndarray:
-    column = table.columns[position]
-    values = table.numerals(position).with_point if is_text(column) else np.asarray(to_floats(column))
-    return values[~np.isnan(values)]
+def _values(table: Table, position: int, rows: int | None = None) -> np.ndarray:
+    if is_text(column := table.columns[position]):
+        numerals = table.numerals(position)
+        values = (numerals.with_comma if numerals.mark == "," else numerals.with_point)[:rows]
+    else:
+        values = np.asarray(to_floats(column[:rows]))
+    return values[np.isfinite(values)]
 
 
 def _lies_within(values: np.ndarray, span: tuple[int, int]) -> bool:

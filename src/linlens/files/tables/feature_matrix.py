@@ -14,10 +14,9 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from linlens.errors import InputError
-from linlens.files.counters import note_counters
 from linlens.files.limits import require_memory
 from linlens.files.parsed import Field, Parsed, Place
-from linlens.files.request import TEXT_NAMES, ReadRequest, listed, plain_name, quoted
+from linlens.files.request import IDENTIFIER, TEXT_NAMES, ReadRequest, listed, plain_name, quoted
 from linlens.files.tables.arrow_cells import (
     TEXT,
     Cells,
@@ -49,7 +48,8 @@ def parse_table(table: Table, request: ReadRequest) -> Parsed:
     if request.text:
         return _with_texts(table, parsed, taken, request)
     selection, naming = choose_features(table, parsed, taken, request)
-    parsed.texts = None if naming is None else row_names(table.columns[naming])
+    if naming is not None:
+        parsed.texts, parsed.text_source = row_names(table.columns[naming]), table.names[naming]
     # The decimal marks that some column leaves no doubt about.
     written = [one for one, column in selection if column.kind == "number" and is_text(table.columns[one])]
     shown = {mark for mark in (table.decimal, *(table.numerals(one).mark for one in written)) if mark}
@@ -85,8 +85,6 @@ def parse_table(table: Table, request: ReadRequest) -> Parsed:
 
     parsed.describe_cell = describe_cell
     name_features(parsed, columns, decimal=decimal, separator=table.separator, date_order=date_order)
-    are_numbers = np.repeat([one.kind == "number" for one in columns], [one.width for one in columns])
-    note_counters(parsed.X, parsed.feature_names, are_numbers, request)
     return parsed
 
 
@@ -115,6 +113,11 @@ def assign_fields(table: Table, request: ReadRequest) -> tuple[Table, Parsed, se
     labels = request.label_positions(table.lookup)
     taken = set(labels)
     parsed.labels = Field.of_columns([table.field(position) for position in labels])
+    parsed.identifiers = {
+        name: partial(table.field, at)
+        for at, name in enumerate(table.names)
+        if IDENTIFIER.search(name) and at not in taken and not is_opaque(table.columns[at])
+    }
     if request.label and len(labels) == 1:
         _note_other_name(table, request.label, labels[0], request)
     for name in request.field_names:

@@ -103,8 +103,8 @@ def spelled_columns(names: list[str], named: bool, request: ReadRequest) -> set[
         wanted += [column.name for column in request.like.columns if column.kind in ("category", "date")]
     found = {position for name in wanted if (position := lookup.find(name)) is not None}
     found |= set(request.label_positions(lookup))
-    if request.labels is not None:  # as floats, long identifiers would merge
-        found |= {position for position, name in enumerate(names) if IDENTIFIER.search(name)}
+    # As floats, long identifiers would merge.
+    found |= {position for position, name in enumerate(names) if IDENTIFIER.search(name)}
     return (
         set(range(len(names))) if request.text else found | set(lookup.select(request.one_hot, "--one-hot"))
     )

@@ -1,6 +1,5 @@
 """Kernels run wherever the package is installed."""
 
-import math
 import subprocess
 import sys
 
@@ -8,7 +7,6 @@ import numpy as np
 from numba.core import caching
 
 from linlens.rows.compiling import compiled
-from linlens.solve.sparse import lasso
 
 
 def total(values):
@@ -38,24 +36,12 @@ for X in (tall, tall.astype("float16"), sparse.csr_array(tall), wide, rng.normal
         for model in (LinearSVM(), LogisticRegression(), LogisticRegression(l1_ratio=1.0), Ridge()):
             model.fit(X, np.arange(X.shape[0]) % classes)
             assert "numba" not in sys.modules, (model, X.shape, X.dtype, classes)
-            if "linlens.solve.sparse.lasso" in sys.modules:  # as in a process of its own
-                sys.modules["linlens.solve.sparse.lasso"]._kernels.entries = 0
+large = rng.normal(size=(2000, 200)).astype("float32")
+LogisticRegression(l1_ratio=1.0).fit(large, large[:, :50].sum(1) > 0)
+assert "numba" not in sys.modules
 """
 
 
-def test_no_small_fit_loads_numba():
+def test_no_small_fit_and_no_dense_two_class_l1_fit_loads_numba():
     run = subprocess.run([sys.executable, "-c", SMALL_FITS], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
-
-
-def test_compiled_and_interpreted_lassos_agree_to_the_bit(monkeypatch):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(60, 25)) + rng.normal(size=(60, 1))
-    found = []
-    monkeypatch.setattr(lasso, "_uses_numba", lambda: False)
-    for limit in (math.inf, 0):
-        monkeypatch.setattr(lasso, "_INTERPRETED_ENTRIES", limit)
-        solver = lasso.Lasso(X.T @ X, np.zeros(25))
-        found.append(solver.minimiser(X[0] * 30, np.zeros(25), np.full(25, 10.0), 1e-12)[0])
-    assert 0 < np.count_nonzero(found[0]) < 25
-    np.testing.assert_array_equal(*found)

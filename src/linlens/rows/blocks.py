@@ -24,8 +24,6 @@ _CONVERTED_VALUES_ON_DEVICE = 1 << 26
 _SAFE_SQUARES = {"float32": (1e-30, 1e30), "float64": (1e-280, 1e280)}
 _FLOAT32_EPSILON = 2.0**-23
 _WIDEST_FLOAT32_SUM = 1 << 20
-# A smaller block stays in cache, and gains nothing from a compiled loop.
-_FEWEST_COMPILED_VALUES = 1 << 17
 # A small sparse block's Gram matrix is quickest with the zeros filled in, at this price for each value.
 _FEW_FLOPS, _FILLING_FLOPS = 1 << 26, 100
 
@@ -125,19 +123,6 @@ class DenseBlock:
             yield span, cast(values[span], precision_of(operand))
 
 
-class CompiledBlock(DenseBlock):
-    """A float array in row order, for a method that loads Numba anyway. Its loops read each row once."""
-
-
-def compiled_block(block: Block) -> Block:
-    """As a `CompiledBlock`, if it can be one."""
-    values = block.matrix() if isinstance(block, DenseBlock) else None
-    if not isinstance(values, np.ndarray) or values.size < _FEWEST_COMPILED_VALUES:
-        return block
-    suits = values.dtype in (np.float32, np.float64) and values.flags.c_contiguous and values.flags.aligned
-    return CompiledBlock(np.asarray(values)) if suits else block
-
-
 class SparseBlock:
     """A float64 CSR matrix. Its products always run in float64."""
 
@@ -184,10 +169,6 @@ def both_products(block: Block, w: Array, r: Array) -> tuple[Array, Array]:
     """`X @ w` and `X.T @ r`. For vectors, stored values that need converting are converted only once."""
     if not isinstance(block, DenseBlock) or w.ndim == 2:
         return block.times(w), block.transpose_times(r)
-    if isinstance(block, CompiledBlock) and w.dtype == r.dtype == np.float64:
-        from linlens.rows import dense_numba
-
-        return dense_numba.both_products(block.matrix(), w, r)
     pairs = ((product(part, w), product(r[span], part)) for span, part in block._parts(w))
     scores, pulls = zip(*pairs, strict=True)
     return namespace(w).concatenate(scores), reduce(add, pulls)

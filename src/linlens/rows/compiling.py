@@ -10,13 +10,9 @@ import numba
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 
-def compiled(function: Kernel, in_order: bool = False) -> Kernel:
-    """Unless `in_order`, sums may be reordered to vectorise. NaN and infinity keep their meaning."""
-    options = {
-        "nogil": True,
-        "fastmath": False if in_order else {"reassoc", "contract"},
-        "error_model": "numpy",
-    }
+def compiled(function: Kernel) -> Kernel:
+    """Sums may be reordered to vectorise. NaN and infinity keep their meaning."""
+    options = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no folder can hold the cache, as in a read-only container

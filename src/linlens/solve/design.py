@@ -19,12 +19,14 @@ from linlens.rows import Block, Gather, Keep, PerRow, Rows, require_finite
 from linlens.rows.arrays import Array, Precision, cast, like, namespace, to_numpy
 from linlens.rows.storage.local import LocalRows, matrix_of
 from linlens.rows.threads import own_threads
-from linlens.rows.views.affine import Moments, moments, shifted, sparsely_shifted
+from linlens.rows.views.affine import Moments, exactly_shifted, moments, shifted, sparsely_shifted
 from linlens.rows.views.rescaled import in_small_blocks, whole_matrix
 from linlens.solve.rounding import UNIT, Enclosure, two_product
 
 # Up to this many values, float64 is as quick as float32 and one float64 copy is no burden.
 _LIGHT_VALUES = 1 << 17
+# Up to this many, float32 rows with an offset are centred once in a copy, and not again in every pass.
+_COPIED_VALUES = 1 << 23
 _MANY_OUTPUTS = 32
 _SURVEYED_ROWS = 64
 # Centre explicitly once an offset would cost this factor of each precision's accuracy.
@@ -124,7 +126,11 @@ def prepare(rows: Rows, fit_intercept: bool = True, *, columns: Sequence[str] | 
             centred = sparsely_shifted(rows, shift)
         elif fit_intercept and not rows.is_sparse and (offset.any() or (light and rows.in_memory)):
             shift = survey.mean.astype(precision).astype(np.float64)
-            centred = shifted(in_small_blocks(rows), shift)
+            small = precision == "float32" and math.prod(rows.shape) <= _COPIED_VALUES
+            copy = exactly_shifted(rows, shift * offset) if small else None
+            centred, shift = (
+                (shifted(in_small_blocks(rows), shift), shift) if copy is None else (copy, shift * offset)
+            )
         if shift is not None and rows.in_memory and (light or rows.is_sparse):
             centred = centred.load()
         magnitudes, lengths = centred.scan(_magnitudes)

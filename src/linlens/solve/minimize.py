@@ -4,9 +4,9 @@ fit                         model of the Hessian                           step
 one problem                 L-BFGS around sampled Cholesky factors         whole if good, else searched
 a round of an SVM           the same, which is Newton's method if cheap    searched
 many two-class problems     L-BFGS for each                                searched for each
-a softmax on a device       L-BFGS around a batch of factors               halved until it gains
+a softmax on a device       L-BFGS around a batch of factors               cut until it gains
 SVMs on a device            a fresh batch of factors                       searched for each
-L1                          a Gram matrix or columns, and a lasso on them  halved until it gains
+L1                          a Gram matrix or columns, and a lasso on them  whole if good, else bisected
 """
 
 from __future__ import annotations

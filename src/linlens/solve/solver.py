@@ -15,6 +15,7 @@ from linlens.records.certificate import Certificate
 from linlens.records.progress import listening, report_progress
 from linlens.rows.threads import own_threads, parallel_map
 from linlens.solve.batched.method import solve_batched, suits_batches
+from linlens.solve.l1.method import solve_l1
 from linlens.solve.losses import HardMargin, Hinge, MarginLoss
 from linlens.solve.methods.coordinate import try_coordinates
 from linlens.solve.methods.hard_margin import solve_hard_margin
@@ -26,7 +27,6 @@ from linlens.solve.newton import costs
 from linlens.solve.penalties import NO_PENALTY, ElasticNet
 from linlens.solve.problem import DEFAULT_MAX_ITER, DEFAULT_TOL, Problem, Request, Solution, Work
 from linlens.solve.rounding import UNIT
-from linlens.solve.sparse.method import solve_sparse
 from linlens.solve.verifier import Bounds, certificate_of, joint_certificate, upper_bound_alone
 
 # A small problem is solved to rounding level unless `tol` was loosened, and a tiny one even then.
@@ -84,7 +84,7 @@ def overall(parts: tuple[Certificate, ...], tol: float) -> Certificate:
 def _solved(problem: Problem, request: Request) -> list[_Part]:
     """A quick method goes first where one suits. The general one finishes what that does not prove."""
     if isinstance(problem.penalty, ElasticNet):
-        return _certified(solve_sparse(problem, request), request)
+        return _certified(solve_l1(problem, request), request)
     if problem.loss.probabilistic and problem.penalty != NO_PENALTY:
         problem = _with_precision(problem, request)
     found = dict[int, Bounds]()

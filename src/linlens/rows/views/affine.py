@@ -11,6 +11,7 @@ from scipy import sparse
 from linlens.rows.arrays import Array, Precision, cast, dtype_name, like, precision_of, to_numpy
 from linlens.rows.blocks import Block, DenseBlock, SparseBlock, block_of, lengths_of
 from linlens.rows.seam import Rows
+from linlens.rows.storage.local import LocalRows, resident_matrix
 
 # Folding the centre into the operand is free, but loses log2(|center| / spread) bits of each score.
 LARGEST_FOLDED_OFFSET = 64.0
@@ -53,6 +54,20 @@ def standardized(rows: Rows, center: np.ndarray, scale: np.ndarray) -> Rows:
 def shifted(rows: Rows, center: np.ndarray) -> Rows:
     """A view of `x - center` that subtracts before it multiplies."""
     return _affine(rows, center, np.ones(rows.n_features), subtract_first=True)
+
+
+def exactly_shifted(rows: Rows, center: np.ndarray) -> Rows | None:
+    """A float32 copy of `x - center`, if the rows are a float32 array and the subtraction rounds nothing.
+
+    It rounds nothing where a column stays within a factor of two of its centre (Sterbenz).
+    """
+    X, moved = resident_matrix(rows), np.flatnonzero(center)
+    if not isinstance(X, np.ndarray) or X.dtype != np.float32:
+        return None
+    copy = X - center.astype(np.float32)
+    return (
+        LocalRows(copy, rows.meter) if np.array_equal(copy[:, moved], X[:, moved] - center[moved]) else None
+    )
 
 
 def sparsely_shifted(rows: Rows, center: np.ndarray) -> Rows:

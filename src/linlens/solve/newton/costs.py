@@ -22,7 +22,7 @@ _THREADED_STEP_SECONDS = 5e-4
 
 # Fewer rows than this many a feature describe the curvature too roughly to be worth factoring.
 ROWS_PER_FEATURE = 3
-_FEWEST_ROWS = 512
+FEWEST_ROWS = 512
 _SMALLEST_SAMPLE = 64
 # With at most this many times as many curved rows, a sample takes them all, and the step is Newton's own.
 _NEARLY_ALL = 1.3
@@ -33,6 +33,8 @@ _MOST_REMOTE_SAMPLES = 5
 _AFFORDABLE_STEPS = 120
 # The factors of all classes together may always hold this many values: 512 MB in float32.
 _FACTOR_VALUES = 1 << 27
+# After this many steps, float32's own error may be what holds a fit back.
+FLOAT32_STEPS = 100
 
 
 def step_seconds(rows: Rows, outputs: int, model_values: int = 0) -> float:
@@ -86,7 +88,7 @@ def sample_size(rows: Rows, curved: int, count: int, seconds: float, enough: flo
 
     It is more than `enough` only where `seconds` pay for that.
     """
-    usual = max(ROWS_PER_FEATURE * rows.n_features, _FEWEST_ROWS)
+    usual = max(ROWS_PER_FEATURE * rows.n_features, FEWEST_ROWS)
     size = int(min(curved, usual, max(enough, _SMALLEST_SAMPLE)))
     if min(size, rows.n_features) > WIDEST_GRAM:
         return None

@@ -39,8 +39,6 @@ _WAIT, _OUTDATED_WAIT = 2.0, 0.5
 _OUTDATING_FALL = 1.3
 # A step shorter than this was cut short by rows that entered or left the curved part of the loss.
 _BLOCKED_LENGTH = 0.8
-# After this many steps, float32's own error may be what holds the solve back.
-_FLOAT32_STEPS = 100
 
 
 class SampledLbfgs(Lbfgs):
@@ -75,7 +73,7 @@ class SampledLbfgs(Lbfgs):
     def _build(self, point: Point) -> Curvature:
         many = self.objective.loss.coupled or self.objective.separate
         self._shared = many and (not point.has_weights or (self._shared and self.steps < SHARED_STEPS))
-        precise = self._precise or self.steps >= _FLOAT32_STEPS
+        precise = self._precise or self.steps >= costs.FLOAT32_STEPS
         model = model_at(self.objective, point, self._spent, precise=precise, shared=self._shared)
         self._precise, self._is_fresh, self._built_at = model.precision == "float64", True, point.value
         self._gaps, self._spent = self._gaps[-1:], self._spent + model.seconds

@@ -9,42 +9,53 @@ import ctypes
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 import scipy
-from scipy.linalg import cython_blas, cython_lapack
+from scipy.linalg import cython_blas, cython_lapack, lapack
 
 _signature_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
+# On a float64 matrix of this side, a call through ctypes costs more than the arithmetic.
+_SMALL_SIDE = 100
+
 
 def factor_in_place(matrix: np.ndarray) -> bool:
     """Overwrite the lower triangle with its Cholesky factor. False if it is not positive definite."""
+    if _is_small(matrix):
+        return bool(lapack.dpotrf(matrix, lower=True, clean=False, overwrite_a=True)[1] == 0)
     potrf, integer = _routine(cython_lapack, "potrf", matrix.dtype)
-    side, failure = _side(matrix, integer), integer(0)
+    side, failure = ctypes.byref(integer(len(matrix))), integer(0)
     potrf(b"L", side, matrix.ctypes.data, side, ctypes.byref(failure))
     return failure.value == 0
 
 
-def solve_factored(lower: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """`inv(lower @ lower.T) @ vector`. Two triangular solves are several times quicker than LAPACK's own."""
+def solve_factored(lower: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """`inv(lower @ lower.T)` times a vector, or times each row of a matrix."""
+    result = np.array(sides, lower.dtype, order="C").reshape(*sides.shape[:-1], len(lower))
+    if _is_small(lower):
+        return lapack.dpotrs(lower, result.T, lower=True, overwrite_b=True)[0].T
     trsv, integer = _routine(cython_blas, "trsv", lower.dtype)
-    result = np.array(vector, lower.dtype).reshape(len(lower))
-    side, stride = _side(lower, integer), ctypes.byref(integer(1))
-    operands = (side, lower.ctypes.data, side, result.ctypes.data, stride)
-    trsv(b"L", b"N", b"N", *operands)
-    trsv(b"L", b"T", b"N", *operands)
+    side, count = ctypes.byref(integer(len(lower))), ctypes.byref(integer(result.size // len(lower)))
+    operands = (lower.ctypes.data, side, result.ctypes.data)
+    if result.size != len(lower):
+        _routine(cython_lapack, "potrs", lower.dtype)[0](
+            b"L", side, count, *operands, side, ctypes.byref(integer(0))
+        )
+    else:  # for one vector, two triangular solves are several times quicker
+        trsv(b"L", b"N", b"N", side, *operands, count)
+        trsv(b"L", b"T", b"N", side, *operands, count)
     return result
 
 
-def _side(matrix: np.ndarray, integer: type) -> Any:
+def _is_small(matrix: np.ndarray) -> bool:
     # The routines trust the memory that they are given.
     if matrix.shape != (len(matrix),) * 2 or not (matrix.flags.f_contiguous and matrix.flags.behaved):
         raise ValueError("expected a square, writable matrix in column-major order")
-    return ctypes.byref(integer(len(matrix)))
+    return len(matrix) <= _SMALL_SIDE and matrix.itemsize == 8
 
 
 @cache

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from linlens.rows import Keep, PerRow
+from linlens.rows import PerRow
 from linlens.rows.arrays import Array, like
-from linlens.solve.newton.objective import Objective, Point, SmoothLoss, dot, moved_scores
+from linlens.solve.newton.objective import Objective, Point, SmoothLoss, difference, dot, moved_scores
 
 # Enough halvings or doublings to cross the range of float64's precision twice.
 _MOST_TRIALS = 110
@@ -42,7 +42,7 @@ def full_step_if_good(
     if slope > 0:
         return search_line(objective, point, direction)
     # Only a shorter step may reuse the scores' difference: a longer one would magnify its rounding errors.
-    (change,) = objective.rows.each(_difference, moved.scores, point.scores)
+    (change,) = objective.rows.each(difference, moved.scores, point.scores)
     return _search(objective, point, direction, change, _BACKTRACKING_ACCURACY, 1 / (1 - slope), 1.0)
 
 
@@ -97,10 +97,6 @@ def _search(
         length = low
     (scores,) = rows.each(moved_scores, point.scores, change, float(length))
     return objective.with_scores(point, point.theta + length * direction, scores), length
-
-
-def _difference(after: Array, before: Array) -> tuple[Keep]:
-    return (Keep(after - before),)
 
 
 def _along(

@@ -78,7 +78,7 @@ class Objective:
         """Evaluate afresh, in one pass."""
         precision: Precision = "float64" if exact else self.design.precision
         self.count_products(2, theta)
-        return self.point(theta, *self.rows.scan(_evaluate, self.loss, cast(theta, precision), *self.data))
+        return self.point(theta, *self.rows.scan(evaluated, self.loss, cast(theta, precision), *self.data))
 
     def refreshed(self, point: Point) -> Point:
         """The same weights and duals, with both products taken afresh in float64."""
@@ -106,7 +106,7 @@ class Objective:
         self.count_products(2, direction)
         narrow = cast(direction, self.design.precision)
         total, loss_gradient, scores, duals = self.rows.scan(
-            _step, self.loss, narrow, point.scores, point.duals, *self.data
+            stepped, self.loss, narrow, point.scores, point.duals, *self.data
         )
         return self.point(
             point.theta + like(narrow, direction), total, point.loss_gradient + loss_gradient, scores, duals
@@ -125,7 +125,7 @@ class Objective:
         )
 
     def gradient_between(self, before: PerRow, after: PerRow) -> Array:
-        return self.rows.scan(_gradient_between, before, after, self.design.precision)[0]
+        return self.rows.scan(gradient_change, before, after, self.design.precision)[0]
 
     def point(self, theta: Array, losses: Any, loss_gradient: Array, scores: PerRow, duals: PerRow) -> Point:
         penalties = self.penalty.terms(theta[:, :-1]).sum(1)
@@ -164,7 +164,7 @@ def moved_scores(scores: Array, change: Array, length: Any) -> tuple[Keep]:
     return (Keep(scores + length * like(change, scores)),)
 
 
-def _evaluate(block: Block, loss: SmoothLoss, theta: Array, *data: Any) -> tuple[Any, ...]:
+def evaluated(block: Block, loss: SmoothLoss, theta: Array, *data: Any) -> tuple[Any, ...]:
     scores = block_scores(block, theta)
     if not loss.coupled:  # the many scores of a softmax stay narrow, and others follow their costs
         scores = like(scores, data[1])
@@ -176,13 +176,16 @@ def fresh_products(block: Block, theta: Array, duals: Array) -> tuple[Keep, Arra
     return Keep(block_scores(block, theta)), transpose_product(block, duals, "float64")
 
 
-def _step(
-    block: Block, loss: SmoothLoss, direction: Array, scores: Array, duals: Array, *data: Any
+def stepped(
+    block: Block, loss: SmoothLoss, direction: Array, scores: Array, duals: Array | None, *data: Any
 ) -> tuple[Any, ...]:
+    """The gradient's change; or without the last `duals`, the gradient itself."""
     moved = like(block_scores(block, direction), scores)
     moved += scores
     losses, new_duals = loss.value_and_duals(moved, *data)
-    loss_gradient = transpose_product(block, new_duals - duals, precision_of(direction))
+    loss_gradient = transpose_product(
+        block, new_duals if duals is None else new_duals - duals, precision_of(direction)
+    )
     return _totals(losses), loss_gradient, Keep(moved), Keep(new_duals)
 
 
@@ -212,5 +215,9 @@ def _totals(losses: Array) -> Array:
     return cast(losses.sum(0), "float64")
 
 
-def _gradient_between(block: Block, before: Array, after: Array, precision: Precision) -> tuple[Array]:
+def gradient_change(block: Block, before: Array, after: Array, precision: Precision) -> tuple[Array]:
     return (transpose_product(block, after - before, precision),)
+
+
+def difference(after: Array, before: Array) -> tuple[Keep]:
+    return (Keep(after - before),)

@@ -6,25 +6,24 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from linlens.rows import Block, Gather, Keep, PerRow
 from linlens.rows.arrays import Array, Precision, cast, like, namespace, to_numpy, true_positions
-from linlens.rows.blocks import CompiledBlock, block_of, compiled_block
+from linlens.rows.blocks import block_of
 from linlens.rows.storage.local import resident_matrix
 from linlens.rows.views.rescaled import in_small_blocks
+from linlens.solve.l1.objective import L1Point, curvature_of
+from linlens.solve.l1.working_set import columns_of
 from linlens.solve.losses import Smooth
 from linlens.solve.losses.log_loss import probabilities
+from linlens.solve.newton.curvature import uniforms
 from linlens.solve.problem import Attached
-from linlens.solve.sparse.point import SparsePoint, curvature_of
-from linlens.solve.sparse.working_set import columns_of
 
 # Where no row is curved, as when all are beyond a squared hinge's margin, each gets this share of its cost.
 _LEAST_CURVATURE = 1e-8
-# Multiples of the golden ratio's fraction spread evenly over [0, 1], and so stand in for random numbers.
-_GOLDEN = (5**0.5 - 1) / 2
 # No row stands for more than this many times the rows that an average one does.
 _MOST_WEIGHT = 3
+_NEARLY_ALL = 0.8  # copying so many rows costs more than reading the rest
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +32,7 @@ class Patch:
 
     output: int
     columns: np.ndarray
-    rows: float
+    rows: float  # inf for all
     precision: Precision
 
 
@@ -47,17 +46,9 @@ class CentredGram:
     rows: int  # that were drawn
 
 
-@dataclass(frozen=True)
-class DrawnRows:
-    """The rows' weights in the Gram matrices, with a column for each output."""
-
-    weights: PerRow
-    inflation: np.ndarray  # for each output: the mean of weight over curvature, which is 1 if all are drawn
-
-
 def centred_grams(
-    problem: Attached, point: SparsePoint, patches: list[Patch], caution: float
-) -> tuple[list[CentredGram], DrawnRows]:
+    problem: Attached, point: L1Point, patches: list[Patch], caution: float
+) -> list[CentredGram]:
     """All in one pass."""
     design, rows = problem.design, in_small_blocks(problem.design.rows)
     precision = max(patch.precision for patch in patches)
@@ -71,8 +62,7 @@ def centred_grams(
         (wanted / (_MOST_WEIGHT * rows.n_rows)).clip(0, 1),
     )
     operands = (*map(rows.place, (rates, least + (wanted == 0), floor)), curvature, problem.cost)
-    weights, masses, inflated = design.rows.each(_drawn, *operands, design.positions)
-    sample = DrawnRows(weights, to_numpy(inflated) / to_numpy(masses))
+    weights, masses = design.rows.each(_drawn, *operands, design.positions)
     if resident_matrix(rows) is None and not rows.is_remote and wanted.sum() < rows.n_rows:
         drawn = rows.collect(weights)  # the other rows need not be read
         chosen = np.flatnonzero(drawn.any(1))
@@ -85,18 +75,20 @@ def centred_grams(
     ]
     moments, *matrices = rows.scan(_grams, wishes, design.fit_intercept, weights)
     found = zip(patches, matrices, *moments, strict=True)
-    return [_joined(to_numpy(matrix), masses[patch.output], parts) for patch, matrix, *parts in found], sample
+    return [_joined(to_numpy(matrix), masses[patch.output], parts) for patch, matrix, *parts in found]
 
 
 def class_coupling(
     problem: Attached, scores: PerRow, patches: list[Patch], grams: list[CentredGram]
 ) -> np.ndarray:
     """The softmax's Hessian between different classes. Each class has its columns, and then its intercept."""
-    rows = in_small_blocks(problem.design.rows)
+    rows, precision = in_small_blocks(problem.design.rows), max(patch.precision for patch in patches)
     wishes = [
         (rows.place(one.columns), rows.place(gram.center)) for one, gram in zip(patches, grams, strict=True)
     ]
-    return to_numpy(rows.scan(_coupling, wishes, problem.design.fit_intercept, scores, problem.cost)[0])
+    return to_numpy(
+        rows.scan(_coupling, wishes, problem.design.fit_intercept, precision, scores, problem.cost)[0]
+    )
 
 
 def _joined(matrix: np.ndarray, mass: float, parts: list[tuple[float, np.ndarray, int]]) -> CentredGram:
@@ -125,48 +117,44 @@ def _curvature(
 
 def _drawn(
     rates: Array, least: Array, floor: Array, curvature: Array, cost: Array, positions: Array
-) -> tuple[Keep, Array, Array]:
+) -> tuple[Keep, Array]:
     """A row is drawn with a chance in proportion to its curvature, and weighted by the inverse."""
     xp, curvature = namespace(curvature), curvature + floor * cost.reshape(len(cost), -1)
-    chances, lots = (curvature * rates).clip(None, 1), cast(positions, "float64") * _GOLDEN
-    inverse = (lots - xp.floor(lots))[:, None] < chances
-    inverse = inverse / xp.maximum(chances, least)
-    weights = curvature * inverse
-    return Keep(weights), weights.sum(0), (weights * inverse).sum(0)
+    chances = xp.where(curvature > 0, curvature * rates, 0.0).clip(None, 1)
+    weights = curvature * (uniforms(positions)[:, None] < chances) / xp.maximum(chances, least)
+    return Keep(weights), weights.sum(0)
 
 
 def _grams(
     block: Block, wishes: list[tuple[int, Array, Precision, float]], centred: bool, weights: Array
 ) -> tuple[Any, ...]:
-    block, moments, grams = compiled_block(block), [], []
-    matrix = block.matrix()
+    matrix, moments, grams = block.matrix(), [], []
     for output, columns, precision, mass in wishes:
         drawn = true_positions(weights[:, output] > 0)
-        shares = weights[drawn, output] / mass
+        drawn = slice(None) if len(drawn) > _NEARLY_ALL * len(weights) else drawn
+        shares, part = weights[drawn, output] / mass, block_of(columns_of(matrix[drawn], columns))
         share = float(shares.sum())
-        to_mean = centred / (share or 1.0)
-        if isinstance(block, CompiledBlock) and np.can_cast(matrix.dtype, precision):
-            from linlens.rows.dense_numba import gather_scaled
-
-            scaled = np.empty((len(drawn), len(columns)), precision)
-            center = gather_scaled(matrix, drawn, columns, shares, to_mean, scaled)
-            grams.append(scaled.T @ scaled)
-        else:
-            part = block_of(columns_of(matrix if len(drawn) == len(weights) else matrix[drawn], columns))
-            center = cast(part.transpose_times(cast(shares * to_mean, precision)), "float64")
-            grams.append(part.gram(cast(shares, precision), center))
-        moments.append((share, to_numpy(center), len(drawn)))
+        center = cast(part.transpose_times(cast(shares * (centred / (share or 1.0)), precision)), "float64")
+        grams.append(part.gram(cast(shares, precision), center))
+        moments.append((share, to_numpy(center), len(shares)))
     return Gather(moments), *grams
 
 
 def _coupling(
-    block: Block, wishes: list[tuple[Array, Array]], has_intercept: bool, scores: Array, cost: Array
+    block: Block,
+    wishes: list[tuple[Array, Array]],
+    has_intercept: bool,
+    precision: Precision,
+    scores: Array,
+    cost: Array,
 ) -> tuple[Array]:
     xp, matrix, parts = namespace(scores), block.matrix(), []
-    masses = probabilities(cast(scores, "float64")) * xp.sqrt(cost)[:, None]
+    masses = cast(probabilities(cast(scores, "float64")) * xp.sqrt(cost)[:, None], precision)
     for output, (columns, center) in enumerate(wishes):
-        values = columns_of(matrix, columns)
-        values = (values.toarray() if sparse.issparse(values) else cast(values, "float64")) - center
-        parts += [values * masses[:, output, None], has_intercept * masses[:, output, None]]
+        values = block_of(columns_of(matrix, columns)).dense(precision)
+        parts += [
+            (values - like(center, values)) * masses[:, output, None],
+            has_intercept * masses[:, output, None],
+        ]
     spread = xp.concatenate(parts, axis=1)
-    return (-(spread.T @ spread),)
+    return (-cast(spread.T @ spread, "float64"),)

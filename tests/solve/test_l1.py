@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
+from sklearn.feature_extraction.text import TfidfVectorizer
 from support.memory import traced
 from support.oracle import Reference, classifier, objective
 from support.problems import awkward_problem
@@ -193,6 +194,44 @@ def test_autoencoder_features_need_no_dense_copy():
         model.fit(X, y)
     assert memory.peak < 4 * 5000 * 65_536 / 10
     assert np.count_nonzero(model.coef_) > 1000
+    assert_optimal(model, "logistic", X, y, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", [22, 23, 31, 37, 38, 39])
+def test_wild_scales_and_weights_are_solved_and_not_blamed_on_the_input(seed):
+    rng, y = np.random.default_rng(seed), np.arange(8) % 3
+    X, weights = rng.normal(size=(8, 400)) * 10.0 ** rng.uniform(-5, 5, 400), 10.0 ** rng.uniform(-4, 4, 8)
+    model = classifier("logistic", C=3000, l1_ratio=1).fit(X, y, weights)
+    assert model.certificate_.status == "certified"
+    assert_allclose(
+        model.certificate_.primal, objective(model, X, y, "logistic", 3000, weights, 1), rtol=1e-9
+    )
+
+
+def test_a_model_that_overflows_stalls_the_fit_with_true_bounds(monkeypatch):
+    X, y = planted(80, 20, 3)
+    optimum = classifier("logistic", l1_ratio=1).fit(X, y).certificate_
+    monkeypatch.setattr("linlens.solve.l1.lasso.Lasso.minimiser", lambda _, g, *rest: (g * np.nan, g))
+    with pytest.warns(ConvergenceWarning):
+        stalled = classifier("logistic", l1_ratio=1).fit(X, y).certificate_
+    assert stalled.status == "stalled"
+    assert stalled.dual <= optimum.dual <= stalled.primal
+
+
+@pytest.mark.parametrize("classes", [3, 6])
+def test_a_softmax_on_rare_words_takes_about_the_steps_of_one_class(classes):
+    rng, frequencies = np.random.default_rng(0), 1 / np.arange(1, 5001)
+    y, words = (
+        rng.integers(classes, size=1500),
+        rng.choice(5000, (1500, 12), p=frequencies / frequencies.sum()),
+    )
+    cues = np.where(rng.random(1500) < 0.8, y, rng.integers(classes, size=1500))
+    texts = [
+        " ".join([*(f"w{word}" for word in row), f"cue{cue}"]) for row, cue in zip(words, cues, strict=True)
+    ]
+    X = TfidfVectorizer(ngram_range=(1, 2)).fit_transform(texts)
+    one, model = (classifier("logistic", C=100, l1_ratio=1).fit(X, each) for each in (y == 0, y))
+    assert model.work_.steps <= 2 * one.work_.steps
     assert_optimal(model, "logistic", X, y, atol=1e-3)
 
 

@@ -11,9 +11,8 @@ from scipy import sparse
 from linlens.rows import Block
 from linlens.rows.arrays import Array, Precision, cast
 from linlens.rows.blocks import block_of
-from linlens.rows.storage.local import resident_matrix
 from linlens.rows.views.rescaled import in_small_blocks
-from linlens.solve.sparse.point import Composite, SparsePoint
+from linlens.solve.l1.objective import L1Objective, L1Point
 
 # A model takes up to this many columns beside an output's support, or that many times the support.
 _MODEL_GROWTH, _GROWTH_OF_MANY = (128, 1.0), (32, 1.0)
@@ -22,54 +21,49 @@ _NEARLY_ALL = 0.85
 _COPY_GROWTH = (128, 2.0)
 # Once few columns violate their threshold, this share of those comes along, for the late ones among them.
 _SPARE = 0.25
+_SPARSE_WEIGHT = 8
 # Columns are copied if they are at most this share of all, and hold at most that many values.
 _COPIED_SHARE, _MOST_COPIED_VALUES = 0.4, 1 << 27
-# A pass over an array in memory is so quick that a copy must save more.
-_COPIED_RESIDENT_SHARE = 0.15
-_FEWEST_VALUES_TO_NARROW = 1 << 18
+# A pass over fewer values than these is too quick to be worth a copy. Sparse rows count their weights.
+_FEWEST_VALUES, _FEWEST_IN_MEMORY = 1 << 18, 1 << 22
 
 
-def violations(theta: np.ndarray, gradient: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    """The size of the least subgradient, which is zero at the optimum."""
-    at_zero = np.maximum(abs(gradient) - thresholds, 0)
-    return np.where(theta == 0, at_zero, abs(gradient + np.copysign(thresholds, theta)))
-
-
-def chosen_columns(
-    theta: np.ndarray, gradient: np.ndarray, violation: np.ndarray, growth: tuple[int, float]
-) -> list[np.ndarray]:
+def chosen_columns(point: L1Point, outputs: slice, growth: tuple[int, float]) -> list[np.ndarray]:
     """For each output, in ascending order."""
     chosen = []
-    for weights, slopes, violating in zip(theta[:, :-1], gradient[:, :-1], violation[:, :-1], strict=True):
-        used = weights != 0
-        support = int(np.count_nonzero(used))
+    for output in range(len(point.theta))[outputs]:
+        used, slopes = point.theta[output, :-1] != 0, point.balanced[output, :-1]
+        support, violators = np.count_nonzero(used), np.count_nonzero(point.violation[output, :-1][~used])
         most = max(growth[0], growth[1] * support)
-        count = support + int(min(int(np.count_nonzero(violating[~used])) + _SPARE * most, most))
+        count = int(support + min(violators + _SPARE * most, most))
         order = np.argpartition(np.where(used, -np.inf, -abs(slopes)), min(count, len(used) - 1))
         chosen.append(np.sort(order[:count]))
     return chosen
 
 
-def model_columns(theta: np.ndarray, gradient: np.ndarray, violation: np.ndarray) -> list[np.ndarray]:
+def model_columns(point: L1Point, outputs: slice) -> list[np.ndarray]:
     """A model of nearly all columns takes the rest too, and need never be built again for one of them."""
-    every = np.arange(theta.shape[1] - 1)
-    chosen = chosen_columns(theta, gradient, violation, _MODEL_GROWTH if len(theta) == 1 else _GROWTH_OF_MANY)
+    every = np.arange(point.theta.shape[1] - 1)
+    chosen = chosen_columns(
+        point, outputs, _MODEL_GROWTH if len(point.theta[outputs]) == 1 else _GROWTH_OF_MANY
+    )
     return [every if len(own) >= _NEARLY_ALL * len(every) else own for own in chosen]
 
 
-def worth_copying(objective: Composite, point: SparsePoint) -> np.ndarray | None:
+def worth_copying(objective: L1Objective, point: L1Point) -> np.ndarray | None:
     """The columns that all outputs need next, if steps on a copy of them would be much cheaper."""
-    rows, gradient = objective.problem.design.rows, objective.balanced(objective.smooth_gradient(point))
-    if rows.is_remote or rows.n_rows * rows.values_per_copy + gradient.size < _FEWEST_VALUES_TO_NARROW:
+    rows = objective.problem.design.rows
+    size = _SPARSE_WEIGHT * point.theta.size if rows.is_sparse else rows.n_rows * rows.n_features
+    if rows.is_remote or size < (_FEWEST_IN_MEMORY if rows.in_memory else _FEWEST_VALUES):
         return None
-    violation = violations(point.theta, gradient, objective.thresholds)
-    columns = np.unique(np.concatenate(chosen_columns(point.theta, gradient, violation, _COPY_GROWTH)))
+    columns = np.unique(np.concatenate(chosen_columns(point, slice(None), _COPY_GROWTH)))
     values = rows.n_rows * min(len(columns), rows.values_per_copy)
-    share = _COPIED_SHARE if resident_matrix(rows) is None or rows.is_sparse else _COPIED_RESIDENT_SHARE
-    return columns if len(columns) <= share * rows.n_features and values <= _MOST_COPIED_VALUES else None
+    return (
+        columns if len(columns) <= _COPIED_SHARE * rows.n_features and values <= _MOST_COPIED_VALUES else None
+    )
 
 
-def narrowed(objective: Composite, point: SparsePoint, columns: np.ndarray) -> tuple[Composite, SparsePoint]:
+def narrowed(objective: L1Objective, point: L1Point, columns: np.ndarray) -> tuple[L1Objective, L1Point]:
     """The same problem and point on a copy of these columns, which hold the support."""
     problem, whole = objective.problem, objective.problem.design.rows
     transform = partial(_copied, whole.place(columns), objective.precision)
@@ -79,29 +73,28 @@ def narrowed(objective: Composite, point: SparsePoint, columns: np.ndarray) -> t
         transform, len(columns), is_sparse=whole.is_sparse, values_per_row=blocks.values_per_row
     )
     design, kept = replace(problem.design, rows=view.load()), np.append(columns, -1)
-    narrow = replace(
-        objective,
-        problem=replace(problem, design=design),
-        thresholds=objective.thresholds[:, kept],
-        center=objective.center[columns],
+    own = {"thresholds": objective.thresholds[:, kept], "center": objective.center[kept]}
+    narrow = replace(objective, problem=replace(problem, design=design), **own)
+    return narrow, narrow.point(
+        point.theta[:, kept], point.losses, point.loss_gradient[:, kept], point.scores, point.duals
     )
-    return narrow, replace(point, theta=point.theta[:, kept], gradient=point.gradient[:, kept])
 
 
-def widened(
-    objective: Composite, before: SparsePoint, narrow: SparsePoint, columns: np.ndarray
-) -> SparsePoint:
+def widened(objective: L1Objective, before: L1Point, narrow: L1Point, columns: np.ndarray) -> L1Point:
     """The point on all columns again. It costs a pass."""
     theta = np.zeros_like(before.theta)
     theta[:, np.append(columns, -1)] = narrow.theta
-    return replace(narrow, theta=theta, gradient=objective.gradient_at(narrow.duals, before))
+    return objective.point(
+        theta, narrow.losses, objective.gradient_at(narrow.duals, before), narrow.scores, narrow.duals
+    )
 
 
 def columns_of(matrix: Array, columns: Array) -> Array:
     """Of an array, a tensor or a CSR matrix."""
     if len(columns) == matrix.shape[1]:
         return matrix
-    return matrix.take(columns, axis=1) if isinstance(matrix, np.ndarray) else matrix[:, columns]
+    # Wrapping skips the check of each index, which is half the time.
+    return matrix.take(columns, axis=1, mode="wrap") if isinstance(matrix, np.ndarray) else matrix[:, columns]
 
 
 def _copied(columns: Array, precision: Precision, block: Block) -> Block:

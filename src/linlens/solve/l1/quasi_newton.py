@@ -18,8 +18,8 @@ from typing import TypeVar
 import numpy as np
 
 from linlens.rows.threads import parallel_map
-from linlens.solve.sparse.grams import CentredGram, Patch
-from linlens.solve.sparse.lasso import Lasso
+from linlens.solve.l1.grams import CentredGram, Patch
+from linlens.solve.l1.lasso import Lasso
 
 Result = TypeVar("Result")
 
@@ -45,6 +45,7 @@ class QuasiNewton:
         coupling: np.ndarray | None,
         theta: np.ndarray,
         strength: float,
+        sweeps: bool,
     ) -> None:
         """`theta` has the problem's own outputs, the first of which is the first patch's."""
         width, sizes = theta.shape[1], [len(patch.columns) + 1 for patch in patches]
@@ -64,7 +65,10 @@ class QuasiNewton:
                 coupling[span, span] = block
             blocks, self._spans = [coupling], [slice(None)]
         weights = self._weights(theta)
-        self._lassos = [Lasso(block, weights[span]) for span, block in zip(self._spans, blocks, strict=True)]
+        self._lassos = [
+            Lasso(block, weights[span], patches[0].precision == "float32", sweeps)
+            for span, block in zip(self._spans, blocks, strict=True)
+        ]
         self._threaded = sum(block.size for block in blocks) > _THREADED_VALUES * len(blocks)
         self._pairs: list[np.ndarray] = []  # a step s, the change y of the gradient, and H s
         self._scale = 1.0
@@ -83,33 +87,16 @@ class QuasiNewton:
             self._pairs = [*self._pairs[1 - MEMORY :], np.array([s, y, product]) / np.sqrt(curvature)]
             self._scale = float(np.clip(curvature / (s @ product), *_SCALES))
 
-    def step(
-        self, theta: np.ndarray, gradient: np.ndarray, thresholds: np.ndarray, tolerance: float
-    ) -> np.ndarray:
+    def step(self, theta: np.ndarray, gradient: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
         """Shaped like theta. A weight that is to be zero gets exactly minus itself."""
         weights, scale = self._weights(theta), self._scale
-        problem = (
-            self._centred(gradient) / scale,
-            weights,
-            thresholds.take(self._places) / scale,
-            tolerance / scale,
-        )
+        problem = (self._centred(gradient) / scale, weights, thresholds.take(self._places) / scale)
         best = self._corrected(*problem) if self._pairs else self._minimiser(*problem)[0]
-        return self._like_theta(best, theta)
-
-    def plain_step(self, theta: np.ndarray, gradient: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-        """For H alone, and exact."""
-        problem = self._centred(gradient), self._weights(theta), thresholds.take(self._places)
-        return self._like_theta(self._minimiser(*problem, 0.0)[0], theta)
-
-    def _like_theta(self, values: np.ndarray, theta: np.ndarray) -> np.ndarray:
-        step = np.bincount(self._places, values, theta.size).reshape(theta.shape)
-        step[:, -1] -= np.bincount(self._outputs, self._center * values)
+        step = np.bincount(self._places, best, theta.size).reshape(theta.shape)
+        step[:, -1] -= np.bincount(self._outputs, self._center * best)
         return step
 
-    def _corrected(
-        self, gradient: np.ndarray, weights: np.ndarray, thresholds: np.ndarray, tolerance: float
-    ) -> np.ndarray:
+    def _corrected(self, gradient: np.ndarray, weights: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
         """The step for B. Everything here has been divided by the scale."""
         S, Y, products = np.array(self._pairs).swapaxes(0, 1)
         Y = Y / self._scale
@@ -118,7 +105,7 @@ class QuasiNewton:
         M = np.block([[S @ products.T, later], [later.T, -np.diag(crossed.diagonal())]])
         a, trials = np.zeros(len(W)), []
         for _ in range(_MOST_TRIALS):
-            step, product = self._minimiser(gradient - a @ W, weights, thresholds, tolerance)
+            step, product = self._minimiser(gradient - a @ W, weights, thresholds)
             along, squared = W @ step, step @ product
             try:
                 linear = gradient @ step + thresholds @ (abs(weights + step) - abs(weights))
@@ -127,19 +114,17 @@ class QuasiNewton:
                 change = np.linalg.solve(M - response, along - M @ a)
             except np.linalg.LinAlgError:
                 self._pairs = []
-                return self._minimiser(gradient, weights, thresholds, tolerance)[0]
+                return self._minimiser(gradient, weights, thresholds)[0]
             if change @ response @ change <= _AGREEMENT * squared:
                 break
             a += change
         return min(trials, key=lambda trial: trial[0])[1]
 
     def _minimiser(
-        self, gradient: np.ndarray, weights: np.ndarray, thresholds: np.ndarray, tolerance: float
+        self, gradient: np.ndarray, weights: np.ndarray, thresholds: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The step for H alone, and H times it."""
-        found = self._each(
-            lambda one, span: one.minimiser(gradient[span], weights[span], thresholds[span], tolerance)
-        )
+        found = self._each(lambda one, span: one.minimiser(gradient[span], weights[span], thresholds[span]))
         targets, products = zip(*found, strict=True)
         return np.concatenate(targets) - weights, np.concatenate(products)
 

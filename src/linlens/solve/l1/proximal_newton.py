@@ -1,0 +1,201 @@
+"""The quadratic model of each independent problem: on which columns, from how many rows, and for how long."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from linlens.rows.arrays import Precision
+from linlens.rows.threads import parallel_map
+from linlens.solve.l1.columns import ColumnModel
+from linlens.solve.l1.grams import Patch, centred_grams, class_coupling
+from linlens.solve.l1.objective import L1Objective, L1Point
+from linlens.solve.l1.quasi_newton import MEMORY, QuasiNewton
+from linlens.solve.l1.working_set import model_columns
+from linlens.solve.minimize import Batch, Iterate
+from linlens.solve.newton import costs
+
+_ROWS_PER_COLUMN, _MORE_EFFORT = 16, 2
+# A wider working set is cut into patches, and so are many that would together hold too many values.
+_WIDEST_PATCH, _PATCH_VALUES = 4096, 1 << 26
+# The whole Hessian of a softmax is built up to this side, once it costs no more than the steps so far.
+_WIDEST_COUPLING, _CHEAP_STEPS = 2048, 2
+# A step cut below this length shows that the model is wrong, and so does a fall of the losses by that share.
+_SHORT_STEP, _DRIFT = 0.3, 0.5
+# A model that is not the Hessian learns from its steps. It lasts for this many, or that share of all so far.
+_SHORTEST_LIFE, _LIFE_PER_STEP = 3, 0.6
+# See `curvature_of`. It is this at first and after a step that was cut, and falls with each whole one.
+_CAUTION, _CAUTION_DECAY, _LEAST_CAUTION = 0.25, 0.3, 1e-8
+# Sparse columns are swept if there are more than this. It grows by that factor each time that sweeps crawl.
+_NARROW_GRAM, _CRAWL_FACTOR = 128, 1.3
+_MOST_COLUMN_VALUES = 1 << 29
+# Sweeps are compiled, which cannot pay for so few values.
+_FEWEST_COMPILED_VALUES, _FEWEST_SWEPT = 1 << 15, 3
+# Earlier steps are kept for the next model if each has at most this many values.
+_REMEMBERED_VALUES = 1 << 18
+# Of a step, in seconds as in `costs`: each block's calls, and each of its entries.
+_BLOCK_SECONDS, _ENTRY_SECONDS = 5e-5, 3e-9
+
+
+@dataclass
+class _Subproblem:
+    """One independent problem's model, and what tells when it is out of date."""
+
+    index: int
+    outputs: slice
+    model: QuasiNewton | ColumnModel | None = None
+    columns: list[np.ndarray] = field(default_factory=list)
+    history: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
+    loss: float = math.inf  # where the model was built
+    life: float = 0.0  # the steps that it has left
+    effort: float = 1.0  # grows with each model that runs its course, so a hard problem ends with all rows
+    caution: float = _CAUTION
+    crawls: int = 0  # steps for which coordinate descent ran out of sweeps
+
+    def learn(self, length: float, step: np.ndarray, change: np.ndarray) -> None:
+        """From a step, and the change that it made to the gradient."""
+        self.caution = _CAUTION if length < 1 else max(self.caution * _CAUTION_DECAY, _LEAST_CAUTION)
+        self.life -= 1
+        if isinstance(self.model, ColumnModel):
+            self.crawls += not self.model.converged
+        elif length < _SHORT_STEP:
+            self.life, self.history = 0, []
+        elif self.model is not None:
+            if self.life > 0:
+                self.model.learn(step, change)
+            if step.size <= _REMEMBERED_VALUES:
+                self.history = [*self.history[1 - MEMORY :], (step, change)]
+
+    def is_stale(self, point: L1Point) -> bool:
+        loss, violation = point.losses[self.index], point.violation[self.outputs, :-1]
+        if not abs(loss - self.loss) <= _DRIFT * loss:
+            self.history = []
+            return True
+        if self.life <= 0:
+            self.effort *= _MORE_EFFORT
+            return True
+        return bool(
+            violation.max()
+            > max(own[columns].max() for own, columns in zip(violation, self.columns, strict=True))
+        )
+
+
+class ProximalNewton:
+    """Its directions are shaped like theta, and are zero for the problems that `batch` has finished."""
+
+    def __init__(self, objective: L1Objective) -> None:
+        outputs, rows = len(objective.thresholds), objective.problem.design.rows
+        owners = (
+            [slice(0, outputs)]
+            if objective.problem.loss.coupled
+            else [slice(k, k + 1) for k in range(outputs)]
+        )
+        self.objective, self.batch, self._steps = objective, Batch(), 0
+        self._subproblems = [_Subproblem(index, own) for index, own in enumerate(owners)]
+        self._may_compile = rows.n_rows * rows.values_per_row > _FEWEST_COMPILED_VALUES
+        self._last: tuple[list[_Subproblem], np.ndarray, np.ndarray] | None = None
+
+    def direction(self, iterate: Iterate[L1Point]) -> np.ndarray:
+        point, step = iterate.point, np.zeros_like(iterate.point.theta)
+        if self._last is not None and iterate.length is not None:
+            moved, theta, gradient = self._last
+            for one in moved:
+                own = one.outputs
+                one.learn(
+                    iterate.length[one.index],
+                    point.theta[own] - theta[own],
+                    point.gradient[own] - gradient[own],
+                )
+        running = [self._subproblems[k] for k in np.flatnonzero(self.batch.running)]
+        self._build(point, [one for one in running if one.is_stale(point)])
+
+        def solve(one: _Subproblem) -> None:
+            assert one.model is not None
+            own = one.outputs
+            found = one.model.step(point.theta[own], point.gradient[own], self.objective.thresholds[own])
+            step[own] = found if np.isfinite(found).all() else 0  # a model that overflows moves nothing
+
+        parallel_map(solve, running)
+        if self.objective.problem.loss.coupled:  # a softmax ignores what all its intercepts share
+            step[:, -1] -= step[:, -1].mean()
+        self._last, self._steps = (running, point.theta, point.gradient), self._steps + 1
+        return step
+
+    def _build(self, point: L1Point, stale: list[_Subproblem]) -> None:
+        """Their Gram matrices share one pass."""
+        objective, problem, plans = self.objective, self.objective.problem, []
+        for one in stale:
+            one.model, one.loss, one.life = (
+                None,
+                point.losses[one.index],
+                1,
+            )  # its memory is free for the next
+            one.columns = model_columns(point, one.outputs)
+            if self._suits_columns(one):
+                one.model = ColumnModel(objective, point, one.outputs, one.columns, one.caution, one.crawls)
+            else:
+                plans.append((one, *self._plan(one)))
+        if not plans:
+            return
+        wanted = [patch for _, patches, _ in plans for patch in patches]
+        found = iter(centred_grams(problem, point, wanted, max(one.caution for one in stale)))
+        sweeps = self._may_compile and len(objective.thresholds) >= _FEWEST_SWEPT
+        for one, patches, coupled in plans:
+            grams = [next(found) for _ in patches]
+            coupling = class_coupling(problem, point.scores, patches, grams) if coupled else None
+            objective.work.gram_flops += sum(gram.rows * len(gram.center) ** 2 for gram in grams)
+            objective.work.gram_flops += 0 if coupling is None else problem.design.rows.n_rows * coupling.size
+            one.model = QuasiNewton(
+                patches, grams, coupling, point.theta[one.outputs], objective.penalty.strength, sweeps
+            )
+            if len(patches) > 1 and not coupled:
+                one.life = max(_SHORTEST_LIFE, _LIFE_PER_STEP * self._steps)
+                for pair in one.history:
+                    one.model.learn(*pair)
+            elif self._may_compile and (not coupled or not self._is_cheap(one, _CHEAP_STEPS)):
+                one.life = _SHORTEST_LIFE
+
+    def _suits_columns(self, one: _Subproblem) -> bool:
+        """Whether to sweep sparse columns, and build no Gram matrix."""
+        rows, total = self.objective.problem.design.rows, sum(map(len, one.columns))
+        if not rows.is_sparse or rows.is_remote or rows.n_rows * rows.values_per_row > _MOST_COLUMN_VALUES:
+            return False
+        narrow = _NARROW_GRAM * _CRAWL_FACTOR ** min(one.crawls, 99) if self._may_compile else math.inf
+        return total > min(narrow, _WIDEST_COUPLING)
+
+    def _is_cheap(self, one: _Subproblem, steps: int) -> bool:
+        """Whether a softmax's whole Hessian costs no more than so many steps."""
+        rows, total = self.objective.problem.design.rows, sum(len(own) + 1 for own in one.columns)
+        step = costs.step_seconds(rows, len(one.columns))
+        step += sum(_BLOCK_SECONDS + _ENTRY_SECONDS * len(own) ** 2 for own in one.columns)
+        return (
+            total <= _WIDEST_COUPLING
+            and costs.dense_factor_seconds(rows.n_rows, total, total) <= steps * step
+        )
+
+    def _plan(self, one: _Subproblem) -> tuple[list[Patch], bool]:
+        """The patches of a new model, and whether it is to couple the classes."""
+        objective, n_rows, classes = (
+            self.objective,
+            self.objective.problem.design.rows.n_rows,
+            len(one.columns),
+        )
+        coupled = classes > 1 and (
+            not self._may_compile or self._is_cheap(one, max(self._steps, _CHEAP_STEPS))
+        )
+        total, patches = sum(len(own) + 1 for own in one.columns), []
+        coupled &= total <= _WIDEST_COUPLING
+        widest = max(min(_WIDEST_PATCH, _PATCH_VALUES * classes // (total * len(objective.thresholds))), 1)
+        for output, own in enumerate(one.columns, one.outputs.start):
+            side = len(own) if coupled else min(len(own), widest)
+            wanted = max(_ROWS_PER_COLUMN * side, costs.FEWEST_ROWS) * one.effort
+            # Few rows make the matrix singular, and a problem that drags on needs its smallest eigenvalues.
+            narrow = 2 * side < n_rows and self._steps < costs.FLOAT32_STEPS
+            precision: Precision = objective.precision if narrow else "float64"
+            wanted = math.inf if coupled or wanted >= n_rows else wanted
+            patches += [
+                Patch(output, part, wanted, precision) for part in np.array_split(own, -(-len(own) // side))
+            ]
+        return patches, coupled

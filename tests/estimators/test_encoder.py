@@ -20,7 +20,6 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from support.tiny_models import (  # noqa: F401
-    LIMIT,
     alone,
     bert,
     cache,
@@ -138,7 +137,7 @@ def test_a_chat_that_is_cut_still_ends_where_the_answer_begins():
 
 def test_the_file_names_the_layer_by_its_number(saved, bert):  # noqa: F811
     with safe_open(saved, "np") as file:
-        assert file.metadata()["format_version"] == "2"
+        assert file.metadata()["format_version"] == "3"
         encoder = json.loads(file.metadata()["linlens.model"])["encoder"]
     assert (encoder["model"], encoder["layer"], encoder["pool"]) == (str(bert), 1, "mean")
 
@@ -240,7 +239,7 @@ def test_highlighted_text_stays_text(saved, text, tmp_path):
         shown = Shown(page)
         assert shown.text == text
         assert "script" not in shown.tags and shown.tags.count("mark") == sum(map(bool, found.tokens))
-    assert any("cut" in note for note in found.notes) == (len(tokenizer(encoder=True).encode(text)) > LIMIT)
+    assert "".join(found.tokens) == "".join(text.split())
 
 
 def test_a_loaded_model_serves_the_other_tools(saved):

@@ -129,7 +129,11 @@ def test_random_weights_are_seeded_and_leave_the_model_alone(model):
     [
         (["good"], {"spans": [(0, 9)]}, r"Span 0 is \(0, 9\) in a text of 4 characters"),
         (["good", "bad"], {"spans": [(0, 1)]}, "1 spans for 2 inputs"),
-        (["a " * 40 + "good"], {"spans": [(80, 84)]}, "not among the tokens that the model reads"),
+        (
+            ["a " * 40 + "good"],
+            {"spans": [(80, 84)], "max_length": 24},
+            "not among the tokens that the model reads",
+        ),
         (["good"], {"positions": [7]}, "7"),
         (["good"], {"role": "user"}, "only with chats"),
         ([[{"role": "user", "content": "good"}]], {}, "no chat template"),

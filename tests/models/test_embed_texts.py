@@ -58,8 +58,10 @@ def test_long_texts_are_cut_to_the_positions_there_are_and_counted(kind, limit):
     model, tokens = text_model(kind), tokenizer(encoder=True)
     texts = ["good " * (limit - 2), "good " * (limit - 1), "good " * 99]
     with pytest.warns(UserWarning, match=rf"2 of 3 texts were cut to {limit} tokens \(rows 1, 2\)"):
-        X = linlens.embed(model, texts, pool="mean", processor=tokens)
+        X = linlens.embed(model, texts, pool="mean", processor=tokens, max_length=limit)
     assert_close(X, [alone(model, tokens, texts[0])[-1].mean(0)] * 3)
+    whole = linlens.embed(model, texts, pool=None, processor=tokens)
+    assert [len(each) for each in whole] == [limit, limit + 3, 99 + 2 * 5]
 
 
 def test_skip_first_leaves_out_position_zero_even_of_a_one_token_text(gpt2):
@@ -86,7 +88,7 @@ def test_later_blocks_run_only_while_the_layers_are_being_found():
     model, calls = text_model("gpt2"), []
     model.h[1].register_forward_pre_hook(lambda *_: calls.append(1))
     linlens.embed(model, TEXTS * 9, layer=1, pool="mean", processor=tokenizer(encoder=False), batch_size=2)
-    assert len(calls) == 1
+    assert len(calls) == 2  # once to try the first token, and once to find the layers
 
 
 def test_a_submodule_by_name(bert):
@@ -123,7 +125,7 @@ def test_a_massive_first_token_is_reported_unless_it_is_left_out(recwarn):
     linlens.embed(model, TEXTS, layer=1, pool="mean", processor=tokens, skip_first=True)
     assert not [warning for warning in recwarn if "first token" in str(warning.message)]
     with pytest.warns(UserWarning, match=r"first token has norm (49|50)\d .*coordinate 7.*skip_first"):
-        linlens.embed(model, TEXTS, layer=1, pool="mean", processor=tokens)
+        linlens.embed(model, TEXTS, layer=1, pool="mean", processor=tokens, skip_first=False)
 
 
 def test_the_self_test_fails_on_a_model_that_ignores_its_mask():

@@ -32,7 +32,7 @@ def test_distilgpt2_holds_parts_of_speech_beside_a_massive_first_token(data):
     result = linlens.sweep(pretrained("distilbert/distilgpt2"), sentences, tags, layers=[3], pools=["last"])
     assert result.test.accuracy > 0.7
     assert result.selectivity.interval[0] > 0
-    assert (result.findings[0].code, result.findings[0].features) == ("first_token", (447,))
+    assert result.extraction.skip_first and "first_token" not in {each.code for each in result.findings}
 
 
 def test_dinov2_tells_frogs_from_ships(data):

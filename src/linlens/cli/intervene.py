@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
     data = with_one_label(read_inputs(args, need_labels=True))
     options = keywords_for(intervene, args) | input_set(args, data)
     options["test"] = args.test and further_set(args, data, None)
-    options["skip_first"] = False if args.edit_first else args.skip_first or None
+    options["skip_first"] = False if args.edit_first else args.skip_first
     result = output.with_call(intervene(args.model, **options), args)
     output.show(result, args)
     output.write_report(result, args.html)

@@ -25,7 +25,11 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, cache: bool = True) 
     add_data_arguments(parser, groups=True, text=True)
     add_input_arguments(parser)
     add_option = parser.add_argument_group("how to run the model").add_argument
-    add_option("--skip-first", action="store_true", help="leave the first token out of the pooling")
+    add_option(
+        "--skip-first",
+        action=argparse.BooleanOptionalAction,
+        help="leave the first token out (where it dwarfs the rest)",
+    )
     add_option(
         "--no-generation-prompt",
         dest="generation_prompt",
@@ -34,7 +38,9 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, cache: bool = True) 
         help="do not open the assistant's turn after a chat that ends with the user's",
     )
     add_option("--prefix", metavar="TEXT", help="put this before every text, such as 'query: '")
-    add_option("--max-length", metavar="N", type=int, help="tokens to read of a text (the model's limit)")
+    add_option(
+        "--max-length", metavar="N", type=int, help="cut each text to N tokens (read it whole, in parts)"
+    )
     add_option("--batch-size", metavar="N", type=int, help="inputs in a batch (follows their length)")
     add_option("--device", help="where the model runs, such as cuda")
     add_option("--dtype", choices=("float32", "bfloat16", "float16"), help="its precision (float32)")
@@ -78,7 +84,11 @@ def options_of(args: argparse.Namespace) -> Options:
 
 def model_keywords(args: argparse.Namespace) -> dict[str, Any]:
     """The options that have a flag, as keywords of the function behind the command."""
-    return {name: value for name, value in vars(options_of(args)).items() if name in args}
+    return {
+        name: value
+        for name, value in vars(options_of(args)).items()
+        if name in args and name not in ("layers", "pools")
+    }
 
 
 def read_inputs(

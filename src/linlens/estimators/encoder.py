@@ -51,7 +51,7 @@ class Encoder(TransformerMixin, BaseEstimator):
     feature_axis: int | None = None
     role: str | None = None
     generation_prompt: bool = True
-    skip_first: bool = False
+    skip_first: bool | None = None
     prefix: str | None = None
     max_length: int | None = None
     processor: Any = None
@@ -119,9 +119,10 @@ class Encoder(TransformerMixin, BaseEstimator):
                 name: getattr(self, name)
                 for name in ("layer", "pool", "role", "site", "head", "feature_axis")
             }
-            return Featurizer(
-                LoadedModel(self.model, Options.among(self.get_params(deep=False))), Recipe("", None, **where)
+            options = Options.among(
+                self.get_params(deep=False) | {"layers": [self.layer], "pools": [self.pool]}
             )
+            return Featurizer(LoadedModel(self.model, options), Recipe("", None, **where))
         if earlier.revision is not None:
             return Featurizer(load_for(earlier, **self._running()), earlier)
         return Featurizer(load_for(earlier, self.model, revision=self.revision, **self._running()), earlier)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -48,6 +49,12 @@ class Feed(ABC):
     batch_size = 32
     batch_length = TOKENS_PER_BATCH  # the most that a batch's lengths add up to
     unpadded = False  # only inputs of one length share a batch
+    skips_first = False
+    in_parts: frozenset[int] = (
+        frozenset()
+    )  # the inputs that are too long for one pass; `batch` gives their first part
+    pools_chosen = False  # only chosen tokens are pooled
+    room = math.inf  # the most that a batch's lengths may add up to, once a larger one did not fit in memory
     _row_digests: Sequence[bytes] = ()
 
     def __len__(self) -> int:
@@ -55,6 +62,10 @@ class Feed(ABC):
 
     @abstractmethod
     def batch(self, indices: Sequence[int]) -> Batch: ...
+
+    def parts(self, indices: Sequence[int]) -> tuple[Feed, list[int]]:
+        """A feed of these inputs' parts, and how many each input has."""
+        raise NotImplementedError
 
     def order(self) -> np.ndarray:
         """Longest first, so that a lack of memory shows at once."""
@@ -66,6 +77,7 @@ class Feed(ABC):
         while start < len(indices):
             length = self.lengths[indices[start]]
             count = size or min(max(int(self.batch_length // length), 1), self.batch_size)
+            count = max(int(min(count, self.room / length)), 1)
             if self.unpadded:
                 count = int((self.lengths[indices[start : start + count]] == length).cumprod().sum())
             yield indices[start : start + count].tolist()

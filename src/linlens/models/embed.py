@@ -21,7 +21,7 @@ from linlens.records.extraction import Extraction, Recipe, Site
 class Embedding:
     """The vectors, and what is known of them. `remarks` describe; the extraction's notes warn."""
 
-    X: np.ndarray
+    X: Any  # a matrix, or without a pooling a list of them
     recipe: Recipe
     layer_name: str
     normalized: bool
@@ -35,8 +35,8 @@ def embed(
     inputs: Any,
     *,
     layer: int | str | Sequence[int | str] = -1,
-    pool: str | int,
-    skip_first: bool = False,
+    pool: str | int | None,
+    skip_first: bool | None = None,
     prefix: str | None = None,
     max_length: int | None = None,
     processor: Any = None,
@@ -68,9 +68,10 @@ def embed(
     layer : 0 is the embedding layer and -1 the model's output. A string names a submodule, and "projection"
         is a two-tower model's shared embedding. A list gives a dict of matrices by layer, from one pass.
     pool : "mean", "max", "first", "last" or an index, over a text's tokens, a word's pieces or a grid.
-    skip_first : Leave the first token out of the pooling. In a decoder it can dwarf all the others.
+        None gives a list with each input's [tokens, features], which stay on disk.
+    skip_first : Leave the first token out of the pooling. By default, where it dwarfs the others.
     prefix : Put before every text, such as "query: ". A sentence-transformers model may have its own.
-    max_length : The most tokens to read of a text. The default is the model's own limit.
+    max_length : Cut each text to this many tokens. By default one over the model's limit is read in parts.
     processor : The tokenizer, image processor or feature extractor of a model that is loaded already.
     mask : For tensor inputs without an `attention_mask`: [N, T], true at the positions to pool.
     batch_size : The default follows the inputs' length.
@@ -86,7 +87,7 @@ def embed(
     feature_axis : The axis that holds the features. By default it is found from the layers that make them.
     random_weights, seed : Use the same architecture as it is before training, as a control.
 
-    Texts that were cut or empty, and a first token that dominates the vectors, are reported in warnings.
+    Texts that were cut or empty are reported in warnings.
     """
     options, is_one = Options.among(locals()), isinstance(layer, str) or np.ndim(layer) == 0
     layers: list[Any] = [layer] if is_one else list(layer)  # type: ignore[arg-type]
@@ -104,7 +105,7 @@ def embed_layers(
     model: Any,
     inputs: Any,
     layers: Sequence[int | str],
-    pool: str | int,
+    pool: str | int | None,
     options: Options,
     *,
     site: Site = "residual",
@@ -118,21 +119,28 @@ def embed_layers(
     require_torch_extra("embed")
     from linlens.models.job import Job
     from linlens.models.loaded import LoadedModel
-    from linlens.models.readout import Readout
+    from linlens.models.readout import POSITIONS, Readout
 
-    pool = checked_pooling(pool)
+    pool = POSITIONS if pool is None else checked_pooling(pool)
     if not layers:
         raise InputError("No layers were given; expected at least one.")
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"The seed is {seed!r}; expected a whole number from 0 up.")
-    with LoadedModel(model, options) as source:
+    with LoadedModel(model, replace(options, layers=layers, pools=[pool])) as source:
         job = Job(source.with_random_weights(int(seed)) if random_weights else source, inputs, **selection)
         sites = [Readout(job.reader.layer(each, site, head, feature_axis), pool) for each in layers]
+        if pool == POSITIONS and (job.feed.kind == "word" or any(each.layer.axes == 2 for each in sites)):
+            raise InputError(
+                "pool is None with words, or with a layer that has one vector an input. Choose a pooling."
+            )
         features = job.run(sites)
         matrices = []
         for matrix in (features.matrices[each] for each in sites):
-            whole = _mapped if job.is_kept else np.load
-            matrices.append(whole(matrix.path) if matrix.columns is None else np.array(matrix.values()))
+            X = (_mapped if job.is_kept or pool == POSITIONS else np.load)(matrix.path)
+            X = X if matrix.columns is None else X[:, slice(*matrix.columns)]
+            matrices.append(
+                np.split(X, matrix.bounds[1:-1]) if pool == POSITIONS else np.ascontiguousarray(X)
+            )
     findings = [first.finding(each.layer) for each, first in features.first_tokens.items()]
     notes = (*features.record.notes, *(f"{finding.message} {finding.fix}" for finding in findings))
     remarks = job.remarks(list(dict.fromkeys(each.layer for each in sites)), [pool])

@@ -106,7 +106,9 @@ class Featurizer:
             # Chosen tokens skip a sentence model's last steps. The first is read behind a start token.
             rest = self._states(replace(reader, own=None))
             first = (
-                self._states(self._reader([given], Selection.of(positions=[0]))) if asked.skip_first else rest
+                self._states(self._reader([given], Selection.of(positions=[0])))
+                if reader.feed.skips_first
+                else rest
             )
         if not first.offsets.any() or np.array_equal(first.offsets[0], rest.offsets[0]):
             return rest

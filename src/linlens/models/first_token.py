@@ -7,14 +7,20 @@ norm whatever the token is. A mean over T tokens then mostly measures 1 / T.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from linlens.geometry.pooling import POOLINGS
+from linlens.models.batches import Batch
+from linlens.models.forward import ModelError, evaluating, forward, own_states
 from linlens.models.hooks import HookPoint, read_states
+from linlens.models.inputs.selection import Selection
 from linlens.models.layers import Layer
-from linlens.models.readout import Reader, Readout
+from linlens.models.loaded import LoadedModel
+from linlens.models.readout import POSITIONS, Reader, Readout
 from linlens.records.finding import Finding, figure
 
 # GPT-2's middle layers have about 40, and encoders about 1.
@@ -55,6 +61,47 @@ class FirstToken:
         )
 
 
+def early_blocks(blocks: int) -> int:
+    """A massive first token arises within these."""
+    return max(4, blocks // 4)
+
+
+def has_massive_first_token(source: LoadedModel) -> bool:
+    """Tried once on fixed tokens, so that the answer depends on neither the inputs nor the layers read."""
+    source = source.trained or source
+    if source.has_massive_first_token is None:
+        tokenizer, encoder = source.processor(), source.encoder("input_ids")
+        start = tokenizer("")["input_ids"][:1]
+        ids = torch.tensor([[*start, *np.linspace(0, min(len(tokenizer), 1000) - 1, 9, dtype=int)[:0:-1]]])
+        states: Sequence[torch.Tensor] = ()
+        # A model that cannot take these may yet take the inputs, and will say so if it cannot.
+        with suppress(ModelError), evaluating(encoder):
+            batch = Batch(keywords={"input_ids": ids, "attention_mask": torch.ones_like(ids)})
+            states = own_states(forward(encoder, batch, hidden_states=True))[0]
+        blocks = getattr(getattr(encoder, "config", None), "num_hidden_layers", len(states) - 1)
+        early = [each for each in states[: early_blocks(blocks) + 1] if each.shape[-2] == ids.shape[1]]
+        norms = [torch.linalg.vector_norm(each.float(), dim=-1) for each in early]
+        ratios = (float(each[..., 0].median() / each[..., 1:].median()) for each in norms)
+        source.has_massive_first_token = max(ratios, default=0) > LARGEST_NORM_RATIO
+    return source.has_massive_first_token
+
+
+def skips_first(source: LoadedModel, selection: Selection, *, by_word: bool) -> bool:
+    """By default a massive first token is left out, unless a token was asked for by its place."""
+    options, sentence = source.options, source.sentence
+    if options.skip_first is not None:
+        return bool(options.skip_first)
+    # A sentence model was trained with its own pooling.
+    if selection.positions is not None or (sentence and (sentence.pool != "last" or sentence.library)):
+        return False
+    pools = list(POOLINGS) if options.pools is None else np.array(options.pools, object).ravel().tolist()
+    if not (by_word or selection.chooses):
+        by_place = [each in ("first", POSITIONS) or not isinstance(each, str) for each in pools]
+        if all(by_place) or ("first" in pools and getattr(source.processor(), "cls_token", None)):
+            return False
+    return hasattr(source.processor(), "num_special_tokens_to_add") and has_massive_first_token(source)
+
+
 def massive_first_tokens(
     reader: Reader, indices: list[int], sites: Sequence[Readout]
 ) -> dict[Readout, FirstToken]:
@@ -63,7 +110,8 @@ def massive_first_tokens(
     exposed = {site: site.layer.point for site in in_stream if reader.feed.pools_first_token(site.pool)}
     if not exposed:
         return {}
-    batch = reader.feed.batch(indices)
+    *_, shortest = reader.feed.batches(np.array(indices), reader.batch_size)
+    batch = reader.feed.batch(shortest)
     others = batch.keywords.get("attention_mask", torch.ones_like(batch.keywords["input_ids"])).bool().clone()
     others[:, 0] = False
 

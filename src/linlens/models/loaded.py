@@ -51,7 +51,7 @@ class LoadedModel(ExitStack):
 
     def __init__(self, model: Any, options: Options, *, with_head: bool = False) -> None:
         super().__init__()
-        self.options, self._with_head = options, with_head
+        self.options, self.with_head = options, with_head
         self._pinned: dict[str, Any] = {}  # for `from_pretrained`; empty for a model that came loaded
         self._processors: dict[str, Any] = {}
         self.revision: str | None = None
@@ -61,6 +61,8 @@ class LoadedModel(ExitStack):
         self.variant = ""  # what sets it apart from the model of that name
         self.missing: set[str] = set()  # the weights that its files lack
         self.notes: list[str] = []
+        self.trained: LoadedModel | None = None  # what this is a copy of, with random weights
+        self.has_massive_first_token: bool | None = None  # until it has been tried
         self.lock = threading.RLock()  # for those who share it: a tokenizer serves one caller at a time
         if isinstance(model, nn.Module):
             _require_no_loading_options(options)
@@ -80,7 +82,7 @@ class LoadedModel(ExitStack):
         twin = copy.copy(self)
         twin._hold(with_random_weights(self.model, seed))
         twin.variant, twin.revision, twin.digest = f"{RANDOM_WEIGHTS}{seed}", None, None
-        twin.missing, twin.notes = set(), []
+        twin.trained, twin.missing, twin.notes = self, set(), []
         if self.sentence is not None:
             head: Any = with_random_weights(self.sentence.head, seed)
             twin.sentence = replace(self.sentence, head=head, library=None, unsupported=())
@@ -181,7 +183,7 @@ class LoadedModel(ExitStack):
 
             self.sentence = sentence_models.read_sentence_model(find)
             inner = folder / (self.sentence.folder if self.sentence else "")
-            if self.sentence is not None and self.sentence.unsupported and not self._with_head:
+            if self.sentence is not None and self.sentence.unsupported and not self.with_head:
                 # Should the library fail too, the run goes on, and names what it leaves out.
                 with suppress(Exception):
                     library = sentence_models.load_library(self.name, self._pinned, device, dtype)
@@ -189,7 +191,7 @@ class LoadedModel(ExitStack):
                     read += folder.glob("[0-9]*_*/*")
             if self.sentence is None or self.sentence.library is None:
                 self._pinned["subfolder"] = self.sentence.folder if self.sentence else ""
-                model, self.missing = load_weights(self.name, self._pinned, dtype, with_head=self._with_head)
+                model, self.missing = load_weights(self.name, self._pinned, dtype, with_head=self.with_head)
                 self._hold(model.to(device))
             if self.sentence is not None:
                 self.sentence.head.to(device)
@@ -197,7 +199,7 @@ class LoadedModel(ExitStack):
             self.digest = identity.digest_of(
                 folder, [*read, *(inner / name for name in self._processor_files(inner))]
             )
-        if random := untrained(self.model, self.missing, with_head=self._with_head):
+        if random := untrained(self.model, self.missing, with_head=self.with_head):
             self.revision = self.digest = None
             self.notes.append(
                 f"{len(random):,} of the model's weights, such as {random[0]}, are not in its files "

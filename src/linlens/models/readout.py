@@ -13,7 +13,7 @@ from torch import nn
 from linlens.errors import InputError
 from linlens.geometry.pooling import pool
 from linlens.models.batches import Batch, Feed, UnevenBatchError
-from linlens.models.forward import evaluating
+from linlens.models.forward import ModelError, evaluating
 from linlens.models.hooks import HookPoint, read_states
 from linlens.models.layers import Layer, LayerChoice, Root, Trace, submodule_names
 from linlens.models.parts import PROJECTION, pads_inside
@@ -102,6 +102,33 @@ class Reader:
 
         With `as_reported`, hidden states are taken from the model's own output, and not from the submodules.
         """
+        if not self.feed.in_parts.isdisjoint(indices):
+            return self._read_in_parts(indices, sites, as_reported)
+        try:
+            return self._read(indices, sites, as_reported)
+        except ModelError as error:
+            if len(indices) == 1 or not _is_out_of_memory(error.__cause__):
+                raise
+        # Outside the handler, whose traceback holds the failed pass's tensors.
+        half = len(indices) // 2
+        self.feed.room = half * self.feed.lengths[indices].max()
+        return self.read_batches([indices[:half], indices[half:]], sites, as_reported=as_reported)
+
+    def _read_in_parts(self, indices: list[int], sites: Sequence[Readout], as_reported: bool) -> Vectors:
+        feed, counts = self.feed.parts(indices)
+        feed.unpadded |= len(indices) == 1  # as the self-test expects of an input alone
+        size = self.batch_size or int(np.clip(feed.batch_length // feed.lengths.max(), 1, feed.batch_size))
+        # An index counts through all parts.
+        asked = {
+            site: site if isinstance(site.pool, str) else replace(site, pool=POSITIONS) for site in sites
+        }
+        batches, wanted = feed.batches(np.arange(len(feed)), size), list(dict.fromkeys(asked.values()))
+        found = replace(self, feed=feed).read_batches(batches, wanted, as_reported=as_reported)
+        self.feed.room = feed.room
+        positions = np.split(np.asarray(feed.positions), np.cumsum(counts)[:-1])
+        return {site: _joined(found[asked[site]], positions, site, feed.pools_chosen) for site in sites}
+
+    def _read(self, indices: list[int], sites: Sequence[Readout], as_reported: bool) -> Vectors:
         try:
             batch = self.feed.batch(indices)
         except UnevenBatchError:
@@ -213,3 +240,28 @@ class Reader:
             return choice
         shorter = f"{choice}.".removeprefix(f"{self._encoder_path()}.").removesuffix(".")
         return shorter if shorter in inside else choice
+
+
+def _is_out_of_memory(error: BaseException | None) -> bool:
+    # Only CUDA has a class for it.
+    is_said = any(words in str(error) for words in ("out of memory", "can't allocate memory"))
+    return is_said or isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
+
+
+def _joined(vectors: np.ndarray, positions: list[np.ndarray], site: Readout, is_chosen: bool) -> np.ndarray:
+    """A vector for each input from those of its parts, which pooled these numbers of `positions`."""
+    if site.pool == POSITIONS:
+        return vectors
+    has_positions = site.layer.axes > 2
+    rows = [
+        each.sum() if has_positions and not isinstance(site.pool, str) else len(each) for each in positions
+    ]
+    joined = []
+    for own, weights in zip(np.split(vectors, np.cumsum(rows)[:-1]), positions, strict=True):
+        if not has_positions or (site.pool in ("first", "last") and not is_chosen):
+            joined.append(own.mean(0))  # one part's first or last token has seen none of the others
+        elif site.pool == "mean":
+            joined.append(np.average(own, 0, weights))
+        else:
+            joined.append(pool(own[None], site.pool)[0])
+    return np.array(joined, vectors.dtype)

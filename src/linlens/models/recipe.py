@@ -31,6 +31,8 @@ def recipe_of(
     steps = {
         name: getattr(options, name) for name, kinds in CONDITIONAL_STEPS.items() if kind in (None, *kinds)
     }
+    if options.max_length is not None or sentence is not None:
+        steps.pop("long_texts", None)
     return Recipe(
         model=(str(folder.resolve()) if folder.is_dir() else source.name) + source.variant,
         revision=source.revision if is_named else None,
@@ -42,7 +44,7 @@ def recipe_of(
         lower_case=bool(sentence and sentence.lower_case),
         max_length=None if options.max_length is None else int(options.max_length),
         own_length=source.token_limit(source.processor()) if reads_text else None,
-        skip_first=bool(options.skip_first),
+        skip_first=reader.feed.skips_first,
         role=selection.role,
         tokens=selection.tokens,
         layer=layer.choice,
@@ -72,7 +74,9 @@ def load_for(recipe: Recipe, model: Any = None, **running: Any) -> LoadedModel:
             "other weights. Pass that model itself, or embed the inputs with it first."
         )
     model = recipe.model if model is None else model
-    options = Options.among(recipe.to_dict() | {"revision": None, "cache": False} | running)
+    options = Options.among(
+        recipe.to_dict() | {"revision": None, "cache": False, "layers": [recipe.layer]} | running
+    )
     if not isinstance(model, str | os.PathLike):
         source = LoadedModel(model, replace(options, dtype=None))
         if recipe.revision is None and recipe.sentence_steps is None and source.is_traced_by_name:

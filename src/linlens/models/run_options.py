@@ -20,7 +20,7 @@ RUNNING = ("processor", "batch_size", "device", "trust_remote_code")
 class Options:
     processor: Any = None
     mask: Any = None
-    skip_first: bool = False
+    skip_first: bool | None = None  # None leaves it out where it is massive
     prefix: str | None = None
     max_length: int | None = None
     batch_size: int | None = None
@@ -32,6 +32,10 @@ class Options:
     generation_prompt: bool = True
     date: str | None = "2024-07-26"  # the one that Llama 3's templates fall back on
     spacing: bool = True
+    long_texts: str = "parts"
+    # What will be read, where that is known before loading.
+    layers: Any = None
+    pools: Any = None
 
     def __post_init__(self) -> None:
         for name in ("max_length", "batch_size"):

@@ -83,25 +83,25 @@ def self_test(reader: Reader, sites: Sequence[Readout]) -> tuple[Unbatched, floa
     Where the architecture lets padding in, as a convolution over tokens does, the feed pads no more.
     """
     feed = reader.feed
-    places = np.unique(np.linspace(0, len(feed) - 1, SAMPLE).round().astype(int))
-    sample = feed.order()[places].tolist()
-    count = -(-len(sample) // (reader.batch_size or SAMPLE))
-    groups = [sample[start::count] for start in range(count)]
-    indices = [index for group in groups for index in group]
+    # The batches keep to the token budget, so an input that fills one by itself shows nothing about padding.
+    order = feed.order()
+    first = min(int((feed.lengths > feed.batch_length / 2).sum()), max(len(feed) - SAMPLE, 0))
+    places = np.unique([0, *np.linspace(first, len(feed) - 1, SAMPLE).round().astype(int)])
+    indices = order[places].tolist()
+    groups = list(feed.batches(order[places], reader.batch_size))
     singles = [[index] for index in indices]
     # The model reports only at the end of a pass. A pass that stops early was matched with it in the trace.
     runs_to_end = any(site.layer.is_output for site in sites)
     alone = reader.read_batches(singles, sites, as_reported=runs_to_end)
     unbatched = Unbatched(indices, alone, _rounding(first_weight(reader.model)))
 
-    def unpadded() -> Vectors:
-        return reader.read_batches(feed.batches(np.array(indices), reader.batch_size), sites)
-
-    batched = unpadded() if feed.unpadded else reader.read_batches(groups, sites)
+    batched = reader.read_batches(groups, sites)
     leak = LARGEST_LEAK if unbatched.rounding == FLOAT32_ROUNDING else LARGEST_ERROR
-    if max(unbatched.errors(batched).values()) > leak and _leaks_by_design(reader, indices):
+    if max(unbatched.errors(batched).values()) > leak and any(
+        _leaks_by_design(reader, group) for group in groups
+    ):
         feed.unpadded = True
-        batched = unpadded()
+        batched = reader.read_batches(feed.batches(order[places], reader.batch_size), sites)
     if max(unbatched.errors(batched).values()) > LARGEST_ERROR:
         unbatched.error(reader.read_batches(singles, sites), _alone_explanation(reader))
     explanation = (

@@ -15,7 +15,12 @@ TokenChoice = Literal["all", "spans", "positions"]
 AUDIO_SUFFIXES = (".aif", ".aiff", ".flac", ".mp3", ".oga", ".ogg", ".opus", ".wav")
 
 # Steps that change only some inputs, and the kinds of input that they can change.
-CONDITIONAL_STEPS = {"generation_prompt": ("chat",), "date": ("chat",), "spacing": ("word",)}
+CONDITIONAL_STEPS = {
+    "generation_prompt": ("chat",),
+    "date": ("chat",),
+    "spacing": ("word",),
+    "long_texts": ("text", "pair", "chat", "audio"),
+}
 # Fields that name the encoder, or that follow from its files or from the inputs.
 _NO_SETTINGS = {
     "model",
@@ -59,6 +64,7 @@ class Recipe:
     generation_prompt: bool = False  # open the assistant's turn after a chat that ends with the user's
     date: str | None = None  # what a chat template takes for today; None is the clock's
     spacing: bool = False  # join words as their sentence says, and not always by a space
+    long_texts: Literal["cut", "parts"] = "cut"  # for a text or a sound over the limit
     own_prefix: str = ""
     own_length: int | None = None
     lower_case: bool = False
@@ -74,6 +80,7 @@ class Recipe:
         """All of them in words and in order, for someone who must make the features without linlens."""
         prefix = self.own_prefix if self.prefix is None else self.prefix
         is_chat, limit = self.kind == "chat", self.max_length or self.own_length
+        in_parts = self.long_texts == "parts"
         is_text = self.kind not in ("image", "audio", "input")
         place, _, pooling = str(self).rpartition(", ")
         chosen = {"all": "", "spans": " of the given span", "positions": " at the given position"}[
@@ -87,7 +94,11 @@ class Recipe:
             f"put {prefix!r} in front": prefix,
             "make it lower case": self.lower_case,
             f"tokenise{'' if is_chat else ' with the special tokens'}": is_text,
-            f"cut it to {limit} tokens": limit and self.kind != "word",
+            f"cut it to {limit} tokens": limit and self.kind != "word" and not in_parts,
+            f"read a longer one in parts of {limit} tokens, each with the special tokens and the prefix": (
+                in_parts and limit
+            ),
+            "read a sound that is too long for the model in parts": in_parts and self.kind == "audio",
             "apply the model's own processor": self.kind in ("image", "audio"),
             f"run {place} in {self.dtype}" + (f" (revision {self.revision})" if self.revision else ""): True,
             f"take the features from axis {self.feature_axis}": self.feature_axis is not None,
@@ -95,6 +106,7 @@ class Recipe:
             f"keep the tokens{chosen}": chosen,
             "leave out the first token, or a start token put before it where it is needed": self.skip_first,
             f"apply {pooling}" + (" to each word's tokens" if self.kind == "word" else ""): True,
+            "average the parts' vectors": in_parts and self.pool in ("first", "last"),
             "apply the steps after pooling, if it is a sentence model": self.sentence_steps is None
             and is_text,
         }

@@ -23,7 +23,7 @@ from linlens.models.layers import LayerChoice
 from linlens.models.loaded import LoadedModel
 from linlens.models.readout import POSITIONS, Pooling, Readout
 from linlens.records.concepts import SparseProbe
-from linlens.records.extraction import Site
+from linlens.records.extraction import Extraction, Site
 from linlens.records.probe import ProbeResult, Reproduction, Verdict
 from linlens.records.progress import listening, report_progress
 from linlens.records.scores import Estimate
@@ -81,7 +81,7 @@ def run_sweep(source: LoadedModel, request: Request, settings: Settings, call: R
     reproduce = replace(call, fingerprint=fingerprint_of_inputs(setup.sets, feeds))
     result = for_python(replace(result, reproduce=reproduce))
     return SweepResult(
-        verdict=_verdict(result, cells, others),
+        verdict=_of_cut_inputs(_verdict(result, cells, others), record),
         best=cells[candidates.index(best)],
         test=result.test,
         controls=result.controls | {name: each.control for name, each in baselines.items()},
@@ -127,6 +127,13 @@ def _swept(leader: Candidate, untrained: Candidate | None, sparse: tuple[SparseP
     return SweptLayer(
         layer.number, layer.name, layer.normalized, cell.pool, cell.site, cell.head, control, sparse
     )
+
+
+def _of_cut_inputs(verdict: Verdict, record: Extraction) -> Verdict:
+    said = (
+        f"{record.cut:,} of the {record.rows:,} {record.kind}s were cut short, and their rest was not read."
+    )
+    return replace(verdict, headline=f"{verdict.headline} {said}") if record.cut else verdict
 
 
 def _verdict(result: ProbeResult, cells: Sequence[Cell], baselines: dict[str, Baseline]) -> Verdict:

@@ -45,7 +45,7 @@ def sweep(
     spans: Any = None,
     positions: Any = None,
     role: str | None = None,
-    skip_first: bool = False,
+    skip_first: bool | None = None,
     prefix: str | None = None,
     generation_prompt: bool = True,
     max_length: int | None = None,

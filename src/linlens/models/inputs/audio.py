@@ -6,6 +6,7 @@ says. Whisper takes 30 seconds whatever the clip, so there the frames after its 
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
@@ -26,6 +27,8 @@ from linlens.records.text import first_few
 
 _SECONDS_PER_BATCH = 60
 _MOST_CHANNELS = 8
+# Full scale is 1. Gain may pass it a little, while 16-bit samples as floats are in the thousands.
+_LOUDEST = 16
 
 
 class AudioFeed(Feed):
@@ -34,24 +37,32 @@ class AudioFeed(Feed):
     unpadded = True
 
     def __init__(
-        self, clips: Sequence[Any], processor: Any, frames: Frames | None, *, skip_first: int
+        self, clips: Sequence[Any], processor: Any, frames: Frames | None, *, skip_first: int, in_parts: bool
     ) -> None:
         self._clips, self._processor, self._frames, self._skip_first = clips, processor, frames, skip_first
         with explaining(processor, "Pass the model's feature extractor as processor=."):
             self._rate, settings = int(processor.sampling_rate), processor.to_json_string()
         self._window = getattr(processor, "n_samples", None) if frames else None
+        is_scale_free = "input_values" in processor.model_input_names and getattr(
+            processor, "do_normalize", False
+        )
         self.batch_length = _SECONDS_PER_BATCH * self._rate
         self.rows, self._samples = np.ones(len(clips), np.int64), np.empty(len(clips), np.int64)
         steps, digests = repr((type(processor).__name__, settings, skip_first)).encode(), []
         for row, clip in enumerate(clips):
             waveform = _waveform(clip, self._rate, row)
+            if (peak := np.abs(waveform).max()) > _LOUDEST and not is_scale_free:
+                raise InputError(
+                    f"Clip {row} reaches {peak:,.0f}; expected floats from -1 to 1. Divide by full scale, "
+                    "32,768 for 16-bit samples, or pass them as int16."
+                )
             self._samples[row] = len(waveform)
             digests.append(short_hash(waveform.tobytes()))
             report_progress("Reading sounds", row + 1, len(clips))
         self.digest = hashlib.sha256(steps + b"".join(digests)).hexdigest()
         self._row_digests, self.lengths = digests, self._samples
         if self._window:
-            self._fit_window(self._window)
+            self._fit_window(self._window, in_parts)
         elif frames is not None and "input_values" in processor.model_input_names:
             self._count_frames(frames, self._samples)
         elif self._has_fixed_size():
@@ -69,11 +80,30 @@ class AudioFeed(Feed):
         ends = torch.from_numpy(self.positions[list(indices)] + self._skip_first)
         return Batch(keywords=keywords, mask=(places >= self._skip_first) & (places < ends[:, None]))
 
-    def _fit_window(self, window: int) -> None:
+    def parts(self, indices: Sequence[int]) -> tuple[AudioFeed, list[int]]:
+        assert self._window is not None
+        waveforms = (_waveform(self._clips[row], self._rate, row) for row in indices)
+        each = [np.split(whole, range(self._window, len(whole), self._window)) for whole in waveforms]
+        feed = copy.copy(self)
+        feed._clips = [part for parts in each for part in parts]
+        feed._samples = np.array([len(part) for part in feed._clips])
+        feed._fit_window(self._window, True)
+        return feed, list(map(len, each))
+
+    def _fit_window(self, window: int, in_parts: bool) -> None:
         assert self._frames is not None
-        self.lengths = np.full(len(self._clips), window)
-        self._count_frames(self._frames, -(-np.minimum(self._samples, window) // self._processor.hop_length))
-        if cut := np.flatnonzero(self._samples > window).tolist():
+        self.lengths, hop = np.full(len(self._clips), window), self._processor.hop_length
+        cut = np.flatnonzero(self._samples > window).tolist()
+        self.applied, self.in_parts = (
+            frozenset(["long_texts"] if cut else []),
+            frozenset(cut if in_parts else []),
+        )
+        self._count_frames(
+            self._frames, -(-(self._samples if in_parts else np.minimum(self._samples, window)) // hop)
+        )
+        if self.positions is not None and in_parts:
+            self.positions -= self._skip_first * ((self._samples - 1) // window)
+        elif cut:
             self.cut = len(cut)
             self.notes = [
                 f"{len(cut):,} of {len(self):,} clips were cut to {window / self._rate:g} seconds (rows "
@@ -125,6 +155,11 @@ def _waveform(clip: Any, wanted: int, row: int) -> np.ndarray:
             raise InputError(
                 f"Clip {row} holds {values.dtype}, so its full scale is unknown; expected int16, int32 or "
                 "floats from -1 to 1."
+            )
+        if values.dtype.itemsize == 4 and 0 < np.abs(values).max() <= 2**15:
+            raise InputError(
+                f"Clip {row} holds int32 within the range of int16, which is silence at that scale; expected "
+                "samples that use their type. Pass them as int16, or as floats from -1 to 1."
             )
         values = values / -float(np.iinfo(values.dtype).min)
     if values.ndim == 2:

@@ -14,6 +14,7 @@ from PIL import Image
 
 from linlens.errors import InputError
 from linlens.models.batches import Feed, TensorFeed
+from linlens.models.first_token import skips_first
 from linlens.models.forward import first_tensor, is_hugging_face
 from linlens.models.inputs.audio import AudioFeed
 from linlens.models.inputs.images import ImageFeed
@@ -44,7 +45,7 @@ def reader_for(
     source: LoadedModel, inputs: Any, selection: Selection = WHOLE, kind: Kind | None = None
 ) -> Reader:
     """`kind` settles whether a string is a text or a path, and whether two are a pair or two words."""
-    if _are_tensors(source, inputs):
+    if _are_tensors(source, inputs) and (kind == "input" or not _are_raw_waveforms(source, inputs)):
         _require_no_text_options(source, selection, "tensors")
         return _tensor_reader(source, inputs)
     if source.options.mask is not None:
@@ -64,12 +65,20 @@ def reader_for(
     skipped = _skipped(source, name)
     if name == "pixel_values":
         return _reader(source, name, ImageFeed(items, source.processor(name), skip_first=skipped))
-    frames = frames_of(source.encoder(name))
-    return _reader(source, name, AudioFeed(items, source.processor(name), frames, skip_first=skipped))
+    in_parts = source.options.long_texts == "parts"
+    sounds = AudioFeed(
+        items, source.processor(name), frames_of(source.encoder(name)), skip_first=skipped, in_parts=in_parts
+    )
+    if sounds.in_parts and source.with_head:
+        raise InputError(
+            f"Clip {min(sounds.in_parts)} is too long for the one pass that the model's output needs. Cut it."
+        )
+    return _reader(source, name, sounds)
 
 
 def _reader(source: LoadedModel, name: str, feed: Feed, own: OwnEmbedding | None = None) -> Reader:
     size = source.options.batch_size
+    feed.skips_first |= bool(source.options.skip_first)
     return Reader(source.encoder(name), feed, size, source.model, source.projection(name), own)
 
 
@@ -78,13 +87,14 @@ def _skipped(source: LoadedModel, name: str) -> int:
 
 
 def _text_reader(source: LoadedModel, items: list[Any], selection: Selection, kind: Kind) -> Reader:
+    skip_first = skips_first(source, selection, by_word=kind == "word")
     if kind == "word":
         selection.require_whole("sentences of words, which have a row for each word")
-        return _reader(source, "input_ids", WordFeed(items, source))
-    feed, sentence = TextFeed(items, source, selection, kind), source.sentence
+        return _reader(source, "input_ids", WordFeed(items, source, skip_first))
+    feed, sentence = TextFeed(items, source, selection, kind, skip_first), source.sentence
     if sentence is None or selection.chooses:
         return _reader(source, "input_ids", feed)
-    by_library = sentence.library is not None and not source.options.skip_first
+    by_library = sentence.library is not None and not skip_first
     prompt_tokens = 0 if sentence.pools_prompt else feed.prefix_tokens()
     own = OwnEmbedding(sentence, prompt_tokens, feed.library_vectors if by_library else None)
     return _reader(source, "input_ids", feed, own)
@@ -119,32 +129,24 @@ def _tensor_reader(source: LoadedModel, inputs: Any) -> Reader:
     name = names[0] if names else "input_ids"
     if not names:
         feed = TensorFeed(inputs, mask, skip_first=_skipped(source, name))
+        feed.skips_first = bool(source.options.skip_first)
         return Reader(source.model, feed, source.options.batch_size)
-    notes = []
-    if name == "input_values" and not isinstance(inputs, Mapping):
-        notes = _unnormalised(source, inputs)
-        if np.shape(mask) == tuple(inputs.shape):
-            inputs, mask = {name: inputs, "attention_mask": torch.as_tensor(mask).long()}, None
+    if name == "input_values" and not isinstance(inputs, Mapping) and np.shape(mask) == tuple(inputs.shape):
+        inputs, mask = {name: inputs, "attention_mask": torch.as_tensor(mask).long()}, None
     frames, is_fixed = frames_of(source.encoder(name)), source.fixed_length() is not None
     feed = TensorFeed(inputs, mask, skip_first=_skipped(source, name), frames=frames, keep_padding=is_fixed)
-    feed.notes = notes
     return _reader(source, name, feed)
 
 
-def _unnormalised(source: LoadedModel, matrix: Any) -> list[str]:
-    """A matrix goes to the model as it is, which is wrong for raw waveforms."""
-    if matrix.ndim != 2 or not len(matrix):
-        return []
+def _are_raw_waveforms(source: LoadedModel, matrix: Any) -> bool:
+    """Whether the rows lack the normalisation that the model's feature extractor would give them."""
+    if getattr(matrix, "ndim", 0) != 2 or not len(matrix) or not source.reads("input_values"):
+        return False
     samples = matrix[0][matrix[0] != 0]
-    if not len(samples) or abs(float(torch.as_tensor(samples).float().var()) - 1) < _VARIANCE_SLACK:
-        return []
-    with suppress(InputError):  # it came loaded, without its feature extractor
-        if getattr(source.processor("input_values"), "do_normalize", False):
-            return [
-                "The matrix went to the model as it is, and its rows are not normalised as this model's "
-                "feature extractor would make them. If they are raw waveforms, pass them as a list."
-            ]
-    return []
+    if len(samples) and abs(float(torch.as_tensor(samples).float().var()) - 1) > _VARIANCE_SLACK:
+        with suppress(InputError):  # it came loaded, without its feature extractor
+            return getattr(source.processor("input_values"), "do_normalize", False)
+    return False
 
 
 def _items(inputs: Any) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,12 +16,15 @@ from linlens.errors import InputError
 from linlens.models.batches import Batch
 from linlens.models.inputs import chats
 from linlens.models.inputs.selection import Selection
-from linlens.models.inputs.tokens import TokenFeed, Tokens, require_text
+from linlens.models.inputs.tokens import MOST_CHARACTERS, TokenFeed, Tokens, require_size, require_text
 from linlens.models.loaded import LoadedModel
 from linlens.records.extraction import Kind
 from linlens.records.text import first_few
 
 Range = tuple[int, int]
+# Twice what prose has. A text that is to be cut is first shortened by this guess, which is then checked.
+_CHARACTERS_PER_TOKEN = 8
+_OR_CUT = "Pass --max-length N (max_length=) to cut it to N tokens."
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,10 @@ class _Shown:
 
 
 class TextFeed(TokenFeed):
-    def __init__(self, items: Sequence[Any], source: LoadedModel, selection: Selection, kind: Kind) -> None:
-        super().__init__(source)
+    def __init__(
+        self, items: Sequence[Any], source: LoadedModel, selection: Selection, kind: Kind, skip_first: bool
+    ) -> None:
+        super().__init__(source, skip_first)
         self.kind, self._selection, self._sentence = kind, selection, source.sentence
         self._items = [_checked(item, kind, row) for row, item in enumerate(items)]
         selection.require_rows(len(items))
@@ -49,9 +55,14 @@ class TextFeed(TokenFeed):
         self._by_characters = selection.spans is not None or selection.role is not None
         if self._by_characters:
             self._require_offsets("a span or a role")
-        if selection.chooses and self._skip_first and self._limit and self._ends[0] is None:
+        if selection.chooses and self.skips_first and self._limit and self._ends[0] is None:
             self._limit -= 1  # room for the start token that is skipped in place of a chosen one
-        cut, empty = self._survey(len(items))
+        self.pools_chosen, self._is_one_pass = selection.chooses, source.with_head
+        self._cuts = source.options.long_texts == "cut" or bool(source.options.max_length or source.sentence)
+        sizes = [_size(item) for item in self._items]
+        if not (self._cuts and self._limit):
+            require_size(max(sizes), f"Input {np.argmax(sizes)}", _OR_CUT)
+        cut, empty = self._survey(sizes)
         self.cut = len(cut)
         self.applied |= self._template.applied if kind == "chat" else set()
         if self._sentence is not None and self._sentence.library is not None:
@@ -73,12 +84,19 @@ class TextFeed(TokenFeed):
         return self._pools_position_zero and (self._selection.chooses or pool in ("mean", "max"))
 
     def batch(self, indices: Sequence[int]) -> Batch:
-        encoded = self._tokens(indices)
+        encoded = [tokens.parts[0] if tokens.parts else tokens for tokens in self._tokens(indices)]
         keywords = self._keywords(encoded)
         mask = np.zeros(keywords["input_ids"].shape, bool)
         for row, tokens in enumerate(encoded):
             mask[row, tokens.pooled[0]] = True
         return Batch(keywords=keywords, mask=torch.from_numpy(mask))
+
+    def parts(self, indices: Sequence[int]) -> tuple[TextFeed, list[int]]:
+        each, feed = [tokens.parts or (tokens,) for tokens in self._tokens(indices)], copy.copy(self)
+        feed._kept, feed.in_parts = [part for parts in each for part in parts], frozenset()
+        feed.lengths = np.array([len(part.ids) for part in feed._kept])
+        feed.positions = np.array([len(part.pooled[0]) for part in feed._kept])
+        return feed, list(map(len, each))
 
     def texts(self) -> list[str]:
         return [self._plain(row) for row in range(len(self))]
@@ -90,10 +108,12 @@ class TextFeed(TokenFeed):
         """
         self._require_offsets("a score for each token")
         shown, (tokens,) = self._shown(index), self._encode([index], offsets=True)
-        offsets = (np.array(tokens.offsets, np.int64).reshape(-1, 2) - len(self._prefix)).clip(0)
-        offsets = np.pad(offsets, ((len(tokens.ids) - len(offsets), 0), (0, 0)))
+        pooled = [(part, at) for part in tokens.parts or [tokens] for at in part.pooled[0]]
+        offsets = np.array([part.offsets[at] if part.offsets else (0, 0) for part, at in pooled]) - len(
+            self._prefix
+        )
         text = shown.text if shown.second is None else f"{shown.text}\n{shown.second}"
-        return text[len(self._prefix) :], offsets[tokens.pooled[0]], np.array(tokens.pooled[0])
+        return text[len(self._prefix) :], offsets.clip(0), np.array([at for _, at in pooled])
 
     def prefix_tokens(self) -> int:
         """As sentence-transformers counts a prompt: with the tokens before it, but not the one after."""
@@ -150,33 +170,92 @@ class TextFeed(TokenFeed):
         return replace(shown, ranges=[(offset + start, offset + end)])
 
     def _encode(self, indices: Sequence[int], offsets: bool = False) -> list[Tokens]:
-        rows = [self._shown(index) for index in indices]
+        rows = [self._shortened(index, offsets or self._by_characters) for index in indices]
         encoded = []
         for index, shown, tokens in zip(indices, rows, self._tokenized(rows, offsets), strict=True):
-            if self._too_long(tokens.ids) and self.kind == "chat" and (kept := self._ending(index)):
-                tokens = replace(
-                    tokens.part(0, int(self._limit or 0) - kept, after=len(tokens.ids) - kept), cut=True
-                )
-            elif self._too_long(tokens.ids):
-                (shorter,) = self._tokenized([shown], offsets, cut_to=self._limit)
-                if len(shorter.ids) < int(self._limit or 0):  # it lost a doubled start token
-                    (shorter,) = self._tokenized(
-                        [shown], offsets, cut_to=2 * int(self._limit or 0) - len(shorter.ids)
-                    )
-                tokens = replace(shorter, cut=True)
+            if is_long := self._too_long(tokens.ids):
+                self.applied |= {"long_texts"}
+                tokens = replace(self._cut(tokens, shown, index, offsets), cut=True) if self._cuts else tokens
             if not tokens.ids:
                 tokens = replace(tokens, ids=[self._start_token()])
             blank = not (self._items[index] if self.kind == "text" else self._plain(index)).strip()
-            tokens = Tokens(
-                tokens.ids,
-                tokens.types,
-                [self._chosen(tokens, shown, index)],
-                tokens.cut,
-                blank,
-                tokens.offsets,
+            tokens = replace(tokens, pooled=[self._chosen(tokens, shown, index)], empty=blank)
+            encoded.append(
+                self._split(tokens, shown, index) if is_long and not self._cuts else self._skipping(tokens)
             )
-            encoded.append(self._skipping(tokens))
         return encoded
+
+    def _shortened(self, row: int, offsets: bool) -> _Shown:
+        """Of a text that will be cut, a part that has at least twice the tokens that are read."""
+        shown = self._shown(row)
+        texts = [shown.text] if shown.second is None else [shown.text, shown.second]
+        text, from_left = max(texts, key=len), self._tokenizer.truncation_side == "left"
+        # The longer of a pair must stay the longer, and offsets must stay true.
+        needed = 2 * (self._limit or 0) + sum(map(len, texts)) - len(text)
+        size, is_safe = _CHARACTERS_PER_TOKEN * needed, not (offsets and (from_left or self.kind != "text"))
+        while self._cuts and self._limit and is_safe and size < min(len(text), MOST_CHARACTERS):
+            kept = text[-size:] if from_left else text[:size]
+            if len(self._tokenize([kept])["input_ids"][0]) > needed:
+                kept += (
+                    self._template.ending(self._items[row]) if self.kind == "chat" and not from_left else ""
+                )
+                return replace(shown, text=kept) if text is shown.text else replace(shown, second=kept)
+            size *= 4
+        require_size(sum(map(len, texts)), f"Input {row}", "Shorten it.")
+        return shown
+
+    def _cut(self, tokens: Tokens, shown: _Shown, row: int, offsets: bool) -> Tokens:
+        limit = int(self._limit or 0)
+        if self.kind == "chat" and self._tokenizer.truncation_side != "left" and (kept := self._ending(row)):
+            return tokens.part(0, limit - kept, after=len(tokens.ids) - kept)
+        (shorter,) = self._tokenized([shown], offsets, cut_to=limit)
+        if len(shorter.ids) < limit:  # it lost a doubled start token
+            (shorter,) = self._tokenized([shown], offsets, cut_to=2 * limit - len(shorter.ids))
+        return shorter
+
+    def _split(self, tokens: Tokens, shown: _Shown, row: int) -> Tokens:
+        """Into parts that fill the limit. Chosen tokens that fit in one get one, and lie late in it."""
+        limit, count = int(self._limit or 0), len(tokens.ids)
+        before, after = self._repeated(tokens, shown, row)
+        room = limit - before - (count - after)
+        if self._is_one_pass or room < limit / 4:
+            cause = "its own output needs one pass" if self._is_one_pass else "too little of it can be split"
+            raise InputError(
+                f"Input {row} has {count:,} tokens and the model reads {limit:,}, and {cause}. {_OR_CUT}"
+            )
+        chosen = np.array(tokens.pooled[0])
+        inside = chosen.clip(before, after - 1)
+        starts, slack = list(range(before, after, room)), room - (inside[-1] - inside[0] + 1)
+        if self.pools_chosen and slack >= 0:
+            starts = [before if inside[-1] < before + room else min(inside[0] - 3 * slack // 4, after - room)]
+        parts = []
+        for start in starts:
+            end = min(start + room, after)
+            part = tokens.part(start, end, before=before, after=after)
+            own = chosen[slice(*np.searchsorted(inside, [start, end]))]
+            places = np.where(
+                own < before, own, own - np.where(own < after, start, after - end + start) + before
+            )
+            pooled = places.tolist() if self.pools_chosen else list(range(self.skips_first, len(part.ids)))
+            parts += [self._skipping(replace(part, pooled=[pooled]))] if pooled else []
+        return replace(tokens, parts=tuple(parts))
+
+    def _repeated(self, tokens: Tokens, shown: _Shown, row: int) -> tuple[int, int]:
+        """Every part has the tokens before the first position, and those from the second on.
+
+        They are the special tokens, the prefix, the shorter text of a pair, and what opens a chat's answer.
+        """
+        count = len(tokens.ids)
+        if self.kind == "chat":
+            return int(tokens.ids[0] == self._tokenizer.bos_token_id), count - self._ending(row)
+        seconds = None if shown.second is None else ["a"]
+        added = self._tokenize(["a"], seconds, return_special_tokens_mask=True)["special_tokens_mask"][0]
+        leading, trailing = added.index(0), added[::-1].index(0)
+        texts = [self._prefix.rstrip(), *([] if shown.second is None else [shown.text, shown.second])]
+        prefix, *sides = map(len, self._tokenize(texts, add_special_tokens=False)["input_ids"])
+        if sides and sides[1] > sides[0]:
+            return count - trailing - sides[1], count - trailing
+        return leading + prefix, leading + sides[0] if sides else count - trailing
 
     def _ending(self, row: int) -> int:
         """How many tokens open the answer. They take at most half of a chat that is cut."""
@@ -229,7 +308,7 @@ class TextFeed(TokenFeed):
                 )
             return [int(positions[row]) % count]
         if shown.ranges is None:
-            return list(range(int(self._skip_first and count > 1), count))
+            return list(range(int(self.skips_first and count > 1), count))
         chosen = [
             position
             for position, (start, end) in enumerate(tokens.offsets)
@@ -250,6 +329,13 @@ class TextFeed(TokenFeed):
                 f"token, and all of a span.{limit or ' Drop the row.'}"
             )
         return chosen
+
+
+def _size(item: Any) -> int:
+    """In characters."""
+    if isinstance(item, str):
+        return len(item)
+    return sum(len(each if isinstance(each, str) else each["content"]) for each in item)
 
 
 def _checked(item: Any, kind: Kind, row: int) -> Any:

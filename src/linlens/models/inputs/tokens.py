@@ -23,6 +23,9 @@ from linlens.records.progress import report_progress
 
 # Tokens are counted and hashed a chunk at a time and made again for each batch, so they never pile up.
 CHUNK = 512
+_CHUNK_CHARACTERS = 1_000_000
+# More than a context of a million tokens holds. Tokenising takes some 150 bytes a character.
+MOST_CHARACTERS = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Tokens:
     cut: bool = False
     empty: bool = False  # a blank text, or a sentence with a word that gives no token
     offsets: Sequence[tuple[int, int]] = ()  # each token's characters, where they were asked for
+    parts: tuple[Tokens, ...] = ()  # what the model reads in its place, if it is too long
 
     def part(self, start: int, end: int, *, before: int = 0, after: int | None = None) -> Tokens:
         """The tokens from `start` to `end`, between the first `before` and those from `after` on."""
@@ -51,7 +55,7 @@ class TokenFeed(Feed):
     batch_size = 64
     _pools_position_zero = False
 
-    def __init__(self, source: LoadedModel) -> None:
+    def __init__(self, source: LoadedModel, skip_first: bool) -> None:
         options, sentence = source.options, source.sentence
         self._tokenizer = source.processor()
         if not hasattr(self._tokenizer, "num_special_tokens_to_add"):
@@ -64,22 +68,24 @@ class TokenFeed(Feed):
         self._limit = source.token_limit(self._tokenizer, options.max_length)
         self._prefix = options.prefix if options.prefix is not None else sentence.prompt if sentence else ""
         self._lower_case = sentence is not None and sentence.lower_case
-        self._skip_first = bool(options.skip_first)
+        self.skips_first = skip_first
 
     @abstractmethod
     def _encode(self, indices: Sequence[int]) -> list[Tokens]: ...
 
-    def _survey(self, count: int) -> tuple[list[int], list[int]]:
-        """Tokenise everything once, for the lengths and the digest. Returns the cut and the empty inputs."""
+    def _survey(self, sizes: Sequence[int]) -> tuple[list[int], list[int]]:
+        """Tokenise inputs of these sizes, for the lengths and the digest. Returns the cut and the empty."""
+        count, start = len(sizes), 0
         self.lengths, self.rows, positions = (np.empty(count, np.int64) for _ in range(3))
-        cut, empty = [], []
+        cut, empty, in_parts = [], [], []
         row_digests: list[bytes] = []
-        for start in range(0, count, CHUNK):
-            chunk = self._encode(range(start, min(start + CHUNK, count)))
-            self._kept = chunk if count <= self.batch_size else []
+        while start < count:
+            fitting = np.searchsorted(np.cumsum(sizes[start : start + CHUNK]), _CHUNK_CHARACTERS)
+            chunk = self._encode(range(start, start + max(int(fitting), 1)))
+            self._kept = chunk if len(chunk) == count <= self.batch_size else []
             for index, tokens in enumerate(chunk, start):
                 self.lengths[index], self.rows[index] = len(tokens.ids), len(tokens.pooled)
-                positions[index] = len(tokens.pooled[0])
+                positions[index] = sum(len(part.pooled[0]) for part in tokens.parts or [tokens])
                 self._pools_position_zero |= 0 in tokens.pooled[0]
                 shown = short_hash(repr((tokens.ids, tokens.types)).encode())
                 row_digests += [short_hash(shown + repr(span).encode()) for span in tokens.pooled]
@@ -87,7 +93,11 @@ class TokenFeed(Feed):
                     cut.append(index)
                 if tokens.empty:
                     empty.append(index)
-            report_progress("Tokenising", min(start + CHUNK, count), count)
+                if tokens.parts:
+                    in_parts.append(index)
+            start += len(chunk)
+            report_progress("Tokenising", start, count)
+        self.in_parts = frozenset(in_parts)
         self.digest = hashlib.sha256(self.kind.encode() + b"".join(row_digests)).hexdigest()
         self._row_digests, self.positions = row_digests, positions
         return cut, empty
@@ -134,11 +144,12 @@ class TokenFeed(Feed):
 
     def _skipping(self, tokens: Tokens) -> Tokens:
         """Where position 0 is pooled but must be skipped, the model's start token is put there instead."""
-        if not self._skip_first or 0 not in tokens.pooled[0]:
+        if not self.skips_first or 0 not in tokens.pooled[0]:
             return tokens
         ids = [self._start_token(), *tokens.ids]
         pooled = [[position + 1 for position in span] for span in tokens.pooled]
-        return replace(tokens, ids=ids, types=[0, *tokens.types] if tokens.types else [], pooled=pooled)
+        types, offsets = [0, *tokens.types] if tokens.types else [], [(0, 0), *tokens.offsets]
+        return replace(tokens, ids=ids, types=types, pooled=pooled, offsets=offsets)
 
     def _start_token(self) -> int:
         for name in ("bos", "cls", "eos", "pad", "unk"):
@@ -172,6 +183,13 @@ def require_text(text: Any, what: str) -> str:
             f"{what} is not valid Unicode ({error}). Decode it with its own encoding."
         ) from error
     return text
+
+
+def require_size(characters: int, what: str, advice: str) -> None:
+    if characters > MOST_CHARACTERS:
+        raise InputError(
+            f"{what} has {characters:,} characters; expected at most {MOST_CHARACTERS:,}. {advice}"
+        )
 
 
 def padded(

@@ -12,7 +12,7 @@ import numpy as np
 
 from linlens.errors import InputError
 from linlens.models.batches import Batch
-from linlens.models.inputs.tokens import TokenFeed, Tokens, padded, require_text
+from linlens.models.inputs.tokens import TokenFeed, Tokens, padded, require_size, require_text
 from linlens.models.loaded import LoadedModel
 from linlens.records.dataset import Sentence
 
@@ -22,8 +22,8 @@ class WordFeed(TokenFeed):
 
     kind = "word"
 
-    def __init__(self, sentences: Sequence[Sequence[str]], source: LoadedModel) -> None:
-        super().__init__(source)
+    def __init__(self, sentences: Sequence[Sequence[str]], source: LoadedModel, skip_first: bool) -> None:
+        super().__init__(source, skip_first)
         self._spacing = source.options.spacing
         sentences = [_words(words, row) for row, words in enumerate(sentences)]
         self.applied |= {"spacing"} if any(_unspaced(words) for words in sentences) else set()
@@ -31,7 +31,7 @@ class WordFeed(TokenFeed):
         parts = [self._fitting(words) for words in sentences if len(words)]
         self._windows = [window for windows in parts for window in windows]
         split = sum(len(windows) > 1 for windows in parts)
-        cut, unknown = map(len, self._survey(len(self._windows)))
+        cut, unknown = map(len, self._survey([sum(map(len, words)) for words in self._windows]))
         self.positions = None
         remarks = {
             f"Sentences of more than {self._limit} tokens were read in parts": split,
@@ -75,8 +75,8 @@ class WordFeed(TokenFeed):
             known = [word if span else stand_in for word, span in zip(words, tokens.pooled, strict=True)]
             words = _spaced_as(words, known)
             tokens = replace(self._aligned(words), empty=True)
-        if self._limit and len(words) == 1 and self._too_long(tokens.ids, self._skip_first):
-            limit = self._limit - self._skip_first
+        if self._limit and len(words) == 1 and self._too_long(tokens.ids, self.skips_first):
+            limit = self._limit - self.skips_first
             tokens = replace(self._aligned(words, truncation=True, max_length=limit), cut=True)
         if not all(tokens.pooled):
             raise InputError(
@@ -128,4 +128,5 @@ def _words(words: Any, row: int) -> list[str]:
         )
     for place, word in enumerate(words):
         require_text(word, f"Word {place} of sentence {row}")
+    require_size(sum(map(len, words)), f"Sentence {row}", "Split it.")
     return _spaced_as(words, list(words))

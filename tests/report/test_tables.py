@@ -74,3 +74,17 @@ def test_a_negative_weight_speaks_for_the_first_class(table, capsys):
     assert main(["fit", "t.csv", "--label", "y"]) == 0
     words = next(line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("=price"))
     assert float(words[1]) < 0 and words[2:] == ["for", "no"]
+
+
+def test_commands_write_their_main_table(table, capsys):
+    assert main(["fit", "t.csv", "--label", "y", "-o", "model", "--csv", "weights.csv"]) == 0
+    weights = pd.read_csv("weights.csv")
+    assert weights.feature.tolist() == ["'=price", "size", "(intercept)"]
+    assert weights.weight[:2].tolist() == pytest.approx(linlens.load("model").coef_[0], rel=1e-14)
+    commands = {"probe": "interval_low", "review": "doubt", "inspect": "code", "predict model": "prediction"}
+    for command, column in commands.items():
+        capsys.readouterr()
+        assert main(f"{command} t.csv --label y --csv -".split()) == 0
+        written = capsys.readouterr().out
+        assert column in pd.read_csv(io.StringIO(written)) and "None" not in written
+    assert main(["fit", "t.csv", "--label", "y", "--csv", "t.csv"]) == 2

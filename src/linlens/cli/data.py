@@ -148,7 +148,7 @@ def check_outputs(args: argparse.Namespace, outputs: Iterable[Any] | None = None
     if getattr(args, "test_labels", None) and not args.test:
         raise InputError("--test-labels was given without --test; expected both or neither.")
     inputs = [*map(vars(args).get, _INPUT_FILES), *getattr(args, "transfer", ())]
-    outputs = list(outputs or map(vars(args).get, _OUTPUT_FILES))
+    outputs = [*outputs, args.csv] if outputs else list(map(vars(args).get, _OUTPUT_FILES))
     writing.require_writable(*([path for path in side if path and path != "-"] for side in (outputs, inputs)))
     # A table's kind is known once it is written.
     kinds = dict.fromkeys(("fit", "probe", "sweep"), writing.MODEL)

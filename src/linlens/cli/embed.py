@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     options = options_of(args)
     from linlens.files.feature_file import require_feature_suffix
     from linlens.models.embed import embed_layers
-    from linlens.records.result import plain
+    from linlens.records.result import flat_rows, plain
 
     require_feature_suffix(args.output)
     layers, named = list(dict.fromkeys(args.layer)), Path(args.output)
@@ -54,6 +54,8 @@ def run(args: argparse.Namespace) -> int:
     for remark in embeddings[0].remarks:
         output.note(remark)
     files = [_written(path, embedding, dataset) for path, embedding in zip(paths, embeddings, strict=True)]
+    if args.csv:
+        output.write_table(flat_rows(files), args.csv)
     if args.json:
         output.print_json({**files[0], "files": files, "extraction": plain(record)})
         return 0

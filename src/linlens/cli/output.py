@@ -38,8 +38,17 @@ def error(message: str) -> None:
 def show(result: Result, args: argparse.Namespace) -> None:
     if args.json:
         print_json(result.to_dict())
-    else:
+    elif args.csv != "-":
         print_result(result)
+    if args.csv:
+        write_table(result.table(), args.csv)
+
+
+def write_table(rows: list[dict[str, Any]], path: str) -> None:
+    import numpy as np
+
+    names = rows[0] if rows else ("code", "severity", "message")  # only findings can be none at all
+    write_csv({name: np.array([row[name] for row in rows], object) for name in names}, path)
 
 
 def with_call(result: Any, args: argparse.Namespace) -> Any:

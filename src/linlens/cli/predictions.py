@@ -58,10 +58,10 @@ def deliver(
         about |= {"targets": stored.target_names} if model.many_targets else {}
         kept = {name: _aligned(values, data.kept) for name, values in extras.items()}
         output.print_json({**about, **aligned, "kept": kept, "findings": findings, "notes": data.notes})
-    if args.output or not args.json:
+    for path in list(filter(None, (args.output, args.csv))) or ([] if args.json else ["-"]):
         columns = _columns(stored, results)
         columns |= {f"input_{name}" if name in columns else name: it for name, it in extras.items()}
-        output.write_csv(columns, args.output, data.kept)
+        output.write_csv(columns, path, data.kept)
 
 
 def _results(stored: StoredModel, scores: np.ndarray, args: argparse.Namespace) -> Columns:

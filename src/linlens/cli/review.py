@@ -43,10 +43,10 @@ def run(args: argparse.Namespace) -> int:
     result = review_quietly(X, data.y, groups=data.groups, texts=texts, source=data, **options)
     if args.json:
         output.print_json(result.to_dict() | _in_file_order(result, data))
-    elif args.output != "-":
+    elif "-" not in (args.output, args.csv):
         output.print_result(result)
-    if args.output:
-        output.write_csv(_columns(result, data, texts, args), args.output)
+    for path in filter(None, (args.output, args.csv)):
+        output.write_csv(_columns(result, data, texts, args), path)
     output.write_report(result, args.html)
     return 0 if result.certificate.converged else 1
 

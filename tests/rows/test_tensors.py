@@ -114,3 +114,18 @@ def test_running_out_of_memory_says_what_to_do():
 def test_tensors_that_are_not_matrices(tensor, message):
     with pytest.raises(InputError, match=message):
         as_rows(tensor)
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="PyTorch before 2.9 has one switch")
+@pytest.mark.parametrize(("own", "after"), [("none", "ieee"), ("tf32", "tf32")])
+def test_a_switch_of_precision_still_inherits_after_a_pass_or_keeps_its_own_value(own, after):
+    matmul = torch.backends.cuda.matmul
+    before = torch.backends.fp32_precision, matmul.fp32_precision
+    try:
+        torch.backends.fp32_precision, matmul.fp32_precision = "tf32", own
+        as_rows(torch.ones(4, 2)).dense("float32")
+        assert torch.backends.fp32_precision == "tf32"
+        torch.backends.fp32_precision = "ieee"
+        assert matmul.fp32_precision == after
+    finally:
+        torch.backends.fp32_precision, matmul.fp32_precision = before

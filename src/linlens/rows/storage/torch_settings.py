@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -16,6 +16,18 @@ _SWITCHES: list[tuple[Any, str, Any]] = (
     else [(torch.backends.cuda.matmul, "allow_tf32", False)]
 )
 
+# A switch at "none" reads as the one above it does. These two are above ours, the upper one first.
+_INHERITED: Any = (torch.backends, torch.backends.cudnn) if hasattr(torch.backends, "fp32_precision") else ()
+
+
+def _own_values() -> list[Any]:
+    """Writing back an inherited value would cut a switch off from those above it."""
+    with ExitStack() as undo:
+        for owner in _INHERITED:
+            undo.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+            owner.fp32_precision = "none"
+        return [getattr(owner, name) for owner, name, _ in _SWITCHES]
+
 
 class _Float32Products:
     """The switches are global to the process, so the first user sets them and the last one puts them back."""
@@ -26,7 +38,7 @@ class _Float32Products:
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._before = [getattr(owner, name) for owner, name, _ in _SWITCHES]
+                self._before = _own_values()
                 for switch in _SWITCHES:
                     setattr(*switch)
             self._users += 1

@@ -31,9 +31,9 @@ def exported(model, folder):
     return onnxruntime.InferenceSession(folder / "model.onnx")
 
 
-def assert_same_answers(session, model, rows):
+def assert_same_answers(session, model, rows, kind="float"):
     (given,) = session.get_inputs()
-    assert given.type == "tensor(float)"
+    assert given.type == f"tensor({kind})"
     methods = {"scores": "decision_function", "labels": "predict", "probabilities": "predict_proba"}
     if not hasattr(model, "decision_function"):
         methods = {"scores": "predict"}
@@ -111,9 +111,32 @@ def test_a_gap_gets_the_training_mean_and_the_features_are_named(tmp_path):
     )
 
 
-def test_a_feature_that_float32_cannot_hold_is_named(tmp_path, capsys):
-    exported(LinearModel(LinearSVM(), scale="standard").fit(X + np.array([0, 0, 1.7e9]), TWO), tmp_path)
-    assert "float32 cannot hold features 2" in capsys.readouterr().err
+@pytest.mark.parametrize("offset", [1.7e9, 1.7e15])
+@pytest.mark.parametrize(
+    "model",
+    [
+        LogisticRegression(),
+        Ridge(),
+        LinearModel(LinearSVM(), scale="standard"),
+        make_pipeline(StandardScaler(), Ridge()),
+    ],
+    ids=range(4),
+)
+def test_timestamps_get_a_float64_input_and_keep_their_digits(model, offset, tmp_path):
+    start = offset + np.arange(90.0) * 7
+    rows = np.c_[start, start + np.round(20 * X[:, 0])]  # the label follows the difference
+    model = clone(model).fit(rows, X[:, 0] > 0)
+    assert_same_answers(exported(model, tmp_path), model, rows, "double")
+
+
+def test_an_offset_that_the_file_does_not_record_is_refused_and_the_type_can_be_chosen(tmp_path, capsys):
+    model = LogisticRegression().fit(np.c_[1.7e15 + np.arange(90)], np.arange(90) > 40)
+    export = ["export", str(tmp_path / "model"), "-o", str(tmp_path / "m.onnx"), "--input-type", "float32"]
+    linlens.save(model, tmp_path / "model")
+    assert main(export) == 0 and "float32" in capsys.readouterr().out
+    del model.offset_
+    linlens.save(model, tmp_path / "model")
+    assert main(export) == 2 and "Fit the model again" in capsys.readouterr().err
 
 
 def test_json_a_page_and_refusals(tmp_path, capsys, monkeypatch):

@@ -15,15 +15,12 @@ if TYPE_CHECKING:
     from linlens.files.model_description import StoredModel
     from linlens.records.export import GraphValue
 
-# A feature is named if rounding it to float32 moves it by this share of its spread.
-_NOTICEABLE_ROUNDING = 1e-3
-_FLOAT32_ROUNDING = 2.0**-24
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="what 'fit -o', 'probe -o', 'sweep -o' or linlens.save wrote")
     add("-o", "--output", metavar="FILE.onnx", required=True, help="the ONNX file to write")
+    add("--input-type", choices=("float32", "float64"), help="default float32, unless an offset needs more")
     add("--html", metavar="FILE", help="a page on the graph's input and outputs")
 
 
@@ -37,12 +34,11 @@ def run(args: argparse.Namespace) -> int:
     from linlens.records.export import Export
 
     stored = read_stored(args.model)
-    model = onnx_model(stored)
+    model = onnx_model(stored, args.input_type)
     with atomic_path(args.output) as temporary:
         temporary.write_bytes(model.SerializeToString())
     inputs, outputs = (tuple(map(_value, side)) for side in (model.graph.input, model.graph.output))
     result = Export(args.output, inputs, outputs, _notes(stored))
-    _warn_of_rounding(stored)
     output.show(result, args)
     output.write_report(result, args.html)
     return 0
@@ -69,20 +65,3 @@ def _notes(stored: StoredModel) -> tuple[str, ...]:
     if names := [name for column in columns for name in column.feature_names]:
         notes.append(f"The features, in order: {first_few(names)}. The file's metadata lists them.")
     return tuple(notes)
-
-
-def _warn_of_rounding(stored: StoredModel) -> None:
-    """Only a scaling of the raw features knows their size and their spread."""
-    feature_map, center, spread = stored.last.feature_map, None, None
-    if stored.steps:
-        center, spread = (stored.steps[0][2].get(name) for name in ("mean_", "scale_"))
-    elif feature_map is not None:
-        center, spread = feature_map.center, feature_map.spread
-    if center is None or spread is None:
-        return
-    coarse = (abs(center) * _FLOAT32_ROUNDING > _NOTICEABLE_ROUNDING * spread).nonzero()[0].tolist()
-    if coarse:
-        output.warning(
-            f"float32 cannot hold features {first_few(coarse)} finely enough: their offset dwarfs their "
-            "spread, so the graph's scores will differ from the model's. Subtract the offset, and fit again."
-        )

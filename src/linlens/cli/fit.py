@@ -99,7 +99,8 @@ def _fitted(X: Any, data: Dataset, weights: Any, args: argparse.Namespace) -> tu
     problem = checked_problem(view, data.y, weights, options, target_names=data.target_names)
     if note := one_hot_note(problem.target):
         output.note(note)
-    model = model_of(solve(problem, tol=options.tol, max_iter=options.max_iter), problem.target, options)
+    solution = solve(problem, tol=options.tol, max_iter=options.max_iter)
+    model = model_of(solution, problem.target, options, view)
     if not model.certificate.converged:
         output.warning(shortfall_of(model, problem.target, options))
     return model if feature_map.is_identity else replace(model, feature_map=feature_map), problem

@@ -71,7 +71,7 @@ class LinearEstimator(BaseEstimator):
         return Solution(last.coef, last.intercept, last.certificate, multipliers=multipliers, C=C)
 
     def _keep(self, X: Any, problem: Problem, solution: Solution, options: FitOptions, **choice: Any) -> Self:
-        model = model_of(solution, problem.target, options)
+        model = model_of(solution, problem.target, options, problem.design.source)
         self._set_fitted(replace(model, details={**model.details, **choice}, feature_names=column_names(X)))
         self._warm = (solution.multipliers if options.warm_start else None, solution.C)
         if not model.certificate.converged:

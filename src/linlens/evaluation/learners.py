@@ -89,7 +89,7 @@ class Learner:
         self.latest = solve(
             problem, tol=tol, max_iter=options.max_iter, start=start, polish=tol < CONTROL_TOL, rough=rough
         )
-        return model_of(self.latest, problem.target, options)
+        return model_of(self.latest, problem.target, options, None if rough else self.rows)
 
     def on_rows(self, kept: np.ndarray) -> Learner:
         options = self._options

@@ -1,7 +1,7 @@
 """A stored model as an ONNX graph: everything after the encoder, from raw features to labels.
 
-The input is float32, and all that follows is float64 as in linlens, so that standardising a feature with a
-large offset loses no digits. Only the standard operator set is used.
+The input is float32 unless a feature's offset needs more digits, and all that follows is float64 as in
+linlens. Only the standard operator set is used, and only what ONNX Runtime 1.19 has in float64.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from linlens.data.feature_map import FeatureMap
 from linlens.errors import InputError
 from linlens.files.model_description import StoredModel
 from linlens.fitting.head import Head
+from linlens.geometry.scores import HOPELESS_OFFSET, LARGE_OFFSET, intercept_at
 from linlens.records.dataset import Choices
 from linlens.records.result import plain
 from linlens.records.text import size_in_words
@@ -67,8 +68,11 @@ class _Graph:
         return str(self.constants[-1].name)
 
 
-def onnx_model(stored: StoredModel) -> onnx.ModelProto:
-    """Outputs: `scores`; for a classifier `labels`; and for logistic regression `probabilities`."""
+def onnx_model(stored: StoredModel, dtype: str | None = None) -> onnx.ModelProto:
+    """Outputs: `scores`; for a classifier `labels`; and for logistic regression `probabilities`.
+
+    `dtype` is the input's, and by default the narrower of float32 and float64 that keeps the model's answers.
+    """
     graph, last = _Graph(), stored.last
     x = graph("Cast", INPUT, to=TensorProto.DOUBLE)
     if stored.choices.missing in ("mean", "indicator") and stored.choices.fill:
@@ -78,9 +82,17 @@ def onnx_model(stored: StoredModel) -> onnx.ModelProto:
     if last.feature_map is not None:
         x = _mapped(graph, x, last.feature_map)
     weights, intercept = (np.asarray(each, np.float64) for each in (last.coef.T, last.intercept))
+    if last.offset is not None:
+        x, intercept = graph("Sub", x, last.offset), intercept_at(last.offset, last.coef, intercept)
+    elif last.cancellation() > HOPELESS_OFFSET:
+        raise InputError(
+            f"The model's intercept is {abs(intercept).max():.2g}, and the file does not say which feature's "
+            "offset it cancels, so the graph's scores would lose their digits. Fit the model again."
+        )
     _outputs(graph, graph("Add", graph("MatMul", x, weights), intercept), last)
 
-    features = helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["rows", stored.n_features])
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype or _input_type(stored)))
+    features = helper.make_tensor_value_info(INPUT, kind, ["rows", stored.n_features])
     model = helper.make_model(
         helper.make_graph(graph.nodes, last.estimator, [features], graph.outputs, graph.constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
@@ -99,6 +111,16 @@ def onnx_model(stored: StoredModel) -> onnx.ModelProto:
     helper.set_model_props(model, {key: json.dumps(plain(it)) for key, it in known.items() if it is not None})
     onnx.checker.check_model(model, full_check=True)
     return model
+
+
+def _input_type(stored: StoredModel) -> str:
+    scalings = [(fitted.get("mean_"), fitted.get("scale_")) for *_, fitted in stored.steps]
+    if feature_map := stored.last.feature_map:
+        scalings.append((feature_map.center, feature_map.spread))
+    known = [pair for pair in scalings if pair[0] is not None and pair[1] is not None]
+    if any(kind == "Normalizer" for kind, *_ in stored.steps[:1]):
+        known = []  # a ratio of lengths lies near 1 with no offset in the input
+    return "float64" if stored.last.cancellation(*known) >= LARGE_OFFSET else "float32"
 
 
 def input_steps(stored: StoredModel) -> list[str]:
@@ -168,8 +190,9 @@ def _mapped(graph: _Graph, x: str, feature_map: FeatureMap) -> str:
 
 
 def _normalized(graph: _Graph, x: str, norm: str, negligible: float) -> str:
-    reduction = {"l1": "ReduceL1", "l2": "ReduceL2", "max": "ReduceMax"}[norm]
+    reduction = {"l1": "ReduceL1", "l2": "ReduceSumSquare", "max": "ReduceMax"}[norm]
     lengths = graph(reduction, graph("Abs", x), axes=[1])
+    lengths = graph("Sqrt", lengths) if norm == "l2" else lengths
     return graph("Div", x, graph("Where", graph("Less", lengths, negligible), 1.0, lengths))
 
 

@@ -14,7 +14,14 @@ from linlens.records.dataset import Choices
 
 # What an estimator may have found beside its weights, under the names of its attributes.
 DETAILS = ("support_", "dual_coef_", "C_", "Cs_", "scores_", "coefs_paths_", "work_")
-OPTIONAL_ATTRIBUTES = ("feature_names_in_", "threshold_", "positive_", "certificates_", "target_names_")
+OPTIONAL_ATTRIBUTES = (
+    "feature_names_in_",
+    "offset_",
+    "threshold_",
+    "positive_",
+    "certificates_",
+    "target_names_",
+)
 _BY_TARGET = ("C_", "scores_", "coefs_paths_")
 
 
@@ -42,6 +49,7 @@ class FittedModel(Head):
             fitted.get("classes_"),
             threshold=fitted.get("threshold_"),
             positive=positive_index(fitted.get("classes_"), fitted.get("positive_")),
+            offset=fitted.get("offset_"),
             feature_names=fitted.get("feature_names_in_"),
             target_names=None if fitted.get("target_names_") is None else tuple(fitted["target_names_"]),
             estimator=estimator,
@@ -67,6 +75,8 @@ class FittedModel(Head):
             found["feature_names_in_"] = np.array(self.feature_names, dtype=object)
         if self.threshold is not None:
             found["threshold_"] = self.threshold
+        if self.offset is not None:
+            found["offset_"] = self.offset
         if self.positive is not None:
             found["positive_"] = self.positive_label
         found["n_iter_"] = np.array([self.steps]) if self.probabilistic else self.steps

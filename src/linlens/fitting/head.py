@@ -22,7 +22,14 @@ from linlens.data.row_weights import row_weights
 from linlens.data.target import Target, class_target, recoded
 from linlens.errors import InputError
 from linlens.geometry.margins import margins
-from linlens.geometry.scores import distances_of, log_probabilities, predicted_codes, require_width, scores_of
+from linlens.geometry.scores import (
+    LARGE_OFFSET,
+    distances_of,
+    log_probabilities,
+    predicted_codes,
+    require_width,
+    scores_of,
+)
 from linlens.geometry.weights import is_regressor, target_names_of, weights_of
 from linlens.records.margins import Margins
 from linlens.rows import Rows, as_rows
@@ -33,6 +40,7 @@ class Head:
     """Without `classes`, the score is the prediction. Many targets have a row each in `coef` and `classes`.
 
     `positive` is the index of the class that a probe was set to find, and `threshold` is zero if it is None.
+    `offset` is the training rows' `large_offset`, which an export needs since it has no rows to look at.
     `feature_names` are those of X, and `estimator` names the class that fits such a model.
     """
 
@@ -43,6 +51,7 @@ class Head:
     feature_map: FeatureMap | None = None
     threshold: float | None = None
     positive: int | None = None
+    offset: np.ndarray | None = None
     feature_names: Sequence[str] | None = None
     target_names: Sequence[str] | None = None
     estimator: str = "the model"
@@ -76,6 +85,18 @@ class Head:
     def boundary_intercept(self) -> np.ndarray:
         """The intercept that gives the same decisions with no threshold."""
         return self.from_boundary(self.intercept)
+
+    def cancellation(self, *scalings: tuple[Any, Any]) -> float:
+        """About how many times a score its largest terms are, behind these (centre, spread) scalings.
+
+        Rounding the input is magnified by as much. A classifier's scores are taken to be of size 1.
+        """
+        ratios = [np.max(np.abs(center) / spread) for center, spread in scalings]
+        if self.classes is not None:
+            ratios.append(abs(self.intercept).max())
+        if self.offset is not None:
+            ratios += [LARGE_OFFSET, abs(self.coef * self.offset).max() * (self.classes is not None)]
+        return float(max(ratios, default=1))
 
     def part(self, output: int) -> Self:
         """The head of one of many targets."""

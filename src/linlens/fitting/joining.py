@@ -45,6 +45,7 @@ def joined(models: Mapping[str, FittedModel]) -> FittedModel | None:
         classes = np.array(pairs) if alike else np.array([pair.tolist() for pair in pairs], dtype=object)
     Cs = np.array([part.parameters["C"] for part in parts])
     certificates = tuple(part.certificate for part in parts)
+    offsets = (part.offset for part in parts if part.offset is not None and common.scale != "standard")
     return replace(
         first,
         parameters={**first.parameters, "C": float(np.quantile(Cs, 0.5, method="lower"))},
@@ -55,6 +56,7 @@ def joined(models: Mapping[str, FittedModel]) -> FittedModel | None:
         steps=max(part.steps for part in parts),
         details={"C_": Cs},
         feature_map=common,
+        offset=next(offsets, None),
         certificates=certificates,
         target_names=tuple(models),
     )

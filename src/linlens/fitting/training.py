@@ -16,6 +16,7 @@ from linlens.data.target import Quantity, Target, quantity_of
 from linlens.errors import InputError
 from linlens.fitting.fitted_model import FittedModel
 from linlens.fitting.options import FitOptions
+from linlens.geometry.scores import large_offset
 from linlens.records.certificate import Certificate
 from linlens.rows import Rows
 from linlens.solve import Problem, Solution, prepare, state_problem
@@ -72,7 +73,10 @@ def checked_problem(
     return problem
 
 
-def model_of(solution: Solution, target: Target, options: FitOptions) -> FittedModel:
+def model_of(
+    solution: Solution, target: Target, options: FitOptions, rows: Rows | None = None
+) -> FittedModel:
+    """Give the training `rows` for a model that may be saved."""
     details: dict[str, Any] = {"work_": solution.work}
     if solution.multipliers is not None and target.kind == "binary":
         details["support_"] = support = np.flatnonzero(solution.multipliers[0] > 0)
@@ -82,6 +86,7 @@ def model_of(solution: Solution, target: Target, options: FitOptions) -> FittedM
         solution.coef,
         solution.intercept,
         target.classes,
+        offset=None if rows is None else large_offset(rows, solution.coef, solution.intercept),
         estimator=name,
         parameters=parameters,
         certificate=solution.certificate,

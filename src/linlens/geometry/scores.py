@@ -2,22 +2,64 @@
 
 from __future__ import annotations
 
+from fractions import Fraction
+from typing import Any
+
 import numpy as np
 
 from linlens.errors import InputError
 from linlens.geometry.vectors import lengths
 from linlens.rows import Block, Keep, Rows, require_finite
-from linlens.rows.arrays import Array
+from linlens.rows.arrays import Array, to_numpy
+from linlens.rows.views.affine import shifted, sparsely_shifted
+from linlens.rows.views.rescaled import in_small_blocks
+
+# A term this many times the size of a typical score costs it 12 bits, which is half of all that float32 has.
+LARGE_OFFSET = 4096.0
+# From here on, even a float64 score is off by a millionth unless the offset is subtracted first.
+HOPELESS_OFFSET = 2.0**33
+# Values of the other types have so few digits that float64 keeps their products whole.
+_WIDE_TYPES = ("float64", "int64", "uint64", "int32", "uint32")
+_SAMPLED_ROWS = 33
 
 
 def scores_of(rows: Rows, W: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`[n, k]`, for W of shape [k, d]."""
     require_width(rows, W.shape[1])
+    scores = _plain_scores(rows, W, b)
+    require_finite_result(rows, scores)
+    if (offset := large_offset(rows, W, b, scores)) is None:
+        return scores
+    moved = sparsely_shifted(rows, offset) if rows.is_sparse else shifted(in_small_blocks(rows), offset)
+    return _plain_scores(moved, W, intercept_at(offset, W, b))
+
+
+def large_offset(rows: Rows, W: np.ndarray, b: np.ndarray, scores: Any = None) -> np.ndarray | None:
+    """A typical row's values in the columns, such as timestamps, whose terms cancel in its score.
+
+    It is zero in the other columns, and None if there are no such columns.
+    """
+    if rows.dtype not in _WIDE_TYPES or not rows.n_rows:
+        return None
+    picks = np.arange(0, rows.n_rows, -(-rows.n_rows // _SAMPLED_ROWS))
+    sizes = abs(_plain_scores(rows.select(picks), W, b) if scores is None else scores[picks]).max(axis=1)
+    middle = np.argsort(sizes)[len(picks) // 2]
+    row = to_numpy(rows.select(picks[[middle]]).dense("float64"))[0]
+    cancels = abs(row) * abs(W).max(axis=0) / LARGE_OFFSET > sizes[middle]
+    return np.where(cancels, row, 0.0) if cancels.any() else None
+
+
+def intercept_at(offset: np.ndarray, W: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`b + W @ offset`, in exact arithmetic and rounded once."""
+    moved = {column: Fraction(offset[column]) for column in np.flatnonzero(offset)}
+    totals = (sum(value * Fraction(float(w[column])) for column, value in moved.items()) for w in W)
+    return np.array([float(total + Fraction(float(own))) for total, own in zip(totals, b, strict=True)])
+
+
+def _plain_scores(rows: Rows, W: np.ndarray, b: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore", invalid="ignore"):
         (kept,) = rows.scan(_scores, rows.place(np.ascontiguousarray(W.T)))
-    scores = rows.collect(kept) + b
-    require_finite_result(rows, scores)
-    return scores
+    return rows.collect(kept) + b
 
 
 def _scores(block: Block, W: Array) -> tuple[Keep]:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from linlens.errors import InputError
 from linlens.fitting.head import head_of
+from linlens.geometry.scores import HOPELESS_OFFSET, LARGE_OFFSET
 from linlens.geometry.weights import raw_weights, unwrapped
 
 _POWERS = {"hinge": 1, "squared_hinge": 2}
@@ -92,16 +93,22 @@ def to_linear(estimator: Any, *, device: Any = None, dtype: Any = None) -> nn.Li
     A threshold is subtracted from the bias, so the output is positive where the second class is predicted.
     The standard scaling of a `LinearModel` or a pipeline is folded into the weights, which are then in the
     units of X, unlike `coef_`. If it pools, the layer takes the pooled vectors. `dtype` defaults to
-    torch's; pass `torch.float64` to keep every digit.
+    torch's, or to float64 where a feature has so large an offset that float32 would change the scores.
     """
     linear, preprocessing = unwrapped(estimator)
     head, advice = head_of(linear), "to_linear of its estimator_, or last step, gives the layer that follows."
     W, b = raw_weights(head.coef, head.boundary_intercept, preprocessing, advice)
+    cancellation = head.cancellation((preprocessing.scaling() if preprocessing else None) or (0, 1))
+    if cancellation > HOPELESS_OFFSET:
+        raise InputError(
+            f"A feature's offset is about {cancellation:.0e} times its part in a score, so an nn.Linear "
+            "would lose the score's digits even in float64. Subtract the offset from X, and fit again."
+        )
+    dtype = dtype or (torch.float64 if cancellation >= LARGE_OFFSET else torch.get_default_dtype())
     # On the meta device, initialising draws nothing from the caller's random stream.
     layer = nn.Linear(W.shape[1], len(W), device="meta")
     layer.weight, layer.bias = (
-        nn.Parameter(torch.tensor(values, device=device, dtype=dtype or torch.get_default_dtype()))
-        for values in (W, b)
+        nn.Parameter(torch.tensor(values, device=device, dtype=dtype)) for values in (W, b)
     )
     return layer
 

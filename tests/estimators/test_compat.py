@@ -2,13 +2,14 @@
 
 import inspect
 import pickle
+from operator import attrgetter
 
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn import linear_model, svm
+from sklearn import linear_model, metrics, svm
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
 
 from linlens import InputError, compat
 
@@ -126,3 +127,43 @@ def test_they_clone_pickle_and_search():
     assert search.best_params_ == {"C": 1}
     assert again.certificate_ == search.best_estimator_.certificate_
     np.testing.assert_array_equal(again.predict(X), search.predict(X))
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class")
+@pytest.mark.parametrize("scoring", ["f1", "recall", "neg_log_loss"])
+def test_folds_score_the_second_class_and_know_every_class(scoring):
+    X, y, _ = classes()
+    if scoring == "neg_log_loss":
+        y[:3] = "c"  # two of the five folds hold out none of it
+    ours = compat.LogisticRegressionCV(Cs=[0.5], scoring=scoring, tol=1e-8).fit(X, y)
+    wanted = []
+    for train, held in StratifiedKFold(5).split(X, y):
+        fit = linear_model.LogisticRegression(C=0.5, **TIGHT).fit(X[train], y[train])
+        if scoring == "neg_log_loss":
+            wanted.append(-metrics.log_loss(y[held], fit.predict_proba(X[held]), labels=list("abc")))
+        else:
+            wanted.append(getattr(metrics, f"{scoring}_score")(y[held] == "b", fit.predict(X[held]) == "b"))
+    np.testing.assert_allclose(ours.scores_["b"][:, 0], wanted, atol=1e-4)
+
+
+def renamed(kind, **arguments):
+    """As scikit-learn 1.10 has it: some arguments are new, and others are left at "deprecated"."""
+
+    def __init__(self, *, tol=1e-4, max_iter=100):
+        kind.__init__(self)
+        vars(self).update(arguments)
+
+    theirs = type("Theirs", (), {"__init__": __init__, "__module__": "sklearn.linear_model"})
+    deprecated = {name: property(attrgetter(f"_{name}")) for name in ("C_", "Cs_")}
+    members = {"__init__": __init__, "_validate_params": lambda self: None, **deprecated}
+    return type("Ours", (theirs, kind), members)()
+
+
+def test_alpha_is_the_inverse_of_c_once_scikit_learn_has_it():
+    X, y, _ = classes()
+    gone = dict.fromkeys(("C", "Cs", "intercept_scaling", "use_legacy_attributes"), "deprecated")
+    one = renamed(compat.LogisticRegression, **gone, alpha=0.25, solver="liblinear").fit(X, y)
+    np.testing.assert_allclose(one.coef_, compat.LogisticRegression(C=4, solver="liblinear").fit(X, y).coef_)
+    search = renamed(compat.LogisticRegressionCV, **gone, alphas=[1000.0, 0.25]).fit(X, y)
+    assert (search.alpha_, search.C_, search.Cs_.tolist()) == (0.25, 4, [0.001, 4])
+    assert search.scores_.shape == (5, 1, 2)

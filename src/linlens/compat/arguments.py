@@ -26,11 +26,17 @@ def require_honoured(estimator: Any, *honoured: str) -> None:
     estimator._validate_params()
     for name, default in _defaults(estimator).items():
         value = getattr(estimator, name)
-        if name not in (*_ALGORITHMIC, *honoured) and value != default:
+        if name not in (*_ALGORITHMIC, *honoured) and not np.array_equal(value, default):
             raise InputError(
                 f"{name}={value!r} asks for a problem that linlens does not solve; expected {default!r}. "
                 "Leave it out, or use scikit-learn's own class."
             )
+
+
+def setting(estimator: Any, name: str, otherwise: Any = None) -> Any:
+    """An argument's value, or `otherwise` if this scikit-learn lacks it or it is left at "deprecated"."""
+    value = getattr(estimator, name, "deprecated")
+    return otherwise if isinstance(value, str) and value == "deprecated" else value
 
 
 def limits(estimator: Any) -> dict[str, Any]:

@@ -91,9 +91,9 @@ def test_means_can_come_from_some_rows_alone(tmp_path, text):
     assert (dense(data.X)[1, 0], dense(trained.X)[1, 0], trained.choices.fill) == (18, 2, (2, 6))
 
 
-def test_pandas_labels_in_another_order_are_warned_of():
+def test_pandas_labels_in_another_order_are_refused():
     X, y = pd.DataFrame({"a": [1.0, 2, 3]}), pd.Series([0, 1, 1])
-    with pytest.warns(UserWarning, match=r"y\.loc\[X\.index\]"):
+    with pytest.raises(linlens.InputError, match=r"y\.loc\[X\.index\]"):
         warn_of_another_index(X[::-1], y=y)
     with warnings.catch_warnings(action="error"):
         warn_of_another_index(X, y=y, groups=[1, 2, 3], sample_weight=y.set_axis(list("abc")))

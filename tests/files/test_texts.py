@@ -1,5 +1,7 @@
 """Labelled text."""
 
+import json
+
 import pytest
 from support.files import noted, refusal, written
 
@@ -63,3 +65,38 @@ def test_word_vectors(tmp_path):
     assert (data.texts, data.X[:, 0].tolist()) == (["the", ". . .", '"', ",", "#"], [0.5, 2, 4, 6, 8])
     assert "2 words follow" in refusal(written(tmp_path, "3 2\na 1 2\nb 3 4\n", "cut.vec"))
     assert "Line 3" in refusal(written(tmp_path, "2 2\na 1 2\nb 3 4 5\n", "long.vec"))
+
+
+@pytest.mark.parametrize("gap", [" ", "\t"])
+@pytest.mark.parametrize(
+    "tags", [("B-ORG", "O", "O", "B-PER", "O"), ("NOUN", "VERB", "NOUN", "NOUN", "VERB")]
+)
+@pytest.mark.parametrize("between", [(), ("NN", "B-NP")])
+def test_tagged_words_are_sentences(tmp_path, gap, tags, between):
+    words = ["EU", "rejects", '"', "Peter", "#"]
+    lines = [gap.join([word, *between, tag]) for word, tag in zip(words, tags, strict=True)]
+    text = "\n".join(["-DOCSTART- -X- -X- O", "", *lines[:3], "", *lines[3:], ""])
+    data = linlens.read(written(tmp_path, text, "train.txt"))
+    assert (data.sentences, data.texts) == ([words[:3], words[3:]], words)
+    assert (tuple(data.y), data.groups.tolist()) == (tags, [0, 0, 0, 1, 1])
+    if between:
+        assert set(linlens.read(tmp_path / "train.txt", label="pos").y) == {"NN"}
+
+
+def test_label_text_lines_with_blank_lines_stay_so(tmp_path):
+    text = "pos fine\nneg dull\npos good\n\nneg poor\npos great\nneg bad\n"
+    assert linlens.read(written(tmp_path, text, "t.txt"), text=True).y.tolist() == ["pos", "neg"] * 3
+
+
+@pytest.mark.parametrize("part", [{"text": ["a", "b"], "label": [0, 1]}, [{"text": "a", "label": 0}] * 2])
+def test_a_json_file_of_splits_names_key(tmp_path, part):
+    path = written(tmp_path, json.dumps({"train": part, "test": [{"text": "c"}]}), "t.json")
+    assert "--key" in refusal(path, text="text", label="label")
+    assert len(linlens.read(path, text="text", label="label", key="train")) == 2
+
+
+def test_keep_takes_a_list_unless_a_column_has_that_name(tmp_path):
+    path = written(tmp_path, 'a,b,"a,c",x\n1,2,3,0.5\n4,5,6,1.5\n')
+    for keep, kept, features in (("a, b", ["a", "b"], ["a,c", "x"]), ("a,c", ["a,c"], ["a", "b", "x"])):
+        data = linlens.read(path, keep=keep)
+        assert (list(data.extras), data.feature_names) == (kept, features)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from linlens.cli import data as reading
 from linlens.cli import output
 from linlens.cli.flags import add_group
-from linlens.cli.label_arguments import class_weight_of
+from linlens.cli.label_arguments import class_weight_of, without_rare_tags
 from linlens.errors import InputError
 
 if TYPE_CHECKING:
@@ -61,6 +61,7 @@ def run(args: argparse.Namespace) -> int:
         flag = "--class-weight" if args.class_weight else "--reduction mean"
         raise InputError(f"{flag} is for classifiers, and --loss is squared. Leave it out, or use --weights.")
     data = reading.read_data(args, need_labels=True, keep=[args.weights] if args.weights else None)
+    data = data if args.loss == "squared" else without_rare_tags(data, fewest=1)
     weights = data.extras[args.weights] if args.weights else None
     model, problem = _fitted(reading.features_of(data, args), data, weights, args)
     output.show(_result(model, _on_training_rows(model, problem, data.y, weights), data, args), args)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
@@ -28,12 +29,10 @@ def rare_class_options(args: argparse.Namespace, data: Dataset) -> dict[str, Any
 def class_weight_of(args: argparse.Namespace, data: Dataset) -> Any:
     class_weight = args.class_weight
     if class_weight not in (None, "balanced"):
-        pairs = [part.rpartition("=") for part in class_weight.split(",")]
-        try:
-            weights = [(word, float(weight)) for word, _, weight in pairs if word]
-        except ValueError:
-            weights = []
-        if len(weights) < len(pairs):
+        # A label may hold a comma.
+        pair = r"(.+?)=\s*([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*(?:,|$)"
+        weights = [(word, float(weight)) for word, weight in re.findall(pair, class_weight)]
+        if not weights or re.sub(pair, "", class_weight):
             raise InputError(f"--class-weight is {class_weight!r}; expected balanced, or as in a=20,b=1.")
         class_weight = {label_written(word, data, "--class-weight"): weight for word, weight in weights}
     return class_weight
@@ -69,19 +68,25 @@ def with_one_label(data: Dataset) -> Dataset:
     return data
 
 
-def without_rare_tags(data: Dataset) -> Dataset:
-    """Nobody chose the targets that lists of tags make, and some are too rare to be held out."""
-    if data.choices.label_form != "lists" or data.y is None or not data.target_names:
+def without_rare_tags(data: Dataset, fewest: int = _FEWEST_ROWS) -> Dataset:
+    """One of several labels that hardly any row has, or lacks, must not stop the others."""
+    from linlens.data.many_targets import is_lopsided
+
+    if data.y is None or not data.target_names:
         return data
-    counts = data.y.sum(axis=0)
-    kept = (counts >= _FEWEST_ROWS) & (len(data) - counts >= _FEWEST_ROWS)
-    if kept.all() or kept.sum() < 2:
+    kept = [not is_lopsided(column, fewest) for column in data.y.T]
+    names = list(compress(data.target_names, kept))
+    if all(kept) or len(names) < (1 if data.choices.label_form == "columns" else 2):
         return data
-    rare, names = (list(compress(data.target_names, which)) for which in (~kept, kept))
+    rare = [name for name in data.target_names if name not in names]
     output.note(
-        f"left out {counted(len(rare), 'label')} that fewer than {_FEWEST_ROWS} rows have, or lack: "
+        f"left out {counted(len(rare), 'label')} that too few rows have, or lack: "
         f"{first_few(rare, spell=repr)}"
     )
+    if len(names) == 1:
+        is_text = names[0] in data.choices.text_targets
+        single = replace(data.choices, label=names[0], label_form="single", targets=(), text_labels=is_text)
+        return replace(data, y=data.y[:, kept.index(True)], target_names=None, choices=single)
     return replace(
         data, y=data.y[:, kept], target_names=names, choices=replace(data.choices, targets=tuple(names))
     )

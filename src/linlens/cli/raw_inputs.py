@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _MOST_SHADED = 50
 _INPUT_FLAGS = ("text", "images", "audio", "pair", "chat", "role", "spans", "positions")
-_TEXT_FORMATS = ("label-text", "conllu")
+_TEXT_FORMATS = ("label-text", "conllu", "conll")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -75,7 +75,8 @@ def encoded(
     X, notes = featurizer.vectors(inputs, **selection)
     for note in notes:
         output.warning(note)
-    extras = {name: data.extras[name] for name in args.keep}
+    named = {*args.keep, *(part.strip() for name in args.keep for part in name.split(","))}
+    extras = {name: values for name, values in data.extras.items() if name in named}
     if data.sentences or args.images or args.audio:  # rows that are no lines of a file
         extras = {"word" if data.sentences else "file": np.array(data.texts), **extras}
     data = replace(data, X=X, extras=extras, notes=(*data.notes, *notes))

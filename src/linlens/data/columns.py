@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,7 +46,7 @@ def require_same_columns(X: Any, expected: Sequence[str] | None) -> None:
 
 
 def warn_of_another_index(X: Any, **per_row: Any) -> None:
-    """Rows meet their labels by position, as in scikit-learn. A pandas index may show that to be wrong."""
+    """Rows meet their labels by position. Where pandas indices disagree, either order may be right."""
     index: Any = getattr(X, "index", None)
     if not hasattr(index, "equals"):
         return
@@ -57,10 +56,8 @@ def warn_of_another_index(X: Any, **per_row: Any) -> None:
             continue
         # Indices that share no value are two ways to name the rows, and say nothing of their order.
         if index.nlevels == other.nlevels and index.isin(other).any():
-            warnings.warn(
-                f"X and {name} have different pandas indices, and their rows are paired by position, not by "
-                f"index. To pair them by index, pass {name}.loc[X.index]; if the order is right, pass "
-                f"{name}.to_numpy().",
-                UserWarning,
-                stacklevel=3,
+            raise InputError(
+                f"X and {name} have different pandas indices, so their rows may be in different orders. To "
+                f"pair them by index, pass {name}.loc[X.index]; if the order is right, pass "
+                f"{name}.to_numpy()."
             )

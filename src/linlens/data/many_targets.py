@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from linlens.data.label_lists import listed_labels
 from linlens.data.row_weights import row_weights, weighted_classes
 from linlens.data.target import (
     Target,
@@ -29,6 +31,8 @@ def target_of(y: Any, n_rows: int, *, numeric: bool, names: Sequence[str] | None
     """One target, or many if y has two or more columns. A `Target` passes through."""
     if isinstance(y, Target):
         return y
+    if listed := listed_labels(y):
+        y, names = listed
     values = None if y is None else label_matrix(y)
     if values is not None and values.ndim == 2 and values.shape[1] > 1:
         return matrix_target(values, n_rows, numeric=numeric, names=names or column_names(y))
@@ -40,7 +44,7 @@ def label_matrix(y: Any) -> np.ndarray:
 
 
 def has_many_targets(y: Any) -> bool:
-    if isinstance(y, Mapping):
+    if isinstance(y, Mapping) or listed_labels(y):
         return True
     shape = getattr(y, "shape", None) or (label_matrix(y).shape if isinstance(y, list | tuple) else ())
     return len(shape) == 2 and shape[1] > 1
@@ -48,6 +52,8 @@ def has_many_targets(y: Any) -> bool:
 
 def target_columns(y: Any, names: Sequence[str] | None = None) -> dict[str, Any]:
     """Each target by name, from a mapping, a frame or a matrix. The first two keep each column's own type."""
+    if listed := listed_labels(y):
+        y, names = listed
     if isinstance(y, Mapping):
         pairs = list(y.items())
     elif hasattr(y, "columns"):
@@ -96,6 +102,8 @@ def matrix_target(Y: Any, n_rows: int, *, numeric: bool, names: Sequence[str] | 
 
 def matching_target(y: Any, n_rows: int, classes: np.ndarray | None, width: int, names: Any) -> Target:
     """Labels to hold against a model of many targets. One that it lacks gets the code 2."""
+    if listed := listed_labels(y, names):
+        y = listed[0]
     values, known = _with_gaps(y, n_rows, classes is None, width)
     given = column_names(y)
     if given is not None and names is not None and list(given) != list(names):
@@ -135,6 +143,14 @@ def target_weights(target: Target, sample_weight: Any, class_weight: Any = None)
     elif weights.ndim == 2 or not weights.all():
         _require_weight(target, columns)
     return weights
+
+
+def is_lopsided(column: Any, fewest: int = 1) -> bool:
+    """Whether a label has two classes at most, and fewer than `fewest` rows outside the larger."""
+    values = label_array(column, "y").ravel()
+    values = values[~missing] if (missing := missing_labels(values)).any() else values
+    counts = Counter(values.tolist()).values()
+    return len(counts) <= 2 and len(values) - max(counts, default=0) < fewest
 
 
 def one_hot_note(target: Target) -> str | None:

@@ -14,14 +14,19 @@ from typing import Any, Literal
 import numpy as np
 
 from linlens.errors import InputError
-from linlens.records.text import first_few
+from linlens.records.text import first_few, size_in_words
+from linlens.rows import Rows
 from linlens.rows.arrays import to_numpy
+from linlens.rows.memory import memory_limit
 
 TargetKind = Literal["binary", "multiclass", "multilabel", "numeric"]
 
 # With more distinct numbers than this, labels look more like measurements than like classes.
 _FEW_NUMBERS = 20
 _ROWS_PER_CLASS = 2
+# ImageNet-21k has 21,841 classes, and one-shot learning on Omniglot has one row for each of 1,623.
+MAX_CLASSES, MAX_LONE_CLASSES = 100_000, 5_000
+_SURELY_FITS = 1 << 28
 _NUMERIC_STRATA = 10
 # From here on, float64 no longer holds every whole number.
 _WHOLE_FLOATS = 2**53
@@ -115,6 +120,8 @@ def class_target(y: Any, n_rows: int, name: str = "y", expected: str = "a label"
     labels = per_row(y, n_rows, name)
     if labels.dtype.kind == "c":
         raise InputError(f"Complex data not supported: {name} is complex; expected class labels.")
+    if labels.dtype == object and any(isinstance(label, list | set | np.ndarray) for label in labels[:100]):
+        raise InputError(f"{name} holds a list in each row; expected one value. Take one label at a time.")
     if (missing := missing_labels(labels)).any():
         row = int(missing.argmax())
         raise InputError(
@@ -193,6 +200,25 @@ def model_target(y: Any, n_rows: int, classes: np.ndarray | None, outputs: int) 
             f"{first_few(target.names[: target.n_classes], 8, repr)}. Check the labels' type and spelling."
         )
     return target
+
+
+def require_few_classes(target: Target, rows: Rows | None = None) -> None:
+    """Refuse, before a score for each row and class is allocated, labels that are more like ids."""
+    count, advice = target.n_classes, "Check the label column. For a quantity, use the squared loss."
+    if count > MAX_CLASSES:
+        raise InputError(f"y has {count:,} classes; the limit is {MAX_CLASSES:,}. {advice}")
+    if count > MAX_LONE_CLASSES and len(target) < _ROWS_PER_CLASS * count:
+        raise InputError(
+            f"y has {count:,} classes in {len(target):,} rows, as an id or a quantity has; the limit is "
+            f"{MAX_LONE_CLASSES:,} unless there are {_ROWS_PER_CLASS} rows a class. {advice}"
+        )
+    size = 8 * len(target) * count
+    if size > _SURELY_FITS and not (rows and (rows.is_remote or rows.on_device)) and size > memory_limit():
+        raise InputError(
+            f"A score for each of {len(target):,} rows and {count:,} classes would take "
+            f"{size_in_words(size)}, and there is {size_in_words(memory_limit())} of memory. Use fewer "
+            "rows, or merge rare classes."
+        )
 
 
 def quantity_of(classes: np.ndarray, n_rows: int) -> Quantity:

@@ -20,6 +20,7 @@ from linlens.data.target import (
     per_row,
     quantity_of,
     recoded,
+    require_few_classes,
     require_rows,
 )
 from linlens.errors import InputError
@@ -130,6 +131,7 @@ def probe_target(y: Any, n_rows: int, settings: Settings, *, as_classes: bool) -
             f"{numbers.max():g}; expected classes. To probe a quantity, pass loss='squared' "
             "(--loss squared). If each number really is a class, pass as_classes=True (--as-classes)."
         )
+    require_few_classes(target)
     return target
 
 

@@ -23,6 +23,7 @@ _NAMES_A_CATEGORY = re.compile(r"(?i)(token|input|word|position|class|label|cate
 
 
 def build_dataset(parsed: Parsed, request: ReadRequest) -> Dataset:
+    request = replace(request, keep=tuple(request.kept_names(parsed.fields.__contains__)))
     _require_named_fields(parsed, request)
     _require_width(parsed, request.like)
     request = replace(request, decimal=request.decimal or parsed.choices.decimal)

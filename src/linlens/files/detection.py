@@ -30,7 +30,7 @@ ARRAY_READERS = {
     "hdf5": hdf5_arrays,
 }
 TABLE_FORMATS = ("table", "jsonl", "parquet", "arrow", "workbook", "arff")
-TEXT_FORMATS = ("table", "jsonl", "libsvm", "word-vectors", "label-text", "conllu", "arff")
+TEXT_FORMATS = ("table", "jsonl", "libsvm", "word-vectors", "label-text", "conllu", "conll", "arff")
 
 _BY_MAGIC = {
     b"\x93NUMPY": "npy",
@@ -90,6 +90,7 @@ def _parse_rows(kind: str, content: Content, request: ReadRequest) -> Parsed:
         "libsvm": libsvm.read_libsvm,
         "word-vectors": word_vectors.read_word_vectors,
         "label-text": labelled_text.read_label_text,
+        "conll": labelled_text.read_conll,
         "conllu": labelled_text.read_conllu,
     }
     return readers[kind](content.data, request)

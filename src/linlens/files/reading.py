@@ -45,7 +45,7 @@ _ALLOWED = {
 
 
 def read(
-    path: PathLike | IO[bytes],
+    path: PathLike | IO[bytes] | Any,
     *,
     label: Columns | None = None,
     labels: PathLike | None = None,
@@ -71,7 +71,7 @@ def read(
     by_position: bool = False,
     some_shards: bool = False,
 ) -> Dataset:
-    """Read features or labelled text from a file, a folder of shards, an open file, or "-" (stdin).
+    """Read features or labelled text from a file, a folder of shards, "-" (stdin) or a data frame.
 
     `label`, `groups` and `keep` name columns or arrays, by name or by number from 0; `labels` is a file that
     holds the labels. Several label columns, or lists of labels, make `y` a matrix; `label_separator` splits
@@ -112,7 +112,10 @@ def _require_same_recipe(like: Any, given: Dataset | Recipe | None) -> None:
 
 def read_for_command(path: PathLike | IO[bytes], **options: Any) -> Dataset:
     """`read`, with two more options: `need_labels`, and `stream`, which leaves even small shards on disk."""
-    request, source = _request(options), _source(path)
+    request = _request(options)
+    if hasattr(path, "__arrow_c_stream__"):
+        return _from_frame(path, request)
+    source = _source(path)
     name = "standard input" if path == "-" else str(source if isinstance(source, Path) else "the open file")
     with naming(name):
         files = [source] if isinstance(source, Path) else []
@@ -134,6 +137,17 @@ def read_for_command(path: PathLike | IO[bytes], **options: Any) -> Dataset:
     return replace(dataset, format=kind, paths=paths)
 
 
+def _from_frame(frame: Any, request: ReadRequest) -> Dataset:
+    from linlens.files.formats.columnar import frame_table
+    from linlens.files.tables.feature_matrix import parse_table
+
+    with naming("The data frame"):
+        parsed = parse_table(frame_table(frame), request)
+        if request.labels is not None:
+            add_label_file(parsed, request.labels, request)
+        return replace(build_dataset(parsed, request), format="frame")
+
+
 def _source(path: Any) -> Path | IO[bytes]:
     if isinstance(path, str | os.PathLike):
         if path != "-":
@@ -145,7 +159,8 @@ def _source(path: Any) -> Path | IO[bytes]:
         path = sys.stdin
     if not hasattr(path, "read"):
         raise InputError(
-            f"Got a {type(path).__name__}; expected a path or an open file. Arrays need no reading."
+            f"Got a {type(path).__name__}; expected a path, an open file or a data frame. Arrays need no "
+            "reading."
         )
     if isinstance(path, io.TextIOBase) and not hasattr(path, "buffer"):
         return io.BytesIO(path.read().encode())

@@ -6,7 +6,7 @@ import difflib
 import fnmatch
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -76,7 +76,12 @@ class ReadRequest:
     @property
     def field_names(self) -> list[str]:
         """The columns or arrays that are wanted for each row, but neither as features nor as labels."""
-        return [name for name in (self.groups_name, *self.keep) if name is not None]
+        parts = [part.strip() for name in self.keep for part in name.split(",")]
+        return [name for name in dict.fromkeys((self.groups_name, *self.keep, *parts)) if name is not None]
+
+    def kept_names(self, exists: Callable[[str], bool]) -> list[str]:
+        """Each name in `keep`, split at its commas unless a column is called so."""
+        return [part.strip() for name in self.keep for part in ([name] if exists(name) else name.split(","))]
 
     @property
     def label_patterns(self) -> tuple[str, ...]:
@@ -100,7 +105,13 @@ class ReadRequest:
         patterns = self.label_patterns
         if self.label is not None and self.labels is None:
             parts = [part for pattern in patterns for part in lookup.split(pattern)]
-            return lookup.select(patterns, "--label") if any(map(lookup.matches, parts)) else []
+            if not any(map(lookup.matches, parts)):
+                return []
+            chosen = lookup.select(patterns, "--label")
+            dropped = {
+                at for pattern in self.drop for part in lookup.split(pattern) for at in lookup.matches(part)
+            }
+            return [at for at in chosen if at not in dropped] or chosen
         if self.label is not None:
             parts = [part for pattern in patterns for part in lookup.split(pattern)]
             patterns = tuple(part for part in parts if not _NUMBER.fullmatch(part))

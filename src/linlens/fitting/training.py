@@ -12,7 +12,7 @@ import numpy as np
 
 from linlens.data.many_targets import target_of, target_weights
 from linlens.data.row_weights import LARGEST_TOTAL, row_weights, weighted_classes
-from linlens.data.target import Quantity, Target, quantity_of
+from linlens.data.target import Quantity, Target, quantity_of, require_few_classes
 from linlens.errors import InputError
 from linlens.fitting.fitted_model import FittedModel
 from linlens.fitting.options import FitOptions
@@ -43,6 +43,8 @@ def checked_problem(
             f"Unknown label type: continuous. y has {target.n_classes:,} distinct numbers in {len(target):,} "
             "rows; expected classes. Bin the values, or use probe(X, y, loss='squared') for a number."
         )
+    if target.kind == "multiclass":
+        require_few_classes(target, rows)
     underflows: list[str] = []
     with np.errstate(over="ignore", under="call", call=lambda kind, _: underflows.append(kind)):
         if target.many:

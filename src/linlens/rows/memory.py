@@ -13,7 +13,7 @@ _MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def memory_limit() -> int:
-    """Bytes: the machine's memory, or the lowest limit of the control groups that the process is in."""
+    """Bytes: the machine's memory, or the lowest limit on this process or its control groups."""
     limits = [sys.maxsize]
     if sys.platform == "win32":
         # MEMORYSTATUSEX: its own length in the first four bytes, and the physical memory in the second eight.
@@ -21,6 +21,9 @@ def memory_limit() -> int:
         if ctypes.windll.kernel32.GlobalMemoryStatusEx(ctypes.byref(status)):
             limits.append(status[1])
     else:
+        import resource
+
+        limits += [limit for limit in resource.getrlimit(resource.RLIMIT_AS)[:1] if limit > 0]
         with suppress(ValueError, OSError):
             limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     for path in _limit_files():

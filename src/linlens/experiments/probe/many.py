@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from linlens.data.columns import warn_of_another_index
-from linlens.data.many_targets import one_hot_note, target_columns
+from linlens.data.label_lists import listed_labels
+from linlens.data.many_targets import is_lopsided, one_hot_note, target_columns
 from linlens.data.target import Target
 from linlens.errors import InputError
 from linlens.evaluation.inputs import Inputs, as_dataset, checked_inputs
@@ -49,7 +50,9 @@ class ManyLabels:
         self, X: Any, columns: Mapping[str, Any], options: SimpleNamespace, settings: Settings
     ) -> None:
         warn_of_another_index(X, **{f"targets[{name!r}]": column for name, column in columns.items()})
-        self.labels = checked_labels(columns, settings, as_classes=options.as_classes)
+        self.names = list(columns)
+        varying = {name: column for name, column in columns.items() if not is_lopsided(column)}
+        self.labels = checked_labels(varying or columns, settings, as_classes=options.as_classes)
         # What is the same for all labels is checked once, with strata to stand in for them.
         strata, self.held = joint_strata(self.labels), self.labels
         shared: dict[str, Any] = dict(vars(options), as_classes=True)
@@ -80,8 +83,10 @@ class ManyLabels:
         dataset, names = as_dataset(given, name), [label.name for label in self.labels]
         by_name = dataset.target_names or isinstance(dataset.y, Mapping) or hasattr(dataset.y, "columns")
         columns = target_columns(dataset.y, dataset.target_names)
-        if not by_name and len(columns) == len(names):
-            columns = dict(zip(names, columns.values(), strict=True))
+        if (listed := listed_labels(dataset.y, self.names)) and listed[1]:  # a label may be in no row here
+            columns = target_columns(*listed)
+        if not by_name and len(columns) == len(self.names):
+            columns = dict(zip(self.names, columns.values(), strict=True))
         if not columns.keys() >= set(names):
             raise InputError(
                 f"{name} has the labels {first_few(list(columns), spell=repr)}; expected those of training, "
@@ -109,6 +114,8 @@ def run_many(
     results = _probes(labelled, outer, options, reproduce)
     probed = list(map(Probed, labels, labelled.held, results.values()))
     notes = _notes(labels, settings)
+    if constant := [name for name in labelled.names if name not in results]:
+        notes.append(f"Left out, since they never vary: {first_few(constant, spell=repr)}.")
 
     pairs = [(data, test)] if outer is None else [data.divided(*split) for split in outer[1]]
     angles = halves = unerased = costs = intervals = None

@@ -6,6 +6,7 @@ import re
 
 import pyarrow as pa
 
+from linlens.data.label_lists import QUOTED
 from linlens.errors import InputError
 from linlens.files.content import Content, numbered_lines
 from linlens.files.limits import require_memory
@@ -14,9 +15,8 @@ from linlens.files.request import ReadRequest, quoted
 from linlens.files.tables.arrow_cells import TEXT
 from linlens.files.tables.table import Table
 
-_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
-_VALUE = re.compile(rf"{_QUOTED}|%.*|[^,\s%]+")
+_ATTRIBUTE = re.compile(rf"@attribute\s+({QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
+_VALUE = re.compile(rf"{QUOTED}|%.*|[^,\s%]+")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -57,6 +58,15 @@ def read_arrow(content: Content, request: ReadRequest) -> Table:
         if len(tables) > 1:
             request.note(f"joined the {len(tables):,} Arrow streams that follow one another in the file")
         return _table(pa.concat_tables(tables))
+
+
+def frame_table(frame: Any) -> Table:
+    try:
+        return _table(pa.table(frame))
+    except (pa.ArrowException, ValueError) as error:
+        raise InputError(
+            f"A column mixes types, or has another's name ({error}). Convert or rename it."
+        ) from error
 
 
 def _require_one_file(file: pq.ParquetFile, content: Content) -> None:

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from linlens.errors import InputError
-from linlens.files.request import LABEL_NAMES, Names, ReadRequest, listed, plain_name, quoted
+from linlens.files.request import LABEL_NAMES, SPLIT_NAMES, Names, ReadRequest, listed, plain_name, quoted
 
 _FRACTION = re.compile(r"-?[0-9]+\.[0-9]+(?:[eE][-+]?[0-9]+)?")
 _COLUMN_NAME = re.compile(r"(?i)(?:[xfcv]|pc|col|dim|emb|var|feat|column|feature)[ _]?[0-9]+")
@@ -34,6 +34,15 @@ def records_of(document: Any, request: ReadRequest) -> list[Any]:
     for key in (request.key, request.like and request.like.key):
         if isinstance(key, str) and key in document:
             return records_of(document[key], request)
+    splits = [
+        name
+        for name, part in document.items()
+        if plain_name(name) in SPLIT_NAMES and isinstance(part, list | dict)
+    ]
+    if len(splits) > 1 and (
+        len(splits) == len(document) or any(_is_nested(document[name]) for name in splits)
+    ):
+        raise _several(splits)
     data, names = document.get("data"), document.get("columns")
     if isinstance(data, list) and isinstance(names, list):
         if not all(isinstance(row, list) and len(row) == len(names) for row in data):
@@ -58,6 +67,10 @@ def records_of(document: Any, request: ReadRequest) -> list[Any]:
         _note_left_out(document, inner, request)
         return records_of(document[inner[0]], request)
     return [document]
+
+
+def _is_nested(part: list[Any] | dict[str, Any]) -> bool:
+    return any(isinstance(item, list | dict) for item in (part.values() if isinstance(part, dict) else part))
 
 
 def _are_label_lists(document: dict[str, Any], request: ReadRequest) -> bool:

@@ -1,4 +1,4 @@
-"""Labelled text that is no table: `label text` lines, and CoNLL-U with a row for each word."""
+"""Labelled text that is no table: `label text` lines, and the CoNLL formats with a row for each word."""
 
 from __future__ import annotations
 
@@ -139,7 +139,7 @@ def _mark_spacing(sentence: Sentence, token: list[str]) -> None:
 
 def read_conllu(data: Bytes, request: ReadRequest) -> Parsed:
     """Besides its ten columns, a label may be the name of a feature, such as "Number"."""
-    words, numbers, sentence_of_row = [], [], []
+    words, numbers = [], []
     sentences, multiword = [Sentence()], None
     for number, line in numbered_lines(data):
         if not line.strip():
@@ -164,27 +164,68 @@ def read_conllu(data: Bytes, request: ReadRequest) -> Parsed:
             multiword = None
         words.append(cells)
         numbers.append(number)
-        sentence_of_row.append(len(sentences) - 1)
     if not words:
         raise InputError("The file has no words; expected CoNLL-U sentences.")
     columns = {name: pa.array([cells[at] for cells in words], TEXT) for at, name in enumerate(CONLLU_COLUMNS)}
-    columns["sentence"] = pa.array(sentence_of_row)
-    label = request.label_name or "upos"
     if request.label_name is None:
         request.note("took the part of speech, 'upos', for the label; --label names another column")
-    parsed = Parsed(
-        None, len(words), texts=columns["form"].to_pylist(), groups=Field("sentence", columns["sentence"])
-    )
-    parsed.sentences = [sentence for sentence in sentences if sentence]
+    columns |= {alias: columns[name] for alias, name in _CONLLU_ALIASES.items()}
+    parsed = _words(columns, sentences, numbers, request)
     parsed.lack = lambda name: (
-        f"CoNLL-U has the columns {listed(columns, 12)}, and features such as 'Number'."
+        f"CoNLL-U has the columns {listed((*CONLLU_COLUMNS, 'sentence'), 12)}, and features such as 'Number'."
     )
+    return parsed
+
+
+def is_conll_remark(line: str) -> bool:
+    return line.startswith("-DOCSTART-") or bool(re.match(r"# \S+ ?=", line))
+
+
+def read_conll(data: Bytes, request: ReadRequest) -> Parsed:
+    """A word and its tags on each line, as in CoNLL-2003. The last tag is the label."""
+    rows: list[list[str]] = []
+    numbers, sentences = [], [Sentence()]
+    for number, line in numbered_lines(data):
+        if not line.strip() or is_conll_remark(line):
+            sentences += [Sentence()] if sentences[-1] else []
+            continue
+        rows.append(re.split("[ \t]+", line.strip(" \t")))
+        if len(rows[-1]) != max(len(rows[0]), 2):
+            raise InputError(
+                f"Line {number} is {quoted(line)}; expected a word and its tags, as many as above. "
+                "Correct the line, or name another format with --format."
+            )
+        numbers.append(number)
+        sentences[-1].append(rows[-1][0])
+    if not rows:
+        raise InputError("The file has no words; expected lines like 'Paris B-LOC'.")
+    cells = [pa.array(column, TEXT) for column in zip(*rows, strict=True)]
+    names = ("word", "pos", "chunk", "ner") if len(cells) == 4 else ("word",)
+    columns = dict(zip(names, cells, strict=False)) | {"tag": cells[-1], "label": cells[-1]}
+    columns |= {str(at): column for at, column in enumerate(cells)}
+    request.note("read sentences of tagged words; --format label-text or --format table reads lines")
+    parsed = _words(columns, sentences, numbers, request)
+    parsed.lack = lambda name: f"these sentences have the columns {listed(columns, 12)}."
+    return parsed
+
+
+def _words(
+    columns: dict[str, Cells], sentences: list[Sentence], numbers: list[int], request: ReadRequest
+) -> Parsed:
+    """A row for each word, grouped by sentence."""
+    filled: list[list[str]] = [sentence for sentence in sentences if sentence]
+    columns = columns | {"sentence": pa.array([at for at, sentence in enumerate(filled) for _ in sentence])}
+    parsed = Parsed(None, len(numbers), texts=columns["word"].to_pylist(), sentences=filled)
+    parsed.groups = Field("sentence", columns["sentence"])
+    label = request.label_name or ("upos" if "upos" in columns else "tag")
     labels = request.label_list or tuple(part.strip() for part in label.split(","))
     for name in (*labels, *request.field_names):
-        column = _CONLLU_ALIASES.get(plain_name(name), plain_name(name))
-        values = columns[column] if column in columns else _feature(columns["feats"], name)
+        column = plain_name(name)
+        values = columns[column] if column in columns else _feature(columns.get("feats"), name)
         if values is not None:
-            parsed.fields[name] = Field(name, values, line_place(numbers), column in ("id", "head"))
+            parsed.fields[name] = Field(
+                name, values, line_place(numbers), column in ("id", "position", "head")
+            )
     if all(name in parsed.fields for name in labels):
         fields = [parsed.fields[name] for name in labels]
         # Among several targets a word without a Tense has no label there, and still has the others.
@@ -197,8 +238,9 @@ def _without_blanks(field: Field) -> Field:
     return replace(field, values=nulled(cells, contains(cells, "^_$"))) if is_text(cells) else field
 
 
-def _feature(feats: Cells, name: str) -> Cells | None:
-    if not re.fullmatch(r"[A-Za-z0-9]+(?:\[[A-Za-z0-9]+\])?", name):  # with a layer, as in Number[psor]
+def _feature(feats: Cells | None, name: str) -> Cells | None:
+    # A feature may have a layer, as in Number[psor].
+    if feats is None or not re.fullmatch(r"[A-Za-z0-9]+(?:\[[A-Za-z0-9]+\])?", name):
         return None
     values = pc.struct_field(pc.extract_regex(feats, rf"(?i)(?:^|\|){re.escape(name)}=(?P<value>[^|]*)"), 0)
     return values.fill_null("_") if values.null_count < len(values) else None

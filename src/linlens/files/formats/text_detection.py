@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections import Counter
 from contextlib import suppress
+from itertools import groupby
 
 from linlens.errors import InputError
 from linlens.files.content import Bytes, head_lines, own_csv
-from linlens.files.formats.labelled_text import FASTTEXT_LABEL
+from linlens.files.formats.labelled_text import FASTTEXT_LABEL, is_conll_remark
 from linlens.files.formats.word_vectors import HEADER
 from linlens.files.request import ReadRequest, quoted
 from linlens.files.tables.arrow_cells import NUMBER
@@ -40,6 +41,8 @@ def text_format(data: Bytes, suffix: str, request: ReadRequest) -> str:
         content and all(_CONLLU_LINE.fullmatch(line) for line in content[:5]) and "\t_" in content[0]
     ):
         return "conllu"
+    if suffix != ".csv" and request.header is None and _is_conll(head_lines(data), suffix):
+        return "conll"
     if suffix in _LIBSVM_SUFFIXES or _is_libsvm(content):
         return "libsvm"
     if suffix != ".csv" and request.header is None and _is_fasttext(lines):
@@ -59,6 +62,20 @@ def _is_libsvm(lines: list[str]) -> bool:
     bare = [line.partition("#")[0] for line in lines]
     with_entries = [line for line in bare if not all(map(_NUMBER.fullmatch, line.strip().split(",")))]
     return 2 * sum(_LIBSVM_LINE.fullmatch(line) is not None for line in with_entries) > len(with_entries)
+
+
+def _is_conll(lines: list[str], suffix: str) -> bool:
+    """A word and its tags on each line, and blank lines between sentences."""
+    lines = [line for line in lines if not is_conll_remark(line)]
+    rows = [line.split() for line in lines if line.strip()]
+    sentences = sum(is_filled for is_filled, _ in groupby(bool(line.strip()) for line in lines))
+    if not 1 < sentences <= len(rows) / 2 or len(set(map(len, rows))) > 1 or len(rows[0]) < 2:
+        return False
+    words, *_, tags = columns = list(zip(*rows, strict=True))
+    if any(2 * sum(map(is_value, column)) > len(rows) for column in columns):
+        return False
+    are_spans = all(re.fullmatch(r"O|[BIESLU]-\S+", tag) for tag in tags)
+    return are_spans or (len(set(words)) > len(set(tags)) and suffix not in (".tsv", ".tab"))
 
 
 def _is_fasttext(lines: list[str]) -> bool:

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import json
-import re
-from ast import literal_eval
-from contextlib import suppress
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from linlens.data.label_lists import are_vectors, in_order, printed_lists
 from linlens.errors import InputError
 from linlens.files.labels.row_values import note_near_twins
 from linlens.files.parsed import Field, as_whole_numbers
 from linlens.files.request import ReadRequest, listed, quoted
 from linlens.files.tables.arrow_cells import (
-    NUMBER,
     TEXT,
     Cells,
     contains,
@@ -32,10 +27,6 @@ from linlens.records.text import counted
 from linlens.rows.storage.parquet import is_vector
 
 _LISTS = pa.large_list(TEXT)
-_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-# Brackets alone make no list: "[deleted]" is a word, and "(0, 10]" an interval.
-_SURELY_A_LIST = rf"""^[\[{{]\s*(?:['"].*|.*,.*|{NUMBER}(?:\s+{NUMBER})+\s*)?[\]}}]$|^\(['"].*,.*\)$"""
-_BRACKETED = r"^(?:\[.*\]|\{[^:]*\}|\{\s*['\"].*\}|set\(\)|\((?:['\"].*)?\))?$"
 
 
 def lists_in(field: Field, request: ReadRequest) -> Cells | None:
@@ -43,6 +34,8 @@ def lists_in(field: Field, request: ReadRequest) -> Cells | None:
     cells, like = field.values, request.like
     was_lists = like is not None and like.label_form == "lists"
     separator = request.label_separator or (like and like.label_separator)
+    if separator == "none" and is_text(cells):
+        return None
     if not separator and is_text(cells) and contains(cells[:1000], r"^__label__\S+ __label__").any():
         separator = " "
     if is_vector(cells.type):
@@ -55,45 +48,36 @@ def lists_in(field: Field, request: ReadRequest) -> Cells | None:
         return None
     encoded = pa.chunked_array(to_name(cells)).combine_chunks().dictionary_encode()
     words = stripped(encoded.dictionary)
-    is_bracketed = contains(words, f"(?s){_BRACKETED}").all()
-    if is_bracketed and (was_lists or contains(words, f"(?s){_SURELY_A_LIST}").any()):
-        items = [_items(word) if word else None for word in words.to_pylist()]
+    # A stored model may have classes like "(0, 1)", which its release took for words.
+    were_words = like is not None and like.text_labels and like.label_form == "single"
+    may_be_lists = contains(words, r"^(?:[\[{]|$)" if were_words else r"^(?:[a-z]*[\[{(]|$)").all()
+    if may_be_lists and (parsed := printed_lists(words.to_pylist(), are_lists=was_lists)) is not None:
+        items = parsed
     elif separator or was_lists:
         items = [word.split(separator) if separator else [word] for word in words.to_pylist()]
         items = [[item.strip() for item in one or () if item.strip()] for one in items]
     else:
-        _note_joined_labels(words, field, request)
+        _check_joined_labels(words, field, request)
         return None
     return pa.array(items, _LISTS).take(encoded.indices)
 
 
-def _items(cell: str) -> list[str]:
-    """As JSON, Python, NumPy and PostgreSQL print a list."""
-    inner = "" if cell == "set()" else cell[1:-1]
-    if not re.search(r"""(?:^|[,(])\s*['"]""", inner):
-        items = inner.split("," if "," in inner or re.search("[A-Za-z]{2}", inner) else None)
-        return [item.strip() for item in items if item.strip()]
-    inner = re.sub(rf"np\.str_\(({_QUOTED})\)", r"\1", inner)
-    return [_unquoted(item.strip()) for item in re.findall(rf"{_QUOTED}|[^,\s][^,]*", inner)]
-
-
-def _unquoted(item: str) -> str:
-    if re.fullmatch(_QUOTED, item):
-        with suppress(ValueError, SyntaxError):
-            return json.loads(item) if item[0] == '"' else literal_eval(item)
-    return item
-
-
-def _note_joined_labels(words: Cells, field: Field, request: ReadRequest) -> None:
+def _check_joined_labels(words: Cells, field: Field, request: ReadRequest) -> None:
     """ "a|b" beside "a" and "b" is most likely two labels, but it may be a class of its own."""
     for mark in "|;, ":
-        if joined := words.filter(contains(words, f"[{mark}]"))[:100].to_pylist():
-            known = set(words.to_pylist())
-            enough = all if mark == " " else any  # "very good" stands beside "good" in many scales
-            if both := [one for one in joined if enough(part.strip() in known for part in one.split(mark))]:
+        joined = words.filter(contains(words, f"[{mark}]"))[:100].to_pylist()
+        known = set(words.to_pylist()) if joined else set()
+        for word in joined:
+            are_known = [part.strip() in known for part in word.split(mark)]
+            said = f"{quoted(word)} in column {quoted(field.name)}"
+            if all(are_known) and mark != " " and request.like is None:  # "very good" stands beside "good"
+                raise InputError(
+                    f"{said} may be several labels, or one class. Say which: --label-separator '{mark}', or "
+                    "--label-separator none."
+                )
+            if all(are_known) or (any(are_known) and mark != " "):
                 request.note(
-                    f"took {quoted(both[0])} in column {quoted(field.name)} for one class; "
-                    f"--label-separator '{mark}' reads it as several labels"
+                    f"took {said} for one class; --label-separator '{mark}' reads it as several labels"
                 )
                 return
 
@@ -114,19 +98,9 @@ def as_vectors(lists: Cells, field: Field, request: ReadRequest) -> np.ndarray |
         return None
     lengths = np.asarray(pc.list_value_length(lists).drop_null())
     values = np.asarray(numbers)
-    are_whole = as_whole_numbers(values).dtype.kind == "i"
-    if lengths.min() < lengths.max():
-        if are_whole and form != "vector":
-            return None
-        raise InputError(
-            f"Column {quoted(field.name)} holds vectors of {lengths.min()} to {lengths.max()} numbers; "
-            "expected one length, with a value for each target, or lists of whole numbers that name labels."
-        )
-    vectors = values.reshape(len(lengths), -1)
-    repeats = (np.diff(np.sort(vectors), axis=1) == 0).any()
-    are_flags = vectors.shape[1] > 1 and np.isin(vectors, (0, 1)).all()
-    if are_whole and not (repeats or are_flags or form == "vector"):
+    if not are_vectors(values, lengths, f"Column {quoted(field.name)}", surely=form == "vector"):
         return None
+    vectors = values.reshape(len(lengths), -1)
     matrix = np.full((len(lists), vectors.shape[1]), np.nan)
     matrix[~np.asarray(lists.is_null())] = vectors
     request.note(
@@ -146,8 +120,7 @@ def memberships(
         codes = {str(code): name for code, name in enumerate(field.classes)}
         words = pa.array([codes.get(word, word) for word in words.to_pylist()], TEXT)
         found = [codes.get(word, word) for word in found]
-    are_numbers = all(re.fullmatch("-?[0-9]{1,18}", word) for word in found)
-    names = tuple(sorted(found, key=(lambda word: (int(word), word)) if are_numbers else str))
+    names = in_order(found)
     if set(found) <= set(field.classes):
         names = tuple(dict.fromkeys(field.classes))
     if request.like is not None and request.like.targets:

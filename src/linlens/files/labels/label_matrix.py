@@ -51,13 +51,15 @@ def label_matrix(field: Field, request: ReadRequest) -> LabelMatrix | None:
 
 def _from_vectors(field: Field, vectors: np.ndarray, request: ReadRequest) -> LabelMatrix:
     known, width = request.like.targets if request.like else (), vectors.shape[1]
-    if known and len(known) != width:
+    names = (
+        field.classes if len(field.classes) == width else tuple(f"{field.name}[{at}]" for at in range(width))
+    )
+    if known and len(known) != width and not set(known) < set(names):  # a command may have left some out
         raise InputError(
             f"{quoted(field.name)} has {width:,} labels for each row; expected {len(known):,}, as in the "
             f"first file ({listed(known)}). Give both files the same targets."
         )
-    names = field.classes if len(field.classes) == width else known
-    names = names or tuple(f"{field.name}[{column}]" for column in range(width))
+    names = known if len(known) == width and len(field.classes) != width else names
     parts = tuple(_column_field(name, column) for name, column in zip(names, vectors.T, strict=True))
     return replace(_from_columns(replace(field, parts=parts), request), form="vector")
 
@@ -76,7 +78,7 @@ def _from_columns(field: Field, request: ReadRequest) -> LabelMatrix:
     if like is not None and like.targets:
         lookup = Names([part.name for part in parts])
         found = [position for name in like.targets if (position := lookup.named(name)) is not None]
-        if len(found) != len(like.targets) or len(parts) != len(found):
+        if len(found) != len(like.targets):
             raise InputError(
                 f"The labels are {listed(part.name for part in parts)}; expected {listed(like.targets)}, as "
                 "in the first file. Give both files the same label columns."

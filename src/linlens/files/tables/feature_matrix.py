@@ -120,8 +120,9 @@ def assign_fields(table: Table, request: ReadRequest) -> tuple[Table, Parsed, se
     }
     if request.label and len(labels) == 1:
         _note_other_name(table, request.label, labels[0], request)
-    for name in request.field_names:
-        is_given = name in (request.groups, *request.keep)
+    kept = request.kept_names(lambda name: table.lookup.find(name) is not None)
+    for name in filter(None, (request.groups_name, *kept)):
+        is_given = name in (request.groups, *kept)
         position = table.lookup.find(name) if is_given else table.lookup.named(name)
         if position is not None:
             taken.add(position)

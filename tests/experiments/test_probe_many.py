@@ -152,7 +152,7 @@ def test_the_joint_model_saves_and_gives_each_labels_own_scores(loss, tmp_path):
     [
         ({"a": [0, 1] * 20, "b": [0, 1] * 19}, "from 38 to 40 values"),
         ({"a": [0, 1] * 19, "b": [1, 1, 0] * 12 + [0, 0]}, "40 rows but y has 38"),
-        ({"a": [0, 1] * 20, "flat": [1] * 40}, "Label 'flat': y has one class"),
+        ({"flat": [1] * 40}, "Label 'flat': y has one class"),
         ({"a": [0, 1] * 20, "none": [None] * 40}, "Label 'none': y is missing in every row"),
         ({1: [0, 1] * 20, "1": [0, 1] * 20}, "twice"),
         ({}, "no label"),

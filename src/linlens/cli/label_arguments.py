@@ -79,9 +79,9 @@ def without_rare_tags(data: Dataset, fewest: int = _FEWEST_ROWS) -> Dataset:
     if all(kept) or len(names) < (1 if data.choices.label_form == "columns" else 2):
         return data
     rare = [name for name in data.target_names if name not in names]
+    few = "no rows" if fewest == 1 else f"fewer than {fewest} rows"
     output.note(
-        f"left out {counted(len(rare), 'label')} that too few rows have, or lack: "
-        f"{first_few(rare, spell=repr)}"
+        f"left out {counted(len(rare), 'label')} that {few} have, or lack: {first_few(rare, spell=repr)}"
     )
     if len(names) == 1:
         is_text = names[0] in data.choices.text_targets

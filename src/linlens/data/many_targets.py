@@ -150,7 +150,7 @@ def is_lopsided(column: Any, fewest: int = 1) -> bool:
     values = label_array(column, "y").ravel()
     values = values[~missing] if (missing := missing_labels(values)).any() else values
     counts = Counter(values.tolist()).values()
-    return len(counts) <= 2 and len(values) - max(counts, default=0) < fewest
+    return 0 < len(counts) <= 2 and len(values) - max(counts) < fewest
 
 
 def one_hot_note(target: Target) -> str | None:

@@ -143,10 +143,19 @@ def test_the_model_is_left_as_it_was(stop):
     assert len(states(pickle.loads(pickle.dumps(model)))) == 3
 
 
-def test_an_outlying_first_token_is_named():
+@pytest.mark.parametrize("edit", [ERASER, VECTOR])
+def test_a_massive_first_token_is_left_alone_by_default(edit):
+    model = with_head("gpt2", "CausalLM")
+    model.transformer.wpe.weight.data[0, 3] = 100
+    inputs = PADDED | {"position_ids": ((IDS > 0).cumsum(1) - 1).clamp(0)}
+    found = []
+    for tokens in (None, "rest", "all"):
+        with editing(model, {1: edit}, tokens=tokens):
+            found.append(states(model, **inputs)[1])
+    assert torch.equal(found[0], found[1]) and not torch.equal(found[0], found[2])
     net, X = nn.Sequential(nn.Identity()), torch.ones(2, 4, 16) * torch.tensor([40, 1, 1, 1])[:, None]
-    with pytest.warns(UserWarning, match="40 times as long"), editing(net, {"0": ERASER}):
-        net(X)
+    with editing(net, {"0": edit}):
+        assert (net(X) != X).any(2).tolist() == [[False, True, True, True]] * 2
 
 
 @pytest.mark.parametrize(
@@ -246,3 +255,29 @@ def test_a_block_that_checkpointing_computes_again_is_edited_again():
             gradients.append(torch.autograd.grad(loss, list(model.parameters())))
         model.gradient_checkpointing_enable({"use_reentrant": False})
     assert_close(*gradients)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"use_cache": False}, {"cache_implementation": "static"}, {"prefill_chunk_size": 2}]
+)
+def test_generated_tokens_begin_at_each_prompts_own_end(options):
+    model, alone = with_head("llama", "CausalLM", eos_token_id=None), []
+    for ids in (IDS[:1, 2:], IDS[1:]):
+        with editing(model, {1: VECTOR}, tokens=slice(ids.shape[1] - 1, None)):
+            alone.append(generated(model, {"input_ids": ids}))
+    with editing(model, {1: VECTOR}, tokens="generated"):
+        assert_close(generated(model, **options), torch.cat(alone, 1), atol=1e-4, rtol=1e-4)
+        assert_close(generated(model, {"input_ids": IDS[:1, 2:]}, **options), alone[0], atol=1e-4, rtol=1e-4)
+    assert "generate" not in vars(model)
+
+
+def test_generated_tokens_in_a_loop_of_ones_own_and_with_guessed_tokens():
+    model, ids = with_head("llama", "CausalLM", eos_token_id=None), torch.tensor([[5, 6, 7, 5, 6]])
+    with editing(model, {1: VECTOR}, tokens="generated"), torch.no_grad():
+        expected = generated(model, {"input_ids": ids})
+        assert_close(
+            generated(model, {"input_ids": ids}, prompt_lookup_num_tokens=2), expected, atol=1e-4, rtol=1e-4
+        )
+        for step in expected:
+            assert_close(model(ids).logits[:, -1], step, atol=1e-4, rtol=1e-4)
+            ids = torch.cat([ids, step.argmax(1, keepdim=True)], 1)

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, update_wrapper
 from inspect import signature
 from typing import Any, Literal, TypeVar
 
@@ -22,7 +22,7 @@ from torch import nn
 from linlens.errors import InputError
 from linlens.models.batches import Batch
 from linlens.models.forward import eager, first_tensor, forward, own_states
-from linlens.models.positions import Step, positions_in
+from linlens.models.positions import Generation, Step, positions_in
 
 Side = Literal["input", "output"]
 Reduced = TypeVar("Reduced")
@@ -56,6 +56,7 @@ Hook = Callable[[HookPoint, Any], Any]
 
 @dataclass
 class _Pass:
+    earlier: dict[str, Step] = field(default_factory=dict)  # the steps of the pass before
     running: list[str] = field(default_factory=list)  # the models that have been called and not returned
     steps: dict[str, Step] = field(default_factory=dict)  # each model's call
     calls: Counter[tuple[str, Side]] = field(default_factory=Counter)
@@ -102,7 +103,7 @@ class hooked(ExitStack):
 
     def step(self, point: HookPoint) -> Step:
         """The call of the innermost model around this point."""
-        return next(iter(self._steps(point)), Step({}, 0, None))
+        return next(iter(self._steps(point)), Step({}))
 
     def positions(self, point: HookPoint, states: torch.Tensor) -> torch.Tensor:
         """[B, T], for the states that a hook has just been given."""
@@ -110,13 +111,15 @@ class hooked(ExitStack):
 
     def begin(self, name: str, parameters: list[str], _module: Any, arguments: Any, keywords: Any) -> None:
         """The model of this name is called."""
-        before = current = getattr(self._threads, "current", _Pass())
+        current = getattr(self._threads, "current", _Pass())
         # An exception leaves models listed as running, so only one inside them goes on with their pass.
         if not current.running or name in current.running or len(name) < len(current.running[0]):
-            current = self._threads.current = self._latest = _Pass()
+            current = self._threads.current = self._latest = _Pass(current.steps)
         current.running.append(name)
         given = dict(zip(parameters, arguments, strict=False)) | keywords
-        current.steps[name] = Step.after(before.steps.get(name), given)
+        current.steps[name] = Step.after(
+            current.earlier.get(name), given, getattr(self._threads, "generation", None)
+        )
 
     def _leave(self, name: str, *_: Any) -> None:
         current = self._current
@@ -159,6 +162,16 @@ class hooked(ExitStack):
             begin = partial(self.begin, name, list(signature(module.forward).parameters))
             handles.enter_context(module.register_forward_pre_hook(begin, prepend=True, with_kwargs=True))
             handles.enter_context(module.register_forward_hook(partial(self._leave, name)))
+            if hasattr(type(module), "generate") and hasattr(type(module), "main_input_name"):
+                handles.enter_context(wrapping(module, "generate", partial(self._generate, module)))
+
+    def _generate(self, model: nn.Module, generate: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        given = dict(zip(("inputs", "generation_config"), arguments, strict=False)) | keywords
+        self._threads.generation = Generation(model, given)
+        try:
+            return generate(*arguments, **keywords)
+        finally:
+            self._threads.generation = None
 
     def _run(self, points: list[HookPoint], _module: Any, arguments: Any, keywords: Any, *output: Any) -> Any:
         if self._owner not in (None, threading.get_ident()):
@@ -184,6 +197,19 @@ class hooked(ExitStack):
                 f"A forward pass never {fault}; expected submodules that every pass calls. A ModuleList is "
                 "never called itself: name one of its members."
             )
+
+
+@contextmanager
+def wrapping(module: nn.Module, method: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+    """Turn calls of the method into `wrapper(method, ...)`. Some libraries give an instance its own."""
+    own, plain = vars(module).get(method), getattr(module, method)
+    vars(module)[method] = update_wrapper(partial(wrapper, plain), plain)
+    try:
+        yield
+    finally:
+        vars(module).pop(method, None)
+        if own is not None:
+            vars(module)[method] = own
 
 
 def lineage(name: str) -> list[str]:

@@ -70,6 +70,12 @@ class EditedInput:
     after: str
 
 
+class ChosenEdit(dict[int | str, Any]):
+    """Each layer's eraser or vector, as `editing` takes them. It edits the `tokens` unless told others."""
+
+    tokens: Any = None
+
+
 @dataclass(frozen=True)
 class SelfCheck:
     """`error` is the largest change that an edit of strength 0 made, as a share of the largest output.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -21,14 +20,13 @@ from linlens.models.batches import Batch
 from linlens.models.first_token import LARGEST_NORM_RATIO
 from linlens.models.forward import eager, is_hugging_face
 from linlens.models.hooks import EVERY_CALL, Hook, HookPoint, hooked
+from linlens.models.positions import first_token_ratio
+from linlens.records.intervention import ChosenEdit
 from linlens.torch import sites
-
-# Enough tokens, none of them likely to be special, that no two layers hold the same values.
-_SAMPLE_TOKENS = torch.arange(5, 9)[None]
 
 
 @contextmanager
-def editing(model: nn.Module, edits: Mapping[int | str, Any], *, tokens: Any = "all") -> Iterator[None]:
+def editing(model: nn.Module, edits: Mapping[int | str, Any], *, tokens: Any = None) -> Iterator[None]:
     """Edit layers in every forward pass of `model`, those of `generate` included, until the block ends.
 
     Parameters
@@ -37,38 +35,43 @@ def editing(model: nn.Module, edits: Mapping[int | str, Any], *, tokens: Any = "
         of the same shape. A layer is a number as in `embed`, a submodule's name, or that name and ":input".
         Attention heads lie side by side in the *input* of their output projection.
     tokens : "all", "first", "rest" (all but the first), "last", positions or a slice. They count from each
-        input's own first token, whatever the padding and the key-value cache. For the end of a prompt and
-        all that is generated, give `slice(prompt_length - 1, None)`.
+        input's own first token, whatever the padding and the key-value cache. "generated" is the prompt's
+        last token and all that follow: the states from which tokens are generated. The default is "rest"
+        where the first token is massive, as in GPT-2, and otherwise "all". An intervention's `edit` brings
+        its own.
 
-    Gradients flow through the edits. The hooks go when the block ends, whatever ends it. A layer that the
-    model's passes never reached is an error.
+    Gradients flow through the edits. The hooks go when the block ends, whatever ends it. A pass that does
+    not reach a layer is an error. Compiled code would skip the hooks, so it runs uncompiled meanwhile.
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"The model is a {type(model).__name__}; expected a torch.nn.Module.")
     if not isinstance(edits, Mapping):
         raise InputError(f"edits is a {type(edits).__name__}; expected a dict, such as {{3: eraser}}.")
-    with _Editor(model, edits, sites.checked_tokens(tokens)) as editor:
+    if tokens is None and isinstance(edits, ChosenEdit):
+        tokens = edits.tokens
+    with _Editor(model, edits, tokens) as editor:
         editor.begin()
         yield
 
 
 class _Editor(ExitStack):
-    def __init__(self, model: nn.Module, edits: Mapping[int | str, Any], tokens: sites.Tokens) -> None:
+    def __init__(self, model: nn.Module, edits: Mapping[int | str, Any], tokens: Any) -> None:
         super().__init__()
-        self._model, self._tokens = model, tokens
+        self._model, self._generated = model, isinstance(tokens, str) and tokens == "generated"
+        self._is_default = tokens is None
+        self._tokens = None if tokens is None else sites.checked_tokens(tokens)  # None until states decide it
         self._edits = {layer: _checked_edit(layer, edit) for layer, edit in edits.items()}
         self._has_series = any(isinstance(part, nn.Conv1d) for part in model.modules())
         self._linear_widths = {part.out_features for part in model.modules() if isinstance(part, nn.Linear)}
         self._waiting = self.enter_context(ExitStack())
-        self.applied: set[int | str] = set()
 
     def begin(self) -> None:
-        body = sites.body_of(self._model)
-        if all(isinstance(layer, str) for layer in self._edits):
-            self._place(Batch())
-        elif getattr(body, "main_input_name", None) == "input_ids":
-            # A real call may bring a cache, which a trial pass would fill.
-            self._place(Batch(keywords={"input_ids": _SAMPLE_TOKENS}))
+        model, body = self._model, sites.body_of(self._model)
+        if self._tokens is None and is_hugging_face(body):
+            ratio = sites.worst_first_token(model, sites.SAMPLE) if sites.reads_tokens(model) else 0.0
+            self._tokens = _default_tokens(ratio)
+        if sites.reads_tokens(model) or all(isinstance(layer, str) for layer in self._edits):
+            self._place(sites.SAMPLE)  # a real call may bring a cache, which a trial pass would fill
         else:
             # Only an input shows where the numbered layers are, so the first pass places the hooks.
             self.enter_context(eager())
@@ -99,29 +102,34 @@ class _Editor(ExitStack):
 
     def _changed(self, layer: int | str, point: HookPoint, states: torch.Tensor) -> torch.Tensor:
         edit = self._edits[layer]
-        if isinstance(edit, Erasure) and layer not in self.applied and self._tokens == sites.ALL_TOKENS:
-            self._warn_of_first_token(layer, point, states)
-        self.applied.add(layer)
+        if self._tokens is None and states.ndim == 3 and not self._has_series:
+            ratio = first_token_ratio(states, self._hooked.positions(point, states))
+            self._tokens = _default_tokens(ratio) if ratio else None
         # A function may work in place, and the tokens that are left alone need the original.
         if callable(edit):
             edited = _called(layer, edit, states.clone())
         else:
             edited = _shifted(edit, states, self._feature_axis(layer, states))
-        if self._tokens == sites.ALL_TOKENS:
+        if (
+            self._tokens is None
+            or self._tokens == sites.ALL_TOKENS
+            or (self._is_default and states.ndim != 3)
+        ):
             return edited
         if states.ndim != 3:
             raise InputError(
                 f"Layer {layer!r} has shape {list(states.shape)}; expected [B, T, D] to choose tokens in. "
                 "Leave `tokens` out."
             )
-        if self._hooked.step(point).past and sites.counts_from_end(self._tokens):
+        step, positions = self._hooked.step(point), self._hooked.positions(point, states)
+        if self._generated:
+            return torch.where(step.generating(positions)[..., None], edited, states)
+        if step.past and sites.counts_from_end(self._tokens):
             raise InputError(
                 "The tokens count from the end, which moves at each step of generation, while the cache "
-                "keeps the earlier edits. Count from the start: tokens=slice(prompt_length - 1, None)."
+                "keeps the earlier edits. Count from the start, or pass tokens='generated'."
             )
-        return torch.where(
-            sites.token_mask(self._tokens, self._hooked.positions(point, states))[..., None], edited, states
-        )
+        return torch.where(sites.token_mask(self._tokens, positions)[..., None], edited, states)
 
     def _feature_axis(self, layer: int | str, states: torch.Tensor) -> int:
         """The last, or a convolution's leading channels. Where both fit, only a Linear makes doubt."""
@@ -141,15 +149,10 @@ class _Editor(ExitStack):
             )
         return axes[0]
 
-    def _warn_of_first_token(self, layer: int | str, point: HookPoint, states: torch.Tensor) -> None:
-        if states.ndim == 3:
-            norms, positions = states.detach().float().norm(dim=2), self._hooked.positions(point, states)
-            if (ratio := norms[positions == 0].median() / norms[positions > 0].median()) > LARGEST_NORM_RATIO:
-                warnings.warn(
-                    f"At layer {layer!r} the first token is {ratio:.0f} times as long as the others, and "
-                    "erasing there harms the model whatever the concept. Leave it alone with tokens='rest'.",
-                    stacklevel=2,
-                )
+
+def _default_tokens(ratio: float) -> sites.Tokens:
+    """Editing a massive first token harms the model, whatever the edit."""
+    return sites.checked_tokens("rest" if ratio > LARGEST_NORM_RATIO else "all")
 
 
 def _overlap(point: HookPoint, other: HookPoint) -> bool:

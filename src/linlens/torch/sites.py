@@ -14,16 +14,27 @@ from torch import nn
 from linlens.errors import InputError
 from linlens.models.axes import feature_axes
 from linlens.models.batches import Batch
-from linlens.models.forward import evaluating, is_hugging_face
+from linlens.models.forward import evaluating, forward, is_hugging_face, own_states
 from linlens.models.hooks import HookPoint, read_states
 from linlens.models.layers import Layer, LayerChoice, Trace, require_submodule
 from linlens.models.parts import encoder_of
+from linlens.models.positions import first_token_ratio, positions_of
 from linlens.models.recording import Recording, weight_axes
+from linlens.records.extraction import Site
 
 Tokens = tuple[int, ...] | slice
 
 ALL_TOKENS = slice(None)
-_NAMED_TOKENS: dict[str, Tokens] = {"all": ALL_TOKENS, "first": (0,), "last": (-1,), "rest": slice(1, None)}
+# In one pass over a prompt, the only state that gives a generated token is the last.
+_NAMED_TOKENS: dict[str, Tokens] = {
+    "all": ALL_TOKENS,
+    "first": (0,),
+    "rest": slice(1, None),
+    "last": (-1,),
+    "generated": (-1,),
+}
+# Enough tokens, none of them likely to be special, that no two layers hold the same values.
+SAMPLE = Batch(keywords={"input_ids": torch.arange(5, 9)[None]})
 # Attention heads lie side by side in the input of their output projection, and are mixed in its output.
 _INPUT_SUFFIX = ":input"
 # transformers notes under this name that it has left hooks of its own on a model.
@@ -52,7 +63,9 @@ def body_of(model: nn.Module) -> nn.Module:
     return getattr(encoder, "base_model", encoder)
 
 
-def numbered_layers(model: nn.Module, batch: Batch, numbers: Sequence[LayerChoice] | None) -> list[Layer]:
+def numbered_layers(
+    model: nn.Module, batch: Batch, numbers: Sequence[LayerChoice] | None, site: Site = "residual"
+) -> list[Layer]:
     """As `Trace.choose` finds them in the body, with points that are named from the whole model.
 
     Without numbers, all that can be edited.
@@ -60,14 +73,14 @@ def numbered_layers(model: nn.Module, batch: Batch, numbers: Sequence[LayerChoic
     body = body_of(model)
     with evaluating(model), _leaving_no_hooks(model):
         trace = Trace(body, batch)
-        layers = [_past_the_embeddings(trace, layer) for layer in trace.choose(numbers)]
+        layers = [_past_the_embeddings(trace, layer) for layer in trace.choose(numbers, site)]
     path = next(name for name, module in model.named_modules() if module is body)
     if numbers is None:
         layers = [layer for layer in layers if layer.point.hidden_state is None] or layers
     for layer in layers:
         if layer.point.hidden_state is not None:
             raise InputError(
-                f"No submodule takes or gives layer {layer.number}, so it cannot be edited. Choose other "
+                f"No submodule takes or gives layer {layer.number}, so it cannot be hooked. Choose other "
                 "layers, or name submodules."
             )
     return [
@@ -96,6 +109,36 @@ def named_layers(model: nn.Module, batch: Batch, names: Sequence[str]) -> list[L
         features = feature_axes(recording, point, shape, is_state=False)
         layers.append(Layer(place, point, is_named=True, features=features))
     return layers
+
+
+def reads_tokens(model: nn.Module) -> bool:
+    return getattr(body_of(model), "main_input_name", None) == "input_ids"
+
+
+def worst_first_token(model: nn.Module, batch: Batch, layers: Sequence[Layer] = ()) -> float:
+    """The greatest `first_token_ratio`, at these layers and at all that the model reports.
+
+    An edit at any layer can spoil the attention sink that later layers build on the first token.
+    """
+    attention = batch.keywords.get("attention_mask")
+
+    def ratio(_: Any, states: torch.Tensor) -> float:
+        if states.ndim != 3:
+            return 0.0
+        is_masked = attention is not None and attention.shape == states.shape[:2]
+        return first_token_ratio(
+            states, positions_of(attention if is_masked else torch.ones(states.shape[:2]))
+        )
+
+    points = [layer.point for layer in layers if layer.features in ((-1,), (2,))]
+    with evaluating(model), _leaving_no_hooks(model):
+        ratios = [*read_states(model, batch, points, ratio).values()] if points else []
+        if reads_tokens(model):
+            ratios += [
+                ratio(None, each)
+                for each in own_states(forward(body_of(model), batch, hidden_states=True))[0]
+            ]
+    return max(ratios, default=0.0)
 
 
 @contextmanager

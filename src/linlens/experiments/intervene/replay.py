@@ -10,7 +10,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial, update_wrapper
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ from torch import nn
 
 from linlens.models.batches import Batch
 from linlens.models.forward import forward
-from linlens.models.hooks import Hook, HookPoint, hooked, mapped_tensors
+from linlens.models.hooks import Hook, HookPoint, hooked, mapped_tensors, wrapping
 
 
 @dataclass(frozen=True)
@@ -42,16 +42,11 @@ class Replay(ExitStack):
         self._waiting: deque[tuple[str, Any]] = deque()
 
     def __enter__(self) -> Replay:
-        try:
+        with ExitStack() as wrappers:
             for name in {name for point in self._points for name in _neighbours(self._model, point.module)}:
                 module = self._model.get_submodule(name)
-                self.callback(_restore_forward, module, vars(module).get("forward"))
-                vars(module)["forward"] = update_wrapper(
-                    partial(self._call, name, module.forward), module.forward
-                )
-        except BaseException:
-            self.close()
-            raise
+                wrappers.enter_context(wrapping(module, "forward", partial(self._call, name)))
+            self.push(wrappers.pop_all())
         return self
 
     def clean(self, batch: Batch) -> Any:
@@ -118,10 +113,3 @@ def _neighbours(model: nn.Module, name: str) -> Iterator[str]:
             and not isinstance(module, torch.jit.ScriptModule)
         ):
             yield path
-
-
-def _restore_forward(module: nn.Module, own: Any) -> None:
-    """Some libraries give an instance a `forward` of its own."""
-    vars(module).pop("forward", None)
-    if own is not None:
-        vars(module)["forward"] = own

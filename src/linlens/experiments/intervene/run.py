@@ -17,9 +17,10 @@ from linlens.experiments.intervene.experiment import EditsOnTest, LayerExperimen
 from linlens.experiments.intervene.parts import Parts, parts_of
 from linlens.experiments.intervene.settings import InterventionSettings
 from linlens.experiments.intervene.setup import ModelSetup, class_names
-from linlens.experiments.intervene.states import first_token_ratio, layers_of
+from linlens.experiments.intervene.states import layers_of
 from linlens.experiments.intervene.verdict import LEAST_REMOVED, is_readable, is_removed, use_verdict
-from linlens.models.forward import evaluating, is_hugging_face
+from linlens.models.first_token import LARGEST_NORM_RATIO
+from linlens.models.forward import evaluating
 from linlens.models.inputs.tokens import TokenFeed
 from linlens.models.layers import Layer
 from linlens.models.loaded import LoadedModel
@@ -88,17 +89,14 @@ def run_intervention(
 def _prepared(
     source: LoadedModel, sets: Sets[InputSet], settings: InterventionSettings
 ) -> tuple[Parts, list[Layer], list[str]]:
-    """Sets `skip_first` in the source's options where the first token is an outlier."""
+    """Sets `skip_first` in the source's options where the first token is massive."""
     parts = parts_of(source, sets, settings)
-    _, batch = next(parts.train.batches(min(source.options.batch_size or _EXAMPLES, _EXAMPLES)))
-    _, single = next(parts.train.batches(1))
-    layers = layers_of(source.model, single, settings.layers)
-    if source.options.skip_first or parts.train.feed.kind in ("image", "audio"):
+    layers = layers_of(source.model, next(parts.train.batches(1))[1], settings.layers)
+    is_open = isinstance(settings.tokens, str) and settings.tokens in ("all", "rest")
+    if source.options.skip_first or not is_open or parts.train.feed.kind in ("image", "audio"):
         return parts, layers, []
-    # An edit at any layer can spoil the attention sink that later layers build on the first token.
-    others = sites.numbered_layers(source.model, single, None) if is_hugging_face(source.model) else []
-    ratio = first_token_ratio(source.model, batch, [*layers, *others])
-    if ratio is None or not (isinstance(settings.tokens, str) and settings.tokens in ("all", "rest")):
+    _, batch = next(parts.train.batches(min(source.options.batch_size or _EXAMPLES, _EXAMPLES)))
+    if (ratio := sites.worst_first_token(source.model, batch, layers)) <= LARGEST_NORM_RATIO:
         return parts, layers, []
     said = f"The first token's state is up to {ratio:.0f} times as long as the others'"
     if settings.skip_first is False and settings.tokens == "all":

@@ -20,7 +20,6 @@ from linlens.evaluation.samples import Sample
 from linlens.experiments.intervene.edits import ChosenStates, Edit
 from linlens.experiments.intervene.parts import Part
 from linlens.models.batches import Batch
-from linlens.models.first_token import LARGEST_NORM_RATIO
 from linlens.models.forward import forward
 from linlens.models.hooks import Hook, HookPoint, read_states
 from linlens.models.layers import Layer
@@ -180,20 +179,3 @@ def layers_of(model: nn.Module, batch: Batch, choices: Sequence[Any] | None) -> 
             return layers[:-1]
     # A child that runs twice is listed twice.
     return list({layer.point: layer for layer in reversed(layers)}.values())[::-1]
-
-
-def first_token_ratio(model: nn.Module, batch: Batch, layers: Sequence[Layer]) -> float | None:
-    """How many times as long as the others the first token is at its worst layer, if that is an outlier."""
-    by_point, attention = {layer.point: layer for layer in layers}, batch.keywords.get("attention_mask")
-
-    def ratio(point: HookPoint, states: torch.Tensor) -> float:
-        if states.ndim != 3 or by_point[point].features not in ((-1,), (2,)) or states.shape[1] < 2:
-            return 0.0
-        norms = states.float().norm(dim=2).cpu()
-        others = norms[:, 1:]
-        if attention is not None and attention.shape == norms.shape:
-            others = others[attention[:, 1:].bool().cpu()]
-        return float((norms[:, 0].median() / others.median()).nan_to_num(posinf=0))
-
-    worst = max(read_states(model, batch, by_point, ratio).values())
-    return worst if worst > LARGEST_NORM_RATIO else None

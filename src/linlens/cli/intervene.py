@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from linlens.cli import output
@@ -29,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=list_of(float),
         help="for steering, as in --strengths=-1,1 (0.5, 1, 2, both signs)",
     )
+    add("--direction", metavar="FILE", help="a .npy file of your own vector, in place of the fitted one")
+    add("--generate", metavar="N", type=int, help="show N tokens written clean, edited and under a control")
     add("--positive", metavar="LABEL", help="the class to steer towards (the last)")
     add("--in-turn", action="store_true", help="erase at each layer together with all those before it")
     add("--controls", metavar="N", type=int, help="edits of the same size for shuffled labels (19)")
@@ -45,12 +48,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options_of(args)  # refuses bad options, or a missing torch, before any reading
     from linlens.experiments.intervene.intervene import intervene
+    from linlens.rows.storage.memory_maps import npy_piece
 
     if args.skip_first and args.edit_first:
         raise InputError("--skip-first and --edit-first were both given; expected at most one.")
     check_outputs(args)
     data = with_one_label(read_inputs(args, need_labels=True))
     options = keywords_for(intervene, args) | input_set(args, data)
+    if "direction" in options:
+        options["direction"] = npy_piece(Path(options["direction"])).mapped()
     options["test"] = args.test and further_set(args, data, None)
     options["skip_first"] = False if args.edit_first else args.skip_first
     result = output.with_call(intervene(args.model, **options), args)

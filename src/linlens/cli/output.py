@@ -52,8 +52,10 @@ def write_table(rows: list[dict[str, Any]], path: str) -> None:
 
 
 def with_call(result: Any, args: argparse.Namespace) -> Any:
-    """With the command line as the way to reproduce it."""
-    return replace(result, reproduce=replace(result.reproduce, call=args.call))
+    """With the command line as the way to reproduce it, pinned to the model's revision."""
+    revision = result.reproduce.settings.get("revision")
+    pin = f" --revision {revision}" if revision and revision != getattr(args, "revision", revision) else ""
+    return replace(result, reproduce=replace(result.reproduce, call=args.call + pin))
 
 
 def write_report(result: Result, path: str | os.PathLike[str] | None) -> None:

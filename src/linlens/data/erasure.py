@@ -108,9 +108,13 @@ class ErasureFit:
     moments: JointMoments
     method: str
     asked_shrinkage: bool | float
+    direction: np.ndarray | None = None  # to project out, in place of the concept's
 
     @cached_property
     def erasure(self) -> Erasure:
+        if self.direction is not None:
+            unit = self.direction[None] / np.linalg.norm(self.direction)
+            return Erasure(self.moments.mean, unit, unit)
         return self._erasure_of(self._cross, _LEAST_CORRELATION)
 
     def decoy(self, cross: np.ndarray) -> Erasure:

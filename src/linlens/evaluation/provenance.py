@@ -7,6 +7,7 @@ import os
 import platform
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -93,6 +94,13 @@ def versions_of(packages: Sequence[str] = ("numpy", "scipy")) -> dict[str, str]:
 def model_and_inputs(model: Any) -> str:
     """The leading arguments of a call on a model."""
     return f"{repr(os.fspath(model)) if isinstance(model, str | os.PathLike) else 'model'}, inputs, y"
+
+
+def pinned(arguments: Mapping[str, Any], revision: str | None) -> dict[str, Any]:
+    """A call's arguments, with the commit that a name on the hub led to: its branch may move."""
+    model = arguments["model"]
+    is_name = isinstance(model, str | os.PathLike) and not Path(model).expanduser().is_dir()
+    return {**arguments, "revision": revision} if is_name and revision else dict(arguments)
 
 
 def fingerprint_of(inputs: Inputs) -> str:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from linlens.records.erasure import Leakage, Readability
 from linlens.records.probe import Reproduction, Verdict
-from linlens.records.result import Result
+from linlens.records.result import NOT_IN_JSON, Result
 from linlens.records.scores import Estimate, Interval
 
 
@@ -36,7 +36,8 @@ class LayerEffect(Result):
     moved against the effect. `damage` is the KL divergence of the rest of the output, in nats.
 
     `readable` is a probe of the clean states. An erasure has `leakage`; a swap has `whole`; steering has
-    `strength`, in differences of the class means.
+    `strength`, in differences of the class means. With a given direction, the probe reads along it alone, and
+    the strength is a multiple of it.
     """
 
     layer: int | str
@@ -77,6 +78,17 @@ class ChosenEdit(dict[int | str, Any]):
 
 
 @dataclass(frozen=True)
+class Continuations:
+    """What the model writes after a test input. `control` is None where the edit has none."""
+
+    row: int
+    prompt: str
+    clean: str
+    edited: str
+    control: str | None = None
+
+
+@dataclass(frozen=True)
 class SelfCheck:
     """`error` is the largest change that an edit of strength 0 made, as a share of the largest output.
 
@@ -94,11 +106,14 @@ class InterventionResult(Result):
     The verdict rests on `best` alone: the greatest of the other effects would flatter. `strengths` is its
     layer at every strength of steering. With `in_turn`, an entry erases at its layer and all those before it.
     The counts are of inputs: `train_rows` gave the directions, and include the `validation_rows`.
+    `edit` is `best` for `linlens.torch.editing`. A swap has none, since it needs each input's partner.
     """
 
     verdict: UseVerdict
     model: str
+    revision: str | None
     how: str
+    given_direction: bool
     in_turn: bool
     measure: str
     effect_meaning: str
@@ -107,6 +122,7 @@ class InterventionResult(Result):
     layers: tuple[LayerEffect, ...]
     strengths: tuple[LayerEffect, ...]
     examples: tuple[EditedInput, ...]
+    generations: tuple[Continuations, ...]
     given_rows: int
     train_rows: int
     validation_rows: int
@@ -116,6 +132,7 @@ class InterventionResult(Result):
     self_check: SelfCheck
     notes: tuple[str, ...]
     reproduce: Reproduction
+    edit: ChosenEdit | None = field(default=None, metadata=NOT_IN_JSON)
 
     top_level = True
     main_table = "layers"

@@ -60,7 +60,9 @@ def body_of(model: nn.Module) -> nn.Module:
     if not is_hugging_face(model):
         return model
     encoder = encoder_of(model, str(model.main_input_name))
-    return getattr(encoder, "base_model", encoder)
+    while (inner := getattr(encoder, "base_model", encoder)) is not encoder:
+        encoder = inner  # an adapter's wrapper has a wrapper inside
+    return encoder
 
 
 def numbered_layers(
@@ -125,10 +127,10 @@ def worst_first_token(model: nn.Module, batch: Batch, layers: Sequence[Layer] = 
     def ratio(_: Any, states: torch.Tensor) -> float:
         if states.ndim != 3:
             return 0.0
-        is_masked = attention is not None and attention.shape == states.shape[:2]
-        return first_token_ratio(
-            states, positions_of(attention if is_masked else torch.ones(states.shape[:2]))
-        )
+        mask = torch.ones(states.shape[:2])
+        if attention is not None and attention.shape == mask.shape:
+            mask = attention
+        return first_token_ratio(states, positions_of(mask))
 
     points = [layer.point for layer in layers if layer.features in ((-1,), (2,))]
     with evaluating(model), _leaving_no_hooks(model):

@@ -8,7 +8,7 @@ would be the concept itself.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
 
@@ -17,39 +17,52 @@ import numpy as np
 from linlens.data.concept import JointMoments, joint_moments
 from linlens.data.erasure import Erasure, ErasureFit
 from linlens.data.target import Target
+from linlens.errors import InputError
 from linlens.evaluation.samples import Sample
 from linlens.experiments.intervene import edits
 from linlens.experiments.intervene.settings import InterventionSettings
 from linlens.experiments.intervene.states import States
 from linlens.models.layers import Layer
+from linlens.records.intervention import ChosenEdit
+from linlens.torch import sites
 
 
 @dataclass(frozen=True, eq=False)
 class Directions:
-    """`step` is steering's vector at strength 1. There are no `controls` where only the concept varies."""
+    """`step` is steering's vector at strength 1. There are no `controls` where only the concept varies.
+
+    `sign` is -1 for a given vector that points away from the class that steering is measured by.
+    """
 
     erasure: Erasure
     controls: tuple[Erasure, ...]
     step: np.ndarray
+    sign: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
 class DirectionFitter:
-    """Steering sets the class `positive` against the rest."""
+    """Steering sets the class `positive` against the rest. `given` are the user's own directions."""
 
     settings: InterventionSettings
     positive: int | None
+    given: Mapping[Layer, np.ndarray]
 
     def moments(self, sample: Sample) -> JointMoments:
         covariance = self.settings.method == "leace"
         return joint_moments(sample.rows, [self._concept(sample)], covariance=covariance)
 
     def fit(
-        self, moments: JointMoments, samples: Sequence[Sample], controls: int, purpose: str
+        self, layer: Layer, moments: JointMoments, samples: Sequence[Sample], controls: int, purpose: str
     ) -> Directions:
         """From the samples' summed moments. Each `purpose` draws controls of its own."""
-        fit = ErasureFit(moments, self.settings.method, self.settings.shrinkage)
-        rng = self.settings.generator(purpose)
+        if (given := self.given.get(layer)) is not None and len(given) != len(moments.mean):
+            raise InputError(
+                f"The direction has {len(given):,} features, and layer {layer.name!r} has "
+                f"{len(moments.mean):,}; expected as many. Choose the layers that it belongs to."
+            )
+        fit = ErasureFit(moments, self.settings.method, self.settings.shrinkage, given)
+        rng = self.settings.generator(f"{purpose} at {layer.number}")
         drawn = [
             fit.decoy(reduce(add, (self._shuffled(each, rng) for each in samples)).cross)
             for _ in range(controls)
@@ -57,7 +70,8 @@ class DirectionFitter:
         # The difference of two classes' means; for a number, the same as for two classes of equal size.
         variance = moments.concept_covariance[-1, -1] or np.inf
         step = moments.cross[:, -1] / (np.sqrt(variance) / 2 if self.positive is None else variance)
-        return Directions(fit.erasure, tuple(drawn) if all(each.rank for each in drawn) else (), step)
+        found = Directions(fit.erasure, tuple(drawn) if all(each.rank for each in drawn) else (), step)
+        return found if given is None else replace(found, step=given, sign=-1 if given @ step < 0 else 1)
 
     def _concept(self, sample: Sample) -> Target:
         return sample.target if self.positive is None else sample.target.against_rest(self.positive)
@@ -103,6 +117,11 @@ class EditMaker:
             }
             for controls in draws
         ]
+
+    def for_editing(self, layer: Layer, strength: float) -> ChosenEdit:
+        found = ((sites.label_of(each), self.directions[each]) for each in self._edited(layer))
+        steers = self._settings.how == "steer"
+        return ChosenEdit((name, strength * own.step if steers else own.erasure) for name, own in found)
 
     def whole_swap(self, layer: Layer) -> edits.Edit:
         return {layer: edits.swapping(None, partial(self._differences, layer))}

@@ -20,6 +20,7 @@ from linlens.experiments.intervene.runner import Outcome, Runner
 from linlens.experiments.intervene.settings import InterventionSettings
 from linlens.experiments.intervene.states import States
 from linlens.experiments.intervene.verdict import is_beyond_controls
+from linlens.geometry.scores import scores_of
 from linlens.models.layers import Layer
 from linlens.records.intervention import LayerEffect
 from linlens.records.progress import report_progress
@@ -39,13 +40,16 @@ _WHOLE = 0.0
 
 @dataclass(frozen=True, eq=False)
 class EditsOnTest:
-    """`outcome` is that of the `best` edit."""
+    """`best` is the `chosen` edit, and `sizes` its effect on each input."""
 
     effects: Effects
     layers: list[LayerEffect]
     strengths: list[LayerEffect]
     best: LayerEffect
     outcome: Outcome
+    sizes: np.ndarray
+    maker: EditMaker
+    chosen: Setting
 
 
 class LayerExperiment:
@@ -98,14 +102,20 @@ class LayerExperiment:
         (train, validation, test), fitter, settings = samples, self._fitter, self._settings
         moments, seed = fitter.moments(train), settings.seed
         count = min(settings.controls, _CHOOSING_CONTROLS)
-        fitted = self._fitted[layer] = fitter.fit(moments, [train], count, f"choosing at {layer.number}")
+        fitted = self._fitted[layer] = fitter.fit(layer, moments, [train], count, "choosing")
         rows = [train] if settings.in_turn else [train, validation]
         moments = moments if settings.in_turn else moments + fitter.moments(validation)
-        self._refitted[layer] = fitter.fit(moments, rows, settings.controls, f"controls at {layer.number}")
+        self._refitted[layer] = fitter.fit(layer, moments, rows, settings.controls, "controls")
         probes = self._probes[layer] = dict[str, Any](readable=None)
+        probed = [_few(clean[0]), _few(clean[2])]
+        if layer in fitter.given:
+            # That the label can be read elsewhere in the layer says nothing about this direction.
+            probed = [
+                Sample.of(each, scores_of(each.rows, fitted.erasure.filters, np.zeros(1))) for each in probed
+            ]
         with suppress(InputError):  # a probe refuses rows that are too few to hold any out
-            probes["readable"] = readability(_few(clean[0]), _few(clean[2]), seed)
-            if settings.how == "erase":
+            probes["readable"] = readability(probed[0], probed[1], seed)
+            if settings.checks_removal:
                 probes["leakage"] = leakage_of(fitted.erasure, _few(validation), _few(test), seed)
 
     def choose(self, states: States) -> tuple[Setting, dict[Layer, float]]:
@@ -121,7 +131,8 @@ class LayerExperiment:
 
         def merit(candidate: Setting) -> tuple[bool, float, float]:
             real, *controls = outcomes[candidate]
-            return bool(controls), effects.excess(real, controls, candidate[1]), -abs(candidate[1])
+            towards = candidate[1] * self._fitted[candidate[0]].sign
+            return bool(controls), effects.excess(real, controls, towards), -abs(towards)
 
         ranked = sorted(candidates, key=merit)
         return ranked[-1], dict(ranked)
@@ -144,7 +155,7 @@ class LayerExperiment:
                 rank=self._refitted[layer].erasure.rank,
                 whole=effects.whole_swap(whole[0]) if whole else None,
                 strength=strength if settings.how == "steer" else None,
-                **effects.figures(real, controls, strength),
+                **effects.figures(real, controls, strength * self._refitted[layer].sign),
                 **self._probes[layer],
             )
 
@@ -154,9 +165,9 @@ class LayerExperiment:
             outcomes[chosen] += self.runner.run(maker.part, more, "Running the other controls")[1:]
         found = {candidate: effect_of(candidate) for candidate in curve + dose}
         by_strength = [found[each] for each in dose if settings.how == "steer"]
-        return EditsOnTest(
-            effects, [found[each] for each in curve], by_strength, found[chosen], outcomes[chosen][0]
-        )
+        outcome, by_layer = outcomes[chosen][0], [found[each] for each in curve]
+        sizes = effects.per_input(outcome, chosen[1] * self._refitted[chosen[0]].sign)
+        return EditsOnTest(effects, by_layer, by_strength, found[chosen], outcome, sizes, maker, chosen)
 
     def check(self, states: States) -> float:
         maker = EditMaker(self._fitted, states, self._settings)

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from linlens.evaluation.input_sets import InputSet, checked_sets
-from linlens.evaluation.provenance import model_and_inputs, reproduction_of
+from linlens.evaluation.provenance import model_and_inputs, pinned, reproduction_of
 from linlens.experiments.intervene.settings import CONTROLS, intervention_settings
 from linlens.models.run_options import Options, require_torch_extra
 from linlens.records.intervention import InterventionResult
-from linlens.records.probe import Reproduction
 
 # A result records only whether these were given.
-_OBJECTS = ("test", "groups", "spans", "positions", "processor", "row_numbers")
+_OBJECTS = ("test", "groups", "spans", "positions", "processor", "row_numbers", "direction")
 
 
 def intervene(
@@ -28,6 +27,8 @@ def intervene(
     layers: Sequence[int] | Sequence[str] | None = None,
     tokens: Any = "all",
     measure: Any = None,
+    direction: Any = None,
+    generate: int = 0,
     seed: int = 0,
     method: str = "leace",
     shrinkage: bool | float = True,
@@ -82,6 +83,12 @@ def intervene(
         each input of a batch. It may take the batch's labels and inputs as second and third arguments, and
         its batches have no padding. The default is accuracy where the label is the classifier's own task,
         the loss for a language model, and otherwise changed predictions.
+    direction
+        Your own vector in place of the fitted one, or a dict of them by layer. It is projected out about the
+        states' mean, added `strengths` times as it is, or swapped. The label must be readable along it.
+    generate
+        Continue 8 test inputs by this many tokens: clean, edited, and under a control. Where `tokens` runs to
+        the prompt's end, the new tokens are edited too.
     method, shrinkage, as_classes
         As for `Eraser`. A swap moves the component that the eraser would take out.
     strengths, positive
@@ -98,14 +105,13 @@ def intervene(
     arguments = dict(locals())
     require_torch_extra("intervene")
     from linlens.experiments.intervene.run import run_intervention
+    from linlens.models.loaded import LoadedModel
 
     settings = intervention_settings(arguments)
     sets = checked_sets(InputSet("", inputs, y, groups, spans, positions, row_numbers), test, None)
     options = Options.among(arguments | {"skip_first": bool(skip_first), "cache": False})
-    return run_intervention(model, sets, options, settings, _reproduction(arguments))
-
-
-def _reproduction(arguments: dict[str, Any]) -> Reproduction:
-    objects = [*_OBJECTS, *(["measure"] if callable(arguments["measure"]) else [])]
-    leading = model_and_inputs(arguments["model"])
-    return reproduction_of(intervene, leading, arguments, objects, ("numpy", "torch", "transformers"))
+    with LoadedModel(model, options, with_head=True) as source:
+        objects = [*_OBJECTS, *(["measure"] if callable(measure) else [])]
+        given, packages = pinned(arguments, source.revision), ("numpy", "torch", "transformers")
+        call = reproduction_of(intervene, model_and_inputs(model), given, objects, packages)
+        return run_intervention(source, sets, settings, call)

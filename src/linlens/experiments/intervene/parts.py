@@ -69,6 +69,10 @@ class Part:
             else " ".join(map(str, map(self.rows.text, self.rows_of(index))))
         )
 
+    def number(self, place: int) -> int:
+        """What the user knows an input by: its row in the file, or a sentence's place among the others."""
+        return int(self.indices[place] if self.by_word else self.examples.numbers[place])
+
     @cached_property
     def examples(self) -> Examples:
         """One for each input. A sentence has its first word's label."""
@@ -124,6 +128,7 @@ class Parts:
     test: Part
     is_independent: bool
     given_rows: int
+    cut: int  # texts that lost their end
     notes: tuple[str, ...]
     fingerprint: str
 
@@ -156,6 +161,7 @@ def parts_of(source: LoadedModel, sets: Sets[InputSet], settings: InterventionSe
         _varied(held),
         fresh.varies,
         sum(map(len, feeds)),
+        sum(feed.cut for feed in feeds),
         (*notes, *(note for feed in feeds for note in feed.notes)),
         fingerprint_of_inputs(labelled, feeds),
     )

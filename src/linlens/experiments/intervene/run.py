@@ -14,19 +14,27 @@ from linlens.errors import InputError
 from linlens.evaluation.input_sets import InputSet, Sets
 from linlens.experiments.intervene.directions import DirectionFitter
 from linlens.experiments.intervene.experiment import EditsOnTest, LayerExperiment
+from linlens.experiments.intervene.generation import continuations
 from linlens.experiments.intervene.parts import Parts, parts_of
+from linlens.experiments.intervene.runner import Runner
 from linlens.experiments.intervene.settings import InterventionSettings
 from linlens.experiments.intervene.setup import ModelSetup, class_names
-from linlens.experiments.intervene.states import layers_of
+from linlens.experiments.intervene.states import TokenChoice, layers_of
 from linlens.experiments.intervene.verdict import LEAST_REMOVED, is_readable, is_removed, use_verdict
 from linlens.models.first_token import LARGEST_NORM_RATIO
 from linlens.models.forward import evaluating
 from linlens.models.inputs.tokens import TokenFeed
 from linlens.models.layers import Layer
 from linlens.models.loaded import LoadedModel
-from linlens.models.run_options import Options
 from linlens.records.finding import figure
-from linlens.records.intervention import EditedInput, InterventionResult, LayerEffect, SelfCheck
+from linlens.records.intervention import (
+    ChosenEdit,
+    Continuations,
+    EditedInput,
+    InterventionResult,
+    LayerEffect,
+    SelfCheck,
+)
 from linlens.records.probe import Reproduction
 from linlens.records.text import first_few
 from linlens.torch import sites
@@ -35,26 +43,26 @@ _EXAMPLES = 8
 
 
 def run_intervention(
-    model: Any,
+    source: LoadedModel,
     sets: Sets[InputSet],
-    options: Options,
     settings: InterventionSettings,
     reproduce: Reproduction,
 ) -> InterventionResult:
-    source = LoadedModel(model, options, with_head=True)
     with (
         evaluating(source.model),
         TemporaryDirectory(prefix="linlens-", ignore_cleanup_errors=True) as folder,
     ):
         parts, layers, notes = _prepared(source, sets, settings)
-        fitter = DirectionFitter(settings, _positive(parts.train.target, settings, notes))
+        positive = _positive(parts.train.target, settings, notes)
+        fitter = DirectionFitter(settings, positive, _given_directions(source, parts, layers, settings))
         setup = ModelSetup(source, parts, settings)
-        runner = setup.make(fitter.positive)
+        runner = setup.make(positive)
         before = runner.sample_output(parts.validation)
         experiment = LayerExperiment(runner, parts, layers, fitter, folder)
         validation, test = experiment.fit()
         error = experiment.check(validation)
         tested = experiment.test(test, *experiment.choose(validation))
+        generations = _generations(source, tested, runner.choice, sets.given, settings)
         if not runner.is_same(runner.sample_output(parts.validation), before):
             raise InputError(
                 "The model's clean output is no longer what it was at the start; expected the same. It, or "
@@ -63,9 +71,11 @@ def run_intervention(
     effects, whole_passes = tested.effects, [layer for layer in layers if layer in runner.whole_passes]
     notes = [*source.notes, *parts.notes, *notes, *setup.notes, *_layer_notes(tested, settings)]
     return InterventionResult(
-        verdict=use_verdict(tested.best, tested.layers, effects, settings, parts.is_independent),
+        verdict=use_verdict(tested.best, tested.layers, effects, settings, parts),
         model=source.name,
+        revision=source.revision,
         how=settings.how,
+        given_direction=bool(fitter.given),
         in_turn=settings.in_turn,
         measure=runner.measure.name,
         effect_meaning=runner.measure.effect_meaning,
@@ -74,6 +84,7 @@ def run_intervention(
         layers=tuple(tested.layers),
         strengths=tuple(tested.strengths),
         examples=tuple(_examples(tested, source)),
+        generations=generations,
         given_rows=parts.given_rows,
         train_rows=len(parts.train) + len(parts.validation),
         validation_rows=len(parts.validation),
@@ -83,6 +94,7 @@ def run_intervention(
         self_check=SelfCheck(error, tuple(map(sites.label_of, whole_passes))),
         notes=tuple(dict.fromkeys(notes)),
         reproduce=replace(reproduce, fingerprint=parts.fingerprint),
+        edit=None if settings.how == "swap" else _for_editing(tested, runner, source.options.skip_first),
     )
 
 
@@ -105,6 +117,47 @@ def _prepared(
     return parts_of(source, sets, settings), layers, [f"{said}, so it was left alone."]
 
 
+def _given_directions(
+    source: LoadedModel, parts: Parts, layers: list[Layer], settings: InterventionSettings
+) -> dict[Layer, np.ndarray]:
+    if not isinstance(settings.direction, dict):
+        return {} if settings.direction is None else dict.fromkeys(layers, settings.direction)
+    _, batch = next(parts.train.batches(1))
+    by_point = {
+        layers_of(source.model, batch, [name])[0].point: each for name, each in settings.direction.items()
+    }
+    return {layer: by_point[layer.point] for layer in layers}
+
+
+def _for_editing(tested: EditsOnTest, runner: Runner, skip_first: bool | None) -> ChosenEdit:
+    edit, tokens = tested.maker.for_editing(*tested.chosen), runner.choice.positions
+    if tokens == (-1,) and runner.measure.layout.causal:
+        edit.tokens = "generated"
+    else:
+        edit.tokens = "rest" if skip_first and tokens == sites.ALL_TOKENS else tokens
+    return edit
+
+
+def _generations(
+    source: LoadedModel,
+    tested: EditsOnTest,
+    choice: TokenChoice,
+    given: InputSet,
+    settings: InterventionSettings,
+) -> tuple[Continuations, ...]:
+    if not settings.generate:
+        return ()
+    maker, tokens = tested.maker, choice.positions
+    edits = [maker.real(*tested.chosen), *maker.controls(*tested.chosen, slice(1))]
+    # New tokens are edited too if the choice runs on past the prompt's end.
+    runs_on = tokens.stop is None if isinstance(tokens, slice) else -1 in tokens
+    runs_on &= given.spans is None and given.positions is None and settings.role in (None, "assistant")
+    rng = settings.generator("prompts")
+    return tuple(
+        continuations(source, maker.part, choice, edits, settings.generate, edits_new_tokens=runs_on, rng=rng)
+    )
+
+
 def _positive(target: Target, settings: InterventionSettings, notes: list[str]) -> int | None:
     """The code of the class that steering pushes towards."""
     asked, names = settings.positive, [str(name) for name in target.names]
@@ -118,9 +171,8 @@ def _positive(target: Target, settings: InterventionSettings, notes: list[str]) 
     code = len(names) - 1
     if asked is not None:
         code = target.names.index(asked) if asked in target.names else names.index(str(asked))
-    notes.append(
-        f"A positive strength steers towards {target.names[code]!r}, and away from the other labels."
-    )
+    if settings.direction is None:
+        notes.append(f"A positive strength steers towards {target.names[code]!r}, and away from the others.")
     return code
 
 
@@ -141,7 +193,7 @@ def _layer_notes(tested: EditsOnTest, settings: InterventionSettings) -> Iterato
             f"At layer {found}, no edit of these tokens reaches the output. Try other tokens or earlier "
             "layers."
         )
-    if settings.how == "erase" and (found := listed(lambda each: is_readable(each) and not is_removed(each))):
+    if settings.checks_removal and (found := listed(lambda each: is_readable(each) and not is_removed(each))):
         yield (
             f"At layer {found}, erasure was not shown to take {LEAST_REMOVED:.0%} of a probe's lead on fresh "
             "inputs, so a small effect there says little."
@@ -153,7 +205,6 @@ def _layer_notes(tested: EditsOnTest, settings: InterventionSettings) -> Iterato
 def _examples(tested: EditsOnTest, source: LoadedModel) -> Iterator[EditedInput]:
     effects, outcome = tested.effects, tested.outcome
     clean, part, names = effects.clean, effects.part, class_names(source.model)
-    sizes = effects.per_input(outcome, tested.best.strength or 1)
     moved = np.abs(outcome.margin - clean.margin)
     is_class = effects.measure.is_share and clean.answers.max() == 1
     if effects.measure.layout.mask_id is not None or effects.measure.layout.causal:
@@ -165,9 +216,8 @@ def _examples(tested: EditsOnTest, source: LoadedModel) -> Iterator[EditedInput]
         answer = found.answer[place]
         return str(names.get(int(answer), int(answer))) if is_class else figure(found.value[place])
 
-    for place in np.lexsort((-moved, -sizes))[:_EXAMPLES]:
-        if sizes[place] > 0:
-            index = int(part.indices[place])
+    for place in np.lexsort((-moved, -tested.sizes))[:_EXAMPLES]:
+        if tested.sizes[place] > 0:
             label = None if part.by_word else part.target.decode(part.values[[place]]).tolist()[0]
-            row = index if part.by_word else int(part.examples.numbers[place])
-            yield EditedInput(row, part.text(index), label, said(clean, place), said(outcome, place))
+            text = part.text(part.indices[place])
+            yield EditedInput(part.number(place), text, label, said(clean, place), said(outcome, place))

@@ -13,6 +13,7 @@ from linlens.data.erasure import require_erasure_options
 from linlens.errors import InputError
 from linlens.evaluation.settings import checked_count, checked_test_size, generator
 from linlens.fitting.options import require_choice
+from linlens.rows.arrays import to_numpy
 
 # An edit that is no different from its controls beats all of this many one time in twenty.
 CONTROLS = 19
@@ -25,6 +26,8 @@ class InterventionSettings:
 
     how: str
     layers: list[int | str] | None
+    direction: np.ndarray | dict[int | str, np.ndarray] | None
+    generate: int
     tokens: Any
     measure: Any
     method: str
@@ -40,6 +43,11 @@ class InterventionSettings:
     role: str | None
     test_size: float
     seed: int
+
+    @property
+    def checks_removal(self) -> bool:
+        """A fitted erasure may leave the label readable. A given direction is removed exactly."""
+        return self.how == "erase" and self.direction is None
 
     def generator(self, purpose: str) -> np.random.Generator:
         return generator(self.seed, purpose)
@@ -59,6 +67,20 @@ def intervention_settings(arguments: Mapping[str, Any]) -> InterventionSettings:
         raise InputError("A test set was given with test_size; expected one way to hold rows out.")
     for name in ("max_rows", "max_test_rows"):
         given[name] = None if given[name] is None else checked_count(given[name], name, 10)
+    given["generate"] = checked_count(given["generate"], "generate", 0)
+    if isinstance(direction := given["direction"], Mapping):
+        if given["layers"] is not None or not direction:
+            raise InputError(
+                "direction is a dict; expected a vector for each of some layers, and no `layers`."
+            )
+        given["direction"], given["layers"] = (
+            {layer: _vector(each) for layer, each in direction.items()},
+            list(direction),
+        )
+    elif direction is not None:
+        given["direction"] = _vector(direction)
+    if direction is not None:
+        given["method"] = "mean_projection"  # the controls are projected out as the direction is
     controls, layers = given["controls"], given["layers"]
     given["controls"] = checked_count(
         CONTROLS * controls if isinstance(controls, bool) else controls, "controls", 0
@@ -71,6 +93,21 @@ def intervention_settings(arguments: Mapping[str, Any]) -> InterventionSettings:
         checked_count(given["seed"], "seed", 0),
     )
     return InterventionSettings(**{field.name: given[field.name] for field in fields(InterventionSettings)})
+
+
+def _vector(given: Any) -> np.ndarray:
+    vector = np.squeeze(to_numpy(given))
+    if (
+        vector.dtype.kind not in "fiu"
+        or vector.ndim != 1
+        or not np.isfinite(vector).all()
+        or not vector.any()
+    ):
+        raise InputError(
+            f"direction is a {type(given).__name__} of shape {list(vector.shape)}; expected one vector of "
+            "finite numbers, not all 0, in the units of the layer's states. Or a dict of them, by layer."
+        )
+    return vector.astype(np.float64)
 
 
 def _strengths(given: Any) -> tuple[float, ...]:

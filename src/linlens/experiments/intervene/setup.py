@@ -26,6 +26,7 @@ from linlens.torch import sites
 
 # A label is taken for the model's own task only on strong evidence. Otherwise changed predictions count.
 _TASK_TAIL = 0.001
+_LIKELIER_SPELLING = 10
 # The largest of such outputs is no prediction.
 _NO_SINGLE_ANSWER = ("regression", "multi_label_classification")
 
@@ -46,6 +47,12 @@ class ModelSetup:
         self._shape = () if logits is None or not (is_own or "logits" in output) else tuple(logits.shape)
         self._problem = getattr(getattr(self._model, "config", None), "problem_type", None)
         self._layout = self._layout_of(is_own)
+        self._next_logits = logits[0, -1] if logits is not None and self._layout.causal else None
+        if settings.generate and (is_own or not self._layout.causal or self._tokenizer is None):
+            raise InputError(
+                f"generate was given for a {type(self._model).__name__}; expected a causal language model "
+                "of transformers, and texts or chats for it to continue."
+            )
 
     def _layout_of(self, is_own: bool) -> measures.OutputLayout:
         model, asked = self._model, self._settings.measure
@@ -147,7 +154,28 @@ class ModelSetup:
         first, second = map(self._column, pair)
         if first == second:
             raise InputError(f"measure names one token twice, {pair[0]!r} and {pair[1]!r}; expected two.")
+        self._require_likely_spelling(pair, [first, second])
         return measures.LogitDifference(self._layout, (first, second))
+
+    def _require_likely_spelling(self, pair: Sequence[Any], columns: list[int]) -> None:
+        """After a word a model says " good", and at the start of its turn "good", which is another token."""
+        if (
+            self._next_logits is None
+            or self._tokenizer is None
+            or not all(isinstance(each, str) for each in pair)
+        ):
+            return
+        others = [each[1:] if each.startswith(" ") else f" {each}" for each in pair]
+        ids = self._tokenizer(others, add_special_tokens=False)["input_ids"]
+        if all(len(each) == 1 for each in ids):
+            own, other = (
+                self._next_logits[each].float().logsumexp(0) for each in (columns, [each[0] for each in ids])
+            )
+            if (ratio := float((other - own).exp())) > _LIKELIER_SPELLING:
+                raise InputError(
+                    f"measure names {tuple(pair)!r}, and after these inputs the model is {ratio:,.0f} times "
+                    f"as likely to say {tuple(others)!r}. Name those, or else pass the ids {tuple(columns)}."
+                )
 
     def _column(self, token: Any) -> int:
         width = max((*self._shape[-1:], 2))
@@ -167,14 +195,6 @@ class ModelSetup:
                 f"measure names {token!r}, which the tokenizer reads as "
                 f"{self._tokenizer.convert_ids_to_tokens(ids)}; expected one known token. Many begin with a "
                 "space."
-            )
-        if (
-            self._layout.causal
-            and token[0].isalpha()
-            and self._tokenizer.tokenize(f" {token}") != self._tokenizer.tokenize(token)
-        ):
-            self.notes.append(
-                f"The token {token!r} has no space before it. After a word, the model says ' {token}'."
             )
         return int(ids[0])
 

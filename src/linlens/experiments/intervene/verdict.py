@@ -15,6 +15,7 @@ import numpy as np
 from linlens.evaluation import metrics
 from linlens.experiments.intervene import measures
 from linlens.experiments.intervene.effects import Effects
+from linlens.experiments.intervene.parts import Parts
 from linlens.experiments.intervene.settings import CONTROLS, InterventionSettings
 from linlens.records.finding import figure
 from linlens.records.intervention import LayerEffect, UseVerdict
@@ -23,6 +24,7 @@ from linlens.records.text import counted
 # An erasure has failed where a refitted probe keeps more than this share of its lead.
 LEAST_REMOVED = 0.5
 _ROUNDING = 1e-12
+_FEW_CHANGED = 0.1
 _SIZES = ((0.5, "large"), (0.1, "moderate"), (-math.inf, "small"))
 
 _DIRECTION_ONLY = (
@@ -54,15 +56,18 @@ def use_verdict(
     layers: Sequence[LayerEffect],
     effects: Effects,
     settings: InterventionSettings,
-    is_independent: bool,
+    parts: Parts,
 ) -> UseVerdict:
     evidence, readable = _evidence(best, effects, settings), [each for each in layers if is_readable(each)]
+    if parts.cut:
+        evidence += f" The model read only the start of {parts.cut:,} of the {parts.given_rows:,} texts."
+    along = "" if settings.direction is None else " along this direction"
 
     def cannot_tell(reason: str, advice: str) -> UseVerdict:
         headline = f"It cannot be told whether the model uses the label: {reason}."
         return UseVerdict("cannot_tell", headline, evidence, f"{_NO_CONCLUSION} {advice}")
 
-    if not is_independent:
+    if not parts.is_independent:
         reason = "the test inputs are copies of training inputs, or share their groups"
         return cannot_tell(reason, "Hold out inputs that are new to the directions.")
     if (inability := _inability(effects)) is not None:
@@ -71,8 +76,9 @@ def use_verdict(
     if is_beyond_controls(best) and any(map(is_readable, edited)):
         if best.controls >= CONTROLS:
             edit = _edit(best, settings)
-            size = next(word for least, word in _SIZES if _size(best, effects) >= least)
-            headline = f"The model uses the label: {edit[0].lower()}{edit[1:]} has a {size} effect."
+            headline = (
+                f"The model uses the label{along}: {edit[0].lower()}{edit[1:]} {_in_words(best, effects)}."
+            )
             limits = _DIRECTION_ONLY + (_DORMANT if settings.how != "erase" else "")
             return UseVerdict("used", headline, evidence, limits)
         if best.controls < min(settings.controls, CONTROLS):
@@ -85,17 +91,13 @@ def use_verdict(
     if all(each.readable is None for each in layers):
         return cannot_tell("no probe could be fitted to these states", "Add inputs, or choose other tokens.")
     if not readable:
-        headline = (
-            "There is no evidence that the model uses the label, which no probe could read at these layers."
-        )
-        return UseVerdict("no_evidence", headline, evidence, _NOT_UNUSED)
-    if settings.how == "erase" and not any(map(is_removed, readable)):
+        headline = f"There is no evidence that the model uses the label, which no probe could read{along}"
+        return UseVerdict("no_evidence", f"{headline} at these layers.", evidence, _NOT_UNUSED)
+    if settings.checks_removal and not any(map(is_removed, readable)):
         reason = "the erasure was not shown to remove it from fresh inputs"
         return cannot_tell(reason, "An eraser needs several times as many inputs as the layer has features.")
-    headline = (
-        "The label can be read from the model's states, but there is no evidence that the model uses it."
-    )
-    return UseVerdict("no_evidence", headline, evidence, _NOT_UNUSED)
+    headline = f"The label can be read from the model's states{along}, but there is no evidence"
+    return UseVerdict("no_evidence", f"{headline} that the model uses it.", evidence, _NOT_UNUSED)
 
 
 def _inability(effects: Effects) -> str | None:
@@ -115,6 +117,19 @@ def _inability(effects: Effects) -> str | None:
     elif isinstance(measure, measures.OwnFunction) and not measure.extras and not np.ptp(clean.value):
         return "its measure is the same for every input"
     return None
+
+
+def _in_words(best: LayerEffect, effects: Effects) -> str:
+    """A measure can move far against its own spread while the model's answers stay as they are."""
+    measure = effects.measure
+    if measure.is_share or (best.changed or 0) >= _FEW_CHANGED:
+        return f"has a {next(word for least, word in _SIZES if _size(best, effects) >= least)} effect"
+    said = f"moves the {measure.name} by {figure(best.effect)}"
+    if best.changed is None:
+        return said
+    return (
+        f"{said}, and changes {f'{best.changed:.1%} of the predictions' if best.changed else 'no prediction'}"
+    )
 
 
 def _size(best: LayerEffect, effects: Effects) -> float:

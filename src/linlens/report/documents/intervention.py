@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from linlens.records.erasure import Guarantee, Leakage
-from linlens.records.intervention import InterventionResult, LayerEffect
+from linlens.records.intervention import EditedInput, InterventionResult, LayerEffect
 from linlens.records.text import counted
 from linlens.report import screen
-from linlens.report.document import Document, Facts, Plot, Prose, Section, Table, Tile, Tone
+from linlens.report.document import Columns, Document, Facts, Plot, Prose, Section, Table, Tile, Tone
 from linlens.report.documents import probe
 from linlens.report.formatting import METRICS, interval, listed, number, percent, score
 from linlens.report.plots import marks
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _TONES: dict[str, Tone] = {"used": "good", "no_evidence": "neutral", "cannot_tell": "warning"}
 _LAYERS_ON_SCREEN = 13
+_GENERATIONS_ON_SCREEN = 2
 _MOST_TICKS = 13
 
 
@@ -33,6 +35,12 @@ def summary(result: InterventionResult) -> str:
     lines += screen.table(_effects(result, shown, brief=True), widest=16)
     lines += [*screen.wrapped(f"* chosen on validation rows. Used {_rows(result)}."), ""]
     notes = [line for note in result.notes for line in screen.wrapped(note, first="note: ", rest="  ")]
+    for each in result.generations[:_GENERATIONS_ON_SCREEN]:
+        pairs = [(name, getattr(each, name)) for name in ("prompt", "clean", "edited", "control")]
+        lines += [
+            *screen.facts([(name, " ".join(text.split())) for name, text in pairs if text is not None]),
+            "",
+        ]
     return "\n".join([*lines, *screen.wrapped(verdict.limits), *notes])
 
 
@@ -79,6 +87,7 @@ def document(result: InterventionResult) -> Document:
         tiles=tiles,
         sections=[
             Section("Where it can be read, and where it is used", [_readable(result), _used(result)]),
+            Section("What the model writes", [_generations(result)]),
             Section("Notes", [*map(Prose, result.notes)]),
             Section("Each layer", [_effects(result, result.layers)]),
             Section(f"Each strength at layer {best.layer}", strengths),
@@ -114,11 +123,11 @@ def _effects(result: InterventionResult, effects: Sequence[LayerEffect], *, brie
         "layer": lambda each: f"{each.layer}{'*' * (brief and each is result.best)}",
         "probe": lambda each: score(each.readable.score if each.readable else None),
     }
-    if result.how == "erase":
+    if result.how == "erase" and not result.given_direction:
         columns["removed"] = lambda each: percent(each.leakage.removed if each.leakage else None)
     elif result.how == "steer":
         columns["strength"] = lambda each: f"{each.strength:+g}"
-    else:
+    elif result.how == "swap":
         columns["whole"] = lambda each: _figure(each.whole.effect if each.whole else None)
     columns |= {
         "effect": lambda each: _figure(each.effect),
@@ -134,8 +143,10 @@ def _effects(result: InterventionResult, effects: Sequence[LayerEffect], *, brie
             "controls' damage": lambda each: number(each.null_damage),
         }
     third = {
-        "erase": "Removed is the share of a probe's lead that goes, on fresh inputs.",
-        "steer": "A strength of 1 adds the difference of the class means.",
+        "erase": "The probe reads along the given direction."
+        if result.given_direction
+        else "Removed is the share of a probe's lead that goes, on fresh inputs.",
+        "steer": f"A strength of 1 adds {_unit(result)}.",
         "swap": "Whole swaps every direction. One direction that does more may have woken an idle pathway.",
     }[result.how]
     caption = (
@@ -148,22 +159,32 @@ def _effects(result: InterventionResult, effects: Sequence[LayerEffect], *, brie
 
 
 def _examples(result: InterventionResult) -> Table:
+    columns: Columns[EditedInput] = {
+        "row": lambda each: each.row,
+        "label": lambda each: "" if each.label is None else each.label,
+        "clean": lambda each: each.before,
+        "edited": lambda each: each.after,
+        "input": lambda each: each.text or "",
+    }
+    return Table.of(result.examples, columns, "rlllp", wide=True)
+
+
+def _generations(result: InterventionResult) -> Table:
     rows = [
-        [
-            str(each.row),
-            "" if each.label is None else str(each.label),
-            each.before,
-            each.after,
-            each.text or "",
-        ]
-        for each in result.examples
+        [str(one.row), one.prompt, one.clean, one.edited, one.control or ""] for one in result.generations
     ]
-    return Table("", ["row", "label", "clean", "edited", "input"], "rlllp", rows, wide=True)
+    caption = "Greedy continuations of test inputs that were drawn at random. The control moves them as far."
+    return Table("", ["row", "prompt", "clean", "edited", "control"], "rpppp", rows, caption, wide=True)
+
+
+def _unit(result: InterventionResult) -> str:
+    return "the given direction" if result.given_direction else "the difference of the class means"
 
 
 def _checks(result: InterventionResult) -> Facts:
     check = result.self_check
     pairs = [
+        *([("model revision", result.revision)] if result.revision else []),
         ("strength 0", f"changed the output by {number(check.error)} of its size"),
         ("edits", "each was made in every pass, and the clean output was the same afterwards"),
     ]
@@ -208,8 +229,11 @@ def _used(result: InterventionResult) -> Plot:
 
 def _dose(result: InterventionResult) -> Plot:
     def draw(axes: Axes) -> None:
-        _effect_curve(axes, result, [each.strength for each in result.strengths], result.strengths)
-        axes.set(xlabel="strength, in differences of the class means")
+        # No edit has no effect, and the line must not pass over that.
+        none = replace(result.best, strength=0.0, effect=0.0, interval=(0, 0), null_range=(0, 0))
+        effects = sorted([*result.strengths, none], key=lambda each: each.strength or 0)
+        _effect_curve(axes, result, [each.strength for each in effects], effects)
+        axes.set(xlabel=f"strength, times {_unit(result)}")
 
     return Plot("strengths", "Effect by strength", "The grey band spans the controls.", draw, 3.0)
 

@@ -164,15 +164,6 @@ def test_no_code_of_the_repository_runs_unless_asked(tmp_path, monkeypatch):
     assert mark.exists()
 
 
-def test_weights_that_are_not_in_the_files_are_reported_and_never_cached(tmp_path, cache):
-    folder = saved_text_model(tmp_path / "model")
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 3}))
-    with pytest.warns(UserWarning, match=r"encoder\.layer\.2.*random"):
-        linlens.embed(folder, TEXTS, pool="mean")
-    assert not cache.exists()
-
-
 def test_a_sentence_model_keeps_its_limit_prompt_dense_layer_and_norm(bert, tmp_path):
     library = pytest.importorskip("sentence_transformers")
     from sentence_transformers.sentence_transformer import modules

@@ -42,8 +42,8 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, cache: bool = True) 
         "--max-length", metavar="N", type=int, help="cut each text to N tokens (read it whole, in parts)"
     )
     add_option("--batch-size", metavar="N", type=int, help="inputs in a batch (follows their length)")
-    add_option("--device", help="where the model runs, such as cuda")
-    add_option("--dtype", choices=("float32", "bfloat16", "float16"), help="its precision (float32)")
+    add_option("--device", help="where the model runs, such as cpu or cuda:1 (auto)")
+    add_option("--dtype", choices=("auto", "float32", "bfloat16", "float16"), help="its precision (auto)")
     add_option("--revision", metavar="REF", help="the model's branch, tag or commit")
     add_option("--trust-remote-code", action="store_true", help="allow code from its repository to run")
     if not cache:

@@ -57,8 +57,8 @@ class Encoder(TransformerMixin, BaseEstimator):
     processor: Any = None
     batch_size: int | None = None
     revision: str | None = None
-    device: Any = None
-    dtype: str | None = None
+    device: Any = "auto"
+    dtype: Any = "auto"
     trust_remote_code: bool = False
 
     def fit(self, X: Any = None, y: Any = None) -> Self:

@@ -44,8 +44,8 @@ def embed(
     batch_size: int | None = None,
     cache: Cache = True,
     revision: str | None = None,
-    device: Any = None,
-    dtype: str | None = None,
+    device: Any = "auto",
+    dtype: Any = "auto",
     trust_remote_code: bool = False,
     spans: Any = None,
     positions: Any = None,
@@ -76,7 +76,8 @@ def embed(
     mask : For tensor inputs without an `attention_mask`: [N, T], true at the positions to pool.
     batch_size : The default follows the inputs' length.
     cache : A folder for the features, True for the default one, or False to keep nothing.
-    revision, device, dtype : Which commit to load, where to run it, and in what precision ("float32").
+    revision, device, dtype : Which commit to load, where to run it, and in what precision. By default a GPU
+        is used if there is one, and a checkpoint in half precision stays so where the device has it.
     trust_remote_code : Allow code from the model's repository to run.
     spans : A (start, end) in characters for each text. The tokens that overlap it are pooled, while the model
         reads the whole text. In a chat it lies in the last message, or the last of `role`.

@@ -20,6 +20,7 @@ from linlens.models.hooks import HookPoint, read_states
 from linlens.models.inputs.selection import Selection
 from linlens.models.layers import Layer
 from linlens.models.loaded import LoadedModel
+from linlens.models.placement import early_blocks
 from linlens.models.readout import POSITIONS, Reader, Readout
 from linlens.records.finding import Finding, figure
 
@@ -59,11 +60,6 @@ class FirstToken:
             fix="Leave it out with --skip-first (skip_first=True).",
             features=(self.feature,),
         )
-
-
-def early_blocks(blocks: int) -> int:
-    """A massive first token arises within these."""
-    return max(4, blocks // 4)
 
 
 def has_massive_first_token(source: LoadedModel) -> bool:

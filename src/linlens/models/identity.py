@@ -51,9 +51,9 @@ def model_files(folder: Path, *, with_code: bool) -> list[Path]:
     return [folder / "config.json", *weights, *code, *imported]
 
 
-def digest_of(folder: Path, files: Iterable[Path]) -> str:
+def digest_of(folder: Path, files: Iterable[Path], base: str = "") -> str:
     """By content: training may overwrite a checkpoint with a file of the same name, size and date."""
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(base.encode())  # an adapter's base model
     for path in sorted(set(filter(Path.is_file, files))):
         digest.update(os.fsencode(Path(os.path.relpath(path, folder)).as_posix()) + _content(path))
     return digest.hexdigest()[:40]

@@ -47,6 +47,7 @@ class Layer:
     heads: int = 1
     head: int | None = None  # None takes all heads, side by side
     root: Root = "encoder"
+    stream: int | None = None  # of several residual streams that lie along axis 0, the one that a block reads
 
     @property
     def name(self) -> str:
@@ -180,7 +181,12 @@ class Trace(Recording):
     def _with_axes(self, layer: Layer, given: int | None) -> Layer:
         if (signature := self._signature(layer.point)) is None:
             return layer  # reading it will say what is wrong
-        shape = signature.shape
+        shape, active = (
+            signature.shape,
+            getattr(getattr(self.model, "config", None), "altup_active_idx", None),
+        )
+        if active is not None and self.last is not None and shape[1:] == self.last.shape:
+            return replace(layer, stream=active)  # Gemma 3n
         if given is None:
             found = feature_axes(self, layer.point, shape, is_state=signature in (*self.states, self.last))
         else:
@@ -193,6 +199,8 @@ class Trace(Recording):
 
 def _same_stage(state: Signature, last: Signature) -> bool:
     """Whether only a norm, a reshaping or the padding lies between them, and no layer of another width."""
+    if state.shape[1:] == last.shape:  # several streams, which the output joins
+        return True
     both_tokens = len(state.shape) == len(last.shape) == 3
     return state.shape[2] == last.shape[2] if both_tokens else math.prod(state.shape) == math.prod(last.shape)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 import os
 import threading
 from contextlib import ExitStack, suppress
@@ -11,29 +12,30 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import torch
+from safetensors.torch import load_file
+from tokenizers import Tokenizer
 from torch import nn
 
 from linlens.errors import InputError
-from linlens.models import identity, sentence_models
+from linlens.models import adapters, identity, sentence_models
 from linlens.models.forward import first_weight, is_hugging_face
 from linlens.models.loading import (
-    checked_device,
     load_weights,
     loading,
     untrained,
     with_random_weights,
 )
 from linlens.models.parts import INPUT_NAMES, encoder_of, projection_of, takes
+from linlens.models.placement import AUTO, checked_device, chosen_dtype
 from linlens.models.run_options import Options
 from linlens.models.sentence_models import SentenceModel
+from linlens.models.weights import Doubt
 
 # Tokenizers that have no limit report 1e30.
 NO_LIMIT = 10**9
 # In a recipe, after the model's name. A seed gives the same weights only with the same libraries.
 RANDOM_WEIGHTS = " with random weights from seed "
 _FEWEST_OWN_TOKENS = 2  # of a cut text: one to skip, and one to pool
-_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 # Each one's attribute in a processor of several kinds of input, its class, and what it reads.
 _PROCESSORS = {
     "input_ids": ("tokenizer", "AutoTokenizer", "texts"),
@@ -49,7 +51,7 @@ class LoadedModel(ExitStack):
     are not cached last until its `with` block ends.
     """
 
-    def __init__(self, model: Any, options: Options, *, with_head: bool = False) -> None:
+    def __init__(self, model: Any, options: Options, *, with_head: bool = False, base_of: Any = None) -> None:
         super().__init__()
         self.options, self.with_head = options, with_head
         self._pinned: dict[str, Any] = {}  # for `from_pretrained`; empty for a model that came loaded
@@ -61,6 +63,8 @@ class LoadedModel(ExitStack):
         self.variant = ""  # what sets it apart from the model of that name
         self.missing: set[str] = set()  # the weights that its files lack
         self.notes: list[str] = []
+        self.doubts: list[Doubt] = []
+        self.base: LoadedModel | None = None  # of an adapter
         self.trained: LoadedModel | None = None  # what this is a copy of, with random weights
         self.has_massive_first_token: bool | None = None  # until it has been tried
         self.lock = threading.RLock()  # for those who share it: a tokenizer serves one caller at a time
@@ -70,7 +74,7 @@ class LoadedModel(ExitStack):
         elif isinstance(model, str | os.PathLike):
             folder = Path(model).expanduser()
             self.name = str(folder) if folder.exists() else os.fspath(model)
-            self._load()
+            self._load(base_of)
         else:
             raise InputError(
                 f"The model is a {type(model).__name__}; expected a Hugging Face model's name or folder, "
@@ -82,7 +86,7 @@ class LoadedModel(ExitStack):
         twin = copy.copy(self)
         twin._hold(with_random_weights(self.model, seed))
         twin.variant, twin.revision, twin.digest = f"{RANDOM_WEIGHTS}{seed}", None, None
-        twin.trained, twin.missing, twin.notes = self, set(), []
+        twin.trained, twin.doubts = self, []
         if self.sentence is not None:
             head: Any = with_random_weights(self.sentence.head, seed)
             twin.sentence = replace(self.sentence, head=head, library=None, unsupported=())
@@ -91,9 +95,7 @@ class LoadedModel(ExitStack):
     def _hold(self, model: nn.Module) -> None:
         """`encoder`, `reads` and `projection` take the name of an input, such as "input_ids"."""
         self.model = model
-        self.encoder = encoder = cache(
-            partial(encoder_of, model)
-        )  # the base model, its encoder, or one tower
+        self.encoder = encoder = cache(partial(encoder_of, model))
         self.projection = cache(partial(projection_of, model))
         self.reads = cache(
             lambda name: any(map(is_hugging_face, (encoder(name), model))) and takes(encoder(name), name)
@@ -108,6 +110,9 @@ class LoadedModel(ExitStack):
             return getattr(given, role, given) if isinstance(given, transformers.ProcessorMixin) else given
         if role in self._processors:
             return self._processors[role]
+        settings = "tokenizer_config.json" if role == "tokenizer" else "preprocessor_config.json"
+        if self.base is not None and not _find(self.name, self._pinned.get("revision"), False, settings):
+            return self._processors.setdefault(role, self.base.processor(input_name))
         what = role.replace("_", " ")
         if not self._pinned:
             raise InputError(
@@ -165,14 +170,21 @@ class LoadedModel(ExitStack):
 
     def _from_library(self, library: Any) -> nn.Module:
         self.sentence = sentence_models.of_library_model(library)
+        if self.sentence.is_static:
+            return self._static(library[0].state_dict(), library[0].tokenizer).to(library.device)
         self._processors["tokenizer"] = library.tokenizer
         return library[0].auto_model
 
-    def _load(self) -> None:
-        options = self.options
-        if (options.dtype or "float32") not in _DTYPES:
-            raise InputError(f"dtype is {options.dtype!r}; expected one of {', '.join(_DTYPES)}.")
-        device, dtype = checked_device(options.device), _DTYPES[options.dtype or "float32"]
+    def _static(self, weights: Any, tokenizer: Tokenizer) -> nn.Module:
+        from linlens.models.static import StaticModel
+
+        model = StaticModel(weights, tokenizer)
+        self._processors["tokenizer"] = model.tokenizer
+        return model
+
+    def _load(self, base_of: Any) -> None:
+        options, device = self.options, checked_device(self.options.device)
+        dtype = chosen_dtype(options.dtype, device)
         with loading(f"the model {self.name}"):
             self._pinned = {"trust_remote_code": options.trust_remote_code}
             folder, read = self._pin(), []
@@ -182,29 +194,45 @@ class LoadedModel(ExitStack):
                 return _find(self.name, self._pinned.get("revision"), True, name)
 
             self.sentence = sentence_models.read_sentence_model(find)
-            inner = folder / (self.sentence.folder if self.sentence else "")
+            subfolder = self.sentence.folder if self.sentence else ""
             if self.sentence is not None and self.sentence.unsupported and not self.with_head:
-                # Should the library fail too, the run goes on, and names what it leaves out.
+                # Should the library fail too, the other layers can still be read.
                 with suppress(Exception):
                     library = sentence_models.load_library(self.name, self._pinned, device, dtype)
                     self._hold(self._from_library(library))
                     read += folder.glob("[0-9]*_*/*")
-            if self.sentence is None or self.sentence.library is None:
-                self._pinned["subfolder"] = self.sentence.folder if self.sentence else ""
-                model, self.missing = load_weights(self.name, self._pinned, dtype, with_head=self.with_head)
-                self._hold(model.to(device))
+            if not hasattr(self, "model"):
+                self._pinned["subfolder"] = subfolder
+                self._hold(self._from_files(lambda name: find(Path(subfolder, name).as_posix()), base_of))
             if self.sentence is not None:
-                self.sentence.head.to(device)
+                self.sentence.head.to(first_weight(self.model).device)
+            inner = folder / subfolder
             read += identity.model_files(inner, with_code=options.trust_remote_code)
-            self.digest = identity.digest_of(
-                folder, [*read, *(inner / name for name in self._processor_files(inner))]
+            read += [
+                inner / name for name in (adapters.CONFIG, adapters.WEIGHTS, *self._processor_files(inner))
+            ]
+            self.digest = identity.digest_of(folder, read, (self.base and self.base.digest) or "")
+        if self.with_head and (doubts := untrained(self.model, self.doubts, with_head=True)):
+            raise doubts[0].error(f"The output of {self.name}")
+
+    def _from_files(self, find: sentence_models.FindFile, base_of: Any) -> nn.Module:
+        if self.sentence is not None and self.sentence.is_static:
+            weights, tokenizer = (
+                str(find("model.safetensors")),
+                Tokenizer.from_file(str(find("tokenizer.json"))),
             )
-        if random := untrained(self.model, self.missing, with_head=self.with_head):
-            self.revision = self.digest = None
-            self.notes.append(
-                f"{len(random):,} of the model's weights, such as {random[0]}, are not in its files "
-                "and are random. The features are not cached."
-            )
+            return self._static(load_file(weights), tokenizer).to(checked_device(self.options.device))
+        if find("config.json") is None and (adapter := find(adapters.CONFIG)):
+            settings = json.loads(adapter.read_bytes())
+            base_of = adapters.base_class(settings, find(adapters.WEIGHTS))
+            options = replace(self.options, revision=settings.get("revision"))
+            self.base = LoadedModel(settings["base_model_name_or_path"], options, base_of=base_of)
+            self.doubts = self.base.doubts
+            return adapters.adapted(self.base.model, adapter.parent)
+        model, self.doubts = load_weights(
+            self.name, self._pinned, self.options, with_head=self.with_head, base_of=base_of
+        )
+        return model
 
     def _processor_files(self, folder: Path) -> list[str]:
         """Each processor is loaded here, so that a name has fetched the files that a folder has."""
@@ -231,7 +259,10 @@ class LoadedModel(ExitStack):
                 )
             self.revision = identity.folder_revision(Path(self.name))
             return Path(self.name)
-        anchor = _find(self.name, asked, True, "config.json") or _find(self.name, asked, True, "modules.json")
+        anchors = (
+            _find(self.name, asked, True, name) for name in ("config.json", "modules.json", adapters.CONFIG)
+        )
+        anchor = next(filter(None, anchors), None)
         if anchor is None:
             raise OSError("it has no config.json, or the hub cannot be reached")
         self.revision = self._pinned["revision"] = anchor.parent.name
@@ -263,7 +294,7 @@ def _find(model: str, revision: str | None, needs_hub: bool, name: str) -> Path 
 
 
 def _require_no_loading_options(options: Options) -> None:
-    if given := [name for name in ("revision", "device", "dtype") if getattr(options, name) is not None]:
+    if given := [name for name in ("revision", "device", "dtype") if getattr(options, name) not in AUTO]:
         raise InputError(
             f"{given[0]}= was given with a model that is loaded already; expected it only with a name or "
             "a folder. Move or convert the model yourself."

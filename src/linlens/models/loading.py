@@ -3,41 +3,69 @@
 from __future__ import annotations
 
 import copy
+import re
+import shutil
+import tempfile
 import threading
+import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import torch
 from torch import nn
 
 from linlens.errors import InputError
-from linlens.models.forward import first_weight, reason_of
-from linlens.models.parts import INPUT_NAMES, encoder_of
+from linlens.models.batches import Batch
+from linlens.models.forward import ModelError, evaluating, first_weight, forward, reason_of
+from linlens.models.parts import INPUT_NAMES, encoder_of, without_head
+from linlens.models.placement import blocks_needed, checked_device, chosen_dtype, only_blocks, placement
+from linlens.models.run_options import Options
+from linlens.models.weights import Doubt, doubts_of
 
-# Checkpoints often lack these, and no hidden state depends on them.
-_UNUSED_WEIGHTS = ("pooler", "masked_spec_embed", "mask_token")
 _ONE_LOAD_AT_A_TIME = threading.RLock()  # or one thread would restore the settings that another had changed
 
 
 def load_weights(
-    name: str, pinned: Mapping[str, Any], dtype: torch.dtype, *, with_head: bool
-) -> tuple[nn.Module, set[str]]:
-    """The model, and the names of the weights that its files lack.
+    name: str,
+    pinned: Mapping[str, Any],
+    options: Options,
+    *,
+    with_head: bool,
+    base_of: tuple[str, dict] | None = None,
+) -> tuple[nn.Module, list[Doubt]]:
+    """`base_of` is an adapter's word on the class to load, and on its configuration.
 
     `AutoModel` leaves a task head behind, which saves memory. But it can stand for another class than the one
     that was saved, whose weights are then missing; in that case the saved class is loaded.
     """
     import transformers
 
-    config = transformers.AutoConfig.from_pretrained(name, **pinned)
+    config = transformers.AutoConfig.from_pretrained(name, **pinned, **(base_of[1] if base_of else {}))
+    dtype = chosen_dtype(options.dtype, checked_device(options.device), config)
+    is_whole = with_head or base_of is not None
+    blocks = (
+        None
+        if is_whole
+        else blocks_needed(config, options.layers, tries_first_token=options.skip_first is None)
+    )
 
-    def loaded(loader: Any) -> tuple[nn.Module, set[str]]:
-        options = {"config": copy.deepcopy(config), "dtype": dtype, "output_loading_info": True, **pinned}
-        model, report = loader.from_pretrained(name, **options)
-        return model, set(report["missing_keys"])
+    def loaded(loader: Any, blocks: int | None = blocks) -> tuple[nn.Module, list[Doubt]]:
+        offloaded = Path(tempfile.gettempdir(), f"linlens-{uuid4().hex}")
+        keywords = {"dtype": dtype, "output_loading_info": True, **placement(options.device, str(offloaded))}
+        with only_blocks(blocks, config):
+            model, report = loader.from_pretrained(name, config=copy.deepcopy(config), **keywords, **pinned)
+        weakref.finalize(model, shutil.rmtree, offloaded, ignore_errors=True)
+        if blocks is not None and not _runs(encoder_of(model, "input_ids")):
+            del model
+            return loaded(loader, None)
+        return model, doubts_of(model, report["missing_keys"], report["unexpected_keys"])
 
+    if base_of is not None:
+        return loaded(getattr(transformers, base_of[0]))
     saved = _saved_class(config, remote=pinned["trust_remote_code"])
     if saved is None:
         return loaded(transformers.AutoModel)
@@ -45,10 +73,20 @@ def load_weights(
     has_auto = type(config) in transformers.MODEL_MAPPING or "AutoModel" in getattr(config, "auto_map", {})
     if with_head or is_special or not has_auto:
         return loaded(saved)
-    model, missing = loaded(transformers.AutoModel)
-    if not untrained(model, missing) or type(model) is saved:
-        return model, missing
-    return min((model, missing), loaded(saved), key=lambda each: len(untrained(*each)))
+    model, doubts = loaded(transformers.AutoModel)
+    if not untrained(model, doubts) or type(model) is saved:
+        return model, doubts
+    return min((model, doubts), loaded(saved), key=lambda each: len(untrained(*each)))
+
+
+def _runs(encoder: nn.Module) -> bool:
+    """A model that counts its blocks by its configuration fails without the later ones."""
+    with suppress(ModelError), evaluating(encoder):
+        forward(
+            encoder, Batch(keywords={"input_ids": torch.ones(1, 4, dtype=torch.long)}), hidden_states=True
+        )
+        return True
+    return False
 
 
 def _saved_class(config: Any, *, remote: bool) -> Any:
@@ -63,17 +101,14 @@ def _saved_class(config: Any, *, remote: bool) -> Any:
     return saved if isinstance(saved, type) and issubclass(saved, transformers.PreTrainedModel) else None
 
 
-def untrained(model: nn.Module, missing: set[str], *, with_head: bool = False) -> list[str]:
-    """The missing weights that matter."""
+def untrained(model: nn.Module, doubts: list[Doubt], *, with_head: bool = False) -> list[Doubt]:
+    """Those that lie in an encoder, or with the head anywhere. A pooler matters only to a head."""
     parts = [model] if with_head else [encoder_of(model, name) for name in INPUT_NAMES]
-    if any(part is not model for part in parts):
-        parts = [part for part in parts if part is not model]
-    used = {id(weight) for part in parts for weight in part.parameters()}
-    return [
-        name
-        for name, weight in model.named_parameters()
-        if name in missing and id(weight) in used and not any(word in name for word in _UNUSED_WEIGHTS)
-    ]
+    parts = [part for part in parts if part is not model] or parts
+    # An adapter keeps the head that it replaces as `original_module`.
+    idle = "original_module" if with_head and without_head(model) is not model else "original_module|pooler"
+    used = {module for part in parts for name, module in part.named_modules() if not re.search(idle, name)}
+    return [doubt for doubt in doubts if doubt.owner in used]
 
 
 def with_random_weights(model: nn.Module, seed: int) -> nn.Module:
@@ -89,7 +124,21 @@ def with_random_weights(model: nn.Module, seed: int) -> nn.Module:
             fresh = copy.deepcopy(model).cpu()
             # Children first, as when it was built: a parent may initialise them again.
             fresh.apply(_redraw)
+            inner = next((each for each in fresh.modules() if isinstance(each, PreTrainedModel)), None)
+            if inner is not None:
+                _initialise_as_built(inner)
     return fresh.to(weight.device).eval()
+
+
+def _initialise_as_built(model: Any) -> None:
+    """In place, for a Hugging Face model inside a wrapper. LoRA starts with no effect."""
+    built = type(model)._from_config(copy.deepcopy(model.config)).state_dict()
+    for name, tensor in model.state_dict().items():
+        own = built.get(name.replace(".base_layer", ""))
+        if own is not None and own.shape == tensor.shape:
+            tensor.copy_(own)
+        elif re.search("lora_(embedding_)?B", name):
+            tensor.zero_()
 
 
 def _redraw(module: nn.Module) -> None:
@@ -100,18 +149,6 @@ def _redraw(module: nn.Module) -> None:
     for weight in module.parameters(recurse=False):
         if weight.is_floating_point():
             weight.data.normal_(weight.data.mean().item(), weight.data.std(correction=0).item())
-
-
-def checked_device(name: Any) -> torch.device:
-    try:
-        device = torch.device(name or "cpu")
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError, TypeError, NotImplementedError, ImportError) as error:
-        reason = str(error).partition("\n")[0]
-        raise InputError(
-            f"Cannot use the device {name!r} ({reason}). Leave it out to use the CPU."
-        ) from error
-    return device
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
@@ -18,6 +19,7 @@ from linlens.models.hooks import HookPoint, read_states
 from linlens.models.layers import Layer, LayerChoice, Root, Trace, submodule_names
 from linlens.models.parts import PROJECTION, pads_inside
 from linlens.models.sentence_models import SentenceModel
+from linlens.models.weights import Doubt, poisoned
 from linlens.records.extraction import Site
 
 Pooling = str | int
@@ -56,6 +58,7 @@ class Reader:
     whole: nn.Module | None = None
     projection: nn.Module | None = None
     own: OwnEmbedding | None = None
+    doubts: Sequence[Doubt] = ()
     _traces: dict[Root, Trace] = field(default_factory=dict, compare=False, repr=False)
 
     def root(self, root: Root) -> nn.Module:
@@ -65,6 +68,26 @@ class Reader:
     def layers(
         self, choices: Sequence[LayerChoice] | None, site: Site = "residual", feature_axis: int | None = None
     ) -> list[Layer]:
+        """One that depends on a weight which is not the trained model's is refused."""
+        layers = self._layers(choices, site, feature_axis)
+
+        def spoilt(doubts: Sequence[Doubt], layers: Sequence[Layer]) -> list[Layer]:
+            with poisoned(doubts), evaluating(self.root("whole")):
+                found = self._read(
+                    self.feed.order()[-1:].tolist(), [Readout(each, "mean") for each in layers], False
+                )
+            return [each for each in layers if np.isnan(found[Readout(each, "mean")]).any()]
+
+        if self.doubts and (first := spoilt(self.doubts, layers)[:1]):
+            culprit = bisect_left(
+                range(len(self.doubts)), True, key=lambda k: bool(spoilt(self.doubts[: k + 1], first))
+            )
+            raise self.doubts[culprit].error(f"Layer {first[0].choice!r}")
+        return layers
+
+    def _layers(
+        self, choices: Sequence[LayerChoice] | None, site: Site, feature_axis: int | None
+    ) -> list[Layer]:
         """A name is looked up in the encoder, and then in the whole model."""
         if choices is None or not any(isinstance(choice, str) for choice in choices):
             return self._chosen("encoder", choices, site, feature_axis)
@@ -73,7 +96,7 @@ class Reader:
         outside = [choice for choice in choices if isinstance(choice, str) and choice not in inside]
         if self.projection is not None and site == "residual" and set(outside) & set(_PROJECTION_NAMES):
             rest = [choice for choice in choices if choice in inside or choice not in _PROJECTION_NAMES]
-            layers = self.layers(rest, site, feature_axis) if rest else []
+            layers = self._layers(rest, site, feature_axis) if rest else []
             number = layers[-1].number + 1 if layers else 0
             return [*layers, Layer(number, HookPoint(PROJECTION), axes=2, is_named=True, root="projection")]
         if outside and self.whole is not None and set(outside) <= set(submodule_names(self.whole)):
@@ -173,6 +196,7 @@ class Reader:
         """Activations as [rows, positions, D] with their mask, or as [rows, D] if they have no positions."""
         if layer.site != "residual" and activations.ndim == 2:
             activations = activations.unflatten(0, (count, -1))  # some MLPs take all tokens as one list
+        activations = activations if layer.stream is None else activations[layer.stream]
         shape = list(activations.shape)
         if len(shape) < 2 or shape[0] != count or (batch.pieces is not None and layer.axes != 3):
             raise InputError(

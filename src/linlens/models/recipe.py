@@ -90,7 +90,8 @@ def load_for(recipe: Recipe, model: Any = None, **running: Any) -> LoadedModel:
         )
     is_commit = model == recipe.model and not folder.is_dir() and recipe.revision is not None
     source = LoadedModel(model, replace(options, revision=recipe.revision) if is_commit else options)
-    if recipe.revision is not None and not is_commit and not _has_same_files(source, recipe):
+    # An adapter's commit does not settle its base model.
+    if recipe.revision is not None and (source.base or not is_commit) and not _has_same_files(source, recipe):
         raise InputError(
             f"encoder_mismatch: the files of {model} are not those that made the features. Their digest is "
             f"{source.digest if recipe.digest else source.revision}, and it was "
@@ -101,6 +102,8 @@ def load_for(recipe: Recipe, model: Any = None, **running: Any) -> LoadedModel:
 
 def _has_same_files(source: LoadedModel, recipe: Recipe) -> bool:
     folder = Path(source.name).resolve()
+    if source.base is not None:
+        return recipe.digest == source.digest
     if not folder.is_dir():
         return recipe.revision == source.revision or recipe.digest == source.digest
     # The hub's cache keeps a commit in a folder of that name.

@@ -79,5 +79,7 @@ def is_norm(module: nn.Module) -> bool:
 
 def weight_axes(module: nn.Module) -> int:
     """2 for a linear layer or a table of embeddings, more for a convolution, and less for anything else."""
+    if hasattr(module, "in_features") and hasattr(module, "out_features") and not any(module.children()):
+        return 2  # whatever form its weights have, such as packed in 4 bits
     weight = getattr(module, "weight", None)
     return weight.ndim if isinstance(weight, torch.Tensor) and not is_norm(module) else 0

@@ -26,8 +26,8 @@ class Options:
     batch_size: int | None = None
     cache: Cache = True
     revision: str | None = None
-    device: Any = None
-    dtype: str | None = None
+    device: Any = "auto"
+    dtype: Any = "auto"
     trust_remote_code: bool = False
     generation_prompt: bool = True
     date: str | None = "2024-07-26"  # the one that Llama 3's templates fall back on
@@ -53,5 +53,7 @@ class Options:
 
 
 def require_torch_extra(purpose: str) -> None:
-    if any(find_spec(package) is None for package in ("torch", "transformers", "PIL", "filelock")):
+    if any(
+        find_spec(package) is None for package in ("torch", "transformers", "accelerate", "PIL", "filelock")
+    ):
         raise MissingExtraError.naming("torch", purpose)

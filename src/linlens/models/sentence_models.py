@@ -26,6 +26,7 @@ from linlens.models.forward import evaluating, explaining
 FindFile = Callable[[str], Path | None]
 
 _LIBRARY = "sentence_transformers"
+_STATIC = "StaticEmbedding"
 # Earlier ones import whatever class a repository names, even without trust_remote_code.
 _FIRST_SAFE_VERSION = 6
 _POOLINGS = {
@@ -52,6 +53,7 @@ _KNOWN = {
     "Pooling": {"embedding_dimension", "word_embedding_dimension", "include_prompt"},
     "Dense": {"in_features", "out_features", "bias", "activation_function"},
     "Normalize": set(),
+    _STATIC: set(),
 }
 _DEFAULTS = {
     ("Transformer", "transformer_task"): "feature-extraction",
@@ -77,6 +79,7 @@ class SentenceModel:
     pools_prompt: bool
     head: nn.Sequential  # from the pooled last layer to the sentence embedding
     unsupported: tuple[str, ...]
+    is_static: bool  # a table of token vectors stands in the transformer's place
     library: Any = field(default=None, repr=False)  # the library's own object
 
     @property
@@ -150,7 +153,7 @@ def read_sentence_model(find: FindFile) -> SentenceModel | None:
     for module in _json(find, "modules.json"):
         kind, path = module["type"].rpartition(".")[2], module["path"]
         name = "sentence_bert_config.json" if kind == "Transformer" else "config.json"
-        config = _json(find, f"{path}/{name}".lstrip("/")) if kind in _KNOWN else {}
+        config = _json(find, f"{path}/{name}".lstrip("/")) if kind in _KNOWN and kind != _STATIC else {}
         weights = find(f"{path}/model.safetensors") if kind == "Dense" else None
         steps.append(_Step(module["type"], path, config, load_file(weights) if weights else None))
     return _assembled(steps, _json(find, "config_sentence_transformers.json")) if steps else None
@@ -180,7 +183,7 @@ def of_library_model(library: Any) -> SentenceModel:
         name: getattr(library, name, None) for name in ("prompts", "default_prompt_name", "truncate_dim")
     }
     sentence = _assembled(steps, settings, library)
-    if sentence is None or not hasattr(library[0], "auto_model"):
+    if sentence is None or not (sentence.is_static or hasattr(library[0], "auto_model")):
         raise InputError(
             f"This SentenceTransformer is made of {', '.join(step.kind for step in steps)}; expected a "
             "Transformer and a Pooling. It has no layers to read, so take its vectors from its `encode`."
@@ -191,10 +194,11 @@ def of_library_model(library: Any) -> SentenceModel:
 def _assembled(
     steps: Sequence[_Step], settings: Mapping[str, Any], library: Any = None
 ) -> SentenceModel | None:
-    pooling = next((step.config for step in steps if step.kind == "Pooling"), None)
+    is_static = steps[0].kind == _STATIC
+    pooling = next((step.config for step in steps if step.kind == "Pooling"), {} if is_static else None)
     if pooling is None:
         return None
-    text = next((step for step in steps if step.kind == "Transformer"), _Step("", "", {}))
+    text = next((step for step in steps if step.kind in ("Transformer", _STATIC)), _Step("", "", {}))
     head, unsupported = nn.Sequential(), _unknown_settings("model", settings)
     for step in steps:
         dense = _dense(step) if step.kind == "Dense" else []
@@ -210,7 +214,7 @@ def _assembled(
         head, unsupported = nn.Sequential(), [*unsupported, f"{'+'.join(modes)} pooling"]
     pools = [_POOLINGS.get(mode, "mean") for mode in modes]
     return SentenceModel(
-        folder=text.path,
+        folder="" if text.path == "." else text.path,
         limit=text.config.get("max_seq_length"),
         lower_case=bool(text.config.get("do_lower_case")),
         prompt=(settings.get("prompts") or {}).get(settings.get("default_prompt_name")) or "",
@@ -218,7 +222,8 @@ def _assembled(
         pools_prompt=bool(pooling.get("include_prompt", True)),
         head=head,
         unsupported=tuple(unsupported),
-        library=library,
+        is_static=is_static,
+        library=None if is_static else library,
     )
 
 

@@ -17,6 +17,7 @@ from linlens.models.hooks import HookPoint, lineage
 from linlens.models.recording import Recording, Signature, weight_axes
 
 _ATTENTION_CLASS = re.compile(r"(Attention|Attn)\d?$")
+_MLP_NAME = re.compile(r"(^|\.)(mlp|ffn?|feed_?forward)\.")
 _HEAD_COUNTS = ("num_heads", "num_attention_heads", "n_heads", "n_head")
 _HEAD_SIZES = ("v_head_dim", "head_dim", "attention_head_size")
 _MLP_WIDTHS = ("intermediate_size", "n_inner", "d_ff", "ffn_dim", "encoder_ffn_dim", "hidden_dim")
@@ -41,7 +42,7 @@ def heads_between(recording: Recording, start: HookPoint, end: HookPoint) -> tup
     own = [each for each in linear if each.attention == linear[0].attention]
     # A second stream, such as a document's layout, has a projection of another width.
     stream = recording.events[recording.moment(end) or 0].signature.shape[1:]
-    while own and not set(recording.modules[own[-1].point.module].weight.shape) & set(stream):  # type: ignore[arg-type]
+    while own and not _widths(recording.modules[own[-1].point.module]) & set(stream):
         own.pop()
     # Where a fused kernel holds the output projection, the last linear layer is one of the first.
     if len(own) < 2 or own[-1].signature in [each.signature for each in own[:-1]]:
@@ -63,7 +64,18 @@ def neurons_between(recording: Recording, start: HookPoint, end: HookPoint) -> P
     config = _config(recording, end.module)
     widths = [getattr(config, name, None) for name in _MLP_WIDTHS]
     later = [each for each in outside[1:] if each.signature != outside[0].signature]
-    return next(reversed([each for each in later if each.width in widths] or later), None)
+    named = [each for each in later if _MLP_NAME.search(each.point.module)]
+    # Where neither a name nor a width tells, only a single candidate is sure.
+    fitting = [each for each in named or later if each.width in widths]
+    return next(reversed(fitting or named or (later if len(later) == 1 else [])), None)
+
+
+def _widths(linear: Any) -> set[int]:
+    return (
+        {linear.in_features, linear.out_features}
+        if hasattr(linear, "out_features")
+        else set(linear.weight.shape)
+    )
 
 
 def _config(recording: Recording, name: str) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -15,21 +16,46 @@ from linlens.models.run_options import Options
 
 Chat = list[dict[str, Any]]
 _ASKING = ("user", "tool")  # the roles that the assistant answers
+_PARTS = "<parts>"
 # From a private use area, so that no template holds it.
 _STAND_IN = "\U000f1e25"
 
 
 def checked_chat(messages: Any, row: int) -> Chat:
+    """Each message's content becomes one string. Typed parts are kept beside it."""
     is_chat = isinstance(messages, list | tuple | np.ndarray) and len(messages) > 0
-    if not is_chat or not all(
-        isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in ("role", "content"))
-        for message in messages
-    ):
+    chat = [_checked_message(message) for message in messages] if is_chat else [{}]
+    if not all(chat):
         raise InputError(
             f"Chat {row} is {messages!r:.80}; expected a list of messages, each with a 'role' and a "
-            "'content' that are strings."
+            "'content': a string, parts of the type 'text', or none beside 'tool_calls'."
         )
-    return [dict(message) for message in messages]
+    return chat
+
+
+def _checked_message(message: Any) -> dict[str, Any]:
+    if not (isinstance(message, Mapping) and isinstance(message.get("role"), str)):
+        return {}
+    content = message.get("content")
+    if isinstance(content, list | tuple | np.ndarray):
+        texts = [
+            part.get("text") if isinstance(part, Mapping) and part.get("type") == "text" else None
+            for part in content
+        ]
+        is_text = all(isinstance(text, str) for text in texts)
+        return {**message, "content": "\n".join(map(str, texts)), _PARTS: texts} if is_text else {}
+    content = "" if content is None and message.get("tool_calls") is not None else content
+    return {**message, "content": content} if isinstance(content, str) else {}
+
+
+def _as_parts(texts: Sequence[str]) -> list[dict[str, str]]:
+    return [{"type": "text", "text": text} for text in texts]
+
+
+def _marked(chat: Chat, turn: int) -> Chat:
+    """With a stand-in for one message's content."""
+    parts = {_PARTS: [_STAND_IN]} if _PARTS in chat[turn] else {}
+    return [*chat[:turn], chat[turn] | {"content": _STAND_IN} | parts, *chat[turn + 1 :]]
 
 
 class Template:
@@ -46,28 +72,55 @@ class Template:
         self._tokenizer, self._opens_answer = tokenizer, options.generation_prompt
         self.applied = {"date"} if "strftime_now" in source else set()
         self._source = _on_date(source, options.date) if self.applied and options.date else source
+        self._takes_strings, self._takes_parts = map(self._shows, (_STAND_IN, _as_parts([_STAND_IN])))
 
     def rendered(self, chat: Chat) -> str:
         awaits_answer = chat[-1]["role"] in _ASKING
         self.applied |= {"generation_prompt"} if awaits_answer else set()
+        text = self._applied_to(
+            [self._in_own_form(each) for each in chat], awaits_answer and self._opens_answer
+        )
+        for call in (
+            call
+            for message in chat
+            if message.get("tool_calls") is not None
+            for call in message["tool_calls"]
+        ):
+            if isinstance(call, Mapping) and (name := call.get("function", call).get("name", "")) not in text:
+                raise InputError(
+                    f"The chat template leaves out the call of {name!r}; expected a model that knows "
+                    "tool calls. Choose one, or write the calls into the messages' content."
+                )
+        return text
+
+    def _in_own_form(self, message: dict[str, Any]) -> dict[str, Any]:
+        """A template reads strings, typed parts or both, and may show nothing of the other form."""
+        given = {name: value for name, value in message.items() if name != _PARTS}
+        if self._takes_parts and (_PARTS in message or not self._takes_strings):
+            given["content"] = _as_parts(message.get(_PARTS, [message["content"]]))
+        return given
+
+    def _shows(self, content: Any) -> bool:
+        with suppress(InputError):
+            text = self._applied_to([{"role": "user", "content": content}], False)
+            return _STAND_IN in text and f'"{_STAND_IN}"}}' not in text  # and not as JSON
+        return False
+
+    def _applied_to(self, chat: Chat, opens_answer: bool) -> str:
         with explaining(self._tokenizer, "Check that its chat template takes these roles, in this order."):
             return self._tokenizer.apply_chat_template(
-                chat,
-                tokenize=False,
-                add_generation_prompt=awaits_answer and self._opens_answer,
-                chat_template=self._source,
+                chat, tokenize=False, add_generation_prompt=opens_answer, chat_template=self._source
             )
 
     def ending(self, chat: Chat) -> str:
         """What follows the last message and opens the answer. A cut must keep it."""
         if not (self._opens_answer and chat[-1]["role"] in _ASKING):
             return ""
-        return self.rendered([*chat[:-1], chat[-1] | {"content": _STAND_IN}]).partition(_STAND_IN)[2]
+        return self.rendered(_marked(chat, len(chat) - 1)).partition(_STAND_IN)[2]
 
     def located(self, chat: Chat, turn: int, text: str, row: int) -> tuple[int, int]:
         """The message's [start, end) in `text`. A search could find the same words in another turn."""
-        marked = [*chat[:turn], chat[turn] | {"content": _STAND_IN}, *chat[turn + 1 :]]
-        before, found, after = self.rendered(marked).partition(_STAND_IN)
+        before, found, after = self.rendered(_marked(chat, turn)).partition(_STAND_IN)
         if not (found and text.startswith(before) and text.endswith(after)):
             raise InputError(
                 f"The chat template drops or rewrites message {turn} of chat {row}, so its tokens cannot be "

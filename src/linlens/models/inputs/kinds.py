@@ -79,7 +79,7 @@ def reader_for(
 def _reader(source: LoadedModel, name: str, feed: Feed, own: OwnEmbedding | None = None) -> Reader:
     size = source.options.batch_size
     feed.skips_first |= bool(source.options.skip_first)
-    return Reader(source.encoder(name), feed, size, source.model, source.projection(name), own)
+    return Reader(source.encoder(name), feed, size, source.model, source.projection(name), own, source.doubts)
 
 
 def _skipped(source: LoadedModel, name: str) -> int:
@@ -130,7 +130,7 @@ def _tensor_reader(source: LoadedModel, inputs: Any) -> Reader:
     if not names:
         feed = TensorFeed(inputs, mask, skip_first=_skipped(source, name))
         feed.skips_first = bool(source.options.skip_first)
-        return Reader(source.model, feed, source.options.batch_size)
+        return Reader(source.model, feed, source.options.batch_size, doubts=source.doubts)
     if name == "input_values" and not isinstance(inputs, Mapping) and np.shape(mask) == tuple(inputs.shape):
         inputs, mask = {name: inputs, "attention_mask": torch.as_tensor(mask).long()}, None
     frames, is_fixed = frames_of(source.encoder(name)), source.fixed_length() is not None

@@ -70,7 +70,7 @@ class Encoder(TransformerMixin, BaseEstimator):
             X = X[X.columns[0]]
         featurizer = self._featurizer()
         vectors, notes = featurizer.vectors(X, spans=spans, positions=positions)
-        self._loaded.recipe = self._loaded.recipe or featurizer.recipe
+        self._loaded.recipe = featurizer.recipe
         for note in notes:
             warnings.warn(note, stacklevel=3)
         return vectors

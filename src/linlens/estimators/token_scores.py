@@ -1,7 +1,8 @@
 """A fitted probe applied to each token's state in place of the pooled vector. It needs no scikit-learn.
 
 Under mean pooling a linear probe's score for a text is the mean of its tokens' scores, so they show what
-each token adds. Under any other pooling the probe meets states unlike those that it was fitted on.
+each token adds, and under peak pooling it is that of their highest window. Otherwise the probe meets
+states unlike those that it was fitted on.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ def score_tokens(
     scores = scores_of(found.states).reshape(len(found.states), -1)
     label, evidence = _evidence(model, scores, label)
     notes = list(found.notes)
-    if recipe.kind != "word" and recipe.tokens == "all" and recipe.pool != "mean":
+    if recipe.kind != "word" and recipe.tokens == "all" and recipe.pool not in ("mean", "peak"):
         notes.append(
             f"The probe was fitted on whole texts under {recipe.pool} pooling, and never met other tokens' "
             "states. Compare the tokens with each other, and do not read their scores as predictions."

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from linlens.errors import InputError
+from linlens.geometry.peaks import peak_vectors
 from linlens.geometry.pooling import checked_pooling, pool
 from linlens.models.forward import evaluating, first_weight
 from linlens.models.inputs.kinds import reader_for
@@ -19,7 +20,7 @@ from linlens.models.inputs.words import joined
 from linlens.models.job import caveats, require_finite
 from linlens.models.loaded import LoadedModel
 from linlens.models.readout import POSITIONS, Reader, Readout
-from linlens.models.recipe import recipe_of
+from linlens.models.recipe import long_input, recipe_of
 from linlens.models.self_test import self_test
 from linlens.records.extraction import Recipe
 
@@ -60,7 +61,9 @@ class Featurizer:
     """
 
     def __init__(self, source: LoadedModel, asked: Recipe) -> None:
-        self.source, self._asked = source, replace(asked, pool=checked_pooling(asked.pool))
+        self._direction = None if asked.direction is None else np.array(asked.direction)
+        pooling = checked_pooling(asked.pool) if asked.direction is None else POSITIONS
+        self.source, self._asked = source, replace(asked, pool=pooling)
         self._modules = list(source.model.modules())
         self._checked: dict[nn.Module, _Checked] = {}
         self._recipe = asked if asked.kind else None
@@ -89,9 +92,16 @@ class Featurizer:
             reader = self._reader(inputs, selection)
             feed, checked = reader.feed, self._check(reader)
             self._recipe = self._recipe or recipe_of(self.source, reader, checked.site, selection, feed.kind)
-            found = reader.read_all([checked.site])[checked.site]
-        require_finite(found, checked.site, list(range(len(feed))))
-        return found.astype(np.float32, copy=False), (*checked.notes, *feed.notes)
+            if self._asked.kind is None:  # no probe stands behind it yet, so these may be training inputs
+                longest = max(self._recipe.long_input or 0, long_input(feed) or 0)
+                self._recipe = replace(self._recipe, long_input=longest or None)
+            site, direction = checked.site, self._direction
+            found = (
+                reader.read_all([site])[site] if direction is None else self._peaks(reader, site, direction)
+            )
+        require_finite(found, site, list(range(len(feed))))
+        notes = (*checked.notes, *feed.notes, *self._asked.length_notes(feed.lengths.tolist()))
+        return found.astype(np.float32, copy=False), notes
 
     def tokens(self, given: Any) -> TokenStates:
         """Each token of one input in the state in which training would have pooled it."""
@@ -114,6 +124,17 @@ class Featurizer:
             return rest
         states, offsets = np.r_[first.states, rest.states], np.r_[first.offsets, rest.offsets]
         return replace(rest, states=states, offsets=offsets)
+
+    def _peaks(self, reader: Reader, site: Readout, direction: np.ndarray) -> np.ndarray:
+        """Batch by batch, so that the tokens' states never pile up."""
+        feed, found = reader.feed, np.empty((len(reader.feed), len(direction)), np.float32)
+        for indices in feed.batches(feed.order(), reader.batch_size):
+            states = reader.read(indices, [site])[site]
+            require_finite(states, site, indices)
+            alike = np.full(len(indices), len(states) // len(indices))
+            bounds = np.append(0, np.cumsum(alike if feed.positions is None else feed.positions[indices]))
+            found[indices] = peak_vectors(states, bounds, direction, self._asked.window)
+        return found
 
     def _reader(self, inputs: Any, selection: Selection = WHOLE) -> Reader:
         kind = self._asked.kind

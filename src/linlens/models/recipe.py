@@ -12,7 +12,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from linlens.errors import InputError
+from linlens.models.batches import Feed
 from linlens.models.forward import first_weight
 from linlens.models.identity import folder_revision
 from linlens.models.inputs.selection import Selection
@@ -54,8 +57,15 @@ def recipe_of(
         pool=site.pool,
         sentence_steps=sentence.steps() if sentence and reader.is_own_embedding(site) else (),
         applied=tuple(sorted(reader.feed.applied)),
+        long_input=long_input(reader.feed) if kind else None,
         **steps,
     )
+
+
+def long_input(feed: Feed) -> int | None:
+    """The length of a long one of these inputs, if they are pooled over their tokens."""
+    is_text = feed.kind in ("text", "pair", "chat")
+    return int(np.percentile(feed.lengths, 99, method="higher")) if is_text else None
 
 
 def load_for(recipe: Recipe, model: Any = None, **running: Any) -> LoadedModel:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
@@ -31,7 +32,10 @@ _NO_SETTINGS = {
     "lower_case",
     "sentence_steps",
     "applied",
+    "long_input",
 }
+# Scores drift with an input's length, and past this multiple of a long training input they drift far.
+_FAR_LONGER = 3
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,11 @@ class Recipe:
     lower_case: bool = False
     sentence_steps: tuple[str, ...] | None = None  # what a sentence model adds to the pooling, in words
     applied: tuple[str, ...] = field(default=(), compare=False)  # the conditional steps that changed an input
+    # Peak pooling keeps the mean of the `window` tokens that lie furthest along `direction`.
+    window: int = 1
+    direction: tuple[float, ...] | None = field(default=None, repr=False)
+    # In tokens, the 99th percentile of the inputs that a probe was fitted on, or its threshold set on.
+    long_input: int | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         head = "attention heads" if self.head is None else f"head {self.head}"
@@ -105,12 +114,25 @@ class Recipe:
             f"keep the tokens of what the {self.role} says": self.role,
             f"keep the tokens{chosen}": chosen,
             "leave out the first token, or a start token put before it where it is needed": self.skip_first,
-            f"apply {pooling}" + (" to each word's tokens" if self.kind == "word" else ""): True,
             "average the parts' vectors": in_parts and self.pool in ("first", "last"),
+            f"apply {pooling}" + " to each word's tokens" * (self.kind == "word"): self.direction is None,
+            f"score the mean state of every {self.window} tokens in a row (of all, if there are fewer), and "
+            "keep the one that is furthest towards the positive class": self.direction is not None,
             "apply the steps after pooling, if it is a sentence model": self.sentence_steps is None
             and is_text,
         }
         return [*(step for step, is_taken in steps.items() if is_taken), *(self.sentence_steps or ())]
+
+    def length_notes(self, lengths: Sequence[int]) -> tuple[str, ...]:
+        """What to tell of inputs of so many tokens, if some are far longer than those it was set on."""
+        far = [length for length in lengths if length > _FAR_LONGER * (self.long_input or math.inf)]
+        effect = "raise more false alarms" if self.direction else "can hide what a short one would show"
+        note = (
+            f"{len(far):,} of {len(lengths):,} inputs are far longer than those that the model was set on: "
+            f"up to {max(far, default=0):,} tokens, against about {self.long_input}. Longer inputs {effect}. "
+            "Sweep with pools=['peak'] and a background of this length (--pools peak --background DATA)."
+        )
+        return (note,) if far else ()
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -163,7 +185,7 @@ class Recipe:
     def mismatch(self, other: Recipe, mine: str, theirs: str) -> str | None:
         """The differences as a sentence. `mine` and `theirs` say whose the two recipes are."""
         listed = "; ".join(
-            f"{name} {its!r}, not {own!r}" for name, (own, its) in self.differences(other).items()
+            f"{name} {its!r:.100}, not {own!r:.100}" for name, (own, its) in self.differences(other).items()
         )
         said = f"The features of {theirs} come from {other}, and those of {mine} from {self} ({listed})."
         return said if listed else None
@@ -183,7 +205,7 @@ def _is_of(value: Any, hint: Any) -> bool:
     if get_origin(hint) is Literal:
         return value in get_args(hint)
     if get_origin(hint) is tuple:
-        return isinstance(value, tuple) and all(isinstance(each, str) for each in value)
+        return isinstance(value, tuple) and all(type(each) is get_args(hint)[0] for each in value)
     return type(value) is hint or any(_is_of(value, each) for each in get_args(hint))
 
 

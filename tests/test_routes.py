@@ -82,6 +82,29 @@ def test_a_sweeps_model(case):
     assert_close(model.decision_function(raw(model, case)), model.decision_function(case.X))
 
 
+def test_a_sweeps_peak(case, tmp_path):
+    """Its routes all give the score of the highest window of the states that transformers gives."""
+    if case.kind in ("word", "span") or "sentence" in case.encoder:
+        pytest.skip("a peak is of whole inputs, before a sentence model's last steps")
+    positive, path = np.unique(case.y)[case.layer % 2], tmp_path / "model"
+    options = {"positive": positive, "false_positive_rate": 0.3, "folds": 1, **case.steps}
+    result = linlens.sweep(case.encoder, case.inputs, case.y, layers=[case.layer], pools=["peak"], **options)
+    linlens.save(result.model, path)
+    model, sign = linlens.load(path), 1 if case.layer % 2 else -1
+    linear, wanted = linlens.torch.to_linear(model), []
+    for states in case.tokens:
+        windows = states.unfold(0, min(result.best.window, len(states)), 1).mean(-1)
+        wanted.append(sign * (sign * linear(windows)).max().item() + model.threshold_)
+    assert_close(result.model.decision_function(case.inputs), wanted)
+    assert_close(model.decision_function(case.inputs), wanted)
+    assert_close(result.probe.predictions.scores, np.array(wanted)[result.probe.predictions.rows])
+    assert main(["predict", str(path), *map(str, case.flags), "-o", str(tmp_path / "out.csv")]) == 0
+    assert_close(pd.read_csv(tmp_path / "out.csv")["score"], wanted)
+    if case.kind != "image":
+        tokens = model.score_tokens(case.inputs[0]).scores
+        assert_close(tokens, model.decision_function(case.tokens[0].numpy()))
+
+
 def test_a_saved_model(case, saved):
     model = linlens.load(saved.path)
     assert_close(model.decision_function(raw(model, case)), saved.scores)

@@ -16,10 +16,9 @@ from torch import nn
 import linlens
 from linlens.errors import InputError
 from linlens.evaluation.examples import examples_of
-from linlens.evaluation.input_sets import Sets
 from linlens.evaluation.inputs import probe_target
 from linlens.evaluation.settings import checked_settings
-from linlens.experiments.sweep.setup import Setup
+from linlens.evaluation.splits import split_three_ways
 
 
 class Square(nn.Module):
@@ -36,13 +35,15 @@ def rows(count, seed=0):
 
 def plan_of(y, **options):
     settings = checked_settings(test_size=None, tol=1e-3, seed=0, **options)
-    return Setup.of(Sets(examples_of(probe_target(y, len(y), settings, as_classes=False))), settings)
+    return split_three_ways(examples_of(probe_target(y, len(y), settings, as_classes=False)), None, settings)
 
 
 def test_a_numeric_target_is_scored_as_an_independent_ridge_scores_it(tmp_path):
     x, other = rows(300), rows(80, 1) * 1.5
     y = 1e3 + x[:, 0].astype(float) ** 2 + rows(300, 2)[:, 0] / 3
-    result = linlens.sweep(NET, x, y, loss="squared", transfer={"wider": (other, 1e3 + other[:, 0] ** 2)})
+    result = linlens.sweep(
+        NET, x, y, loss="squared", folds=1, transfer={"wider": (other, 1e3 + other[:, 0] ** 2)}
+    )
     assert (result.best.layer, result.metric, result.best.accuracy) == (1, "r2", None)
     assert result.verdict.code == "accessible" and result.controls["layer_0"].score < 0.1
     plan, X = plan_of(y, loss="squared"), x.astype(float) ** 2
@@ -63,8 +64,10 @@ def test_transfer_is_each_layers_auroc_and_has_no_say():
     x, other = rows(300), rows(100, 1)
     y, reversed_y = np.abs(x[:, 0]) > 0.7, np.abs(other[:, 0]) < 0.7
     transfer = {"reversed": (other, reversed_y), "one class": (other[:5], [True] * 5)}
-    result = linlens.sweep(NET, x, y, transfer=transfer)
-    assert [cell.score for cell in result.cells] == [cell.score for cell in linlens.sweep(NET, x, y).cells]
+    result = linlens.sweep(NET, x, y, transfer=transfer, folds=1)
+    assert [cell.score for cell in result.cells] == [
+        cell.score for cell in linlens.sweep(NET, x, y, folds=1).cells
+    ]
     train = plan_of(y).train.positions
     for cell, found, power in zip(result.cells, result.transfer["reversed"], (1, 2), strict=True):
         peer = make_pipeline(StandardScaler(), LogisticRegression(C=cell.C)).fit(x[train] ** power, y[train])
@@ -91,7 +94,7 @@ def test_a_tie_at_the_majority_rate_goes_to_the_cell_with_a_signal():
 
 def test_cells_are_chosen_by_the_scoring_for_the_positive_class():
     x, y = rare()
-    result = linlens.sweep(NET, x, y, scoring="average_precision", class_weight="balanced")
+    result = linlens.sweep(NET, x, y, scoring="average_precision", class_weight="balanced", folds=1)
     plan = plan_of(y)
     peer = make_pipeline(StandardScaler(), LogisticRegression(C=result.best.C, class_weight="balanced"))
     peer.fit(x[plan.train.positions] ** 2, y[plan.train.positions])
@@ -158,8 +161,8 @@ def test_144_heads_on_shuffled_labels_report_chance():
     options = {"processor": tokenizer(encoder=True), "sites": "heads", "pools": ["mean"], "test_size": 0.7}
     result = linlens.sweep(model, texts, np.random.default_rng(1).permutation(y), **options)
     assert len({(cell.layer, cell.head) for cell in result.cells}) == 144
-    # The best of 144 on 30 validation rows is flattered. 350 test rows have a standard error of 0.027.
-    assert result.best.accuracy > 0.66
+    # The best of 144 on 150 validation rows is flattered. 350 test rows have a standard error of 0.027.
+    assert max(cell.accuracy for cell in result.cells) > 0.58
     assert result.test.accuracy == pytest.approx(0.5, abs=0.06) and result.verdict.code == "no_evidence"
     assert "layer_map_heads" in result.figures()
 
@@ -244,7 +247,7 @@ def test_baselines_are_judged_by_the_scoring():
 def test_k_finds_the_coordinate_of_each_layer_and_tests_the_chosen_ones(tmp_path):
     x = np.random.default_rng(0).normal(size=(600, 12)).astype(np.float32)
     y = x[:, 7] ** 2 + 0.4 * x[:, 2] > 0.5
-    result = linlens.sweep(NET, x, y, k=[1, 2])
+    result = linlens.sweep(NET, x, y, k=[1, 2], folds=1)
     assert [layer.sparse[0].features for layer in result.layers] == [(2,), (7,)]
     plan, X = plan_of(y), x[:, [7]].astype(float) ** 2
     for found, fitted, held in [

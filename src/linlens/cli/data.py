@@ -19,7 +19,17 @@ _DIALECT = (
     *("key", "missing", "header", "separator", "decimal", "encoding"),
     *("index_base", "label_separator", "quotes", "date_order", "by_position", "some_shards"),
 )
-_INPUT_FILES = ("data", "labels", "model", "test", "test_labels", "versus", "versus_test", "against")
+_INPUT_FILES = (
+    "data",
+    "labels",
+    "model",
+    "test",
+    "test_labels",
+    "versus",
+    "versus_test",
+    "against",
+    "background",
+)
 _OUTPUT_FILES = ("output", "html", "csv")
 _ROLES = ("format", "label", "labels", "groups", "text", "features", "include", "drop", "one_hot")
 _PERSONAL = re.compile(r"(?i)name|mail|phone|address|ssn|user|patient|customer|subject|person")

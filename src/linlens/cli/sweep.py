@@ -24,12 +24,22 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = add_group(parser, "what to probe", "--layers --loss --as-classes")
-    add("--pools", metavar="HOW,HOW", type=list_of(_pool), help="mean, max, first, last, an index, attention")
+    add(
+        "--pools",
+        metavar="HOW,HOW",
+        type=list_of(_pool),
+        help="mean, max, first, last, an index, peak, attention",
+    )
     add("--sites", metavar="SITE,SITE", type=list_of(str), help="of residual (the default), heads, mlp")
     add("--random-weights", action="store_true", help="also sweep the untrained architecture, as a control")
     add("-k", "--k", type=list_of(int), metavar="N", help="probe N chosen coordinates of each layer: 1,4,16")
-    add_group(parser, "which rows are held out", "--test --test-labels --test-size --transfer --seed")
-    add_group(parser, "rare classes", "--scoring --class-weight --positive")
+    add = add_group(parser, "which rows are held out", "--test --test-labels --test-size --transfer --seed")
+    add("--folds", metavar="N", type=int, help="for comparing cells (5 under 2,000 rows, else 1 split)")
+    add = add_group(parser, "rare classes", "--scoring --class-weight --positive")
+    add("--false-positive-rate", type=float, metavar="SHARE", help="set and save a threshold for this rate")
+    add(
+        "--background", metavar="DATA", help="ordinary inputs, as long as in service, to set the threshold on"
+    )
     add_model_arguments(parser)
     add = add_group(parser, "what to write", "--html")
     add("-o", "--output", metavar="MODEL", help="the chosen cell's probe and encoder, for linlens predict")
@@ -49,6 +59,7 @@ def run(args: argparse.Namespace) -> int:
     options = keywords_for(sweep, args) | options | rare_class_options(args, data) | input_set(args, data)
     options["test"] = args.test and further_set(args, data, None)
     options["transfer"] = {path: further_set(args, data, path) for path in args.transfer} or None
+    options["background"] = args.background and _background(args, data)
     result = output.with_call(sweep(args.model, **options), args)
     for note in result.extraction.notes:
         output.warning(note)
@@ -67,9 +78,21 @@ def further_set(args: argparse.Namespace, first: Dataset, path: str | None) -> d
 
 def input_set(args: argparse.Namespace, data: Dataset) -> dict[str, Any]:
     # CoNLL-U numbers every file's sentences from 0, which does not make them the same groups.
-    rows = {"y": data.y, "groups": data.groups if args.groups else None, "row_numbers": data.row_numbers}
+    groups = None if data.sentences and not args.groups else data.groups
+    rows = {"y": data.y, "groups": groups, "row_numbers": data.row_numbers}
     return {"inputs": inputs_of(data), **rows, **selection_of(args, data)}
 
 
+def _background(args: argparse.Namespace, first: Dataset) -> Any:
+    data = read_inputs(args, need_labels=False, like=first, path=args.background)
+    # Plain lines would be read as 'label text' too, and each would lose its first word.
+    if data.format == "label-text" and not {*map(str, data.y)} <= {*map(str, first.y)}:  # type: ignore[arg-type]
+        raise InputError(
+            f"{args.background} reads as 'label text' lines, but some begin with no label of DATA. For texts "
+            "alone, write a CSV whose header names the column as in DATA."
+        )
+    return inputs_of(data)
+
+
 def _pool(word: str) -> int | str:
-    return word if word == "attention" else pooling(word)
+    return word if word in ("attention", "peak") else pooling(word)

@@ -5,6 +5,7 @@ Cells are scored on validation rows, which choose among them. Only the chosen ce
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +14,7 @@ from linlens.records.certificate import Certificate
 from linlens.records.concepts import SparseProbe
 from linlens.records.extraction import Extraction, Site
 from linlens.records.finding import Finding
-from linlens.records.probe import ProbeResult, Reproduction, Verdict
+from linlens.records.probe import ProbeResult, Reproduction, Threshold, Verdict
 from linlens.records.result import NOT_IN_JSON, Result, named
 from linlens.records.scores import Control, Estimate, Interval, Scores
 
@@ -38,13 +39,43 @@ class CellTransfer:
         return self.auroc if self.r2 is None else self.r2
 
 
+@dataclass(frozen=True)
+class LengthBand:
+    """How the threshold does on one set's inputs of `shortest` to `longest` tokens."""
+
+    name: str
+    shortest: int
+    longest: int
+    positives: int
+    negatives: int
+    recall: Estimate | None
+    false_positive_rate: Estimate | None
+
+
+@dataclass(eq=False)
+class Deferred:
+    """A value that is made when it is first asked for. A pickle leaves out `make`, which holds the inputs."""
+
+    make: Callable[[], Any] | None = None
+    value: Any = None
+
+    def __call__(self) -> Any:
+        if self.value is None and self.make is not None:
+            self.value = self.make()
+        return self.value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Deferred, (None, self.value)
+
+
 @dataclass(frozen=True, eq=False)
 class Cell:
     """One layer, or one of its heads, under one pooling, at its best `C`.
 
     `score` and its `interval` are the sweep's `metric` on the validation rows. A numeric target has no
     accuracies. `tied` says that the validation rows cannot tell this cell from the chosen one. `selectivity`
-    is given for each layer's best cell when the rows are words.
+    is given for each layer's best cell when the rows are words. `loss` is the mean validation loss, which
+    chooses among tied cells. A peak's `window` counts tokens.
     """
 
     layer: int
@@ -63,6 +94,23 @@ class Cell:
     score: float = field(kw_only=True)
     train_score: float = field(kw_only=True)
     transfer: dict[str, CellTransfer] = field(default_factory=dict)
+    loss: float | None = None
+    window: int | None = None
+    _model: Deferred | None = field(default=None, metadata=NOT_IN_JSON, repr=False)
+
+    @property
+    def model(self) -> Any:
+        """This cell's probe behind its encoder, as the sweep would give it. It is fitted on first use."""
+        if self.pool == "attention":
+            raise InputError(
+                "The cell has a learned attention pooling, which is not kept, so there is no model for new "
+                "inputs. Take another cell's, or train a linlens.torch.AttentionPool."
+            )
+        if self._model is None or (model := self._model()) is None:
+            raise InputError(
+                "A pickled sweep does not keep the inputs to fit a cell on. Sweep that cell again."
+            )
+        return model
 
 
 @dataclass(frozen=True)
@@ -91,7 +139,8 @@ class SweepResult(Result):
     `test` and `findings` are that probe's. `controls` has its controls, "layer_0", for texts and words
     "bag_of_words", and on request "random_weights", all on the test rows. Cells are scored by `metric`.
     `validation_majority` is the constant answer's score on the validation rows, and so the floor of the
-    curve over layers.
+    curve over layers. With several `folds`, the training rows are the validation rows too, each in its turn.
+    `by_length` shows how a threshold holds, and `background_rows` inputs set it.
     """
 
     verdict: Verdict
@@ -112,14 +161,21 @@ class SweepResult(Result):
     probe: ProbeResult
     reproduce: Reproduction
     metric: str = "accuracy"
+    folds: int = 1
+    background_rows: int = 0
+    by_length: tuple[LengthBand, ...] = ()
     _model: Any = field(default=None, metadata=NOT_IN_JSON)
 
     top_level = True
-    json_properties = ("selectivity", "transfer")
+    json_properties = ("selectivity", "transfer", "threshold")
     main_table = "cells"
 
     def _tables(self) -> dict[str, Any]:
         return {"transfer": named(self.transfer)}
+
+    @property
+    def threshold(self) -> Threshold | None:
+        return self.probe.threshold
 
     @property
     def selectivity(self) -> Estimate | None:
@@ -134,12 +190,7 @@ class SweepResult(Result):
     @property
     def model(self) -> Any:
         """The chosen cell's probe behind its encoder: it predicts from raw inputs, and can be saved."""
-        if self._model is None:
-            raise InputError(
-                "The chosen cell has a learned attention pooling, which is not kept, so there is no model "
-                "for new inputs. Sweep again without 'attention', or train a linlens.torch.AttentionPool."
-            )
-        return self._model
+        return self.best.model if self._model is None else self._model
 
     def cell(self, layer: int, pool: str | int, site: Site | None = None, head: int | None = None) -> Cell:
         """`site` is by default the first that was swept."""

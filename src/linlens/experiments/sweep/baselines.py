@@ -13,8 +13,12 @@ from linlens.evaluation.evaluate import as_control
 from linlens.evaluation.examples import Examples
 from linlens.evaluation.held_out import HeldOut
 from linlens.evaluation.input_sets import Sets
-from linlens.evaluation.scorer import Scorer, scores_of_counts
-from linlens.experiments.sweep.cells import CellLearner, refitted_scores
+from linlens.evaluation.learners import CONTROL_TOL
+from linlens.evaluation.runs import scored
+from linlens.evaluation.samples import Sample
+from linlens.evaluation.scorer import Scorer, scores_of_counts, without_threshold
+from linlens.evaluation.selection import train
+from linlens.experiments.sweep.cells import CellLearner
 from linlens.experiments.sweep.search import Candidate, Search
 from linlens.experiments.sweep.setup import Setup
 from linlens.records.scores import Control
@@ -51,19 +55,32 @@ def baselines_of(
     found = {
         name: (
             _DESCRIPTIONS[name].format(cell=rival.cell),
-            refitted_scores(setup, theirs.features(rival.site), rival.fit.C),
+            _cell_scores(theirs, rival),
         )
         for name, (theirs, rival) in rivals.items()
     }
     if kind == "word":
         usual = "mean value" if setup.settings.numeric else "most frequent label"
-        scores = word_scores(setup.refit, setup.test)
+        scores = word_scores(setup.fitting, setup.test)
         found["bag_of_words"] = f"No model: each word's {usual} in training.", scores
     elif kind in ("text", "pair", "chat"):
         bag = _bag_of_words(setup)
-        scores = refitted_scores(setup, bag, CellLearner(setup, bag.given).best().C)
+        scores = _test_scores(setup, bag)
         found["bag_of_words"] = "No model: the same probe on the TF-IDF of the words.", scores
     return {name: _compared(words, scores, ours, setup.scorer) for name, (words, scores) in found.items()}
+
+
+def _cell_scores(search: Search, rival: Candidate) -> np.ndarray:
+    """For the test rows, from a probe that is made as the chosen cell's is."""
+    settings = replace(without_threshold(search.final_settings(rival)), tol=CONTROL_TOL)
+    rival, fit = search.fitted(rival, settings)
+    return scored(fit, search.setup.test_sample(search.features(rival))).scores
+
+
+def _test_scores(setup: Setup, bag: Sets[Any]) -> np.ndarray:
+    C = CellLearner(setup, bag.given).best().C
+    settings = replace(without_threshold(setup.settings), Cs=(C,), scale="none")
+    return scored(train(Sample.of(setup.fitting, bag.given), settings), setup.test_sample(bag)).scores
 
 
 def _compared(description: str, theirs: np.ndarray, ours: HeldOut, scorer: Scorer) -> Baseline:
@@ -84,7 +101,7 @@ def _bag_of_words(setup: Setup) -> Sets[Any]:
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     vectorizer = TfidfVectorizer(analyzer=_terms, sublinear_tf=True, dtype=np.float64)
-    vectorizer.fit(map(setup.refit.text, range(len(setup.refit))))
+    vectorizer.fit(map(setup.fitting.text, range(len(setup.fitting))))
     return replace(setup.sets, transfer={}).map(lambda one: vectorizer.transform(one.identity.texts))
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,19 +14,28 @@ from linlens.evaluation.forward_selection import Coordinates
 from linlens.evaluation.full_probe import probe_result
 from linlens.evaluation.input_sets import Sets
 from linlens.evaluation.intervals import Sampling
-from linlens.evaluation.rare_classes import is_unbalanced
-from linlens.evaluation.runs import Experiment, Outer, run_experiment
+from linlens.evaluation.learners import Learner
+from linlens.evaluation.rare_classes import cut_at
+from linlens.evaluation.runs import Experiment, Outer, run_experiment, scored
 from linlens.evaluation.samples import Sample
+from linlens.evaluation.scorer import without_threshold
+from linlens.evaluation.selection import Fit, train
+from linlens.evaluation.settings import Settings
 from linlens.evaluation.sparse_probes import checked_counts, sparse_probes
+from linlens.experiments.sweep.background import few_negatives
 from linlens.experiments.sweep.cells import CellFit, CellLearner
-from linlens.experiments.sweep.features import Extracted, pool_name
+from linlens.experiments.sweep.features import ATTENTION, Extracted, stored
+from linlens.experiments.sweep.learned_pooling import learn_pooling
+from linlens.experiments.sweep.peak import Peak, PeakLearner
 from linlens.experiments.sweep.setup import Setup
+from linlens.geometry.peaks import PEAK
 from linlens.geometry.scores import predicted_codes
+from linlens.models.job import Matrix
 from linlens.models.readout import Readout
 from linlens.records.concepts import SparseProbe
-from linlens.records.finding import MOST_LISTED, Finding
+from linlens.records.finding import MOST_LISTED, Finding, worst_first
 from linlens.records.inspection import Inspection
-from linlens.records.probe import ProbeResult
+from linlens.records.probe import ProbeResult, Scheme
 from linlens.records.progress import listening, report_progress
 from linlens.records.sweep import Cell, CellTransfer
 from linlens.rows import as_rows
@@ -38,12 +47,17 @@ _ROWS_SHOWING_CHANGE = 256
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A cell `varies` unless it gives every input one vector, as layer 0 does at a class token."""
+    """`pooled` gives the vectors of any set from what the forward pass kept of it.
+
+    A cell `varies` unless it gives every input one vector, as layer 0 does at a class token.
+    """
 
     site: Readout
     fit: CellFit
     cell: Cell
     varies: bool
+    pooled: Callable[[Matrix], np.ndarray]
+    peak: Peak | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +67,7 @@ class Search:
     setup: Setup
     extracted: Extracted
     is_control: bool = False
+    for_long_inputs: bool = False  # whether the background is far longer than the labelled inputs
 
     def layers(self, sites_by_layer: Sequence[Sequence[Readout]]) -> list[list[Candidate]]:
         """Each layer's cells. One cell's training rows are in memory at a time."""
@@ -66,92 +81,139 @@ class Search:
         return found
 
     def best_of(self, candidates: Sequence[Candidate]) -> Candidate:
-        """By the validation score, and then by the loss."""
-        setup, candidates = self.setup, [each for each in candidates if each.varies] or candidates
-        leader = max(candidates, key=lambda each: (setup.scorer.sign * each.fit.figure.value, -each.fit.loss))
-        # With a rare class every cell may be about as accurate as the constant answer, and the leader one
-        # that was lucky in a row. The loss still sees a signal that is too weak to change a prediction.
-        if (
-            setup.scorer.metric == "accuracy"
-            and is_unbalanced(setup.sets.given.target)
-            and setup.scorer.side(leader.fit.figure, setup.constant, setup.sampling) <= 0
-        ):
-            return min(candidates, key=lambda each: each.fit.loss)
-        return leader
+        """The lowest validation loss, among the cells that are not clearly behind the best score.
 
-    def is_tied(self, other: Candidate, best: Candidate) -> bool:
-        side = self.setup.scorer.side(best.fit.figure, other.fit.figure, self.setup.sampling)
-        return other is not best and side <= 0
+        A score such as accuracy counts rows, so among close cells its leader is the lucky one. The loss is a
+        proper score, which sees by how much each row is right or wrong.
+        """
+        candidates = [each for each in candidates if each.varies] or candidates
+        if self.for_long_inputs:  # the validation rows cannot show how far other poolings are diluted there
+            candidates = [each for each in candidates if each.peak] or candidates
+        leader = max(candidates, key=lambda each: self.setup.scorer.sign * each.fit.figure.value)
+        return min(
+            (each for each in candidates if self.side(leader, each) <= 0), key=lambda each: each.fit.loss
+        )
 
-    def probe(self, best: Candidate, k: Any = None) -> tuple[Experiment, ProbeResult]:
-        """The chosen cell at its chosen C, refitted on the training and validation rows, with controls."""
-        setup, features, cell = self.setup, self.features(best.site), best.cell
+    def side(self, first: Candidate, second: Candidate) -> int:
+        return self.setup.scorer.side(first.fit.figure, second.fit.figure, self.setup.sampling)
+
+    def fitted(self, chosen: Candidate, settings: Settings) -> tuple[Candidate, Fit]:
+        """The cell's probe on the training and validation rows together, with any threshold."""
+        setup, matrix = self.setup, self.extracted.matrices(chosen.site).given
+        if chosen.peak is None:
+            X = chosen.pooled(matrix)
+            fit = train(Sample.of(setup.fitting, X), without_threshold(settings))
+        else:
+            peak, model = PeakLearner(setup, matrix).refitted(chosen.peak, setup.fitting, settings.tol)
+            chosen, scaling = replace(chosen, peak=peak, pooled=peak.pooled), model.feature_map
+            sample = Sample.of(setup.fitting, X := peak.pooled(matrix))
+            assert scaling is not None
+            learner = Learner.of(scaling.view(sample.rows), sample.target, settings)
+            model = replace(model, feature_map=None)
+            fit = Fit(sample, scaling, learner, chosen.fit.C, model, None, (), settings.fixed_how)
+        if settings.false_positive_rate is None:
+            return chosen, fit
+        if setup.negatives is not None:
+            negatives = X[setup.negatives.positions]
+        else:
+            background = self.extracted.of_background(chosen.site)
+            assert background is not None and setup.background is not None
+            negatives = chosen.pooled(background)[setup.background]
+        scores = fit.model.scores(fit.mapped(as_rows(negatives)))
+        return chosen, replace(fit, cut=cut_at(scores[:, 0], setup.fitting.target, settings))
+
+    def final_settings(self, chosen: Candidate) -> Settings:
+        """On few rows, C and the scaling are chosen anew as `probe` would: that is cheap, and they matter."""
+        setup, cell = self.setup, chosen.cell
         within = {"residual": "", "heads": f"head {cell.head} of ", "mlp": "the MLP neurons of "}[cell.site]
-        chosen = f"the layer, {'the head, ' * (cell.head is not None)}the pooling and C"
+        what = f"the layer, {'the head, ' * (cell.head is not None)}the pooling and "
+        what += "C" if chosen.peak is None else "the window"
+        how = f"on {len(setup.validation):,} of the training rows"
+        how = f"by {len(setup.folds)}-fold cross-validation" if setup.is_folded else how
+        how += ", where the peaks' slope and intercept were also fitted" * (chosen.peak is not None)
         settings = replace(
             setup.settings,
-            Cs=(best.fit.C,),
             tol=DEFAULT_TOL,
-            place=f"at {within}layer {cell.layer} ({best.site.layer.name}) with {cell.pool} pooling",
-            fixed_how=f"{chosen} were chosen on {len(setup.validation):,} of the training rows",
+            place=f"at {within}layer {cell.layer} ({chosen.site.layer.name}) with {cell.pool} pooling",
+            fixed_how=f"{what} were chosen {how}",
             C_was_chosen=True,
         )
+        return replace(settings, scale="auto") if setup.is_folded else replace(settings, Cs=(chosen.fit.C,))
+
+    def probe(self, best: Candidate, k: Any) -> tuple[Candidate, Experiment, ProbeResult]:
+        """The chosen cell on the test rows, with controls."""
+        setup, settings = self.setup, self.final_settings(best)
+        best, fit = self.fitted(best, settings)
+        features = self.features(best)
         samples = setup.sets.holding(list(map(Sample.of, setup.sets, features)))
-        outer: Outer = ("split", [(setup.refit.positions, setup.test.positions)])
-        experiment = run_experiment(samples.given, samples.test, settings, outer)
+        run, scheme = (
+            scored(fit, setup.test_sample(features)),
+            "split" if samples.test is None else "test_set",
+        )
+        experiment = Experiment(cast("Scheme", scheme), samples.given, [run], fit, settings, setup.focus)
         inspection = self._inspect(features.given, features.test)
         k = k if best.varies else None
         result = probe_result(experiment, transfer=samples.transfer, k=k, inspection=inspection)
-        return experiment, replace(result, findings=self._explained(best.site, result.findings))
+        findings = worst_first([*result.findings, *few_negatives(result.threshold)])
+        return best, experiment, replace(result, findings=self._explained(best.site, findings))
 
     def sparse(self, leaders: Sequence[Candidate], k: Any) -> list[tuple[SparseProbe, ...]]:
         """Of each layer's best cell. Training rows choose the coordinates, and validation rows score them."""
         found: list[tuple[SparseProbe, ...]] = [()] * len(leaders)
+        outer: Outer = ("nested" if self.setup.is_folded else "split", self.setup.folds)
         for done, leader in enumerate(leaders):
-            settings = replace(self.setup.settings, Cs=(leader.fit.C,), C_was_chosen=True)
+            settings = replace(without_threshold(self.setup.settings), Cs=(leader.fit.C,), C_was_chosen=True)
             if (counts := checked_counts(k, leader.cell.features, settings)) and leader.varies:
-                X = self.features(leader.site).given
                 with listening(None):
-                    parts = Sample.of(self.setup.train, X), Sample.of(self.setup.validation, X)
-                    found[done] = sparse_probes(run_experiment(*parts, settings), counts)
+                    sample = Sample.of(self.setup.training, self.features(leader).given)
+                    found[done] = sparse_probes(run_experiment(sample, None, settings, outer), counts)
                 report_progress("Choosing coordinates", done + 1, len(leaders))
         return found
 
-    def features(self, site: Readout) -> Sets[Any]:
-        return self.extracted.matrices(site, self.setup)
+    def features(self, candidate: Candidate) -> Sets[np.ndarray]:
+        return self.extracted.matrices(candidate.site).map(candidate.pooled)
 
     def _probed(self, site: Readout) -> Candidate:
-        features, setup, numeric = self.features(site), self.setup, self.setup.settings.numeric
-        X = features.given
-        findings = () if self.is_control else self._explained(site, self._inspect(X).findings)
-        fit = CellLearner(setup, X).best()
+        setup, matrices, numeric = self.setup, self.extracted.matrices(site), self.setup.settings.numeric
+        pooled: Callable[[Matrix], np.ndarray] = Matrix.values
+        peak, fit = None, None
+        if site.pool == ATTENTION:
+            rows = setup.training.take(setup.cell_rows)
+            pooled = learn_pooling(matrices.given, rows, setup.settings.generator("attention"))
+        elif site.pool == PEAK:
+            peak, fit = PeakLearner(setup, matrices.given).best()
+            pooled = peak.pooled
+        X = pooled(matrices.given)
+        fit = fit or CellLearner(setup, X).best()
         cell = Cell(
             layer=site.layer.number,
-            pool=pool_name(site),
+            pool=site.pool,
             site=site.layer.site,
             head=site.layer.head,
+            window=None if peak is None else peak.window,
             features=X.shape[1],
             score=fit.figure.value,
             interval=setup.scorer.estimate(fit.figure, setup.sampling).interval,
+            loss=fit.loss,
             train_score=fit.train_figure,
             accuracy=None if numeric else fit.plain.value,
             train_accuracy=None if numeric else fit.train_plain,
             C=fit.C,
             certificate=fit.model.certificate,
-            findings=findings,
+            findings=() if self.is_control else self._explained(site, self._inspect(X).findings),
             transfer={
-                name: self._transfer(site, setup.sets.transfer[name], fit.model.scores(other))
-                for name, other in features.transfer.items()
+                name: self._transfer(site, setup.sets.transfer[name], fit.model.scores(pooled(other)))
+                for name, other in matrices.transfer.items()
             },
         )
         spaced = as_rows(X[:: max(len(X) // _ROWS_SHOWING_CHANGE, 1)])
-        return Candidate(site, fit, cell, varies=len(Coordinates.of(spaced).live) > 0)
+        return Candidate(site, fit, cell, len(Coordinates.of(spaced).live) > 0, pooled, peak)
 
     def _with_control_task(self, layer: list[Candidate]) -> list[Candidate]:
-        if self.setup.train.types is None or self.is_control:
+        if self.setup.training.types is None or self.is_control:
             return layer
         best = self.best_of(layer)
-        selectivity = CellLearner(self.setup, self.features(best.site).given).selectivity(best.fit)
+        selectivity = CellLearner(self.setup, self.features(best).given).selectivity(best.fit)
         marked = replace(best, cell=replace(best.cell, selectivity=selectivity))
         return [marked if each is best else each for each in layer]
 
@@ -174,7 +236,7 @@ class Search:
     def _explained(self, site: Readout, findings: Sequence[Finding]) -> tuple[Finding, ...]:
         """Put a massive first token in the place of its symptoms: the inspector cannot see the cause."""
         features = self.extracted.features.given
-        if (first := features.first_tokens.get(site)) is None:
+        if (first := features.first_tokens.get(stored(site))) is None:
             return tuple(findings)
         symptoms = [
             found for found in findings if found.code in _SYMPTOMS and first.feature in found.features

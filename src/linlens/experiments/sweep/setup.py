@@ -3,50 +3,95 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from linlens.data.row_weights import weighted_classes
 from linlens.evaluation.examples import Examples
 from linlens.evaluation.input_sets import Sets
-from linlens.evaluation.intervals import Sampling, Statistic
+from linlens.evaluation.intervals import CROSS_VALIDATION_INFLATION, Sampling, Statistic
+from linlens.evaluation.rare_classes import Focus, set_aside
 from linlens.evaluation.samples import Sample
 from linlens.evaluation.scorer import Scorer, constant_scores
 from linlens.evaluation.settings import Settings
-from linlens.evaluation.splits import split_three_ways
+from linlens.evaluation.splits import Split, split_folds, split_three_ways
+
+# Below this, one validation fifth is too noisy to rank the cells, and fits are cheap enough to repeat.
+_FEWEST_ROWS_TO_SPLIT = 2000
+_FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """`refit` is `train` and `validation` together. `test` is a part of the given set, or a set of its own.
+    """`test` is a part of the given set, or a set of its own. `training` has the other rows.
 
-    `constant` is the validation score of a model without features.
+    Each of the `folds` has the places in `training` that fit and that validate. The chosen probe
+    is fitted on `fitting`: that is `training`,
+    less the `negatives` that set a threshold where no rows of a `background` do.
     """
 
     sets: Sets[Examples]
-    train: Examples
-    validation: Examples
-    refit: Examples
+    training: Examples
+    folds: list[Split]
     test: Examples
+    fitting: Examples
+    negatives: Examples | None
+    background: np.ndarray | None
     scorer: Scorer
-    constant: Statistic
+    focus: Focus
     settings: Settings
 
     @classmethod
-    def of(cls, sets: Sets[Examples], settings: Settings) -> Setup:
+    def of(cls, sets: Sets[Examples], settings: Settings, background: np.ndarray | None = None) -> Setup:
         """What these rows cannot give is refused here, and not after the forward pass."""
         target, parts = sets.given.target, split_three_ways(sets.given, sets.test, settings)
-        scorer, held = Scorer.of(target, settings), parts.validation
-        constant = scorer.required(held.values, constant_scores(parts.train.target, len(held)))
+        focus, training = Focus.of(target, settings), parts.refit
+        if focus.positive is not None and target.kind == "binary":
+            # Settled once, since a part of the rows might have another rare class.
+            settings = replace(settings, positive=target.names[focus.positive])
         if isinstance(settings.class_weight, Mapping | str):
             weighted_classes(target, None, settings.class_weight)
-        return cls(sets, parts.train, held, parts.refit, parts.test, scorer, constant, settings)
+        count = settings.folds or (_FOLDS if len(sets.given) < _FEWEST_ROWS_TO_SPLIT else 1)
+        places = training.positions.searchsorted
+        folds = [(places(parts.train.positions), places(parts.validation.positions))]
+        if count > 1:
+            folds = split_folds(training, count, settings.generator("folds"))
+        fitting, negatives = training, None
+        if settings.false_positive_rate is not None and background is None:
+            fitting, negatives = map(training.take, set_aside(training, settings))
+        scorer = Scorer.of(target, settings)
+        setup = cls(
+            sets, training, folds, parts.test, fitting, negatives, background, scorer, focus, settings
+        )
+        setup.constant  # noqa: B018
+        return setup
+
+    @cached_property
+    def validation(self) -> Examples:
+        """The rows that the folds validate on, fold after fold."""
+        return self.training.take(np.concatenate([held for _, held in self.folds]))
 
     @cached_property
     def sampling(self) -> Sampling:
         """Of the validation rows."""
-        return Sampling(self.validation.groups)
+        return Sampling(self.validation.groups, CROSS_VALIDATION_INFLATION if self.is_folded else 1.0)
+
+    @cached_property
+    def constant(self) -> Statistic:
+        scores = constant_scores(self.training.target, len(self.validation))
+        return self.scorer.required(self.validation.values, scores)
+
+    @property
+    def is_folded(self) -> bool:
+        return len(self.folds) > 1
+
+    @property
+    def cell_rows(self) -> np.ndarray:
+        """The places in `training` that fit the probe by which a cell is described."""
+        return np.arange(len(self.training)) if self.is_folded else self.folds[0][0]
 
     def test_sample(self, features: Sets[Any]) -> Sample:
         return Sample.of(self.test, features.given if self.sets.test is None else features.test)

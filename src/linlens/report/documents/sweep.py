@@ -9,7 +9,7 @@ import numpy as np
 
 from linlens.records.finding import SEVERITIES, Finding
 from linlens.records.scores import Estimate
-from linlens.records.sweep import Cell, SweepResult, SweptLayer
+from linlens.records.sweep import Cell, LengthBand, SweepResult, SweptLayer
 from linlens.records.text import counted
 from linlens.report import screen, tables, terminal
 from linlens.report.document import Columns, Document, Facts, Findings, Prose, Section, Table, Tile
@@ -21,6 +21,7 @@ from linlens.report.plots.layers import SITES, layer_name, layers_at, sites_swep
 _MOST_LAYERS = 13
 _MOST_HEADS = 10
 _MOST_CURVES = 3
+_FULL_BAND = 20
 
 
 def summary(result: SweepResult) -> str:
@@ -35,6 +36,8 @@ def summary(result: SweepResult) -> str:
         curve = _curve([(layer, cell.score) for layer, cell in swept], best.layer)
         pairs.append(("by layer" if site == "residual" else SITES[site], curve + marked))
     shown = layers_at(result, best.site)
+    if control := plots.control_task(result, best.site):
+        pairs.append(("control task", _curve(control, best.layer)))
     untrained = [(layer, layer.random_weights.value) for layer, _ in shown if layer.random_weights]
     pairs += [("untrained", _curve(untrained, best.layer))] if untrained else []
     probed = [layer for layer, _ in shown if layer.sparse]
@@ -44,6 +47,8 @@ def summary(result: SweepResult) -> str:
         pairs.append((f"k = {one.k:,}", f"best layers  {_curve(leaders, best.layer)}"))
     if result.probe.sparse:
         pairs.append(("coordinates", coordinates.chosen_names(result.probe.sparse)))
+    if len(bands := result.by_length) > 1:
+        pairs.append(("by length", _length_line(bands)))
     pairs += [("transfer", _transfer_line(result, name)) for name in result.transfer]
     pairs += [
         ("data", _split(result)),
@@ -83,6 +88,7 @@ def document(result: SweepResult) -> Document:
                 "Transfer by layer",
                 [*(plots.transfer(result, s) for s in sites_swept(result)), _transfer(result)],
             ),
+            Section("The threshold by length", [plots.by_length(result), _lengths(result)]),
             Section("A few coordinates of each layer", [_sparse(result)]),
             Section("Each layer's findings", [_layer_findings(result, layer) for layer in result.layers]),
             Section(f"The test score of {_cell_name(best)}", probe.score_blocks(result.probe, result)),
@@ -109,6 +115,36 @@ def _transfer_line(result: SweepResult, name: str) -> str:
     return f"{line}; highest at layer {highest.layer}: {score(highest.score)}"
 
 
+def _length_line(bands: Sequence[LengthBand]) -> str:
+    """Of the longest inputs that have each figure."""
+    said = []
+    for name, field in (("recall", "recall"), ("false alarms", "false_positive_rate")):
+        if band := max((one for one in bands if getattr(one, field)), key=_band_order, default=None):
+            said.append(f"{name} {_value(getattr(band, field))} at {band.shortest:,}-{band.longest:,} tokens")
+    return ", ".join(said)
+
+
+def _band_order(band: LengthBand) -> tuple[bool, bool, int]:
+    """Held-out inputs come before those that set the threshold, and full bands before stray inputs."""
+    return band.name != "background", band.positives + band.negatives >= _FULL_BAND, band.longest
+
+
+def _lengths(result: SweepResult) -> Table:
+    def share(estimate: Estimate | None) -> str:
+        return "" if estimate is None else f"{score(estimate.value)} ({interval(estimate.interval)})"
+
+    columns: Columns[LengthBand] = {
+        "set": lambda band: band.name,
+        "tokens": lambda band: f"{band.shortest:,} to {band.longest:,}",
+        "positives": lambda band: f"{band.positives:,}",
+        "recall": lambda band: share(band.recall),
+        "others": lambda band: f"{band.negatives:,}",
+        "false alarms": lambda band: share(band.false_positive_rate),
+    }
+    caption = "With 95% intervals." + " The background set the threshold." * bool(result.background_rows)
+    return Table.of(result.by_length, columns, "nrrrrr", caption, wide=True)
+
+
 def _cell_names(cells: Sequence[Cell]) -> str:
     """As in "mean at layers 3-6, 9; max at layer 4"."""
     layers: dict[str, list[int]] = {}
@@ -129,14 +165,16 @@ def _within(place: Cell | SweptLayer) -> str:
 
 def _cell_name(cell: Cell) -> str:
     pooling = f"{cell.pool} pooling" if isinstance(cell.pool, str) else f"position {cell.pool}"
+    pooling += f" over {counted(cell.window, 'token')}" if cell.window else ""
     return ", ".join(filter(None, [f"layer {cell.layer}", _within(cell), pooling]))
 
 
 def _split(result: SweepResult) -> str:
-    rows = (
-        f"{result.train_rows:,} training, {result.validation_rows:,} validation and {result.test_rows:,} test"
-    )
-    return f"{rows} {_unit(result)}s{', by group' * result.grouped}"
+    rows = f"{result.train_rows:,} training, {result.validation_rows:,} validation and"
+    if result.folds > 1:
+        rows = f"{result.train_rows:,} training (in {result.folds} folds) and"
+    background = f"; a background of {result.background_rows:,}" * bool(result.background_rows)
+    return f"{rows} {result.test_rows:,} test {_unit(result)}s{', by group' * result.grouped}{background}"
 
 
 def _unit(result: SweepResult) -> str:
@@ -154,6 +192,7 @@ def _layers(result: SweepResult) -> Table:
         "best pooling": lambda layer: layer.pool,
         "validation": lambda layer: score(cells[layer].score),
         "95% interval": lambda layer: interval(cells[layer].interval),
+        "loss": lambda layer: number(cells[layer].loss),
         "training": lambda layer: score(cells[layer].train_score),
         "selectivity": (lambda layer: _value(cells[layer].selectivity)) if result.selectivity else None,
         "random weights": (lambda layer: _value(layer.random_weights)) if untrained else None,
@@ -161,10 +200,10 @@ def _layers(result: SweepResult) -> Table:
         "fit": lambda layer: cells[layer].certificate.status,
     }
     caption = (
-        f"The score is {METRICS[result.metric]}. The best of many validation scores flatters. Quote the test "
-        "score, which only the chosen cell has."
+        f"The score is {METRICS[result.metric]}, and the lowest loss chooses among tied cells. The best of "
+        "many validation scores flatters. Quote the test score, which only the chosen cell has."
     )
-    return Table.of(cells, columns, "lllrrrrrrl", caption, wide=True, marked=_chosen_row(result))
+    return Table.of(cells, columns, "lllrrrrrrrl", caption, wide=True, marked=_chosen_row(result))
 
 
 def _row_name(layer: SweptLayer) -> str:

@@ -11,7 +11,7 @@ from linlens.records.sweep import Cell, SweepResult, SweptLayer
 from linlens.report.document import Plot
 from linlens.report.formatting import METRICS, score
 from linlens.report.plots import marks
-from linlens.report.plots.marks import BLUE, INK, MUTED, ORANGE
+from linlens.report.plots.marks import BLUE, GREEN, INK, MUTED, ORANGE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -46,6 +46,15 @@ def head_cells(result: SweepResult) -> list[Cell]:
     return list({(cell.layer, cell.head): cell for cell in ranked}.values())
 
 
+def control_task(result: SweepResult, site: str) -> list[tuple[SweptLayer, float]]:
+    """Each layer's accuracy or R^2 on random labels for word types. It is empty unless the rows are words."""
+    return [
+        (layer, (cell.score if cell.accuracy is None else cell.accuracy) - cell.selectivity.value)
+        for layer, cell in layers_at(result, site)
+        if cell.selectivity
+    ]
+
+
 def curve(result: SweepResult, site: str) -> Plot:
     layers, cells = zip(*layers_at(result, site), strict=True)
     places, bounds = np.array([layer.layer for layer in layers]), np.array([cell.interval for cell in cells])
@@ -60,6 +69,9 @@ def curve(result: SweepResult, site: str) -> Plot:
             entries.append(
                 (axes.plot(places, untrained, "s-", color=MUTED, markersize=3)[0], "random weights")
             )
+        if control := [value for _, value in control_task(result, site)]:
+            name = "control task" + " (accuracy)" * (result.metric not in ("accuracy", "r2"))
+            entries.append((axes.plot(places, control, "^-", color=GREEN, markersize=3)[0], name))
         if result.best.site == site:
             entries.append(marks.chosen(axes, result.best.layer, result.best.score))
         # A floor far away would flatten the curve, so it is then left to the caption.
@@ -139,6 +151,32 @@ def transfer(result: SweepResult, site: str) -> Plot | None:
 
     caption = "Each layer's probe on inputs of another kind. The bands are 95% intervals."
     return Plot(_named("layer_transfer", site), _titled("Transfer", site), caption, draw, 3.0)
+
+
+def by_length(result: SweepResult) -> Plot | None:
+    if not result.by_length or result.threshold is None:
+        return None
+    requested = result.threshold.requested
+
+    def draw(axes: Axes) -> None:
+        entries = []
+        for name, field, colour in (
+            ("recall", "recall", BLUE),
+            ("false alarms", "false_positive_rate", ORANGE),
+        ):
+            bands = [band for band in result.by_length if getattr(band, field)]
+            lengths = [(band.shortest * band.longest) ** 0.5 for band in bands]
+            for length, share in zip(lengths, (getattr(band, field) for band in bands), strict=True):
+                axes.vlines(length, *share.interval, color=colour, linewidth=0.9, alpha=0.6)
+            shares = [getattr(band, field).value for band in bands]
+            entries.append((axes.plot(lengths, shares, "o", color=colour)[0], name))
+        entries.append((axes.axhline(requested, color=MUTED, linewidth=0.9, linestyle="--"), "set for"))
+        marks.log_scale(axes, "x")
+        marks.legend(axes, entries)
+        axes.set(xlabel="tokens in an input", ylabel="share flagged", ylim=(-0.03, 1.03))
+
+    caption = "A dot for each set and range of lengths, with its 95% interval. All use the one threshold."
+    return Plot("by_length", "Recall and false alarms against length", caption, draw, 3.0)
 
 
 def _label(axes: Axes, layers: Sequence[SweptLayer], entries: Sequence[tuple[Any, str]], metric: str) -> None:

@@ -147,3 +147,11 @@ def test_a_duration_is_spelled_alike_in_every_unit(tmp_path, unit, count):
 )
 def test_what_has_no_spelling_is_refused(tmp_path, cells, message):
     assert message in refusal(saved(tmp_path, "arrow", c=cells), one_hot="c")
+
+
+def test_an_accent_is_one_category_however_it_is_composed(tmp_path):
+    path = written(tmp_path, "drink,x\ncaf\u00e9,0.5\ncafe\u0301,1.5\ntea,2.5\n")
+    data = linlens.read(path, one_hot="drink")
+    assert (
+        data.X[:, :2].tolist() == linlens.read(path, like=data).X[:, :2].tolist() == [[1, 0], [1, 0], [0, 1]]
+    )

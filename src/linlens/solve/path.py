@@ -17,6 +17,7 @@ from linlens.solve.grid_search import STAGE, Path, SearchSettings
 from linlens.solve.grids import scaled_grid
 from linlens.solve.methods.least_squares import LeastSquares, ridge_grid
 from linlens.solve.problem import DEFAULT_MAX_ITER, Problem, Solution
+from linlens.solve.unused_columns import UsedColumns
 
 __all__ = ["SELECTION_TOL", "Fold", "Path", "joined_start", "select_c", "select_each"]
 
@@ -56,6 +57,15 @@ def select_each(
     tenth. Given values also end once one lowers that loss by less than the share `least_gain`.
     `criterion` is for classes. With many targets, a fold that cannot serve one has NaN in its path.
     """
+    if used := UsedColumns.of(problem):
+        options: dict[str, Any] = {
+            "mean": mean,
+            "tol": tol,
+            "max_iter": max_iter,
+            "keep_weights": keep_weights,
+        }
+        options |= {"patience": patience, "least_gain": least_gain, "criterion": criterion}
+        return [_widened(path, used) for path in select_each(used.problem, folds, Cs, **options)]
     given = None if isinstance(Cs, int | np.integer) else np.unique(np.asarray(Cs, dtype=np.float64))
     settings = SearchSettings(folds, criterion or Criterion(), mean, tol, max_iter, keep_weights)
     with own_threads():
@@ -74,6 +84,15 @@ def select_each(
                 search.extend(min(grid.Cs[1] / grid.Cs[0], _WIDEST_STEP))
     report_progress(STAGE, 1, 1)
     return search.paths()
+
+
+def _widened(path: Path, used: UsedColumns) -> Path:
+    return replace(
+        path,
+        fold_coefs=list(map(used.spread, path.fold_coefs)),
+        start=path.start and used.widened(path.start),
+        weights=None if path.weights is None else used.spread(path.weights),
+    )
 
 
 def joined_start(paths: Sequence[Path]) -> Solution | None:

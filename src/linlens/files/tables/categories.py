@@ -6,13 +6,15 @@ import re
 from collections import Counter
 from dataclasses import replace
 from decimal import Decimal
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
 
 from linlens.errors import InputError
+from linlens.files.labels.row_values import note_near_twins
 from linlens.files.limits import require_memory
-from linlens.files.request import ReadRequest, listed, plain_name, quoted
+from linlens.files.request import ReadRequest, listed, quoted
 from linlens.files.tables.arrow_cells import Cells, is_opaque
 from linlens.files.tables.cell_text import to_name
 from linlens.files.tables.dates import days_of
@@ -33,6 +35,8 @@ def one_hot(
         raise InputError(f"--one-hot names {name}, which holds {cells.type}; expected categories.")
     encoded = pa.chunked_array(to_name(cells).fill_null("")).combine_chunks().dictionary_encode()
     written = words = encoded.dictionary.to_pylist()
+    if not column.categories:  # an accent may be one character with its letter, or two
+        words = [normalize("NFC", word) for word in words]
     if has_decimal_comma and all(_WITH_COMMA.fullmatch(word) for word in words if word):
         words = [word.replace(",", ".").removesuffix(".0") for word in words]
     categories = column.categories or tuple(sorted(set(words) - {""}))
@@ -49,8 +53,7 @@ def one_hot(
         request.note(f"in column {name}, took {listed(twins)} for the first file's {listed(twins.values())}")
     if unseen := [word for word in strangers if word not in twins]:
         request.note(f"column {name} has new categories, coded as all zeros: {listed(unseen)}")
-    if len({plain_name(category) for category in categories}) < len(categories):
-        request.note(f"column {name} has categories that differ only in case or spaces")
+    note_near_twins(list(categories), column.name, request)
     indices = np.asarray(encoded.indices)
     matrix = (np.array(codes)[indices, None] == np.arange(len(categories))).astype(np.float64)
     if "" in words:
@@ -80,4 +83,4 @@ def _value(word: str) -> object:
         return Decimal(word.replace(",", "."))
     if span := _PANDAS_DURATION.fullmatch(word):
         return f"{round(86_400 * (int(span[1]) + (days_of(span[2] or '0:00') or 0.0)), 6)} s"
-    return word if (days := days_of(word)) is None else ("days", days)
+    return normalize("NFC", word) if (days := days_of(word)) is None else ("days", days)

@@ -1,0 +1,72 @@
+"""Solve a very wide sparse problem on the columns that its rows use.
+
+Any other column has the weight zero at the optimum, and adds nothing to the primal or the dual objective, so
+the narrow problem's certificate is the wide one's.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from linlens.errors import InputError
+from linlens.records.text import size_in_words
+from linlens.rows import as_rows
+from linlens.rows.memory import memory_limit
+from linlens.rows.views.rescaled import whole_matrix
+from linlens.solve.design import prepare
+from linlens.solve.problem import Problem, Solution
+
+# Up to this width, a solver's few dozen vectors are no burden.
+_NARROW = 1 << 16
+
+
+@dataclass(frozen=True)
+class UsedColumns:
+    """`problem` has only the `columns` of a matrix of this `width`."""
+
+    problem: Problem
+    columns: np.ndarray
+    width: int
+
+    @classmethod
+    def of(cls, problem: Problem) -> UsedColumns | None:
+        """None unless the rows have more columns than values."""
+        rows = problem.design.source
+        is_wide = rows.n_features > max(_NARROW, rows.n_rows * rows.values_per_row + 1)
+        if not (is_wide and rows.is_sparse and rows.in_memory and sparse.issparse(X := whole_matrix(rows))):
+            return None
+        _require_room((problem.target.outputs, rows.n_features))
+        columns = np.union1d(X.indices, [0])  # one column at least
+        if len(columns) == rows.n_features:
+            return None
+        used = sparse.csr_array(
+            (X.data, columns.searchsorted(X.indices), X.indptr), (X.shape[0], len(columns))
+        )
+        design = prepare(as_rows(used), problem.design.fit_intercept)
+        return cls(replace(problem, design=design), columns, rows.n_features)
+
+    def narrowed(self, start: Solution | None) -> Solution | None:
+        return start and replace(start, coef=start.coef[:, self.columns], curvature=None)
+
+    def widened(self, found: Solution) -> Solution:
+        return replace(found, coef=self.spread(found.coef), curvature=None)
+
+    def spread(self, weights: np.ndarray) -> np.ndarray:
+        """With zeros for the unused columns along the last axis. An intercept after them stays last."""
+        extra = weights.shape[-1] - len(self.columns)
+        _require_room(shape := (*weights.shape[:-1], self.width + extra))
+        wide = np.zeros(shape)
+        wide[..., np.append(self.columns, self.width + np.arange(extra))] = weights
+        return wide
+
+
+def _require_room(shape: tuple[int, ...]) -> None:
+    if (size := 8 * math.prod(shape)) > memory_limit():
+        raise InputError(
+            f"The weights of {shape[-1]:,} features would take {size_in_words(size)}, and there is "
+            f"{size_in_words(memory_limit())} of memory. Most are unused: renumber or hash the features."
+        )

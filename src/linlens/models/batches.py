@@ -33,6 +33,7 @@ class Batch:
     # With a vector per word, the mask is [words, pieces], and this holds each piece's place in B * T.
     pieces: torch.Tensor | None = None
     skip_first: int = 0  # the leading tokens to leave out, where there is no mask to say so
+    reduced: bool = False  # the products with weights may be made in bfloat16
 
 
 class Feed(ABC):

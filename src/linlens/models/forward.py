@@ -14,6 +14,7 @@ from torch import nn
 
 from linlens.errors import InputError, LinlensError
 from linlens.models.batches import Batch
+from linlens.models.products import fast_products
 
 # What processors and data sets put beside a model's inputs. Any other stray keyword is the model's to refuse.
 _BY_PRODUCTS = (
@@ -155,7 +156,8 @@ def forward(model: nn.Module, batch: Batch, *, hidden_states: bool) -> Any:
             asked = {"output_hidden_states": hidden_states, "return_dict": True}
             steadying = _steadied(model, first_tensor((arguments, keywords)), undo)
             keywords = accepted(model.forward, asked | steadying | keywords)
-        return model(*arguments, **keywords)
+        with fast_products(reduced=batch.reduced, mask=keywords.get("attention_mask")):
+            return model(*arguments, **keywords)
 
 
 def _steadied(model: Any, inputs: Any, undo: ExitStack) -> dict[str, Any]:

@@ -109,7 +109,7 @@ class Job:
             kind=self.feed.kind,
             rows=self.rows,
             cut=self.feed.cut,
-            skip_first=self.source.options.skip_first,
+            skip_first=self.feed.skips_first,
             self_test=error,
             from_cache=int(self.feed.rows[self.feed.order()[:reused]].sum()),
             disk_bytes=disk_bytes,
@@ -189,7 +189,8 @@ class Job:
 
 def caveats(source: LoadedModel, reader: Reader, sites: Sequence[Readout]) -> list[str]:
     """Where these sites' vectors are not what their names promise."""
-    notes, sentence, layers = list(source.notes), source.sentence, dict.fromkeys(site.layer for site in sites)
+    notes: list[str] = []
+    sentence, layers = source.sentence, dict.fromkeys(site.layer for site in sites)
     by_library = reader.own is not None and reader.own.encode is not None
     if sentence and sentence.unsupported and not by_library and any(layer.is_output for layer in layers):
         advice = (
@@ -206,15 +207,6 @@ def caveats(source: LoadedModel, reader: Reader, sites: Sequence[Readout]) -> li
             notes.append(
                 f"Layer 0 ({layer.name}) is the first state that this model reports. It follows a block, "
                 "and is not the embeddings. For an earlier one, name a submodule."
-            )
-        if (
-            layer.is_named
-            and "pooler" in layer.point.module
-            and any("pooler" in name for name in source.missing)
-        ):
-            raise InputError(
-                f"The weights of {layer.name!r} are not in the model's files, so its vectors would be "
-                "random. Choose another layer."
             )
     return notes
 

@@ -27,6 +27,7 @@ from linlens.models.loading import (
 )
 from linlens.models.parts import INPUT_NAMES, encoder_of, projection_of, takes
 from linlens.models.placement import AUTO, checked_device, chosen_dtype
+from linlens.models.products import prepare_own
 from linlens.models.run_options import Options
 from linlens.models.sentence_models import SentenceModel
 from linlens.models.weights import Doubt
@@ -61,7 +62,6 @@ class LoadedModel(ExitStack):
         self.is_traced_by_name = False  # it came loaded, and only its name led to its files on the hub
         self.sentence: SentenceModel | None = None
         self.variant = ""  # what sets it apart from the model of that name
-        self.missing: set[str] = set()  # the weights that its files lack
         self.notes: list[str] = []
         self.doubts: list[Doubt] = []
         self.base: LoadedModel | None = None  # of an adapter
@@ -75,6 +75,7 @@ class LoadedModel(ExitStack):
             folder = Path(model).expanduser()
             self.name = str(folder) if folder.exists() else os.fspath(model)
             self._load(base_of)
+            prepare_own(self.model)
         else:
             raise InputError(
                 f"The model is a {type(model).__name__}; expected a Hugging Face model's name or folder, "

@@ -21,6 +21,7 @@ from linlens.models.inputs.selection import Selection
 from linlens.models.layers import Layer
 from linlens.models.loaded import LoadedModel
 from linlens.models.placement import early_blocks
+from linlens.models.positions import first_token_ratio
 from linlens.models.readout import POSITIONS, Reader, Readout
 from linlens.records.finding import Finding, figure
 
@@ -75,9 +76,11 @@ def has_massive_first_token(source: LoadedModel) -> bool:
             batch = Batch(keywords={"input_ids": ids, "attention_mask": torch.ones_like(ids)})
             states = own_states(forward(encoder, batch, hidden_states=True))[0]
         blocks = getattr(getattr(encoder, "config", None), "num_hidden_layers", len(states) - 1)
-        early = [each for each in states[: early_blocks(blocks) + 1] if each.shape[-2] == ids.shape[1]]
-        norms = [torch.linalg.vector_norm(each.float(), dim=-1) for each in early]
-        ratios = (float(each[..., 0].median() / each[..., 1:].median()) for each in norms)
+        early = [each for each in states[: early_blocks(blocks) + 1] if each.shape[-3:-1] == ids.shape]
+        streams = (each.flatten(0, -3) for each in early)
+        ratios = (
+            first_token_ratio(each, torch.arange(ids.shape[1]).expand(len(each), -1)) for each in streams
+        )
         source.has_massive_first_token = max(ratios, default=0) > LARGEST_NORM_RATIO
     return source.has_massive_first_token
 

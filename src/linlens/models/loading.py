@@ -62,7 +62,9 @@ def load_weights(
         if blocks is not None and not _runs(encoder_of(model, "input_ids")):
             del model
             return loaded(loader, None)
-        return model, doubts_of(model, report["missing_keys"], report["unexpected_keys"])
+        return model, doubts_of(
+            model, report["missing_keys"], report["unexpected_keys"], is_whole=blocks is None
+        )
 
     if base_of is not None:
         return loaded(getattr(transformers, base_of[0]))

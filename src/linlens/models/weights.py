@@ -36,7 +36,10 @@ class Doubt:
         )
 
 
-def doubts_of(model: nn.Module, missing: Iterable[str], unused: Iterable[str]) -> list[Doubt]:
+def doubts_of(
+    model: nn.Module, missing: Iterable[str], unused: Iterable[str], *, is_whole: bool
+) -> list[Doubt]:
+    """Unless the model `is_whole`, its later blocks were left out on purpose."""
     modules, doubts = dict(model.named_modules(remove_duplicate=False)), []
     for key in sorted(missing):
         path, _, name = key.rpartition(".")
@@ -50,8 +53,9 @@ def doubts_of(model: nn.Module, missing: Iterable[str], unused: Iterable[str]) -
         forms = (key, key.removeprefix(prefix), prefix + key)
         path = max((name for form in forms for name in lineage(form) if name in modules), key=len, default="")
         # Outside the blocks lie task heads and other towers, which no layer needs.
-        if isinstance(nearest := modules[path], nn.ModuleList) or re.search(r"\.\d+(\.|$)", path):
-            block = nearest[-1] if isinstance(nearest, nn.ModuleList) else nearest
+        is_further_block = isinstance(nearest := modules[path], nn.ModuleList)
+        if is_whole if is_further_block else re.search(r"\.\d+(\.|$)", path):
+            block = list(nearest.children())[-1] if is_further_block else nearest
             reason = f"its files hold the weight {key}, for which it has no place"
             owned = (
                 (part, name) for part in block.modules() for name, _ in part.named_parameters(recurse=False)

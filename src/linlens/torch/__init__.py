@@ -11,6 +11,7 @@ from linlens.geometry.attention import AttentionPool, Pool
 from linlens.models.capture import capture
 from linlens.torch.editing import editing
 from linlens.torch.heads import LinearSVMHead, svm_objective, to_linear
+from linlens.torch.monitoring import monitoring
 from linlens.torch.watching import watch
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Pool",
     "capture",
     "editing",
+    "monitoring",
     "svm_objective",
     "to_linear",
     "watch",

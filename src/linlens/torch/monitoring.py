@@ -1,0 +1,148 @@
+"""`linlens.torch.monitoring`: a probe's score for each token, as the model reads or writes it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import nn
+
+from linlens.errors import InputError
+from linlens.fitting.head import Head
+from linlens.models.hooks import HookPoint, hooked, states_in
+from linlens.models.layers import Layer, submodule_names
+from linlens.models.positions import Step
+from linlens.models.same_weights import require_same_weights
+from linlens.records.extraction import Recipe
+from linlens.torch import sites
+
+# Finding a layer takes a forward pass, which a service should not pay for with every request.
+_layers: WeakKeyDictionary[nn.Module, dict[tuple[Any, ...], Layer]] = WeakKeyDictionary()
+
+
+@contextmanager
+def monitoring(model: nn.Module, probe: Any) -> Iterator[Monitor]:
+    """Score every token that `model` reads in the block, those of `generate` included. No output changes.
+
+    `probe` is a sweep's model, or a saved one that names its encoder, and must have been fitted on this
+    model. Give the model its inputs as the sweep did: with the same chat template or prefix. Compiled code
+    would skip the hook, so it runs uncompiled meanwhile.
+    """
+    if not isinstance(model, nn.Module):
+        raise InputError(f"The model is a {type(model).__name__}; expected a torch.nn.Module.")
+    encoder = getattr(probe, "encoder_", None)
+    if encoder is None or (recipe := encoder._recipe()) is None:
+        raise InputError(
+            f"The probe is a {type(probe).__name__} that names no encoder; expected a sweep's model, or one "
+            "that linlens.load read from a file that does."
+        )
+    if not sites.reads_tokens(model) or recipe.kind in ("image", "audio") or recipe.sentence_steps:
+        raise InputError(
+            f"The probe reads {recipe}, which is no token's own state; expected a layer of a Hugging Face "
+            "model of text, before any steps of a sentence model."
+        )
+    require_same_weights(model, sites.body_of(model), recipe, encoder.model)
+    monitor = Monitor(model, probe._head(), recipe)
+    with monitor.hook:
+        yield monitor
+    for note in recipe.length_notes([len(scores) for scores in monitor.scores]):
+        warnings.warn(note, stacklevel=3)
+
+
+class Monitor:
+    """The scores of the latest batch. They can be read inside the block and after it."""
+
+    def __init__(self, model: nn.Module, head: Head, recipe: Recipe) -> None:
+        self._head, self._recipe, self._layer = head, recipe, _layer_of(model, recipe)
+        self._scores = np.empty((0, 0, len(head.coef)))  # by sequence and position
+        self._lengths = np.zeros(0, np.intp)
+        self.hook = hooked(model, {self._layer.point: self._read}, follow=True)
+
+    @property
+    def scores(self) -> list[np.ndarray]:
+        """For each sequence, the probe's score at each token that the model has read, without the padding.
+
+        With a window, that is the mean over the window that ends at the token. A first token that the probe
+        leaves out has NaN. The last token of a generation is written and never read.
+        """
+        rows = (self._windowed(row) for row in range(len(self._lengths)))
+        return [scores[:, 0] if scores.shape[1] == 1 else scores for scores in rows]
+
+    @property
+    def alarms(self) -> list[int | None]:
+        """For each sequence, the first position at which a whole window is past the threshold, or None."""
+        if self._head.classes is None or len(self._head.coef) > 1:
+            raise InputError("The probe has no threshold to raise an alarm at; expected one of two classes.")
+        first = self._recipe.skip_first + self._recipe.window - 1
+        over = (np.flatnonzero(self._head.lead(scores[first:]) > 0) for scores in self.scores)
+        return [first + int(places[0]) if len(places) else None for places in over]
+
+    @cached_property
+    def stop(self) -> Any:
+        """For `generate(stopping_criteria=...)`: end each sequence with the token after its alarm."""
+        from transformers import StoppingCriteriaList
+
+        def has_alarm(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+            return torch.tensor([alarm is not None for alarm in self.alarms], device=ids.device)
+
+        return StoppingCriteriaList([has_alarm])
+
+    def _read(self, point: HookPoint, value: Any) -> None:
+        states, step = states_in(value, point), self.hook.step(point)
+        if states.ndim != 3:
+            raise InputError(f"Layer {point.name!r} has shape {list(states.shape)}; expected [B, T, D].")
+        if step.generation is not None and (step.generation.option("num_beams") or 1) > 1:
+            raise InputError("Beam search reorders its sequences; expected num_beams=1 under a monitor.")
+        placed = self.hook.positions(point, states)
+        positions, is_text = placed.cpu().numpy(), (placed >= 0) & ~_follows_the_end(step, placed)
+        rows, columns = np.nonzero(positions >= 0)
+        if not step.past or len(states) != len(self._lengths):
+            self._scores, self._lengths = (
+                np.empty((len(states), 0, len(self._head.coef))),
+                np.zeros(len(states), np.intp),
+            )
+        if (lacking := positions.max() + 1 - self._scores.shape[1]) > 0:
+            more = (0, max(lacking, self._scores.shape[1]))
+            self._scores = np.pad(self._scores, ((0, 0), more, (0, 0)), constant_values=np.nan)
+        features = states.detach()[..., self._layer.columns(states.shape[2])].float().cpu().numpy()
+        self._scores[rows, positions[rows, columns]] = self._head.scores(features[rows, columns])
+        # Not the greatest so far: guessed tokens that were wrong are taken back from the cache.
+        ends = np.where(is_text.cpu().numpy(), positions + 1, 0).max(1)
+        self._lengths = np.where(ends, ends, self._lengths)
+
+    def _windowed(self, row: int) -> np.ndarray:
+        scores, window = self._scores[row, : self._lengths[row]].copy(), self._recipe.window
+        scores[: int(self._recipe.skip_first)] = np.nan
+        if window > 1:
+            known = np.flatnonzero(~np.isnan(scores[:, 0]))
+            sums = scores[known].cumsum(0)
+            sums[window:] -= sums[:-window].copy()
+            scores[known] = sums / np.minimum(np.arange(len(known)) + 1, window)[:, None]
+        return scores
+
+
+def _follows_the_end(step: Step, positions: torch.Tensor) -> torch.Tensor:
+    """`generate` feeds a finished sequence its pad token, or else its end token, and masks neither."""
+    end = None if step.generation is None else step.generation.option("eos_token_id")
+    if step.generation is None or step.ids is None or end is None or len(positions) == 1:
+        return torch.zeros_like(positions, dtype=torch.bool)
+    pad = step.generation.option("pad_token_id")
+    pad = torch.as_tensor(end).flatten()[0] if pad is None else pad
+    return step.is_generated(positions) & (step.ids.to(positions.device) == int(pad))
+
+
+def _layer_of(model: nn.Module, recipe: Recipe) -> Layer:
+    if isinstance(recipe.layer, str):  # named from the part of the model that the sweep ran
+        names = [name for name in submodule_names(model) if f".{name}".endswith(f".{recipe.layer}")]
+        return Layer(0, sites.named_point(model, min(names, key=len, default=recipe.layer)))
+    found, key = _layers.setdefault(model, {}), (recipe.layer, recipe.site)
+    if key not in found:
+        found[key] = sites.numbered_layers(model, sites.SAMPLE, [recipe.layer], recipe.site)[0]
+    return replace(found[key], head=recipe.head)

@@ -14,6 +14,7 @@ from linlens.experiments.intervene.states import PartBatch, TokenChoice
 from linlens.models.forward import explaining, first_weight
 from linlens.models.hooks import HookPoint, hooked
 from linlens.models.loaded import LoadedModel
+from linlens.models.products import fast_products
 from linlens.records.intervention import Continuations
 from linlens.records.progress import report_progress
 
@@ -69,6 +70,7 @@ def _generated(model: Any, prompt: PartBatch, edits: list[Edit], tokens: int, ed
     # The end token pads a finished row, since decoding drops it.
     options["pad_token_id"] = end[0] if isinstance(end, list) else end
     with (
+        fast_products(),
         hooked(model, dict.fromkeys(layers, change), edits=True, follow=True) as hooks,
         explaining(model, "Leave generate out."),
     ):

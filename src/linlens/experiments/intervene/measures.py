@@ -21,18 +21,16 @@ from linlens.torch import sites
 
 # A masked language model's loss is taken on one token in this many, about as in its training.
 _MASKED_EVERY = 7
+# A vocabulary's worth of logits for a whole batch does not fit in the processor's cache. This many do.
+_VALUES_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
 class Answers:
-    """Logits [n, V] wherever the model answers, and the input that each row belongs to."""
+    """The model's prediction wherever it answers, and the input that each belongs to."""
 
-    logits: torch.Tensor
+    predictions: torch.Tensor
     inputs: torch.Tensor
-
-    @cached_property
-    def predictions(self) -> torch.Tensor:
-        return self.logits.argmax(1)
 
     def mean(self, values: torch.Tensor, count: int) -> np.ndarray:
         """For each input. One with no answer has 0."""
@@ -43,20 +41,38 @@ class Answers:
 
 
 @dataclass(frozen=True, eq=False)
+class Logits(Answers):
+    """With their logits, [n, V]."""
+
+    logits: torch.Tensor
+
+    @classmethod
+    def of(cls, logits: torch.Tensor, inputs: torch.Tensor) -> Logits:
+        return cls(_largest(logits), inputs, logits)
+
+
+@dataclass(frozen=True, eq=False)
 class Measurement:
     """`value` is the measure. `margin` is a smooth form of it, whose change says which way an input moved.
 
-    `rest` holds the log-probabilities of what the measure does not look at.
+    `rest` holds the log-probabilities of what the measure does not look at. Where those are many, only the
+    clean ones are kept, and an edit has its `divergences` from them.
     """
 
     value: np.ndarray
     margin: np.ndarray
     answers: Answers | None
     rest: torch.Tensor | None
+    divergences: torch.Tensor | None = None
 
     @cached_property
     def probabilities(self) -> Any:
         return None if self.rest is None else self.rest.exp()
+
+    def divergences_of(self, edited: Any, rows: slice = slice(None)) -> torch.Tensor:
+        """KL(these || edited) for each answer."""
+        assert self.rest is not None
+        return (self.rest[rows] - edited).mul_(self.probabilities[rows]).nansum(1)
 
 
 @dataclass(frozen=True)
@@ -76,7 +92,7 @@ class OutputLayout:
         kept = 1 + int(attended.flip(1).int().argmax(1).max())
         return replace(batch.tensors, keywords={**batch.tensors.keywords, "logits_to_keep": kept})
 
-    def answers(self, output: Any, batch: PartBatch) -> Answers | None:
+    def answers(self, output: Any, batch: PartBatch) -> Logits | None:
         logits = logits_of(output)
         if not self.has_logits or logits is None or logits.ndim > 3 or logits.shape[:1] != batch.places.shape:
             return None
@@ -84,14 +100,19 @@ class OutputLayout:
             logits = logits.reshape(len(logits), -1).float()
             # A single output is the log-odds of the second of two classes.
             logits = logits if logits.shape[1] > 1 else torch.cat([torch.zeros_like(logits), logits], 1)
-            return Answers(logits, torch.arange(len(logits)))
+            return Logits.of(logits, torch.arange(len(logits)))
         where = batch.attended((token_ids(batch.tensors) if self.trims else logits).shape[1])
         if self.causal:
             where = sites.token_mask((-1,), positions_of(where))[:, -logits.shape[1] :]
         elif self.mask_id is not None:
             masked = token_ids(batch.tensors).cpu() == self.mask_id
             where = torch.where(masked.any(1, keepdim=True), masked, where)
-        return Answers(logits[where.to(logits.device)].float(), where.nonzero()[:, 0])
+        return Logits.of(logits[where.to(logits.device)].float(), where.nonzero()[:, 0])
+
+
+def _largest(logits: torch.Tensor) -> torch.Tensor:
+    """Over a vocabulary, NumPy finds it in a tenth of torch's time."""
+    return torch.from_numpy(logits.numpy().argmax(1)) if logits.is_cpu else logits.argmax(1)
 
 
 def logits_of(output: Any) -> torch.Tensor | None:
@@ -113,7 +134,7 @@ class Measure(ABC):
     @abstractmethod
     def read(self, output: Any, batch: PartBatch, clean: Measurement | None) -> Measurement: ...
 
-    def _answers(self, output: Any, batch: PartBatch) -> Answers:
+    def _answers(self, output: Any, batch: PartBatch) -> Logits:
         if (answers := self.layout.answers(output, batch)) is None:
             raise InputError(
                 "The model gives no single answer to measure; expected logits of shape [inputs, classes] or "
@@ -152,7 +173,7 @@ class Agreement(Measure):
 
 
 def _class_measurement(
-    answers: Answers, truth: torch.Tensor, watched: torch.Tensor, count: int
+    answers: Logits, truth: torch.Tensor, watched: torch.Tensor, count: int
 ) -> Measurement:
     logits = answers.logits
     odds = logits.gather(1, watched[:, None])[:, 0] - _without(logits, watched[:, None]).logsumexp(1)
@@ -188,13 +209,21 @@ class TokenLoss(Measure):
             attended = batch.attended(ids.shape[1])
             # What follows a start token is predicted from nothing of the input.
             starts = (attended.cumsum(1) == 1) & torch.isin(ids, ids.new_tensor(self.special_ids)).cpu()
-            where, ids, logits = (attended & ~starts)[:, :-1] & attended[:, 1:], ids[:, 1:], logits[:, :-1]
+            where, ids = (attended & ~starts)[:, :-1] & attended[:, 1:], ids[:, 1:]
         else:
             where = self._hidden(batch).cpu()
-        answers = Answers(logits[where.to(ids.device)].float().log_softmax(1), where.nonzero()[:, 0])
-        losses = -answers.logits.gather(1, ids[where.to(ids.device), None])[:, 0]
+        inputs, columns = where.nonzero().to(ids.device).T
+        step, found = max(_VALUES_AT_ONCE // logits.shape[2], 1) if logits.is_cpu else len(inputs) + 1, []
+        for start in range(0, len(inputs) or 1, step):
+            rows = slice(start, start + step)
+            at = inputs[rows], columns[rows]
+            part = logits[at].float().log_softmax(1)
+            kept = part if clean is None else clean.divergences_of(part, rows)
+            found.append((-part.gather(1, ids[at][:, None])[:, 0], _largest(part), kept))
+        losses, predictions, kept = map(torch.cat, zip(*found, strict=True))
+        answers = Answers(predictions, inputs.cpu())
         value = answers.mean(losses, len(ids))
-        return Measurement(value, value, answers, answers.logits)
+        return Measurement(value, value, answers, *((kept, 0 * losses) if clean is None else (None, kept)))
 
     def _hidden(self, batch: PartBatch) -> torch.Tensor:
         ids = token_ids(batch.tensors)

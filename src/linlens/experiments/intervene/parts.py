@@ -31,6 +31,8 @@ from linlens.records.text import counted
 _VALIDATION_SHARE = 0.25
 # Small batches waste little on padding, and bound a language model's logits and the cached states.
 _TOKENS_PER_BATCH = 1024
+# Every edit pays for a batch's padding again, so a batch of this many tokens takes no much shorter input.
+_FEWEST_TOKENS_PER_BATCH, _LEAST_FILLED = 384, 0.88
 _FEWEST_SAMPLED_GROUPS = 25
 
 
@@ -115,6 +117,9 @@ class Part:
         for run in runs:
             while len(run):
                 count = size or int(np.clip(_TOKENS_PER_BATCH // lengths[run[0]], 1, self.feed.batch_size))
+                if size is None:
+                    alike = np.count_nonzero(lengths[run] >= _LEAST_FILLED * lengths[run[0]])
+                    count = min(count, max(alike, -(-_FEWEST_TOKENS_PER_BATCH // lengths[run[0]])))
                 places, run = run[:count], run[count:]
                 yield places, self.feed.batch(self.indices[places].tolist())
 

@@ -14,7 +14,7 @@ from torch import nn
 
 from linlens.errors import InputError
 from linlens.experiments.intervene.edits import Edit, at_strength_zero
-from linlens.experiments.intervene.measures import Measure, Measurement, logits_of
+from linlens.experiments.intervene.measures import Logits, Measure, Measurement, logits_of
 from linlens.experiments.intervene.parts import Part
 from linlens.experiments.intervene.replay import Replay
 from linlens.experiments.intervene.states import PartBatch, States, TokenChoice
@@ -26,8 +26,6 @@ from linlens.records.text import first_few
 
 CLEAN_STAGE = "Running the clean model"
 _CHECKED_INPUTS = 3
-# A vocabulary's worth of logits for a whole batch does not fit in the processor's cache. This many do.
-_VALUES_AT_ONCE = 1 << 18
 # Outputs of the same computation may differ by this share of the largest on a device, or by their last bits.
 _SAME_OUTPUT = 1e-4
 
@@ -156,20 +154,12 @@ def _error(output: Any, expected: Any) -> float:
     return float((output - expected).abs().max() / expected.abs().max().clamp(min=torch.finfo().tiny))
 
 
-def _divergences(clean: Measurement, edited: Measurement) -> torch.Tensor:
-    """KL(clean || edited) for each answer."""
-    assert clean.rest is not None and edited.rest is not None
-    rows = max(_VALUES_AT_ONCE // clean.rest.shape[1], 1)
-    parts = zip(*(each.split(rows) for each in (clean.probabilities, clean.rest, edited.rest)), strict=True)
-    return torch.cat(
-        [(before - after).mul_(probabilities).nansum(1) for probabilities, before, after in parts]
-    )
-
-
 def _compared(measured: Measurement, clean: Measurement, batch: PartBatch) -> np.ndarray:
     """The fields of an `Outcome`."""
     count, answers = len(batch.places), measured.answers
-    if not np.isfinite(measured.value).all() or (answers is not None and answers.logits.sum().isnan()):
+    if not np.isfinite(measured.value).all() or (
+        isinstance(answers, Logits) and answers.logits.sum().isnan()
+    ):
         raise InputError(
             f"The {'clean' if measured is clean else 'edited'} output or its measure is NaN or infinite in "
             f"the batch of inputs {first_few(batch.indices.tolist())}; expected finite numbers. Check the "
@@ -180,7 +170,10 @@ def _compared(measured: Measurement, clean: Measurement, batch: PartBatch) -> np
     if answers is not None and clean.answers is not None and clean.rest is not None:
         predictions, inputs = answers.predictions, answers.inputs.numpy()
         figures[2] = answers.mean(predictions != clean.answers.predictions, count)
-        figures[3] = answers.mean(_divergences(clean, measured), count)
+        divergences = (
+            clean.divergences_of(measured.rest) if measured.divergences is None else measured.divergences
+        )
+        figures[3] = answers.mean(divergences, count)
         figures[4, inputs] = predictions.cpu().numpy()
         figures[5] = np.bincount(inputs, minlength=count)
     return figures

@@ -129,7 +129,7 @@ def test_the_flags_for_a_rare_class_are_the_keywords_and_predict_keeps_the_thres
     assert found["test"]["average_precision"] == pytest.approx(expected.test.average_precision)
     run("predict m.st rare.csv -o out.csv")
     predicted = pl.read_csv("out.csv")["prediction"].to_numpy()
-    assert np.array_equal(predicted[expected.predictions.rows], expected.predictions.predicted)
+    assert np.array_equal(predicted, expected.model.predict(X))
 
 
 def write_with_gaps(path, X, y):
@@ -148,9 +148,12 @@ def test_only_training_rows_fill_a_missing_value(run, missing):
     gaps, mean = np.isnan(X), np.nanmean(np.delete(X[:, 0], held))
     filled = np.column_stack([np.where(gaps, mean, X), *[gaps[:, 0]] * (missing == "indicator")])
     expected = probe(filled, y, test_size=0.3, C=1, scale="none", **QUICK)
-    assert load("m.safetensors").coef_ == pytest.approx(expected.model.coef_, abs=1e-4)
     assert found["test"]["log_loss"] == pytest.approx(expected.test.log_loss, rel=1e-4)
     assert found["versus"]["difference"]["value"] == 0
+    # The model that is kept has seen all rows, and fills in their mean.
+    filled[gaps[:, 0], 0] = np.nanmean(X[:, 0])
+    expected = probe(filled, y, test_size=0.3, C=1, scale="none", **QUICK)
+    assert load("m.safetensors").coef_ == pytest.approx(expected.model.coef_, abs=1e-4)
     run("predict m.safetensors gaps.csv -o out.csv")
     assert pl.read_csv("out.csv")["score"].to_numpy() == pytest.approx(
         expected.model.decision_function(filled), abs=1e-2

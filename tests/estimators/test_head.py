@@ -20,7 +20,7 @@ def probed(request, tmp_path_factory):
     """The probe, its file, and its scores and decisions by hand. "fraud" sorts before "ok"."""
     y = np.where(IS_RARE, request.param, "ok")
     options = {"C": 1, "scale": "standard", "controls": False, "inspect": False}
-    result = linlens.probe(X, y, false_positive_rate=0.05, **options)
+    result = linlens.probe(X[300:], y[300:], test=(X[:300], y[:300]), false_positive_rate=0.05, **options)
     model, path = result.model, tmp_path_factory.mktemp("head") / "model.safetensors"
     linlens.save(model, path)
     scores = (X - model.feature_map_.center) / model.feature_map_.spread @ model.coef_[0] + model.intercept_

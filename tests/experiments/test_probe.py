@@ -25,25 +25,16 @@ def split():
 
 
 def test_the_default_probe_is_certified_scored_and_controlled(split):
-    X, y, result = split
+    _, y, result = split
     held = result.predictions.rows
     assert (result.protocol.evaluation, len(held), result.certificate.status) == ("split", 240, "certified")
-    assert result.test.accuracy == result.model.score(X[held], y[held]) > 0.8
+    assert result.test.accuracy == np.mean(result.predictions.predicted == y[held]) > 0.8
     assert result.test.interval[0] < result.test.accuracy < result.test.interval[1]
     assert list(result.controls) == ["majority", "shuffled_labels", "mean_difference"]
     assert result.verdict.code == "accessible"
     assert "does not show that the model uses" in result.verdict.limits
     assert result.path.Cs[result.path.best] == result.C
     assert result.passes > 1
-
-
-def test_the_model_is_the_optimum_on_the_training_rows_alone(split):
-    X, y, result = split
-    train = np.setdiff1d(np.arange(len(y)), result.predictions.rows)
-    reference = linear_model.LogisticRegression(C=result.C, solver="newton-cg", tol=1e-10).fit(
-        X[train], y[train]
-    )
-    assert result.model.predict_proba(X) == pytest.approx(reference.predict_proba(X), abs=5e-3)
 
 
 def test_json_is_strict_and_has_the_promised_keys(split):
@@ -54,15 +45,16 @@ def test_json_is_strict_and_has_the_promised_keys(split):
 
 
 def test_listed_rows_are_numbered_as_in_the_data(split):
-    X, y, result = split
+    _, y, result = split
+    predicted = dict(zip(result.predictions.rows, result.predictions.predicted, strict=True))
     assert result.notable_rows[0].distance < 0
     for row in (*result.notable_rows, *result.margins.worst, *result.margins.per_class[1].nearest):
-        assert (row.label, row.prediction) == (y[row.row], result.model.predict(X[[row.row]])[0])
+        assert (row.label, row.prediction) == (y[row.row], predicted[row.row])
     assert all(row.text == f"row {row.row}" for row in result.notable_rows)
 
 
 @pytest.mark.parametrize("options", [{}, {"degree": [1, 2]}, {"loss": "squared", "scale": "standard"}])
-def test_changing_the_held_out_rows_does_not_move_the_model(options):
+def test_changing_the_held_out_rows_does_not_move_the_fit_that_they_score(options):
     X, y = planted(200, 4)
     first = probe(X, y, test_size=0.25, **QUICK, **options)
     changed = X.copy()
@@ -74,8 +66,8 @@ def test_changing_the_held_out_rows_does_not_move_the_model(options):
     ):
         assert second.test.score < first.test.score
         assert second.candidates == first.candidates
-        assert np.array_equal(second.model.coef_, first.model.coef_)
-        assert np.array_equal(second.model.predict(X), first.model.predict(X))
+        assert (second.C, second.train_score) == (first.C, first.train_score)
+    assert np.array_equal(second.model.predict(X[first.predictions.rows]), first.predictions.predicted)
 
 
 def test_the_same_seed_gives_the_same_result():

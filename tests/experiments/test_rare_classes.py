@@ -23,10 +23,6 @@ def rare(n_rows, names=("ok", "spam"), share=0.05, strength=1.5, seed=0):
     return rng.normal(size=(n_rows, 4)) + strength * np.outer(own, [1, 0, 0, 0]), np.array(names)[own * 1]
 
 
-def training_rows(result):
-    return np.setdiff1d(np.arange(result.rows), result.predictions.rows)
-
-
 @pytest.mark.parametrize("names", [("ok", "spam"), ("ok", "fraud")])
 def test_the_rare_class_is_positive_wherever_it_sorts(names):
     X, y = rare(3000, names)
@@ -47,7 +43,7 @@ def test_the_rare_class_is_positive_wherever_it_sorts(names):
 @pytest.mark.parametrize("names", [(1, 0), (True, False), (1.0, -1.0)])
 def test_yes_stays_positive_where_it_is_common_and_the_rare_class_still_leads(names):
     X, y = rare(2000, names, share=0.1)
-    result = probe(X, y, **FIXED)
+    result = probe(X[400:], y[400:], test=(X[:400], y[:400]), **FIXED)
     held, found = result.predictions, result.test.detection
     assert (result.protocol.positive, found.label) == names
     assert held.scores == pytest.approx(result.model.decision_function(X[held.rows]))
@@ -73,7 +69,9 @@ def test_the_curves_points_are_scikit_learns():
 
 def test_among_more_classes_average_precision_is_the_mean_or_the_named_ones():
     X, y = planted(1200, 4, n_classes=3)
-    mean, named = probe(X, y, **FIXED), probe(X, y, positive=2, **FIXED)
+    mean, named = (
+        probe(X[240:], y[240:], test=(X[:240], y[:240]), positive=one, **FIXED) for one in (None, 2)
+    )
     held = mean.predictions
     each = reference.average_precision_score(
         held.labels, mean.model.predict_proba(X[held.rows]), average=None
@@ -132,15 +130,12 @@ def test_scoring_chooses_and_judges(scoring):
 def test_class_weights_give_scikit_learns_model(class_weight, tmp_path):
     X, y = rare(2000)
     result = probe(X, y, class_weight=class_weight, C=[0.1, 1], inspect=False, learning_curve=True)
-    rows = training_rows(result)
     expected = linear_model.LogisticRegression(C=result.C, class_weight=class_weight, tol=1e-10)
-    assert result.model.predict_proba(X) == pytest.approx(
-        expected.fit(X[rows], y[rows]).predict_proba(X), abs=2e-3
-    )
+    assert result.model.predict_proba(X) == pytest.approx(expected.fit(X, y).predict_proba(X), abs=2e-3)
     assert result.test.accuracy < result.controls["majority"].score
     assert (result.verdict.code, result.path.metric) == ("accessible", "balanced_accuracy")
     save(result.model, tmp_path / "model.safetensors")
-    refitted = load(tmp_path / "model.safetensors").fit(X[rows], y[rows])
+    refitted = load(tmp_path / "model.safetensors").fit(X, y)
     assert refitted.predict_proba(X) == pytest.approx(result.model.predict_proba(X), abs=2e-3)
 
 
@@ -148,14 +143,14 @@ def test_class_weights_give_scikit_learns_model(class_weight, tmp_path):
 @pytest.mark.parametrize("options", [{}, {"scale": "standard", "loss": "squared_hinge"}])
 def test_the_threshold_is_the_models_and_survives_saving(names, options, tmp_path):
     X, y = rare(4000, names)
-    result = probe(X, y, false_positive_rate=0.1, **FIXED | options)
+    result = probe(X[800:], y[800:], test=(X[:800], y[:800]), false_positive_rate=0.1, **FIXED | options)
     held, threshold = result.predictions, result.threshold
     flagged, own = (held.scores > threshold.value) == (names[1] > names[0]), held.labels == names[1]
     assert np.array_equal(flagged, held.predicted == names[1])
     assert (threshold.recall, threshold.false_positive_rate) == (flagged[own].mean(), flagged[~own].mean())
     assert threshold.false_positive_rate == pytest.approx(0.1, abs=0.04)
     assert threshold.recall_interval[0] < threshold.recall < threshold.recall_interval[1]
-    assert result.protocol.train_rows + threshold.negatives < 3200
+    assert (result.protocol.train_rows, threshold.negatives) == (3200, np.sum(y[800:] == names[0]))
     assert all(row.prediction == result.model.predict(X[[row.row]])[0] for row in result.notable_rows)
     save(result.model, tmp_path / "model.safetensors")
     for model in (
@@ -195,12 +190,10 @@ def test_too_few_negatives_are_refused_with_a_count_that_suffices():
     X, y = rare(3000, (False, True))
     rows = np.r_[np.flatnonzero(y)[:40], np.flatnonzero(~y)]
     options = {"test": (X[-300:], y[-300:]), "false_positive_rate": 0.01, **FIXED}
-    for few in (rows[:190], np.tile(rows[:190], 5)):
-        with pytest.raises(
-            InputError, match=r"at least 99 negative rows.* about 20\d among .* there are 150"
-        ):
+    for few in (rows[:138], np.tile(rows[:138], 5)):
+        with pytest.raises(InputError, match=r"at least 99 negative rows.* there are 98"):
             probe(X[few], y[few], **options)
-    assert probe(X[rows[:240]], y[rows[:240]], **options).threshold.negatives >= 99
+    assert probe(X[rows[:139]], y[rows[:139]], **options).threshold.negatives == 99
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
@@ -210,8 +203,7 @@ def test_directions_are_in_the_callers_units(n_classes):
     result = probe(X, y, C=1, scale="standard", **QUICK)
     offsets = result.model.decision_function(X) - X @ result.direction().T
     assert np.ptp(offsets, axis=0) == pytest.approx(0, abs=1e-9)
-    rows, labels = X[training_rows(result)], y[training_rows(result)]
-    expected = [rows[labels == code].mean(0) - rows[labels != code].mean(0) for code in range(n_classes)]
+    expected = [X[y == code].mean(0) - X[y != code].mean(0) for code in range(n_classes)]
     assert result.direction("mean_difference") == pytest.approx(
         np.array(expected[1] if n_classes == 2 else expected)
     )
@@ -233,9 +225,8 @@ def test_directions_of_a_numeric_target_and_of_a_curved_probe():
 def test_an_l1_probe_is_the_sparse_optimum_and_its_path_is_sparse_too():
     X, y = planted(1000, 30)
     result = probe(X, y, l1_ratio=1, inspect=False)
-    rows = training_rows(result)
     expected = linear_model.LogisticRegression(C=result.C, l1_ratio=1, solver="saga", tol=1e-9, max_iter=5000)
-    assert result.direction() == pytest.approx(expected.fit(X[rows], y[rows]).coef_[0], abs=5e-3)
+    assert result.direction() == pytest.approx(expected.fit(X, y).coef_[0], abs=5e-3)
     assert 2 <= np.count_nonzero(result.direction()) < 25
     assert (result.certificate.status, result.protocol.l1_ratio) == ("certified", 1)
 

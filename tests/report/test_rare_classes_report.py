@@ -33,7 +33,7 @@ def test_the_page_leads_with_the_rare_class_and_balanced_classes_do_not():
     assert page.plots[:3] == ["roc", "precision_recall", "controls"]
     tiles = re.findall(r'<div class="card"><small>(\w[\w -]*\w)', reports.page(reports.rare_class))
     assert tiles[:4] == ["held-out AUROC", "average precision", "recall of", "accuracy"]
-    assert f"{reports.rare_class().threshold.negatives} negative rows" in page.text
+    assert f"{reports.rare_class().threshold.negatives:,} negative rows" in page.text
     assert "roc" not in Parsed(reports.page(reports.two_classes)).plots
 
 

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 from linlens.cli import data as reading
 from linlens.cli import output, predictions, raw_inputs
 from linlens.cli.flags import add_group
-from linlens.cli.saved_model import scorer_of
+from linlens.cli.saved_model import front_of
 from linlens.errors import InputError
 
 if TYPE_CHECKING:
     from linlens.files.model_description import StoredModel
     from linlens.records.dataset import Dataset
     from linlens.records.finding import Finding
+    from linlens.records.tokens import ScoredTexts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,20 +49,27 @@ def run(args: argparse.Namespace) -> int:
 
     stored = read_stored(args.model)
     predictions.require_columns(stored.last, args)
-    findings: list[Finding] = []
-    score, report = scorer_of(stored, args.model), None
-    data = None if raw_inputs.were_named(args) else _read_features(stored, args, findings)
-    if data is None:
-        data, report = raw_inputs.encoded(stored, args, score)
-        scores = score(data.X)
-    elif args.html:
-        raise InputError("--html shades the tokens of texts, and DATA holds features. Leave it out.")
-    else:
-        scores = score(_features(stored, data, args))
-    predictions.deliver(stored, scores, data, findings, args)
+    data, findings, report = read_for(stored, args.model, args, shade=bool(args.html))
+    predictions.deliver(stored, data, findings, args)
     if report is not None:
         output.write_report(report, args.html)
     return 0
+
+
+def read_for(
+    stored: StoredModel, path: str, args: argparse.Namespace, *, shade: bool = False
+) -> tuple[Dataset, list[Finding], ScoredTexts | None]:
+    """DATA as the last step of the model at `path` takes it, and its shaded texts if they are asked for."""
+    findings: list[Finding] = []
+    front, report = front_of(stored, path), None
+    data = None if raw_inputs.were_named(args) else _read_features(stored, args, findings)
+    if data is None:
+        data, report = raw_inputs.encoded(stored, path, args, front if shade else None)
+    elif shade:
+        raise InputError("--html shades the tokens of texts, and DATA holds features. Leave it out.")
+    else:
+        data = replace(data, X=_features(stored, data, args))
+    return replace(data, X=front(data.X)), findings, report
 
 
 def _read_features(stored: StoredModel, args: argparse.Namespace, findings: list[Finding]) -> Dataset | None:

@@ -35,17 +35,20 @@ def require_columns(model: FittedModel, args: argparse.Namespace) -> None:
 
 def deliver(
     stored: StoredModel,
-    scores: np.ndarray,
     data: Dataset,
     findings: Sequence[Finding],
     args: argparse.Namespace,
 ) -> None:
     import numpy as np
 
-    model = stored.last
+    model, scores = stored.last, stored.last.scores(data.X)
     results = _results(stored, scores, args)
     if data.y is not None and model.classes is not None:
         _note_accuracy(model, scores, data.y)
+    if model.scope is not None:
+        results["abstained"] = refused = model.abstains(data.X)
+        results["predictions"] = np.where(refused, np.array(None), results["predictions"])
+        output.note(f"refused {refused.sum():,} of {len(refused):,} rows, whose prediction is left empty")
     if data.kept is not None:
         output.note("the rows that were left out have no prediction, and keep their place in the output")
     extras, places = dict(data.extras), np.arange(len(data)) if data.kept is None else data.kept.nonzero()[0]
@@ -104,6 +107,7 @@ def _note_accuracy(model: FittedModel, scores: np.ndarray, y: np.ndarray) -> Non
     right = int((model.codes(scores) == codes).sum())
     unknown = int((codes >= len(model.classes)).sum())
     caveat = f"; {unknown:,} have a label that the model does not know" if unknown else ""
+    caveat += "; a refused row counts by its best guess" * (model.scope is not None)
     return output.note(
         f"accuracy {right / len(y):.4f} on the file's labels ({right:,} of {len(y):,} rows){caveat}"
     )
@@ -123,13 +127,17 @@ def _columns(stored: StoredModel, results: Columns) -> Columns:
     def spelled(labels: np.ndarray) -> np.ndarray:
         if model.classes is None:
             return labels
-        words = [spellings.get(label, str(label)) for label in labels.ravel().tolist()]
+        words = [
+            "" if label is None else spellings.get(label, str(label)) for label in labels.ravel().tolist()
+        ]
         return np.array(words).reshape(labels.shape)
 
     names = stored.target_names if model.many_targets or model.classes is None else spelled(model.classes)
     columns = {}
     if every or not model.many_targets:
         columns = _spread("prediction", spelled(results["predictions"]), names)
+    if "abstained" in results:
+        columns["abstained"] = results["abstained"].astype(int)
     if every and model.classes is not None:
         columns |= _spread("score", results["scores"], names) | _spread(
             "distance", results["distances"], names

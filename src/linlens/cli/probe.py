@@ -44,6 +44,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = add_group(parser, "rare classes", "--scoring --class-weight --positive")
     add("--false-positive-rate", type=float, metavar="SHARE", help="set and save a threshold for this rate")
 
+    add = add_group(parser, "refusing to answer")
+    add("--abstain", type=float, metavar="SHARE", help="the share of in-scope inputs that it may refuse")
+    add("--unknown", metavar="DATA", help="out-of-scope inputs, only to measure on")
+
     add = add_group(parser, "what it is compared with", "--transfer")
     add("--inspect", action=switch, default=True, help="look for faults in the features first (default)")
     add("--controls", action=switch, default=True, help="shuffled labels, mean difference, stability")
@@ -66,11 +70,8 @@ def run(args: argparse.Namespace) -> int:
     if bool(args.versus_test) != bool(args.versus and args.test):
         raise InputError("--versus with --test needs --versus-test, and --versus-test needs both of them.")
 
-    import numpy as np
-
     from linlens.data.many_targets import has_many_targets
     from linlens.experiments.probe.probe import many_as_record, probe, probe_as_record
-    from linlens.files.missing_values import with_means_of
 
     keep = [args.control_task] if args.control_task else None
     data = without_rare_tags(reading.read_data(args, need_labels=True, keep=keep))
@@ -85,6 +86,8 @@ def run(args: argparse.Namespace) -> int:
     if args.transfer:
         others = {path: mismatches.read(path, data, args.data, transfer=True) for path in args.transfer}
         options["transfer"] = {path: _ready(other, args) for path, other in others.items()}
+    if args.unknown:
+        options["unknown"] = _ready(mismatches.read(args.unknown, data, args.data, need_labels=False), args).X
     tables = {"X": data}
     if args.versus:
         tables["versus"] = other = _read_versus(args, data)
@@ -111,10 +114,6 @@ def run(args: argparse.Namespace) -> int:
         result = replace(many, results=probes, findings=mismatches.before(many.findings))
     else:
         result = mismatches.added_to(probe_as_record(X, data.y, **options))
-        probes = {"": result}
-    held = [one.predictions.rows for one in probes.values() if one.protocol.evaluation == "split"]
-    if held:  # the model file fills gaps as the probe did
-        data = with_means_of(data, np.flatnonzero(~np.isin(data.numbers, np.concatenate(held))))
     return deliver(result, args, data, html=args.html, model=args.output)
 
 

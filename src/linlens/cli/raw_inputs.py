@@ -47,16 +47,16 @@ def holds_only_texts(args: argparse.Namespace) -> bool:
 
 
 def encoded(
-    stored: StoredModel, args: argparse.Namespace, score: Callable[[Any], np.ndarray]
+    stored: StoredModel, path: str, args: argparse.Namespace, front: Callable[[Any], Any] | None
 ) -> tuple[Dataset, ScoredTexts | None]:
-    """DATA with its features, and the token scores that --html asks for."""
+    """DATA with its features, and its token scores if the model's `front` is given."""
     import numpy as np
 
     from linlens.models.run_options import require_torch_extra
 
     if (recipe := stored.encoder) is None:
         raise InputError(
-            f"{args.model} names no encoder, so it takes features and not raw inputs. Run linlens embed "
+            f"{path} names no encoder, so it takes features and not raw inputs. Run linlens embed "
             "first; or save the model with 'sweep -o', or from a file that embed wrote."
         )
     if args.pool is not None or args.features or args.drop:
@@ -66,6 +66,8 @@ def encoded(
     from linlens.models.recipe import load_for
 
     _require_trained_shape(recipe, args)
+    if front and (args.images or args.audio):
+        raise InputError("--html shades the tokens of texts, and DATA holds none. Leave it out.")
     data = model_arguments.read_inputs(args, need_labels=False, keep=args.keep)
     _require_labelled_lines(stored, data, args)
     selection = model_arguments.selection_of(args, data)
@@ -80,7 +82,7 @@ def encoded(
     if data.sentences or args.images or args.audio:  # rows that are no lines of a file
         extras = {"word" if data.sentences else "file": np.array(data.texts), **extras}
     data = replace(data, X=X, extras=extras, notes=(*data.notes, *notes))
-    return data, _shaded(stored, data, inputs, featurizer, score) if args.html else None
+    return data, _shaded(stored, data, inputs, featurizer, front) if front else None
 
 
 def _require_trained_shape(recipe: Recipe, args: argparse.Namespace) -> None:
@@ -100,8 +102,6 @@ def _require_trained_shape(recipe: Recipe, args: argparse.Namespace) -> None:
         )
     if args.keep and (args.images or args.audio):
         raise InputError("--keep copies a table's column, and DATA is a folder of files. Leave it out.")
-    if args.html and (args.images or args.audio):
-        raise InputError("--html shades the tokens of texts, and DATA holds none. Leave it out.")
 
 
 def _require_labelled_lines(stored: StoredModel, data: Dataset, args: argparse.Namespace) -> None:
@@ -122,13 +122,16 @@ def _shaded(
     data: Dataset,
     texts: list[Any],
     featurizer: Featurizer,
-    score: Callable[[Any], np.ndarray],
+    front: Callable[[Any], Any],
 ) -> ScoredTexts:
     from linlens.estimators.token_scores import score_tokens
     from linlens.records.tokens import ScoredTexts
 
+    def score(X: Any) -> np.ndarray:
+        return stored.last.scores(front(X))
+
     shown = tuple(score_tokens(featurizer, stored.last, score, text, None) for text in texts[:_MOST_SHADED])
     answers = (
-        [None] * len(shown) if data.sentences else stored.last.decide(score(data.X[: len(shown)])).tolist()
+        [None] * len(shown) if data.sentences else stored.last.predict(front(data.X[: len(shown)])).tolist()
     )
     return ScoredTexts(shown, tuple(answers), len(texts))

@@ -7,8 +7,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from linlens.files.model_description import StoredModel
 
 
@@ -21,20 +19,21 @@ def pipeline_of(stored: StoredModel, path: str) -> Any:
     return estimator_of(stored, path)
 
 
-def scorer_of(stored: StoredModel, path: str) -> Callable[[Any], np.ndarray]:
-    """From features to scores of shape [rows, outputs]."""
+def front_of(stored: StoredModel, path: str) -> Callable[[Any], Any]:
+    """From features to what the model's last step takes."""
     from linlens.rows import as_rows
     from linlens.rows.views.rescaled import whole_matrix
 
     if (pipeline := pipeline_of(stored, path)) is None:
-        return stored.last.scores
+        return lambda X: X
 
-    def scores(X: Any) -> np.ndarray:
-        method = pipeline.predict if stored.last.classes is None else pipeline.decision_function
+    def transformed(X: Any) -> Any:
+        X, model = whole_matrix(as_rows(X)), pipeline
         with warnings.catch_warnings():
             # The reader matched them.
             warnings.filterwarnings("ignore", "X does not have valid feature names")
-            found = method(whole_matrix(as_rows(X)))
-        return found.reshape(len(found), -1)
+            while hasattr(model, "steps"):
+                X, model = model[:-1].transform(X) if model.steps[1:] else X, model[-1]
+        return X
 
-    return scores
+    return transformed

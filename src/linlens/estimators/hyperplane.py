@@ -50,7 +50,7 @@ class Hyperplane:
     _targets: tuple[str, ...] = ()
     _threshold: float | None = None
     _positive: int | None = None
-    _regressor = False
+    _regressor = _abstains = False
 
     def __init__(self, w: Any, b: Any = 0.0, *, classes: Any = None) -> None:
         self._W, self._b = checked_weights(w, b)
@@ -86,6 +86,7 @@ class Hyperplane:
             plane = cls(W, b, classes=classes)
         plane._preprocessing, plane._regressor = preprocessing, head.classes is None
         plane._threshold, plane._positive = head.threshold, head.positive
+        plane._abstains = head.scope is not None
         columns = getattr(model, "feature_names_in_", None)
         plane._columns = None if columns is None else list(columns)
         if len(W) == 1 and hasattr(linear, "dual_coef_") and hasattr(linear, "support_"):
@@ -135,6 +136,10 @@ class Hyperplane:
 
         For a model with a threshold of its own, and for a regressor, these are that model's predictions.
         """
+        if self._abstains:
+            raise InputError(
+                "The model may refuse a row, and a hyperplane cannot. Use the model's own predict."
+            )
         scores = self._vector_scores(X)
         decisions = self._head.decide(scores.reshape(-1, len(self._W)))
         return decisions.reshape(scores.shape[:-1] + decisions.shape[1:])[()]

@@ -106,12 +106,18 @@ class LinearClassifier(ClassifierMixin, LinearEstimator):
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._head().decide(self.decision_function(X))
+        """None for a row that the model refuses, if a probe gave it an abstention."""
+        head = self._head()
+        return head.predict(X, device=self.device) if head.scope else head.decide(self.decision_function(X))
+
+    def abstains(self, X: Any) -> np.ndarray:
+        """True for each row that `predict` refuses."""
+        return self._head().abstains(X, device=self.device)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted rightly: with many targets, in every label that they have."""
         warn_of_another_index(X, y=y, sample_weight=sample_weight)
-        return self._head().accuracy(self.decision_function(X), y, sample_weight)
+        return self._head().accuracy(self.decision_function(X), y, sample_weight, ~self.abstains(X))
 
     def signed_distance(self, X: Any) -> np.ndarray:
         """Distances from the boundary, in the units of X: the scores, less any threshold, over `||w||`."""

@@ -26,7 +26,7 @@ from linlens.rows import Rows, column_names
 
 # Fitted attributes that are the estimator's, to read and to set.
 _FORWARDED = (
-    *("coef_", "intercept_", "classes_", "threshold_", "positive_", "target_names_"),
+    *("coef_", "intercept_", "classes_", "threshold_", "positive_", "abstain_", "target_names_"),
     *("C_", "certificate_", "certificates_", "dual_coef_", "n_iter_", "support_"),
 )
 _MIXED_BY_SHAP = (
@@ -92,6 +92,11 @@ class LinearModel(MetaEstimatorMixin, BaseEstimator):
     def predict(self, X: Any, *, mask: Any = None) -> np.ndarray:
         rows = self.view(X, mask)
         return self.estimator_.predict(rows)
+
+    @_estimator_has("abstains")
+    def abstains(self, X: Any, *, mask: Any = None) -> np.ndarray:
+        rows = self.view(X, mask)
+        return self.estimator_.abstains(rows)
 
     @_estimator_has("decision_function")
     def decision_function(self, X: Any, *, mask: Any = None) -> np.ndarray:

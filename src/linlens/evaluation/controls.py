@@ -7,9 +7,11 @@ from itertools import combinations
 
 import numpy as np
 
+from linlens.data.target import Target
 from linlens.evaluation import metrics
 from linlens.evaluation.evaluate import as_control
 from linlens.evaluation.learners import CONTROL_TOL
+from linlens.evaluation.left_out import class_means
 from linlens.evaluation.runs import Experiment, Run
 from linlens.evaluation.selection import Fit
 from linlens.evaluation.settings import Settings
@@ -19,8 +21,8 @@ from linlens.geometry.scores import scores_of
 from linlens.records.probe import Stability
 from linlens.records.progress import listening, report_progress
 from linlens.records.scores import Control
-from linlens.rows import Block, Rows
-from linlens.rows.arrays import Array, cast, to_numpy
+from linlens.rows import Rows
+from linlens.rows.arrays import to_numpy
 from linlens.rows.views.affine import weighted_sum
 
 # With this many, a product costs more than gathering its rows.
@@ -68,7 +70,9 @@ def control_labels(types: np.ndarray, labels: np.ndarray, rng: np.random.Generat
 
 def direction_control(experiment: Experiment) -> Control:
     predicted = experiment.pooled(
-        lambda run: run.fit.model.decide(scores_of(run.rows, *moment_weights(run.fit)))
+        lambda run: run.fit.model.decide(
+            scores_of(run.rows, *moment_weights(run.fit.learner.rows, run.fit.sample.target))
+        )
     )
     description = "The nearest class mean: the direction between the means, with nothing fitted."
     if experiment.held.target.classes is None:
@@ -77,12 +81,12 @@ def direction_control(experiment: Experiment) -> Control:
     return as_control(description, score, experiment.held.score, experiment.held.sampling)
 
 
-def moment_weights(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+def moment_weights(rows: Rows, target: Target) -> tuple[np.ndarray, np.ndarray]:
     """The weights and intercepts that first moments alone give."""
-    rows, values = fit.learner.rows, fit.sample.values
-    if fit.model.classes is None:
+    values = target.values
+    if target.classes is None:
         return _covariance_weights(rows, values)
-    means = _class_means(rows, values)
+    means = class_means(rows, values)
     center = means.mean(axis=0)
     coef = means - center
     intercept = -coef @ center - 0.5 * np.sum(coef**2, axis=1)
@@ -92,13 +96,13 @@ def moment_weights(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
 
 
 def directions_of(experiment: Experiment) -> dict[str, np.ndarray]:
-    """What `ProbeResult.direction` gives: the final probe's, in the units of the raw features."""
-    fit = experiment.final
+    """What `ProbeResult.direction` gives: its model's, in the units of the raw features."""
+    fit = experiment.shipped or experiment.final
     rows, values, feature_map = fit.sample.rows, fit.sample.values, fit.feature_map
     if fit.model.classes is None:
         found = {"mean_difference": _covariance(rows, values) / (values.var() or 1.0)}
     else:
-        shares, means = np.bincount(values)[:, None] / len(values), _class_means(rows, values)
+        shares, means = np.bincount(values)[:, None] / len(values), class_means(rows, values)
         from_rest = (means - shares.T @ means) / (1 - shares)
         found = {"mean_difference": from_rest[-len(fit.model.coef) :]}
     if feature_map.degree == 1:
@@ -124,7 +128,9 @@ def stability_of(fit: Fit, settings: Settings) -> Stability:
         # Two of k folds share k - 2 of the k - 1 parts that each trains on.
         noise_cosine=(len(folds) - 2) / (len(folds) - 1) if cosines else None,
         split_half_cosine=_cosine(*halves) if len(halves) == 2 else None,
-        mean_difference_cosine=_cosine(fit.model.coef, moment_weights(fit)[0]),
+        mean_difference_cosine=_cosine(
+            fit.model.coef, moment_weights(fit.learner.rows, fit.sample.target)[0]
+        ),
     )
 
 
@@ -172,13 +178,3 @@ def _covariance_weights(rows: Rows, values: np.ndarray) -> tuple[np.ndarray, np.
 def _covariance(rows: Rows, values: np.ndarray) -> np.ndarray:
     """Of each feature with the values, as one row."""
     return to_numpy(rows.scan(weighted_sum, rows.attach((values - values.mean()) / len(values)))[0])[None]
-
-
-def _class_means(rows: Rows, codes: np.ndarray) -> np.ndarray:
-    counts = np.bincount(codes)
-    (sums,) = rows.scan(_class_sums, rows.attach(codes), rows.place(np.arange(len(counts))))
-    return to_numpy(sums).T / counts[:, None]
-
-
-def _class_sums(block: Block, codes: Array, classes: Array) -> tuple[Array]:
-    return (block.transpose_times(cast(codes[:, None] == classes, "float64")),)

@@ -20,26 +20,30 @@ from linlens.evaluation.verdict import verdict_of
 from linlens.geometry.point_metrics import rankings
 from linlens.records.evaluation import Evaluation
 from linlens.records.finding import worst_first
-from linlens.records.probe import Predictions, Threshold
+from linlens.records.probe import Abstention, Predictions, Threshold
 from linlens.records.scores import Control, Metric, Scores
+
+_CURVE_POINTS = 100
 
 
 def evaluate(held: HeldOut, degree: int = 1) -> Evaluation:
     """`degree` is that of the model's polynomial, which the verdict names."""
     figures, constant, threshold = figures_of(held), constant_control(held), _threshold(held)
-    overlap, decode = overlap_of(held), held.target.decode
+    overlap, abstention, decode = overlap_of(held), _abstention(held), held.target.decode
     return Evaluation(
         verdict=verdict_of(held, figures, constant, overlap, degree),
         test=figures,
         constant=constant,
-        findings=worst_first(held_out_findings(held, overlap, threshold)),
+        findings=worst_first(held_out_findings(held, overlap, threshold, abstention)),
         threshold=threshold,
         overlap=overlap,
+        abstention=abstention,
         predictions=Predictions(
             held.examples.numbers,
             decode(held.values),
             decode(held.predicted),
             held.scores if held.scores.shape[1] > 1 else held.scores[:, 0],
+            None if held.familiarity is None else held.familiarity < 0,
         ),
     )
 
@@ -91,6 +95,28 @@ def _class_scores(held: HeldOut) -> Scores:
     marks = target.values == code, held.predicted == code
     ranking = rankings(held.scores, probabilistic)[:, code]
     return replace(found, detection=detection_of(*marks, ranking, target.names[code], held.sampling))
+
+
+def _abstention(held: HeldOut) -> Abstention | None:
+    """A row is out of scope if its label is none of the model's."""
+    if held.familiarity is None or held.settings.abstain is None:
+        return None
+    refused, known = held.familiarity < 0, held.values < held.target.n_classes
+    right, answered = held.predicted == held.values, known & ~refused
+    accuracy = share_among(right, answered, held.sampling) if answered.any() else None
+    hits = np.cumsum(right[known][np.argsort(-held.familiarity[known], kind="stable")])
+    counts = np.unique(np.ceil(np.linspace(0.1, 1, _CURVE_POINTS) * len(hits))).astype(np.intp)
+    share = share_among(refused, known, held.sampling)
+    return Abstention(
+        requested=held.settings.abstain,
+        refused=share.value,
+        refused_interval=share.interval,
+        accuracy=accuracy.value if accuracy else None,
+        accuracy_interval=accuracy.interval if accuracy else None,
+        unknown_rows=int(np.sum(~known)),
+        unknown_refused=None if known.all() else float(refused[~known].mean()),
+        curve=np.column_stack([counts / len(hits), hits[counts - 1] / counts]),
+    )
 
 
 def _threshold(held: HeldOut) -> Threshold | None:

@@ -19,7 +19,7 @@ from linlens.evaluation.verdict import is_reversed
 from linlens.records.certificate import Certificate
 from linlens.records.finding import MOST_LISTED, Finding, Remedy, worst_first
 from linlens.records.inspection import Inspection
-from linlens.records.probe import Overlap, Threshold
+from linlens.records.probe import Abstention, Overlap, Threshold
 from linlens.records.text import counted, first_few
 
 # A class with fewer rows or groups cannot appear in every fold.
@@ -29,6 +29,8 @@ _FEW_GROUPS = 10
 # Repeats matter once they are this share of the held-out rows.
 _WARNING_OVERLAP = 0.01
 _MANY_REPEATS = 0.1
+# As a multiple of the share that was asked for. A limit that some hundred rows set is itself this rough.
+_TOO_MANY_REFUSED = 1.4
 # Errors beyond this kurtosis (Laplace's is 6) mislead, until they weigh as much as this many equal ones.
 _HEAVY_KURTOSIS, _FEW_ERRORS = 6.0, 200
 _MENDED_BY_STANDARDISING = ("scale_imbalance", "rogue_features", "norm_collapse")
@@ -103,7 +105,7 @@ def dependence_findings(data: Examples, test: Examples | None) -> Iterator[Findi
 
 
 def held_out_findings(
-    held: HeldOut, overlap: Overlap | None, threshold: Threshold | None
+    held: HeldOut, overlap: Overlap | None, threshold: Threshold | None, abstention: Abstention | None
 ) -> Iterator[Finding]:
     yield from _group_findings(held.examples, held.sampling)
     if held.target.classes is None:
@@ -128,10 +130,19 @@ def held_out_findings(
         )
     if overlap is not None:
         yield _overlap(held, overlap)
+    if abstention and abstention.refused_interval[0] > _TOO_MANY_REFUSED * abstention.requested:
+        yield _warning(
+            "abstention_missed",
+            f"The model refuses {abstention.refused:.1%} of the held-out rows of its own classes, clearly "
+            f"more than the {abstention.requested:.1%} that it was set for.",
+            "These rows are unlike the training rows. Train on some like them.",
+            refused=abstention.refused,
+            threshold=abstention.requested,
+        )
     if (
         threshold
         and (interval := threshold.false_positive_rate_interval)
-        and interval[0] > threshold.requested
+        and interval[0] > (threshold.requested or 1)
     ):
         yield _warning(
             "threshold_missed",

@@ -39,14 +39,18 @@ def probe_result(
 ) -> ProbeResult:
     """The result's `model` is a `FittedModel`, and its `reproduce` has only the versions."""
     data, fit, settings = experiment.data, experiment.final, experiment.settings
-    judged = evaluate(experiment.held, fit.feature_map.degree)
-    findings = [*not_certified(fit.model.certificate, settings.tol), *label_findings(data, as_classes)]
+    judged, shipped = evaluate(experiment.held, fit.feature_map.degree), experiment.shipped or fit
+    # Of the user's model, unless only the fit that was scored fell short.
+    certificate = (shipped if fit.model.certificate.converged else fit).model.certificate
+    findings = [*not_certified(certificate, settings.tol), *label_findings(data, as_classes)]
     findings += [*dependence_findings(data, experiment.test), *judged.findings]
     elsewhere = [_transfer(experiment, name, sample) for name, sample in (transfer or {}).items()]
     findings += [finding for _, own in elsewhere for finding in own]
     sparse = sparse_probes(experiment, checked_counts(k, data.rows.n_features, settings), names)
     for one in sparse:
         findings += not_certified(one.certificate, settings.tol, f"The fit on k = {one.k:,} coordinates")
+    if (threshold := judged.threshold) and shipped.cut:
+        threshold = replace(threshold, value=shipped.cut.threshold, negatives=shipped.cut.negatives)
     shown = notable_rows.shown_run(experiment)
     margins = notable_rows.margins_of(shown, settings)
     return ProbeResult(
@@ -55,9 +59,11 @@ def probe_result(
         features=data.rows.n_features,
         classes=data.target.names or None,
         C=fit.C,
-        certificate=fit.model.certificate,
+        certificate=certificate,
         test=judged.test,
-        train_score=metrics.score_of(fit.sample.values, fit.head.predict(fit.learner.rows)).value,
+        train_score=metrics.score_of(
+            fit.sample.values, fit.head.decide(fit.model.scores(fit.learner.rows))
+        ).value,
         controls=controls_of(experiment, judged.constant, fitted=controls),
         findings=merged_findings(findings, inspection, fit.feature_map.scale),
         protocol=protocol_of(experiment),
@@ -70,12 +76,13 @@ def probe_result(
         inspection=inspection,
         reproduce=Reproduction("", {}, versions_of(), ""),
         passes=0.0,
-        model=fit.for_user(names, experiment.focus.positive),
+        model=shipped.for_user(names, experiment.focus.positive),
         predictions=judged.predictions,
         repeats=experiment.repeats(),
         overlap=judged.overlap,
         transfer=tuple(one for one, _ in elsewhere),
-        threshold=judged.threshold,
+        threshold=threshold,
+        abstention=judged.abstention,
         sparse=sparse,
         _directions=directions_of(experiment),
     )

@@ -36,6 +36,7 @@ class HeldOut:
     cut: Cut | None = None
     folds: np.ndarray | None = None
     draws: int = 1
+    familiarity: np.ndarray | None = None  # negative where the model would refuse to answer
 
     @classmethod
     def of(
@@ -64,6 +65,8 @@ class HeldOut:
             predicted=np.concatenate([part.predicted for part in parts]),
             seen=np.concatenate([part.seen for part in parts]),
         )
+        if whole.familiarity is not None:
+            whole = replace(whole, familiarity=np.concatenate([np.asarray(one.familiarity) for one in parts]))
         if not folds:
             return replace(whole, draws=len(parts))
         return replace(whole, folds=np.repeat(np.arange(len(parts)), [len(part.seen) for part in parts]))

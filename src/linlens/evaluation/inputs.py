@@ -43,6 +43,7 @@ class Inputs:
     feature_names: list[str] | None
     versus: Sample | None
     versus_test: Rows | None
+    unknown: Rows | None
 
     def with_copies(self, settings: Settings) -> Inputs:
         """With the copies and shared groups of all the sets marked, unless they already are."""
@@ -113,7 +114,10 @@ def checked_inputs(X: Any, y: Any, arguments: Mapping[str, Any], settings: Setti
             require_same_columns(get("versus_test"), column_names(get("versus")))
             versus_test = rows_of(get("versus_test"), None, "versus_test")
             _checked(versus_test, "versus_test", count=len(test), width=other.n_features)
-    return Inputs(data, test, others, names, versus, versus_test)
+    if (unknown := get("unknown")) is not None:
+        require_same_columns(unknown, columns)
+        unknown = _checked(rows_of(unknown, None, "unknown"), "unknown", width=rows.n_features)
+    return Inputs(data, test, others, names, versus, versus_test, unknown)
 
 
 def probe_target(y: Any, n_rows: int, settings: Settings, *, as_classes: bool) -> Target:

@@ -38,7 +38,11 @@ def protocol_of(experiment: Experiment) -> Protocol:
         f"({manner}), then fitted on all rows",
     }[experiment.scheme] + f"; {fit.selection}."
     if fit.cut is not None:
-        description += f" The threshold was set on {fit.cut.negatives:,} other negative rows."
+        description += (
+            f" The threshold was set on the left-out scores of {fit.cut.negatives:,} negative rows."
+        )
+    if experiment.shipped is not None:
+        description += f" The model that is kept was then fitted on all {len(experiment.data):,} rows."
     if settings.preset == "mteb":
         description = (
             f"MTEB's protocol: the mean of {len(experiment.runs)} probes, each fitted with C = 1 on "

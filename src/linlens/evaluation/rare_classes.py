@@ -16,9 +16,9 @@ import numpy as np
 from linlens.data.target import Target
 from linlens.errors import InputError
 from linlens.evaluation import metrics
+from linlens.evaluation.examples import Examples
 from linlens.evaluation.independence import some_rows_each
 from linlens.evaluation.intervals import Sampling
-from linlens.evaluation.samples import Sample
 from linlens.evaluation.settings import Settings
 from linlens.evaluation.splits import hold_out
 from linlens.records.scores import Detection, Estimate
@@ -32,7 +32,7 @@ _CURVE_POINTS = 200
 # The share of the training rows that set a threshold. It grows until this many negatives should pass it.
 _ASIDE_SHARES, _PASSING = (0.25, 0.5), 3
 # The last digits of a score depend on its batch, so a threshold clears a tie by this share of their spread.
-_CLEARANCE = 1e-6
+CLEARANCE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class Cut:
     """The model's `threshold` on the second class's score, the `rate` that it is for, and its `negatives`."""
 
     threshold: float
-    rate: float
-    negatives: int
+    rate: float | None
+    negatives: int | None
 
 
 @dataclass(frozen=True)
@@ -115,18 +115,32 @@ def share_among(marked: np.ndarray, among: np.ndarray, sampling: Sampling) -> Es
     return sampling.subset(np.flatnonzero(among)).rare_proportion(marked[among])
 
 
-def set_aside(sample: Sample, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that fit the weights, and the distinct negative rows that set the threshold."""
-    rate, target, rng = settings.false_positive_rate, sample.target, settings.generator("threshold")
+def distinct_negatives(sample: Examples, settings: Settings, usable: Any = True) -> np.ndarray:
+    """The `usable` negative rows, with copies counted once. Too few for the rate are an error."""
+    rate, target = settings.false_positive_rate, sample.target
     assert rate is not None
     if target.kind != "binary":
         raise InputError(
             f"false_positive_rate was given with {target.n_classes} classes; expected two. Probe one class "
             "against the rest, as with y == label."
         )
-    negative = sample.values != positive_code(target, settings.positive)
+    negative = (sample.values != positive_code(target, settings.positive)) & usable
     if sample.copied and sample.contents is not None:
-        negative[negative] = some_rows_each(sample.contents[negative], rng)
+        negative[negative] = some_rows_each(sample.contents[negative], settings.generator("threshold"))
+    if negative.sum() < (needed := math.ceil(1 / rate) - 1):
+        raise InputError(
+            f"false_positive_rate={rate:g} needs at least {needed:,} negative rows to train on; there "
+            f"are {negative.sum():,}, if copies count once. Held-out rows, a fifth by default, come on top. "
+            f"Add negative rows, or raise the rate above 1/{negative.sum() + 1:,}."
+        )
+    return np.flatnonzero(negative)
+
+
+def set_aside(sample: Examples, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that fit the weights, and the distinct negative rows that set the threshold."""
+    rate, rng = settings.false_positive_rate, settings.generator("threshold")
+    assert rate is not None
+    negative = np.isin(np.arange(len(sample)), distinct_negatives(sample, settings))
     share = float(np.clip(_PASSING / rate / negative.sum(), *_ASIDE_SHARES))
     kept, aside = hold_out(sample.values, sample.groups, share, rng)
     negatives, needed = aside[negative[aside]], math.ceil(1 / rate) - 1
@@ -143,12 +157,12 @@ def set_aside(sample: Sample, settings: Settings) -> tuple[np.ndarray, np.ndarra
 
 
 def cut_at(scores: np.ndarray, target: Target, settings: Settings) -> Cut:
-    """From the model's scores for the negative rows that were set aside."""
+    """From the scores of negative rows that did not fit the weights."""
     assert settings.false_positive_rate is not None
     sign = 1 if positive_code(target, settings.positive) else -1
     passing = max(math.floor(settings.false_positive_rate * (len(scores) + 1)), 1)
     highest_refused = np.sort(sign * scores)[-passing]
-    clearance = _CLEARANCE * (np.ptp(scores) or abs(highest_refused) or 1.0)
+    clearance = CLEARANCE * (np.ptp(scores) or abs(highest_refused) or 1.0)
     return Cut(float(sign * (highest_refused + clearance)), settings.false_positive_rate, len(scores))
 
 

@@ -18,7 +18,7 @@ from linlens.evaluation.examples import Examples
 from linlens.evaluation.held_out import HeldOut
 from linlens.evaluation.rare_classes import Focus
 from linlens.evaluation.samples import Sample
-from linlens.evaluation.selection import Fit, train
+from linlens.evaluation.selection import Fit, retrained, train
 from linlens.evaluation.settings import Settings
 from linlens.evaluation.splits import Split, fewest_units, split, split_folds, units_per_stratum
 from linlens.records.probe import Scheme
@@ -49,14 +49,18 @@ class Run:
 
     def held_out(self, settings: Settings, focus: Focus) -> HeldOut:
         fit = self.fit
-        return HeldOut.of(
+        held = HeldOut.of(
             self.test, self.scores, fit.head.decide(self.scores), fit.sample, settings, fit.cut, focus
         )
+        return replace(held, familiarity=fit.scope.familiarity(self.rows)) if fit.scope else held
 
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
-    """`final` is the fit that the result describes. Under nested cross-validation it has seen every row."""
+    """`final` is the fit that the result describes. Under nested cross-validation it has seen every row.
+
+    The user keeps `shipped` in its place, if that was fitted on more rows.
+    """
 
     scheme: Scheme
     data: Sample
@@ -64,6 +68,13 @@ class Experiment:
     final: Fit
     settings: Settings
     focus: Focus
+    shipped: Fit | None = None
+
+    def on_all_rows(self) -> Experiment:
+        """With a model that the held-out rows train too. A preset's draws are its training rows."""
+        if self.scheme != "split" or self.settings.samples_per_label is not None:
+            return self
+        return replace(self, shipped=retrained(self.final, self.data, self.settings))
 
     @property
     def test(self) -> Sample | None:

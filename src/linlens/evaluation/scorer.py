@@ -97,17 +97,18 @@ class Scorer:
 
 
 def without_threshold(settings: Settings) -> Settings:
-    """For a probe that is only compared with others: no threshold, but judged by the same metric."""
-    if settings.false_positive_rate is None:
-        return settings
-    return replace(settings, false_positive_rate=None, scoring=settings.chosen_by)
+    """For a probe that is only compared with others: no threshold or abstention, but the same metric."""
+    scoring = settings.scoring if settings.false_positive_rate is None else settings.chosen_by
+    return replace(settings, false_positive_rate=None, abstain=None, scoring=scoring)
 
 
 def constant_scores(training: Target, rows: int) -> np.ndarray:
     """What a model without features gives: the mean, or the logarithm of each class's share."""
     if training.classes is None:
         return np.full((rows, 1), training.values.mean())
-    return np.tile(scores_of_counts(np.bincount(training.values)[None]), (rows, 1))
+    return np.tile(
+        scores_of_counts(np.bincount(training.values, minlength=training.n_classes)[None]), (rows, 1)
+    )
 
 
 def scores_of_counts(counts: np.ndarray) -> np.ndarray:

@@ -11,15 +11,17 @@ import numpy as np
 from linlens.data.feature_map import FeatureMap, standard_scaling
 from linlens.errors import InputError
 from linlens.evaluation.learners import Choice, Learner, criterion_of
-from linlens.evaluation.rare_classes import Cut, cut_at, set_aside
+from linlens.evaluation.left_out import cut_of, fold_fits, scope_of
+from linlens.evaluation.rare_classes import Cut, distinct_negatives
 from linlens.evaluation.samples import Sample
 from linlens.evaluation.settings import Settings
 from linlens.evaluation.splits import Split, hold_out, split_folds
+from linlens.fitting.abstention import Scope
 from linlens.fitting.fitted_model import FittedModel
 from linlens.records.probe import Candidate
 from linlens.rows import Rows
 from linlens.rows.views.affine import moments
-from linlens.solve import Criterion, Problem
+from linlens.solve import Criterion, Problem, Solution
 from linlens.solve.criterion import TIE
 
 _FOLDS = 5
@@ -37,7 +39,7 @@ _EVEN_SCALES = 10.0
 class Fit:
     """A probe fitted to `sample`. `learner` and `model` take mapped rows. `selection` says how C was set.
 
-    `model` has no threshold. `head` adds that of the `cut`, if there is one.
+    `model` has no threshold and always answers. `head` adds the `cut` and the `scope`, if there are any.
     """
 
     sample: Sample
@@ -49,10 +51,14 @@ class Fit:
     candidates: tuple[Candidate, ...]
     selection: str
     cut: Cut | None = None
+    scope: Scope | None = None
 
     @property
     def head(self) -> FittedModel:
-        return replace(self.model, threshold=self.cut.threshold if self.cut else None)
+        cut: dict[str, Any] = {}
+        if self.cut is not None:
+            cut = {"threshold": self.cut.threshold, "false_positive_rate": self.cut.rate}
+        return replace(self.model, scope=self.scope, **cut)
 
     def mapped(self, rows: Rows) -> Rows:
         return self.feature_map.view(rows)
@@ -79,22 +85,31 @@ class _Tried:
     choice: Choice
 
 
-def train(sample: Sample, settings: Settings) -> Fit:
-    if settings.false_positive_rate is None:
-        return _train(sample, settings)
-    kept, negatives = set_aside(sample, settings)
-    fit = _train(sample.take(kept), settings)
-    scores = fit.model.scores(fit.mapped(sample.rows.select(negatives)))
-    return replace(fit, cut=cut_at(scores[:, 0], sample.target, settings))
+def train(sample: Sample, settings: Settings, start: Solution | None = None) -> Fit:
+    """`start` is for a fit at one C."""
+    if settings.false_positive_rate is None and settings.abstain is None:
+        return _train(sample, settings, start)
+    if settings.false_positive_rate is not None:
+        distinct_negatives(sample, settings)  # refused before any work is done
+    fit = _train(sample, settings, start)
+    folds = list(fold_fits(fit, settings))
+    cut = None if settings.false_positive_rate is None else cut_of(fit, folds, settings)
+    return replace(fit, cut=cut, scope=scope_of(fit, folds, settings.abstain) if settings.abstain else None)
 
 
-def _train(sample: Sample, settings: Settings) -> Fit:
+def retrained(fit: Fit, sample: Sample, settings: Settings) -> Fit:
+    """On other rows, with the same scaling, degree and C."""
+    chosen = replace(settings, Cs=(fit.C,), scale=fit.feature_map.scale, degrees=(fit.feature_map.degree,))
+    return train(sample, chosen, Solution(fit.model.coef, fit.model.intercept, fit.model.certificate))
+
+
+def _train(sample: Sample, settings: Settings, start: Solution | None) -> Fit:
     choosing = _choosing_rows(sample, settings)
     scales = scalings_to_try(choosing.rows, settings)
     options = [(scale, degree) for degree in settings.degrees for scale in scales]
     if len(options) == 1 and settings.Cs is not None and len(settings.Cs) == 1:
         feature_map, learner = _prepare(sample, *options[0], settings)
-        model = learner.fit(sample.values, settings.Cs[0], settings.tol)
+        model = learner.fit(sample.values, settings.Cs[0], settings.tol, start=start)
         return Fit(sample, feature_map, learner, settings.Cs[0], model, None, (), settings.fixed_how)
 
     folds, criterion = _folds(choosing, settings), criterion_of(choosing.target, settings)

@@ -48,6 +48,7 @@ class Settings:
     class_weight: Any = None
     positive: Any = None
     false_positive_rate: float | None = None
+    abstain: float | None = None
     l1_ratio: float = 0.0
     samples_per_label: int | None = None
     independent_rows: bool = False
@@ -111,6 +112,12 @@ def checked_settings(*, C: Any = None, degree: Any = 1, test_size: Any = None, *
         per_label,
         "it only with preset='mteb'",
     )
+    _require(
+        given.abstain is None or _between(given.abstain, 0, 1),
+        "abstain",
+        given.abstain,
+        "a share such as 0.05",
+    )
     Cs = None if C is None else _several(C)
     _require(
         Cs is None or (len(Cs) > 0 and all(_between(one, 0, math.inf) for one in Cs)),
@@ -151,7 +158,7 @@ def checked_count(value: Any, name: str, least: int) -> int:
 
 def _require_suitable_loss(settings: Settings) -> None:
     FitOptions(settings.loss, l1_ratio=settings.l1_ratio)  # refuses a penalty that the loss cannot take
-    for name in ("scoring", "class_weight", "positive", "false_positive_rate"):
+    for name in ("scoring", "class_weight", "positive", "false_positive_rate", "abstain"):
         if settings.numeric and getattr(settings, name) is not None:
             raise InputError(
                 f"{name} was given with loss='squared'; expected it only for classes. Leave it out."
@@ -173,6 +180,7 @@ def _with_preset(settings: Settings) -> Settings:
         "scoring": settings.scoring not in (None, "accuracy"),
         "class_weight": settings.class_weight is not None,
         "false_positive_rate": settings.false_positive_rate is not None,
+        "abstain": settings.abstain is not None,
         "l1_ratio": settings.l1_ratio != 0,
     }
     for name, departs in departures.items():

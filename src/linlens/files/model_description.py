@@ -202,6 +202,10 @@ def described_model(node: Node, tensors: Tensors) -> FittedModel:
     shapes = fitted["coef_"].shape, np.shape(fitted["intercept_"])
     if shapes != ((*outputs, fitted["n_features_in_"]), outputs):
         raise ValueError("the weights do not fit the classes and features")
+    if "abstain_" in fitted:
+        balls = fitted["scope_centers_"].shape, fitted["scope_limits_"].shape
+        if balls != ((n_classes, fitted["n_features_in_"]), (n_classes,)):
+            raise ValueError("the abstention does not fit the classes and features")
     return FittedModel.from_attributes(node["kind"], parameters, fitted)
 
 

@@ -2,7 +2,7 @@
 
 Version 1 is a closed vocabulary, listed here as its readers know it. They would fail on anything else or,
 worse, skip it: a model that loses its threshold still predicts. So whatever is not listed makes version 2,
-and a step of the encoder's recipe that version 2's readers would skip makes version 3.
+and an abstention or a step of the encoder's recipe, which version 2's readers would skip, makes version 3.
 """
 
 from __future__ import annotations
@@ -44,7 +44,14 @@ def in_lowest_version(description: Mapping[str, Any]) -> tuple[int, dict[str, An
     is_old = description.keys() <= _PARTS and _is_old_model(model) and (not reader or _is_old_reader(reader))
     recipe = description.get("encoder", {})
     has_later_steps = any(recipe.get(name) != getattr(Recipe, name) for name in CONDITIONAL_STEPS if recipe)
-    return 3 if has_later_steps else 1 if is_old else 2, {**description, "model": model, "reader": reader}
+    version = 3 if has_later_steps or _abstains(model) else 1 if is_old else 2
+    return version, {**description, "model": model, "reader": reader}
+
+
+def _abstains(node: Any) -> bool:
+    if node["kind"] == "Pipeline":
+        return _abstains(node["steps"][-1][1])
+    return "abstain_" in node.get("estimator", node)["fitted"]
 
 
 def _trimmed_model(node: Any) -> Any:

@@ -19,6 +19,7 @@ from linlens._version import __version__
 from linlens.data.feature_map import FeatureMap
 from linlens.errors import InputError
 from linlens.files.model_description import StoredModel
+from linlens.fitting.abstention import Scope
 from linlens.fitting.head import Head
 from linlens.geometry.scores import HOPELESS_OFFSET, LARGE_OFFSET, intercept_at
 from linlens.records.dataset import Choices
@@ -71,6 +72,8 @@ class _Graph:
 def onnx_model(stored: StoredModel, dtype: str | None = None) -> onnx.ModelProto:
     """Outputs: `scores`; for a classifier `labels`; and for logistic regression `probabilities`.
 
+    A model that may refuse a row adds `abstained`, and `labels` then has its best guess.
+
     `dtype` is the input's, and by default the narrower of float32 and float64 that keeps the model's answers.
     """
     graph, last = _Graph(), stored.last
@@ -81,6 +84,7 @@ def onnx_model(stored: StoredModel, dtype: str | None = None) -> onnx.ModelProto
         x = _step(graph, x, kind, parameters, fitted)
     if last.feature_map is not None:
         x = _mapped(graph, x, last.feature_map)
+    mapped = x
     weights, intercept = (np.asarray(each, np.float64) for each in (last.coef.T, last.intercept))
     if last.offset is not None:
         x, intercept = graph("Sub", x, last.offset), intercept_at(last.offset, last.coef, intercept)
@@ -90,6 +94,8 @@ def onnx_model(stored: StoredModel, dtype: str | None = None) -> onnx.ModelProto
             "offset it cancels, so the graph's scores would lose their digits. Fit the model again."
         )
     _outputs(graph, graph("Add", graph("MatMul", x, weights), intercept), last)
+    if last.scope is not None:
+        graph.output("abstained", _abstained(graph, mapped, last.scope), np.bool_, None)
 
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype or _input_type(stored)))
     features = helper.make_tensor_value_info(INPUT, kind, ["rows", stored.n_features])
@@ -229,6 +235,15 @@ def _outputs(graph: _Graph, scores: str, model: Head) -> None:
     elif model.probabilistic:
         logits = graph("Pad", scores, [0, 1, 0, 0], 0.0) if width == 1 else scores
         graph.output("probabilities", graph("Softmax", logits, axis=1), np.float64, len(labels))
+
+
+def _abstained(graph: _Graph, x: str, scope: Scope) -> str:
+    """`Scope.familiarity` below zero."""
+    origin = scope.centers.mean(axis=0)
+    x, centers = graph("Sub", x, origin), scope.centers - origin
+    nearness = graph("Add", graph("MatMul", x, 2 * centers.T), scope.limits - np.sum(centers**2, axis=1))
+    nearest = graph("ReduceMax", nearness, axes=[1], keepdims=0)
+    return graph("Less", nearest, graph("ReduceSumSquare", x, axes=[1], keepdims=0))
 
 
 def _labels(classes: np.ndarray) -> np.ndarray:

@@ -8,19 +8,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from linlens.fitting.head import Head, positive_index
+from linlens.fitting.head import Head, limits_of, positive_index
 from linlens.records.certificate import Certificate
 from linlens.records.dataset import Choices
 
 # What an estimator may have found beside its weights, under the names of its attributes.
 DETAILS = ("support_", "dual_coef_", "C_", "Cs_", "scores_", "coefs_paths_", "work_")
 OPTIONAL_ATTRIBUTES = (
-    "feature_names_in_",
-    "offset_",
-    "threshold_",
-    "positive_",
-    "certificates_",
-    "target_names_",
+    *("feature_names_in_", "offset_", "certificates_", "target_names_"),
+    *("threshold_", "positive_", "false_positive_rate_", "abstain_", "scope_centers_", "scope_limits_"),
 )
 _BY_TARGET = ("C_", "scores_", "coefs_paths_")
 
@@ -52,6 +48,7 @@ class FittedModel(Head):
             offset=fitted.get("offset_"),
             feature_names=fitted.get("feature_names_in_"),
             target_names=None if fitted.get("target_names_") is None else tuple(fitted["target_names_"]),
+            **limits_of(fitted),
             estimator=estimator,
             parameters=parameters,
             certificate=fitted["certificate_"],
@@ -73,12 +70,13 @@ class FittedModel(Head):
             found["target_names_"] = np.array(self.target_names, dtype=object)
         if self.feature_names is not None and self.feature_map is None:
             found["feature_names_in_"] = np.array(self.feature_names, dtype=object)
-        if self.threshold is not None:
-            found["threshold_"] = self.threshold
-        if self.offset is not None:
-            found["offset_"] = self.offset
+        for name in ("threshold", "false_positive_rate", "offset"):
+            if getattr(self, name) is not None:
+                found[f"{name}_"] = getattr(self, name)
         if self.positive is not None:
             found["positive_"] = self.positive_label
+        if scope := self.scope:
+            found |= {"abstain_": scope.share, "scope_centers_": scope.centers, "scope_limits_": scope.limits}
         found["n_iter_"] = np.array([self.steps]) if self.probabilistic else self.steps
         return {
             **found,

@@ -9,7 +9,7 @@ are shown or saved, so if the first class is the positive one, its rows lie belo
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -21,6 +21,7 @@ from linlens.data.many_targets import matching_target
 from linlens.data.row_weights import row_weights
 from linlens.data.target import Target, class_target, recoded
 from linlens.errors import InputError
+from linlens.fitting.abstention import Scope
 from linlens.geometry.margins import margins
 from linlens.geometry.scores import (
     LARGE_OFFSET,
@@ -51,6 +52,8 @@ class Head:
     feature_map: FeatureMap | None = None
     threshold: float | None = None
     positive: int | None = None
+    false_positive_rate: float | None = None  # that the threshold was set for
+    scope: Scope | None = None  # outside which the model refuses to answer
     offset: np.ndarray | None = None
     feature_names: Sequence[str] | None = None
     target_names: Sequence[str] | None = None
@@ -122,7 +125,17 @@ class Head:
         return scores_of(self.view(X, device=device), self.coef, self.intercept)
 
     def predict(self, X: Any, *, device: Any = None) -> np.ndarray:
-        return self.decide(self.scores(X, device=device))
+        """None for a row that the model refuses."""
+        answers = self.decide(self.scores(X, device=device))
+        return (
+            answers
+            if self.scope is None
+            else np.where(self.abstains(X, device=device), np.array(None), answers)
+        )
+
+    def abstains(self, X: Any, *, device: Any = None) -> np.ndarray:
+        rows = self.view(X, device=device)
+        return np.zeros(rows.n_rows, bool) if self.scope is None else self.scope.familiarity(rows) < 0
 
     def from_boundary(self, scores: np.ndarray) -> np.ndarray:
         """The scores less the threshold, so that the decision changes at zero."""
@@ -134,7 +147,7 @@ class Head:
         return (scores > 0).astype(np.intp) if self.many_targets else predicted_codes(scores)
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
-        """One prediction a row, or with many targets a column of them for each."""
+        """One prediction a row, refused or not, or with many targets a column of them for each."""
         if self.classes is None:
             return scores if self.many_targets else scores.ravel()
         codes = self.codes(scores)
@@ -166,15 +179,15 @@ class Head:
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return np.exp(self.log_probabilities(scores))
 
-    def accuracy(self, scores: np.ndarray, y: Any, sample_weight: Any = None) -> float:
-        """A label that the model does not know counts as an error.
+    def accuracy(self, scores: np.ndarray, y: Any, sample_weight: Any = None, answered: Any = True) -> float:
+        """A label that the model does not know counts as an error, and so does a row that is not `answered`.
 
         With many targets a row is right if all of its labels are, and is left out if it has none.
         """
         weights = row_weights(sample_weight, len(scores))
         if not self.many_targets:
             target = recoded(class_target(y, len(scores)), np.asarray(self.classes))
-            return float(np.average(self.codes(scores) == target.values, weights=weights))
+            return float(np.average((self.codes(scores) == target.values) & answered, weights=weights))
         target, known = self._held_against(y, weights)
         right = ((self.codes(scores) == target.values) | ~known).all(1)
         return float(np.average(right, weights=weights * known.any(1)))
@@ -217,7 +230,15 @@ def head_of(linear: Any) -> Head:
         threshold=getattr(linear, "threshold_", None),
         positive=positive_index(classes, getattr(linear, "positive_", None)),
         target_names=target_names_of(linear) or None,
+        **limits_of(getattr(linear, "__dict__", {})),
     )
+
+
+def limits_of(fitted: Mapping[str, Any]) -> dict[str, Any]:
+    """A head's `false_positive_rate` and `scope`, from an estimator's attributes."""
+    share = fitted.get("abstain_")
+    scope = None if share is None else Scope(share, fitted["scope_centers_"], fitted["scope_limits_"])
+    return {"false_positive_rate": fitted.get("false_positive_rate_"), "scope": scope}
 
 
 def positive_index(classes: Any, label: Any) -> int | None:

@@ -12,8 +12,8 @@ from linlens.fitting.fitted_model import FittedModel
 from linlens.solve.solver import overall
 
 ONE_MODEL_RULE = (
-    "one model holds several labels only if each has two classes or each is a number, with no threshold and "
-    "degree 1"
+    "one model holds several labels only if each has two classes or each is a number, with no threshold, "
+    "no abstention and degree 1"
 )
 
 
@@ -26,7 +26,7 @@ def joined(models: Mapping[str, FittedModel]) -> FittedModel | None:
     maps = [part.feature_map or FeatureMap(part.n_features) for part in parts]
     if len(parts) == 1:
         return parts[0]
-    if any(len(part.coef) > 1 or part.threshold is not None for part in parts):
+    if any(len(part.coef) > 1 or part.threshold is not None or part.scope for part in parts):
         return None
     if len({part.estimator for part in parts}) > 1 or any(one.degree > 1 for one in maps):
         return None
@@ -54,6 +54,7 @@ def joined(models: Mapping[str, FittedModel]) -> FittedModel | None:
         classes=classes,
         certificate=overall(certificates, first.parameters["tol"]),
         steps=max(part.steps for part in parts),
+        positive=None,
         details={"C_": Cs},
         feature_map=common,
         offset=next(offsets, None),

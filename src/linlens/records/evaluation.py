@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from linlens.records.finding import Finding
-from linlens.records.probe import Overlap, Predictions, Threshold, Verdict, held_out_tables
+from linlens.records.probe import Abstention, Overlap, Predictions, Threshold, Verdict, held_out_tables
 from linlens.records.result import NOT_IN_JSON, Result
 from linlens.records.scores import Control, Scores
 
@@ -21,6 +21,7 @@ class Evaluation(Result):
     findings: tuple[Finding, ...]
     threshold: Threshold | None
     overlap: Overlap | None
+    abstention: Abstention | None
     predictions: Predictions = field(metadata=NOT_IN_JSON)
 
     main_table = "scores"

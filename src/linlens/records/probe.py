@@ -144,17 +144,36 @@ class Overlap:
 class Threshold:
     """The second class is predicted where the score is above `value`, as in the model.
 
-    It was set for the false-positive rate `requested`, on `negatives` negative rows that did not fit the
-    weights. The other figures are of the held-out rows, and None if those lack the class in question.
+    It was set for the false-positive rate `requested`, on the left-out scores of `negatives` rows; a saved
+    model may know neither. The other figures are of the held-out rows, under the threshold of a fit that had
+    not seen them, and None if they lack the class in question.
     """
 
     value: float
-    requested: float
-    negatives: int
+    requested: float | None
+    negatives: int | None
     recall: float | None
     recall_interval: Interval | None
     false_positive_rate: float | None
     false_positive_rate_interval: Interval | None
+
+
+@dataclass(frozen=True, eq=False)
+class Abstention:
+    """On held-out rows of the model's classes: the share `refused`, and the `accuracy` of the answers given.
+
+    `unknown_refused` is the share refused of `unknown_rows` out-of-scope ones. `curve` has rows of (share
+    answered, accuracy), were the limit moved.
+    """
+
+    requested: float
+    refused: float
+    refused_interval: Interval
+    accuracy: float | None
+    accuracy_interval: Interval | None
+    unknown_rows: int
+    unknown_refused: float | None
+    curve: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -243,12 +262,14 @@ class Predictions:
     labels: np.ndarray
     predicted: np.ndarray
     scores: np.ndarray | None = None
+    abstained: np.ndarray | None = None  # of a model that may refuse; `predicted` is its best guess
 
 
 def held_out_tables(test: Scores, controls: dict[str, Control], found: Predictions) -> dict[str, Any]:
     """The tables of any model that was judged on held-out rows."""
     own = {"name": "probe", "metric": test.metric, "score": test.score, "interval": test.interval}
     columns = {"row": found.rows, "label": found.labels, "predicted": found.predicted}
+    columns |= {} if found.abstained is None else {"abstained": found.abstained}
     return {
         "scores": [own, *named(controls)],
         "per_class": getattr(test, "per_class", ()),
@@ -258,7 +279,7 @@ def held_out_tables(test: Scores, controls: dict[str, Control], found: Predictio
 
 @dataclass(frozen=True, eq=False)
 class ProbeResult(Result):
-    """`rows` and `features` describe the data as given; `model` was fitted on the training rows alone.
+    """`rows` and `features` describe the data as given; `model` was finally fitted on all of it.
 
     `controls` has "majority" ("mean" for a numeric target), "shuffled_labels", "mean_difference"
     ("covariance"), and on request "control_task", whose advantage is the `selectivity`. `repeats` has the
@@ -297,6 +318,7 @@ class ProbeResult(Result):
     transfer: tuple[Transfer, ...] = ()
     versus: Versus | None = None
     threshold: Threshold | None = None
+    abstention: Abstention | None = None
     sparse: tuple[SparseProbe, ...] = ()
     _directions: dict[str, np.ndarray] | None = None
 

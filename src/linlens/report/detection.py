@@ -62,8 +62,8 @@ def tiles(found: Detection) -> list[Tile]:
 def threshold_line(threshold: Threshold, result: ProbeResult) -> str:
     return (
         f"{_positive_side(result, 12)} {number(threshold.value)}: recall {score(threshold.recall)} at a "
-        f"false-positive rate of {_held_out_rate(threshold)}, set for {threshold.requested:g}"
-    )
+        f"false-positive rate of {_held_out_rate(threshold)}"
+    ) + (f", set for {threshold.requested:g}" if threshold.requested else "")
 
 
 def _positive_side(result: ProbeResult, most: int = 40) -> str:
@@ -100,18 +100,21 @@ def _threshold(threshold: Threshold | None, result: ProbeResult) -> Facts | None
     bounds = f" ({interval(threshold.recall_interval)})" if threshold.recall_interval else ""
     pairs = [
         ("predicts", f"{_positive_side(result)} a score of {number(threshold.value)}"),
-        ("set for", f"a false-positive rate of {threshold.requested:g}"),
-        ("set on", f"{counted(threshold.negatives, 'negative row')} that did not fit the weights"),
+        ("set for", threshold.requested and f"a false-positive rate of {threshold.requested:g}"),
+        (
+            "set on",
+            threshold.negatives and f"left-out scores of {counted(threshold.negatives, 'negative row')}",
+        ),
         ("held-out rate", _held_out_rate(threshold)),
         ("held-out recall", score(threshold.recall) + bounds),
     ]
-    return Facts("The threshold", pairs, "The model keeps it, and every prediction on this page uses it.")
+    return Facts("The threshold", [(name, said) for name, said in pairs if said], "The model keeps it.")
 
 
 def _roc(found: Detection, threshold: Threshold | None) -> Plot:
     rates, recalls = found.roc.T
     floor = 0.0
-    if threshold is not None and threshold.requested < _LOW_RATE:
+    if threshold and threshold.requested and threshold.requested < _LOW_RATE:
         floor = min(rates[rates > 0].min(), threshold.requested) / 2
 
     def draw(axes: Axes) -> None:

@@ -11,7 +11,7 @@ from linlens.records.inspection import Inspection
 from linlens.records.probe import Candidate, ProbeResult
 from linlens.records.sweep import SweepResult
 from linlens.records.text import counted, printable
-from linlens.report import detection, screen, tables
+from linlens.report import abstention, detection, screen, tables
 from linlens.report.document import Table
 from linlens.report.documents import coordinates
 from linlens.report.formatting import METRICS, interval, listed, number, phrase, proof, score
@@ -122,6 +122,7 @@ def probe_summary(result: ProbeResult) -> str:
     if (versus := result.versus) and detection.leading(result):
         lead = f"{score(versus.difference.value, signed=True)} in accuracy"
         pairs.append(("versus", f"{lead} ({interval(versus.difference.interval, signed=True)})"))
+    pairs[1:1] = abstention.pairs(result.abstention)
     pairs += [*coordinates.summary_pairs(result.sparse), *tables.probe_extras(result)]
     if result.transfer:
         pairs.append(("transfer", listed(f"{one.name} {score(one.score)}" for one in result.transfer)))

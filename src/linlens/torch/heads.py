@@ -97,6 +97,11 @@ def to_linear(estimator: Any, *, device: Any = None, dtype: Any = None) -> nn.Li
     """
     linear, preprocessing = unwrapped(estimator)
     head, advice = head_of(linear), "to_linear of its estimator_, or last step, gives the layer that follows."
+    if head.scope is not None:
+        raise InputError(
+            "The model may refuse an input, and an nn.Linear would answer them all. Export it as ONNX, or "
+            "probe without abstain."
+        )
     W, b = raw_weights(head.coef, head.boundary_intercept, preprocessing, advice)
     cancellation = head.cancellation((preprocessing.scaling() if preprocessing else None) or (0, 1))
     if cancellation > HOPELESS_OFFSET:

@@ -19,7 +19,7 @@ from linlens.fitting.joining import ONE_MODEL_RULE
 
 # The settings that only classes take, as they are when not given.
 FOR_CLASSES: dict[str, Any] = {
-    **dict.fromkeys(("scoring", "class_weight", "positive", "false_positive_rate")),
+    **dict.fromkeys(("scoring", "class_weight", "positive", "false_positive_rate", "abstain")),
     "l1_ratio": 0.0,
 }
 
@@ -91,6 +91,7 @@ def require_one_model(labels: Sequence[Label]) -> None:
     causes: dict[str, Callable[[Label], bool]] = {
         "has more than two classes": lambda one: one.target.outputs > 1,
         "gets a threshold": lambda one: one.settings.false_positive_rate is not None,
+        "may abstain": lambda one: one.settings.abstain is not None,
         "gets a degree above 1": lambda one: min(one.settings.degrees) > 1,
         "is a number beside classes": lambda one: one.settings.numeric and not all_numeric,
     }

@@ -22,7 +22,7 @@ from linlens.records.probe import ProbeResult, Reproduction
 # The arguments that hold data. A result records only whether they were given.
 _ARRAYS = (
     *("test", "groups", "mask", "types", "test_types"),
-    *("transfer", "versus", "versus_test", "feature_names", "texts"),
+    *("transfer", "versus", "versus_test", "feature_names", "texts", "unknown"),
 )
 
 
@@ -39,6 +39,8 @@ def probe(
     class_weight: str | Mapping[Any, float] | None = None,
     positive: Any = None,
     false_positive_rate: float | None = None,
+    abstain: float | None = None,
+    unknown: Any = None,
     l1_ratio: float = 0.0,
     k: int | Sequence[int] | None = None,
     C: float | Sequence[float] | None = None,
@@ -95,8 +97,10 @@ def probe(
         The class to detect. By default it is 1 or True where the other label is 0, -1 or False; else the
         rarest where classes are unbalanced; else the second of two.
     false_positive_rate
-        For two classes: set a threshold that passes at most this share of negative rows on average. A quarter
-        to a half of the training rows are set aside for it, and do not fit the weights.
+        For two classes: set a threshold that passes about this share of negative rows, or fewer.
+    abstain, unknown
+        The share of in-scope inputs that the model may refuse, so as to refuse those that are out of scope.
+        `unknown` holds some of the latter, which are only measured on.
     l1_ratio
         The L1 share of the penalty, from 0 to 1.
     k
@@ -183,6 +187,8 @@ def _checked_options(given: Mapping[str, Any]) -> tuple[SimpleNamespace, Setting
         )
     if options.test is not None and (options.nested or options.test_size is not None):
         raise InputError("A test set was given with nested or test_size; expected one way to hold rows out.")
+    if options.unknown is not None and settings.abstain is None:
+        raise InputError("unknown was given without abstain; expected a share with it, as in abstain=0.05.")
     options.permutations = checked_count(options.permutations, "permutations", 0)
     return options, settings
 

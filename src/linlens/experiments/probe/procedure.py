@@ -18,7 +18,7 @@ from linlens.evaluation.sparse_probes import checked_counts
 from linlens.experiments.probe.curves import Prefixes
 from linlens.experiments.probe.permutation import permutation_test
 from linlens.records.inspection import Inspection
-from linlens.records.probe import ProbeResult, Reproduction, Versus
+from linlens.records.probe import Abstention, ProbeResult, Reproduction, Versus
 from linlens.rows import Rows, require_finite
 
 
@@ -44,7 +44,7 @@ def run_probe(
     if not inspection or inspection.statistics.distinct_rows < rows.n_rows or inputs.test or inputs.transfer:
         inputs = inputs.with_copies(settings)
 
-    experiment = run_experiment(inputs.data, inputs.test, settings, outer)
+    experiment = run_experiment(inputs.data, inputs.test, settings, outer).on_all_rows()
     result = probe_result(
         experiment,
         transfer=inputs.transfer,
@@ -58,6 +58,7 @@ def run_probe(
     return replace(
         result,
         reproduce=reproduce,
+        abstention=_with_unknown(result, inputs.unknown),
         permutation=permutation_test(experiment, extras.permutations) if extras.permutations else None,
         code_length=prefixes.code_length() if extras.code_length else None,
         learning_curve=prefixes.learning_curve() if extras.learning_curve else (),
@@ -73,11 +74,18 @@ def inspection_of(inputs: Inputs, labels: Target | None, seed: int) -> Inspectio
     return inspect(data.rows, labels, against=against, seed=seed, **named)
 
 
+def _with_unknown(result: ProbeResult, unknown: Rows | None) -> Abstention | None:
+    if unknown is None or result.abstention is None:
+        return result.abstention
+    refused = float(result.model.abstains(unknown).mean())
+    return replace(result.abstention, unknown_rows=unknown.n_rows, unknown_refused=refused)
+
+
 def _versus(experiment: Experiment, other: Sample, other_test: Rows | None, outer: Outer | None) -> Versus:
     """Another representation, in the same groups and so on the same splits."""
     data = replace(Sample.of(experiment.data, other.rows), refill=other.refill)
     test = experiment.test and Sample.of(experiment.test, other_test)
-    rival = run_experiment(data, test, experiment.settings, outer)
+    rival = run_experiment(data, test, replace(experiment.settings, abstain=None), outer)
     difference = experiment.held.sampling.difference(experiment.held.score, rival.held.score)
     low, high = difference.interval
     said = f"This representation scores {'higher' if low > 0 else 'lower'} than the other"

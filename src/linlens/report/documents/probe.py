@@ -11,7 +11,7 @@ from linlens.records.probe import Candidate, ProbeResult, Reproduction, Stabilit
 from linlens.records.scores import ClassScores, Control, Scores
 from linlens.records.sweep import SweepResult
 from linlens.records.text import counted
-from linlens.report import detection, tables
+from linlens.report import abstention, detection, tables
 from linlens.report.document import (
     Block,
     Code,
@@ -115,6 +115,7 @@ def detail_sections(result: ProbeResult) -> list[Section]:
     # Under nested cross-validation the final model has seen every row.
     row = "training row" if result.protocol.evaluation == "nested" else "held-out row"
     return [
+        abstention.section(result.abstention),
         Section("Classes", class_blocks(result.test) if isinstance(result.test, ClassScores) else []),
         Section("Rows worth a look", [_notable_rows(result)]),
         Section(

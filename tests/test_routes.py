@@ -43,16 +43,24 @@ def case(request, encoders, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def saved(case, tmp_path_factory):
-    """A probe with a threshold, for either class, behind its encoder; and what it must answer."""
+    """A probe with a threshold for either class, which may abstain, behind its encoder; and its answers."""
     classes, path = np.unique(case.y), tmp_path_factory.mktemp("saved") / "model"
     positive = classes[len(case.inputs[0] if case.kind != "image" else "") % 2]
-    head = linlens.probe(case.X, case.y, C=1, positive=positive, false_positive_rate=0.3).model
+    abstain = 0.3 if case.kind in ("text", "word", "image") else None
+    options = {"positive": positive, "false_positive_rate": 0.3, "abstain": abstain}
+    head = linlens.probe(case.X, case.y, C=1, scale="none" if abstain else "auto", **options).model
     encoder = linlens.Encoder(case.encoder, layer=case.layer, pool=case.pool, **case.steps)
     features = encoder.transform(case.inputs, **case.chosen)
     linlens.save(make_pipeline(encoder, head), path)
     scores = head.decision_function(case.X)
     is_clear = np.abs(scores - head.threshold_) > 1e-3 * scores.std()
-    labels = classes[(scores > head.threshold_) * 1]
+    labels, refused = classes[(scores > head.threshold_) * 1], np.zeros(len(scores), bool)
+    if abstain:
+        balls = head.estimator_
+        room = (balls.scope_limits_ - ((case.X[:, None] - balls.scope_centers_) ** 2).sum(axis=2)).max(axis=1)
+        refused, is_clear = room < 0, is_clear & (np.abs(room) > 1e-3 * room.std())
+        assert 0 < refused.sum() < len(refused)
+    answers = np.where(refused, None, labels)
     return SimpleNamespace(**locals())
 
 
@@ -108,14 +116,15 @@ def test_a_sweeps_peak(case, tmp_path):
 def test_a_saved_model(case, saved):
     model = linlens.load(saved.path)
     assert_close(model.decision_function(raw(model, case)), saved.scores)
-    assert (model.predict(raw(model, case)) == saved.labels)[saved.is_clear].all()
+    assert (model.predict(raw(model, case)) == saved.answers)[saved.is_clear].all()
 
 
 def test_predict(case, saved, tmp_path):
     assert main(["predict", str(saved.path), *map(str, case.flags), "-o", str(tmp_path / "out.csv")]) == 0
     found = pd.read_csv(tmp_path / "out.csv")
     assert_close(found["score"], saved.scores)
-    assert (found["prediction"] == saved.labels)[saved.is_clear].all()
+    assert (found["prediction"] == saved.labels)[saved.is_clear & ~saved.refused].all()
+    assert (found["prediction"].isna() == saved.refused)[saved.is_clear].all()
 
 
 def test_score_tokens(case, saved):
@@ -154,6 +163,10 @@ def test_the_clean_run_of_an_intervention(case):
 
 
 def test_to_linear(case, saved):
+    if saved.abstain:
+        with pytest.raises(linlens.InputError, match="may refuse"):
+            linlens.torch.to_linear(linlens.load(saved.path))
+        return
     found = linlens.torch.to_linear(linlens.load(saved.path))(torch.from_numpy(case.X))
     assert_close(found.detach().ravel(), saved.scores - saved.head.threshold_)
 
@@ -165,3 +178,5 @@ def test_onnx(case, saved, tmp_path):
     scores, labels = session.run(["scores", "labels"], {"features": case.X})
     assert_close(scores, saved.scores)
     assert (labels == saved.labels)[saved.is_clear].all()
+    if saved.abstain:
+        assert (session.run(["abstained"], {"features": case.X})[0] == saved.refused)[saved.is_clear].all()

@@ -85,7 +85,7 @@ def test_the_test_rows_have_no_say_in_the_choice(found):
     x[found.probe.predictions.rows] = planted(120, seed=1)[0] * 3
     changed = linlens.sweep(Stages(), x, y, folds=1)
     assert [(cell.accuracy, cell.C) for cell in changed.cells] == [(c.accuracy, c.C) for c in found.cells]
-    np.testing.assert_allclose(changed.probe.model.coef_, found.probe.model.coef_, rtol=1e-9)
+    assert (changed.probe.C, changed.probe.train_score) == (found.probe.C, found.probe.train_score)
     assert changed.test.accuracy < 0.7
 
 

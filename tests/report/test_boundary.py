@@ -27,7 +27,7 @@ def test_the_boundary_lies_at_the_threshold_in_the_features_own_units():
 def test_a_curved_boundary_among_three_classes_lies_where_the_best_two_tie():
     X = np.random.default_rng(0).standard_normal((400, 2))
     y = np.digitize(np.hypot(*X.T), [0.9, 1.5])
-    result = linlens.probe(X, y, degree=2, C=1.0, nested=False, controls=False)
+    result = linlens.probe(X[80:], y[80:], test=(X[:80], y[:80]), degree=2, C=1.0, controls=False)
     axes, lines = lines_of(result)
     assert len(lines) == 6
     for level, points in lines:

@@ -43,7 +43,7 @@ def rare_class():
     X = rng.standard_normal((2000, 2)) * [1, 50] + [0, 400]
     y = np.where(X[:, 0] + rng.logistic(size=2000) > 2.5, SCRIPT, "stay")
     options = {"false_positive_rate": 0.02, "C": [0.1, 1], "scale": "standard"}
-    return linlens.probe(X, y, feature_names=["calls", MATHS], **options)
+    return linlens.probe(X[400:], y[400:], test=(X[:400], y[:400]), feature_names=["calls", MATHS], **options)
 
 
 @cache

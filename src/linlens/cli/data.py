@@ -28,6 +28,7 @@ _INPUT_FILES = (
     "versus",
     "versus_test",
     "against",
+    "unknown",
     "background",
 )
 _OUTPUT_FILES = ("output", "html", "csv")

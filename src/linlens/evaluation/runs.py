@@ -18,12 +18,13 @@ from linlens.evaluation.examples import Examples
 from linlens.evaluation.held_out import HeldOut
 from linlens.evaluation.rare_classes import Focus
 from linlens.evaluation.samples import Sample
-from linlens.evaluation.selection import Fit, retrained, train
+from linlens.evaluation.selection import Fit, train
 from linlens.evaluation.settings import Settings
 from linlens.evaluation.splits import Split, fewest_units, split, split_folds, units_per_stratum
 from linlens.records.probe import Scheme
 from linlens.records.progress import listening, report_progress
 from linlens.rows import Rows
+from linlens.solve import Solution
 
 Outer = tuple[Scheme, list[Split]]
 
@@ -74,7 +75,9 @@ class Experiment:
         """With a model that the held-out rows train too. A preset's draws are its training rows."""
         if self.scheme != "split" or self.settings.samples_per_label is not None:
             return self
-        return replace(self, shipped=retrained(self.final, self.data, self.settings))
+        model, settings = self.final.model, self.final.repeating(self.settings)
+        start = Solution(model.coef, model.intercept, model.certificate)
+        return replace(self, shipped=train(self.data, settings, start))
 
     @property
     def test(self) -> Sample | None:

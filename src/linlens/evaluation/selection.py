@@ -60,6 +60,12 @@ class Fit:
             cut = {"threshold": self.cut.threshold, "false_positive_rate": self.cut.rate}
         return replace(self.model, scope=self.scope, **cut)
 
+    def repeating(self, settings: Settings) -> Settings:
+        """The settings that make this fit's choices again, on other rows."""
+        return replace(
+            settings, Cs=(self.C,), scale=self.feature_map.scale, degrees=(self.feature_map.degree,)
+        )
+
     def mapped(self, rows: Rows) -> Rows:
         return self.feature_map.view(rows)
 
@@ -95,12 +101,6 @@ def train(sample: Sample, settings: Settings, start: Solution | None = None) -> 
     folds = list(fold_fits(fit, settings))
     cut = None if settings.false_positive_rate is None else cut_of(fit, folds, settings)
     return replace(fit, cut=cut, scope=scope_of(fit, folds, settings.abstain) if settings.abstain else None)
-
-
-def retrained(fit: Fit, sample: Sample, settings: Settings) -> Fit:
-    """On other rows, with the same scaling, degree and C."""
-    chosen = replace(settings, Cs=(fit.C,), scale=fit.feature_map.scale, degrees=(fit.feature_map.degree,))
-    return train(sample, chosen, Solution(fit.model.coef, fit.model.intercept, fit.model.certificate))
 
 
 def _train(sample: Sample, settings: Settings, start: Solution | None) -> Fit:

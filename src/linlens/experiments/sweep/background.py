@@ -58,7 +58,7 @@ def length_bands(
 
 def few_negatives(threshold: Threshold | None) -> Iterator[Finding]:
     """Above the k-th highest of n scores, the true rate of false alarms follows Beta(k, n + 1 - k)."""
-    if threshold is None:
+    if not (threshold and threshold.requested and threshold.negatives):
         return
     rate, count = threshold.requested, threshold.negatives
     passing = max(math.floor(rate * (count + 1)), 1)

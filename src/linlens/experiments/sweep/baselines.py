@@ -61,7 +61,7 @@ def baselines_of(
     }
     if kind == "word":
         usual = "mean value" if setup.settings.numeric else "most frequent label"
-        scores = word_scores(setup.fitting, setup.test)
+        scores = word_scores(setup.training, setup.test)
         found["bag_of_words"] = f"No model: each word's {usual} in training.", scores
     elif kind in ("text", "pair", "chat"):
         bag = _bag_of_words(setup)
@@ -73,14 +73,14 @@ def baselines_of(
 def _cell_scores(search: Search, rival: Candidate) -> np.ndarray:
     """For the test rows, from a probe that is made as the chosen cell's is."""
     settings = replace(without_threshold(search.final_settings(rival)), tol=CONTROL_TOL)
-    rival, fit = search.fitted(rival, settings)
+    rival, fit = search.fitted(rival, search.setup.training, settings)
     return scored(fit, search.setup.test_sample(search.features(rival))).scores
 
 
 def _test_scores(setup: Setup, bag: Sets[Any]) -> np.ndarray:
     C = CellLearner(setup, bag.given).best().C
     settings = replace(without_threshold(setup.settings), Cs=(C,), scale="none")
-    return scored(train(Sample.of(setup.fitting, bag.given), settings), setup.test_sample(bag)).scores
+    return scored(train(Sample.of(setup.training, bag.given), settings), setup.test_sample(bag)).scores
 
 
 def _compared(description: str, theirs: np.ndarray, ours: HeldOut, scorer: Scorer) -> Baseline:
@@ -101,7 +101,7 @@ def _bag_of_words(setup: Setup) -> Sets[Any]:
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     vectorizer = TfidfVectorizer(analyzer=_terms, sublinear_tf=True, dtype=np.float64)
-    vectorizer.fit(map(setup.fitting.text, range(len(setup.fitting))))
+    vectorizer.fit(map(setup.training.text, range(len(setup.training))))
     return replace(setup.sets, transfer={}).map(lambda one: vectorizer.transform(one.identity.texts))
 
 

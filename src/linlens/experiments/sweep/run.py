@@ -92,7 +92,7 @@ def run_sweep(
     best = search.best_of(candidates)
     # The curve shows the chosen cell, whose ties across layers may not be those within its own.
     leaders = [best if best in layer else leader for leader, layer in zip(leaders, probed, strict=False)]
-    refitted, experiment, result = search.probe(best, request.k)
+    refitted, kept, experiment, result = search.probe(best, request.k)
 
     rivals = {"layer_0": (search, search.best_of(probed[every_layer.index(first)]))}
     untrained: Sequence[Candidate | None] = [None] * len(swept)
@@ -112,7 +112,7 @@ def run_sweep(
     others = {name: each for name, each in baselines.items() if name != "layer_0" or best.site not in first}
     reproduce = replace(call, fingerprint=fingerprint_of_inputs(setup.sets, feeds))
     result = for_python(replace(result, reproduce=reproduce))
-    shipped = _behind_encoder(job, background, refitted, result.model)
+    shipped = _behind_encoder(job, background, kept, result.model)
     again = _Refit(load, request, setup, source.revision, job.feed.row_digests())
     cells = tuple(
         replace(
@@ -191,7 +191,7 @@ class _Refit:
             background = self.request.background_job(source)
             search = Search(self.setup, Extracted(jobs, [[site]], background), is_control=True)
             ((cell,),) = search.layers([[site]])
-            cell, fit = search.fitted(cell, search.final_settings(cell))
+            cell, fit = search.fitted(cell, self.setup.sets.given, search.final_settings(cell))
             estimator = as_estimator(fit.for_user(None, self.setup.focus.positive))
             return _behind_encoder(jobs.given, background, cell, estimator)
 

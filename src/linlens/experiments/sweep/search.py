@@ -15,7 +15,7 @@ from linlens.evaluation.full_probe import probe_result
 from linlens.evaluation.input_sets import Sets
 from linlens.evaluation.intervals import Sampling
 from linlens.evaluation.learners import Learner
-from linlens.evaluation.rare_classes import cut_at
+from linlens.evaluation.rare_classes import cut_at, set_aside
 from linlens.evaluation.runs import Experiment, Outer, run_experiment, scored
 from linlens.evaluation.samples import Sample
 from linlens.evaluation.scorer import without_threshold
@@ -97,30 +97,32 @@ class Search:
     def side(self, first: Candidate, second: Candidate) -> int:
         return self.setup.scorer.side(first.fit.figure, second.fit.figure, self.setup.sampling)
 
-    def fitted(self, chosen: Candidate, settings: Settings) -> tuple[Candidate, Fit]:
-        """The cell's probe on the training and validation rows together, with any threshold."""
+    def fitted(self, chosen: Candidate, rows: Examples, settings: Settings) -> tuple[Candidate, Fit]:
+        """The cell's probe on these rows, with any threshold."""
         setup, matrix = self.setup, self.extracted.matrices(chosen.site).given
+        background, negatives = self.extracted.of_background(chosen.site), None
         if chosen.peak is None:
-            X = chosen.pooled(matrix)
-            fit = train(Sample.of(setup.fitting, X), without_threshold(settings))
+            own = settings if background is None else without_threshold(settings)
+            fit = train(Sample.of(rows, X := chosen.pooled(matrix)), own)
         else:
-            peak, model = PeakLearner(setup, matrix).refitted(chosen.peak, setup.fitting, settings.tol)
+            if settings.false_positive_rate is not None and background is None:
+                # A row's peak depends on the weights, so folds of the pooled rows would not leave it out.
+                rows, negatives = map(rows.take, set_aside(rows, settings))
+            peak, model = PeakLearner(setup, matrix).refitted(chosen.peak, rows, settings.tol)
             chosen, scaling = replace(chosen, peak=peak, pooled=peak.pooled), model.feature_map
-            sample = Sample.of(setup.fitting, X := peak.pooled(matrix))
+            sample = Sample.of(rows, X := peak.pooled(matrix))
             assert scaling is not None
             learner = Learner.of(scaling.view(sample.rows), sample.target, settings)
             model = replace(model, feature_map=None)
             fit = Fit(sample, scaling, learner, chosen.fit.C, model, None, (), settings.fixed_how)
-        if settings.false_positive_rate is None:
+        if settings.false_positive_rate is None or fit.cut is not None:
             return chosen, fit
-        if setup.negatives is not None:
-            negatives = X[setup.negatives.positions]
-        else:
-            background = self.extracted.of_background(chosen.site)
-            assert background is not None and setup.background is not None
-            negatives = chosen.pooled(background)[setup.background]
-        scores = fit.model.scores(fit.mapped(as_rows(negatives)))
-        return chosen, replace(fit, cut=cut_at(scores[:, 0], setup.fitting.target, settings))
+        if negatives is not None:
+            X = X[negatives.positions]
+        elif background is not None:
+            X = chosen.pooled(background)[setup.background]
+        scores = fit.model.scores(fit.mapped(as_rows(X)))
+        return chosen, replace(fit, cut=cut_at(scores[:, 0], rows.target, settings))
 
     def final_settings(self, chosen: Candidate) -> Settings:
         """On few rows, C and the scaling are chosen anew as `probe` would: that is cheap, and they matter."""
@@ -140,22 +142,27 @@ class Search:
         )
         return replace(settings, scale="auto") if setup.is_folded else replace(settings, Cs=(chosen.fit.C,))
 
-    def probe(self, best: Candidate, k: Any) -> tuple[Candidate, Experiment, ProbeResult]:
-        """The chosen cell on the test rows, with controls."""
+    def probe(self, best: Candidate, k: Any) -> tuple[Candidate, Candidate, Experiment, ProbeResult]:
+        """The chosen cell as it was tested and as it is kept, and its result with controls."""
         setup, settings = self.setup, self.final_settings(best)
-        best, fit = self.fitted(best, settings)
-        features = self.features(best)
+        tested, fit = self.fitted(best, setup.training, settings)
+        kept, shipped = tested, None
+        if setup.sets.test is None:
+            kept, shipped = self.fitted(best, setup.sets.given, fit.repeating(settings))
+        features = self.features(tested)
         samples = setup.sets.holding(list(map(Sample.of, setup.sets, features)))
         run, scheme = (
             scored(fit, setup.test_sample(features)),
             "split" if samples.test is None else "test_set",
         )
-        experiment = Experiment(cast("Scheme", scheme), samples.given, [run], fit, settings, setup.focus)
+        experiment = Experiment(
+            cast("Scheme", scheme), samples.given, [run], fit, settings, setup.focus, shipped
+        )
         inspection = self._inspect(features.given, features.test)
         k = k if best.varies else None
         result = probe_result(experiment, transfer=samples.transfer, k=k, inspection=inspection)
         findings = worst_first([*result.findings, *few_negatives(result.threshold)])
-        return best, experiment, replace(result, findings=self._explained(best.site, findings))
+        return tested, kept, experiment, replace(result, findings=self._explained(best.site, findings))
 
     def sparse(self, leaders: Sequence[Candidate], k: Any) -> list[tuple[SparseProbe, ...]]:
         """Of each layer's best cell. Training rows choose the coordinates, and validation rows score them."""

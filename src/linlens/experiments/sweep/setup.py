@@ -13,7 +13,7 @@ from linlens.data.row_weights import weighted_classes
 from linlens.evaluation.examples import Examples
 from linlens.evaluation.input_sets import Sets
 from linlens.evaluation.intervals import CROSS_VALIDATION_INFLATION, Sampling, Statistic
-from linlens.evaluation.rare_classes import Focus, set_aside
+from linlens.evaluation.rare_classes import Focus, distinct_negatives
 from linlens.evaluation.samples import Sample
 from linlens.evaluation.scorer import Scorer, constant_scores
 from linlens.evaluation.settings import Settings
@@ -28,17 +28,13 @@ _FOLDS = 5
 class Setup:
     """`test` is a part of the given set, or a set of its own. `training` has the other rows.
 
-    Each of the `folds` has the places in `training` that fit and that validate. The chosen probe
-    is fitted on `fitting`: that is `training`,
-    less the `negatives` that set a threshold where no rows of a `background` do.
+    Each of the `folds` has the places in `training` that fit and that validate.
     """
 
     sets: Sets[Examples]
     training: Examples
     folds: list[Split]
     test: Examples
-    fitting: Examples
-    negatives: Examples | None
     background: np.ndarray | None
     scorer: Scorer
     focus: Focus
@@ -59,13 +55,10 @@ class Setup:
         folds = [(places(parts.train.positions), places(parts.validation.positions))]
         if count > 1:
             folds = split_folds(training, count, settings.generator("folds"))
-        fitting, negatives = training, None
         if settings.false_positive_rate is not None and background is None:
-            fitting, negatives = map(training.take, set_aside(training, settings))
+            distinct_negatives(training, settings)
         scorer = Scorer.of(target, settings)
-        setup = cls(
-            sets, training, folds, parts.test, fitting, negatives, background, scorer, focus, settings
-        )
+        setup = cls(sets, training, folds, parts.test, background, scorer, focus, settings)
         setup.constant  # noqa: B018
         return setup
 

@@ -170,7 +170,7 @@ def by_length(result: SweepResult) -> Plot | None:
                 axes.vlines(length, *share.interval, color=colour, linewidth=0.9, alpha=0.6)
             shares = [getattr(band, field).value for band in bands]
             entries.append((axes.plot(lengths, shares, "o", color=colour)[0], name))
-        entries.append((axes.axhline(requested, color=MUTED, linewidth=0.9, linestyle="--"), "set for"))
+        entries.append((axes.axhline(requested or 0, color=MUTED, linewidth=0.9, linestyle="--"), "set for"))
         marks.log_scale(axes, "x")
         marks.legend(axes, entries)
         axes.set(xlabel="tokens in an input", ylabel="share flagged", ylim=(-0.03, 1.03))

@@ -21,6 +21,7 @@ from support.files import frame, sample, written
 
 import linlens
 from linlens import InputError, LinearModel, LinearSVM, LogisticRegression, load, save
+from linlens.cli import main
 from linlens.estimators.ridge import Ridge
 
 STORED = Path(__file__).parent / "stored"
@@ -185,3 +186,28 @@ def test_a_flipped_bit_or_a_cut_is_refused(tmp_path_factory, place, bit, cut):
     content[place] ^= 1 << bit
     with pytest.raises(InputError):
         load(written(tmp_path_factory.getbasetemp(), bytes(content[:place] if cut else content), "damaged"))
+
+
+@pytest.mark.parametrize(
+    "flags", [[], ["--scale", "standard"], ["--missing", "indicator"], ["--loss", "squared"]]
+)
+def test_a_loaded_table_model_takes_a_frame_as_the_command_takes_its_file(flags, tmp_path, capsys):
+    frame = pd.DataFrame({"id": range(8), "size": [1.5, np.nan, 3, 0.5, 2, 7, np.nan, 4], "y": [0, 1] * 4})
+    frame["plan"] = pd.Categorical(["free", "pro", None, "pro", "team", "free", "pro", "team"])
+    frame["since"] = pd.Timestamp("2024-01-01") + pd.to_timedelta([3, 1, 4, 1, 5, 9, 2, 6], "D")
+    frame.to_csv(path := str(tmp_path / "t.csv"), index=False)
+    options = ["--label", "y", "--one-hot", "plan", "--include", "since", "--missing", "mean", *flags]
+    assert main(["fit", path, *options, "-o", str(tmp_path / "model")]) == 0
+    capsys.readouterr()
+    assert main(["predict", str(tmp_path / "model"), path, "--json"]) == 0
+    expected, model = json.loads(capsys.readouterr().out), load(tmp_path / "model")
+    for rows in (
+        frame,
+        frame[frame.columns[::-1]].assign(odd=[1, "a"] * 4),
+        linlens.read(frame, like=model).X,
+    ):
+        assert model.predict(rows).tolist() == pytest.approx(expected["predictions"])
+        if "scores" in expected:
+            assert model.decision_function(rows) == pytest.approx(expected["scores"])
+    with pytest.raises(InputError, match="lacks 1 column"):
+        model.predict(frame.drop(columns="plan"))

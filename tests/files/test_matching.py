@@ -8,7 +8,7 @@ import pytest
 from support.files import dense, noted, refusal, written
 
 import linlens
-from linlens.data.columns import warn_of_another_index
+from linlens.data.columns import require_same_index
 from linlens.files.missing_values import with_means_of
 
 TRAIN = "a,colour,b,y\n1,red,10,p\n3,blue,30,q\n"
@@ -94,6 +94,6 @@ def test_means_can_come_from_some_rows_alone(tmp_path, text):
 def test_pandas_labels_in_another_order_are_refused():
     X, y = pd.DataFrame({"a": [1.0, 2, 3]}), pd.Series([0, 1, 1])
     with pytest.raises(linlens.InputError, match=r"y\.loc\[X\.index\]"):
-        warn_of_another_index(X[::-1], y=y)
+        require_same_index(X[::-1], y=y)
     with warnings.catch_warnings(action="error"):
-        warn_of_another_index(X, y=y, groups=[1, 2, 3], sample_weight=y.set_axis(list("abc")))
+        require_same_index(X, y=y, groups=[1, 2, 3], sample_weight=y.set_axis(list("abc")))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from linlens.data.columns import require_same_index
 from linlens.data.target import Target, class_target, label_array
 from linlens.errors import InputError
 from linlens.records.text import counted
@@ -104,6 +105,7 @@ class Vectors:
 def arrange(
     X: Any, y: Any, axes: str | Sequence[str] | None, mask: Any, *, name: str = "X", device: Any = None
 ) -> Vectors:
+    require_same_index(X, y=y)
     X = array_of(X, name)
     shape = tuple(int(length) for length in X.shape)
     names = _axis_names(axes, shape, name)

@@ -45,7 +45,7 @@ def require_same_columns(X: Any, expected: Sequence[str] | None) -> None:
             )
 
 
-def warn_of_another_index(X: Any, **per_row: Any) -> None:
+def require_same_index(X: Any, **per_row: Any) -> None:
     """Rows meet their labels by position. Where pandas indices disagree, either order may be right."""
     index: Any = getattr(X, "index", None)
     if not hasattr(index, "equals"):

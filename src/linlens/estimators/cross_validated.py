@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from linlens.data.columns import warn_of_another_index
+from linlens.data.columns import require_same_index
 from linlens.data.row_weights import row_weights
 from linlens.errors import InputError
 from linlens.estimators.classifiers import LogisticClassifier, SvmClassifier
@@ -48,7 +48,7 @@ class _CrossValidated(LinearClassifier):
         Cs = _checked_grid(self.Cs)
         options = FitOptions.of(self._loss_name(), self)
         problem = self._problem(X, y, sample_weight, replace(options, reduction="sum"))
-        warn_of_another_index(X, groups=groups)
+        require_same_index(X, groups=groups)
         folds = checked_folds(self.cv, problem.target, problem.weights, groups)
         mean, criterion = self.reduction == "mean", self._criterion(problem, sample_weight)
         limits: dict[str, Any] = {"tol": max(self.tol, _FOLD_TOL), "max_iter": self.max_iter}

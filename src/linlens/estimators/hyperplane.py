@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from linlens.data.columns import require_same_columns
+from linlens.data.columns import require_same_columns, require_same_index
 from linlens.data.target import Target, model_target
 from linlens.errors import InputError
 from linlens.fitting.audit import audit
@@ -166,6 +166,7 @@ class Hyperplane:
 
     def margins(self, X: Any, y: Any) -> Margins:
         """The shares of rows on the wrong side, inside the margin and beyond it, and the rows to look at."""
+        require_same_index(X, y=y)
         scores = self._scores(X)
         target = self._target(y, len(scores))
         support_vectors = None if self._support is None else len(self._support)
@@ -203,6 +204,7 @@ class Hyperplane:
         `loss` is "logistic", "hinge" or "squared_hinge"; the other arguments are the estimators'.
         """
         require_choice("loss", loss, ("logistic", "hinge", "squared_hinge"))
+        require_same_index(X, y=y, sample_weight=sample_weight)
         options = FitOptions(loss, C, reduction, fit_intercept, class_weight, tol, l1_ratio=l1_ratio)
         rows = self._rows(X)
         found = audit(rows, self._W, self._b, self._target(y, rows.n_rows), sample_weight, options)

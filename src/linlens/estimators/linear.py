@@ -15,8 +15,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 from sklearn.utils.validation import check_is_fitted
 
-from linlens.data.columns import warn_of_another_index
+from linlens.data.columns import require_same_index
 from linlens.data.many_targets import label_matrix, likely_outputs, one_hot_note
+from linlens.estimators.frames import as_trained
 from linlens.estimators.hyperplane import Hyperplane
 from linlens.fitting.fitted_model import DETAILS, OPTIONAL_ATTRIBUTES, FittedModel
 from linlens.fitting.options import FitOptions
@@ -51,7 +52,7 @@ class LinearEstimator(BaseEstimator):
     def _problem(self, X: Any, y: Any, sample_weight: Any, options: FitOptions) -> Problem:
         planned = 1 if self.device is None else likely_outputs(y, numeric=LOSSES[options.loss].numeric)
         rows = as_rows(X, device=self.device, outputs=planned)
-        warn_of_another_index(X, y=y, sample_weight=sample_weight)
+        require_same_index(X, y=y, sample_weight=sample_weight)
         if y is not None and label_matrix(y).shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
             warnings.warn(message, DataConversionWarning, stacklevel=4)
@@ -102,31 +103,33 @@ class LinearClassifier(ClassifierMixin, LinearEstimator):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The scores `w . x + b`: shape (n,) for two classes, else (n, classes) or (n, targets)."""
-        scores = self._head().scores(X, device=self.device)
+        scores = self._head().scores(as_trained(self, X), device=self.device)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any) -> np.ndarray:
         """None for a row that the model refuses, if a probe gave it an abstention."""
-        head = self._head()
+        head, X = self._head(), as_trained(self, X)
         return head.predict(X, device=self.device) if head.scope else head.decide(self.decision_function(X))
 
     def abstains(self, X: Any) -> np.ndarray:
         """True for each row that `predict` refuses."""
-        return self._head().abstains(X, device=self.device)
+        return self._head().abstains(as_trained(self, X), device=self.device)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted rightly: with many targets, in every label that they have."""
-        warn_of_another_index(X, y=y, sample_weight=sample_weight)
+        require_same_index(X, y=y, sample_weight=sample_weight)
         return self._head().accuracy(self.decision_function(X), y, sample_weight, ~self.abstains(X))
 
     def signed_distance(self, X: Any) -> np.ndarray:
         """Distances from the boundary, in the units of X: the scores, less any threshold, over `||w||`."""
-        rows = self._head().view(X)  # unlike a hyperplane, an estimator refuses tokens that were not pooled
+        # Unlike a hyperplane, an estimator refuses tokens that were not pooled.
+        rows = self._head().view(as_trained(self, X))
         return self._hyperplane().signed_distance(rows)
 
     def margins(self, X: Any, y: Any) -> Margins:
         """How the rows lie: on the wrong side, inside the margin or beyond it."""
-        return self._hyperplane().margins(X, y)
+        require_same_index(X, y=y)
+        return self._hyperplane().margins(as_trained(self, X), y)
 
     def _hyperplane(self) -> Hyperplane:
         check_is_fitted(self, "coef_")

@@ -15,11 +15,12 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from linlens.data.columns import input_names, remember_columns, require_same_columns, warn_of_another_index
+from linlens.data.columns import input_names, remember_columns, require_same_columns, require_same_index
 from linlens.data.expansion import warn_of_raw_powers
 from linlens.data.feature_map import FeatureMap, pooled_rows
 from linlens.data.row_weights import row_weights
 from linlens.errors import InputError
+from linlens.estimators.frames import as_trained
 from linlens.fitting.fitted_model import FittedModel
 from linlens.records.margins import Margins
 from linlens.rows import Rows, column_names
@@ -74,7 +75,7 @@ class LinearModel(MetaEstimatorMixin, BaseEstimator):
                 f"The estimator is a {type(self.estimator).__name__}; expected one of linlens's, which can "
                 "read a lazy view. For any other, use a Pipeline with PolynomialBasis."
             )
-        warn_of_another_index(X, y=y, sample_weight=sample_weight, groups=fit_params.get("groups"))
+        require_same_index(X, y=y, sample_weight=sample_weight, groups=fit_params.get("groups"))
         rows = pooled_rows(X, self.pool, mask, device=getattr(self.estimator, "device", None))
         settings: dict[str, Any] = {"scale": self.scale, "degree": self.degree, "pool": self.pool}
         feature_map = FeatureMap.fit(rows, **settings, weights=row_weights(sample_weight, rows.n_rows))
@@ -86,6 +87,7 @@ class LinearModel(MetaEstimatorMixin, BaseEstimator):
     def view(self, X: Any, mask: Any = None) -> Rows:
         """X as the weights see it: a lazy matrix that linlens's estimators and functions accept."""
         check_is_fitted(self)
+        X = as_trained(self, X)
         require_same_columns(X, getattr(self, "feature_names_in_", None))
         return self.feature_map_.view(X, mask, device=getattr(self.estimator_, "device", None))
 
@@ -110,7 +112,7 @@ class LinearModel(MetaEstimatorMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, mask: Any = None) -> float:
         """Accuracy, or R^2 for a regressor."""
-        warn_of_another_index(X, y=y, sample_weight=sample_weight)
+        require_same_index(X, y=y, sample_weight=sample_weight)
         rows = self.view(X, mask)
         return self.estimator_.score(rows, y, sample_weight)
 
@@ -121,6 +123,7 @@ class LinearModel(MetaEstimatorMixin, BaseEstimator):
 
     @_estimator_has("margins")
     def margins(self, X: Any, y: Any, *, mask: Any = None) -> Margins:
+        require_same_index(X, y=y)
         rows = self.view(X, mask)
         return self.estimator_.margins(rows, y)
 

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from linlens.data.columns import warn_of_another_index
+from linlens.data.columns import require_same_index
+from linlens.estimators.frames import as_trained
 from linlens.estimators.linear import LinearEstimator
 from linlens.fitting.options import RIDGE_MAX_ITER
 
@@ -33,11 +34,11 @@ class Ridge(RegressorMixin, LinearEstimator):
         return self._fit_at_one_c(X, y, sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._head().predict(X, device=self.device)
+        return self._head().predict(as_trained(self, X), device=self.device)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R^2. With many targets, the mean of theirs, each over the rows that have it."""
-        warn_of_another_index(X, y=y, sample_weight=sample_weight)
+        require_same_index(X, y=y, sample_weight=sample_weight)
         if not (model := self._head()).many_targets:
             return super().score(X, y, sample_weight)
         return float(np.nanmean(model.target_scores(self.predict(X), y, sample_weight)))

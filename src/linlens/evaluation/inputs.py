@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from linlens.data.columns import require_same_columns, warn_of_another_index
+from linlens.data.columns import require_same_columns, require_same_index
 from linlens.data.feature_map import pooled_rows
 from linlens.data.many_targets import likely_outputs
 from linlens.data.target import (
@@ -79,12 +79,12 @@ def checked_inputs(X: Any, y: Any, arguments: Mapping[str, Any], settings: Setti
     def test_set(value: Any, name: str) -> Sample:
         given = as_dataset(value, name)
         require_same_columns(given.X, columns)
-        warn_of_another_index(given.X, y=given.y, groups=given.groups)
+        require_same_index(given.X, y=given.y, groups=given.groups)
         rows = _checked(rows_of(given.X, given.mask, name), name, width=data.rows.n_features)
         target = matching_target(given.y, rows.n_rows, data.target, f"{name}'s y")
         return _sample(rows, target, given, f"{name}'s ")
 
-    warn_of_another_index(X, y=y, groups=get("groups"))
+    require_same_index(X, y=y, groups=get("groups"))
     rows = rows_of(
         X, get("mask"), "X", 1 if get("device") is None else likely_outputs(y, numeric=settings.numeric)
     )

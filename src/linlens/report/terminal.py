@@ -69,8 +69,11 @@ def _targets(result: FitResult, metric: str, most: int) -> list[str]:
 
 def _weights(result: FitResult, most: int) -> list[str]:
     """Every weight, in order, if there are few; otherwise the largest."""
-    sizes = np.abs(result.coef).ravel()
-    places = range(sizes.size) if sizes.size <= most else np.argsort(-sizes, kind="stable")[:most]
+    weights = result.coef.ravel()
+    places = np.arange(min(weights.size, most))
+    if weights.size > most:  # a wide sparse model has few that are not zero
+        places = np.union1d(places, np.flatnonzero(weights))
+        places = places[np.argsort(-np.abs(weights[places]), kind="stable")[:most]]
     rows = []
     for plane, feature in (divmod(int(place), result.coef.shape[1]) for place in places):
         name = result.feature_names[feature] if result.feature_names else f"x{feature}"
@@ -87,9 +90,9 @@ def _weights(result: FitResult, most: int) -> list[str]:
             else:
                 cell.append(f"{'for' if weight > 0 else 'against'} {result.classes[plane]}" if weight else "")
         lines = screen.table(Table("", ["feature", "weight", "speaks"], "lrl", cells))
-    if sizes.size > most:
+    if weights.size > most:
         lines.append(
-            f"The largest {most} of {sizes.size:,} weights; their sizes depend on the features' units."
+            f"The largest {most} of {weights.size:,} weights; their sizes depend on the features' units."
         )
     return lines
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from linlens.data.columns import warn_of_another_index
+from linlens.data.columns import require_same_index
 from linlens.data.label_lists import listed_labels
 from linlens.data.many_targets import is_lopsided, one_hot_note, target_columns
 from linlens.data.target import Target
@@ -49,7 +49,7 @@ class ManyLabels:
     def __init__(
         self, X: Any, columns: Mapping[str, Any], options: SimpleNamespace, settings: Settings
     ) -> None:
-        warn_of_another_index(X, **{f"targets[{name!r}]": column for name, column in columns.items()})
+        require_same_index(X, **{f"targets[{name!r}]": column for name, column in columns.items()})
         self.names = list(columns)
         varying = {name: column for name, column in columns.items() if not is_lopsided(column)}
         self.labels = checked_labels(varying or columns, settings, as_classes=options.as_classes)
@@ -92,7 +92,7 @@ class ManyLabels:
                 f"{name} has the labels {first_few(list(columns), spell=repr)}; expected those of training, "
                 f"{first_few(names, spell=repr)}."
             )
-        warn_of_another_index(dataset.X, **{f"{name}'s y[{one!r}]": columns[one] for one in names})
+        require_same_index(dataset.X, **{f"{name}'s y[{one!r}]": columns[one] for one in names})
         labels = [label.elsewhere(columns[label.name], f"{name}'s {label.name!r}") for label in self.labels]
         strata: Any = joint_strata(labels)  # a target passes for labels
         return replace(dataset, y=strata), labels

@@ -96,6 +96,7 @@ def test_a_sweeps_peak(case, tmp_path):
         pytest.skip("a peak is of whole inputs, before a sentence model's last steps")
     positive, path = np.unique(case.y)[case.layer % 2], tmp_path / "model"
     options = {"positive": positive, "false_positive_rate": 0.3, "folds": 1, **case.steps}
+    options["test"] = case.inputs, case.y  # so that the model that is kept is the one that was scored
     result = linlens.sweep(case.encoder, case.inputs, case.y, layers=[case.layer], pools=["peak"], **options)
     linlens.save(result.model, path)
     model, sign = linlens.load(path), 1 if case.layer % 2 else -1

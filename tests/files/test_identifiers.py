@@ -72,6 +72,14 @@ def test_what_is_no_group(ids, options, tmp_path):
     assert linlens.read(saved(tmp_path, site_id=ids), label="y", **options).groups is None
 
 
+def test_a_row_to_predict_needs_no_group(tmp_path):
+    first = linlens.read(written(tmp_path, "user_id,x,y\n1,0.5,a\n1,1.5,b\n2,2.5,a\n"), label="y")
+    assert linlens.read(written(tmp_path, "user_id,x\n1,0.5\n,1.5\n"), like=first).X.tolist() == [
+        [0.5],
+        [1.5],
+    ]
+
+
 def test_two_that_repeat_need_a_choice_only_where_rows_are_split(tmp_path):
     path = saved(tmp_path, user_id=PATIENT, item_id=np.arange(180) % 7)
     assert "--groups user_id" in refusal(path, label="y")

@@ -36,6 +36,8 @@ def build_dataset(parsed: Parsed, request: ReadRequest) -> Dataset:
         dropped |= labels.absent
     parsed.groups = _groups(parsed, labels, request)
     groups = _per_row(parsed.groups, parsed.n_rows, request) if parsed.groups else None
+    if groups and request.like and not request.groups and labels is None and groups.absent.any():
+        parsed.groups = groups = None  # rows to predict need none
     silent = replace(request, notes=[])
     extras = {
         name: _with_gaps(_per_row(parsed.fields[name], parsed.n_rows, silent))
@@ -138,8 +140,7 @@ def _groups(parsed: Parsed, labels: RowValues | None, request: ReadRequest) -> F
     features, found = {column.name for column in parsed.choices.columns}, []
     for name, load in parsed.identifiers.items():
         if name not in features and name != parsed.choices.text and not _NAMES_A_CATEGORY.search(name):
-            ids = labels_of(field := load(), replace(request, notes=[]))
-            found += [field] if _repeats(ids, labels) else []
+            found += [field] if _repeats(field := load(), labels) else []
     if len(found) > 1:
         raise InputError(
             f"The identifiers {listed(field.name for field in found)} each repeat, so rows that share one "
@@ -151,8 +152,12 @@ def _groups(parsed: Parsed, labels: RowValues | None, request: ReadRequest) -> F
     return found[0] if found else None
 
 
-def _repeats(ids: RowValues, labels: RowValues | None) -> bool:
+def _repeats(field: Field, labels: RowValues | None) -> bool:
     """An id that most rows lack says little about them, and one that is the label's number says nothing."""
+    cells = field.values
+    if len(cells.unique() if hasattr(cells, "unique") else np.unique(cells)) == len(cells):
+        return False  # the usual case, and quick to tell
+    ids = labels_of(field, ReadRequest())
     values = ids.values[~ids.absent]
     distinct, codes = np.unique(values, return_inverse=True)
     if not 1 < len(distinct) < len(values) or 2 * len(values) < len(ids.values):

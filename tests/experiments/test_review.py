@@ -168,3 +168,15 @@ def test_what_cannot_be_reviewed_is_named():
         linlens.review(X, y, groups=y)
     with pytest.raises(linlens.InputError, match="expected one"):
         linlens.review(X, y).influence_on(X[:2])
+
+
+def test_a_few_plain_mistakes_among_well_separated_classes_are_flagged():
+    found = 0
+    for seed in range(8):
+        X, y = clouds(200, 10, 2, apart=0.0, seed=seed)
+        X[:, 0] += 8 * y
+        assert not len(linlens.review(X, y).flagged)
+        flagged = linlens.review(X, np.where(np.arange(200) < 3, 1 - y, y)).flagged
+        assert set(flagged) <= {0, 1, 2}
+        found += len(flagged)
+    assert found >= 0.85 * 24

@@ -35,6 +35,10 @@ _FIRST_RATE = 0.02
 _LEAST_LIKELIHOOD = 1e-30
 # A search ends once a step gains less than about this much log-likelihood.
 _SETTLED = 0.005
+# The errors stand apart if chance would leave so wide a gap above them less often than this.
+_GAP_CHANCE = 0.005
+# The leads above a gap that say how fast the tail thins out, and the largest share of rows below one.
+_TAIL_ROWS, _MOST_BELOW_GAP = 20, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +110,27 @@ def _gain(richer: _Mixture, plainer: _Mixture, blocks: np.ndarray) -> float:
     return float(gains.sum() / max(design_effect, 1.0))
 
 
+def _least_log_sharpness(leads: np.ndarray) -> float:
+    """Where a few labels lie beyond a gap, the others' tail says how sharp the probabilities must be.
+
+    A lead is the label's score less its best rival's. The likelihood alone cannot tell a few plain mistakes
+    among well separated classes from a vague model, but honest errors would trail off without a gap. If the
+    tail is exponential, the k-th spacing times k has one exponential distribution for all k (Renyi), and so
+    a gap is tested against the spacings above it. The log-odds then grow at twice that tail's rate.
+    """
+    leads = np.unique(leads)  # copies count once
+    errors, tail = np.count_nonzero(leads < 0), min(_TAIL_ROWS, len(leads) // 3)
+    if not 2 <= errors <= _MOST_BELOW_GAP * len(leads):  # one far row may be a heavy tail
+        return _LOG_SHARPNESS[0]
+    spacings = np.diff(leads) * np.arange(1, len(leads))
+    gap, usual = spacings[errors - 1], spacings[errors : errors + tail].mean()
+    # A heavy tail would also put rows as far above the median as the errors are below it.
+    is_heavy = leads[-1] + leads[errors - 1] > 2 * np.median(leads)
+    if is_heavy or (1 + gap / usual / tail) ** -tail > _GAP_CHANCE:
+        return _LOG_SHARPNESS[0]
+    return float(np.clip(np.log(2 / usual), *_LOG_SHARPNESS))
+
+
 def _rates(parameters: np.ndarray) -> np.ndarray:
     return special.softmax(np.append(0.0, parameters[2:]))[1:]
 
@@ -118,6 +143,11 @@ class _Labels:
         self.one_hot = (codes[:, None] == np.arange(scores.shape[1])).astype(np.float32)
         prior = np.log(np.bincount(codes, minlength=scores.shape[1]) + 1.0)
         self._prior = ((prior - prior.mean()) / (np.ptp(prior) or 1.0)).astype(np.float32)
+        rivals = np.max(scores, axis=1, where=self.one_hot == 0, initial=-np.inf)
+        self._sharpness = (
+            _least_log_sharpness(scores[np.arange(len(codes)), codes] - rivals),
+            _LOG_SHARPNESS[1],
+        )
 
     def logits(self, parameters: np.ndarray, scores: np.ndarray) -> np.ndarray:
         return scores * float(np.exp(parameters[0])) + float(parameters[1]) * self._prior
@@ -162,7 +192,7 @@ class _Labels:
             logs, gradient = self._likelihood(parameters, changes)
             return (_rates(parameters).sum() / _PRIOR_RATE - logs.sum()) / count, -gradient / count
 
-        bounds = [_LOG_SHARPNESS, (None, None), *[_LOG_ODDS] * len(changes)]
+        bounds = [self._sharpness, (None, None), *[_LOG_ODDS] * len(changes)]
         options = {"ftol": _SETTLED / count, "gtol": _SETTLED / count}
         found = optimize.minimize(
             objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options

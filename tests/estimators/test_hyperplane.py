@@ -262,8 +262,9 @@ def test_raw_and_scaled_weights_are_never_mixed_in_silence(model):
     raw = plane.in_raw_units()
     np.testing.assert_allclose(UNITS @ raw.w + raw.b, model.decision_function(UNITS))
     for one, other in ((plane, raw.w), (plane, raw), (raw, model)):
-        with pytest.warns(UserWarning, match="different units"):
-            assert one.angle_to(other).cosine < 0.9
+        with pytest.raises(InputError, match="different units"):
+            one.angle_to(other)
+        assert one.angle_to(other, space="mapped").cosine < 0.9
         assert one.angle_to(other, space="raw").cosine == pytest.approx(1)
     assert plane.angle_to(model).cosine == plane.angle_to(plane.w, space="mapped").cosine == pytest.approx(1)
 
@@ -278,7 +279,7 @@ def test_a_probes_direction_is_its_hyperplane_in_raw_units():
 def test_other_preprocessing_has_no_raw_units():
     scaled = Hyperplane.from_model(make_pipeline(MinMaxScaler(), LinearSVM()).fit(UNITS, SPECIES == 1))
     unit = Hyperplane.from_model(LinearModel(LinearSVM(), scale="unit").fit(IRIS, SPECIES == 0))
-    with pytest.warns(UserWarning, match="different units"):
+    with pytest.raises(InputError, match="different units"):
         scaled.angle_to(unit)
     assert unit.angle_to(unit.w).cosine == pytest.approx(1)
     for plane in (scaled, unit):
@@ -288,6 +289,6 @@ def test_other_preprocessing_has_no_raw_units():
 
 def test_shap_is_told_that_the_weights_are_for_scaled_features():
     model = LinearModel(LinearSVM(), scale="standard").fit(UNITS, SPECIES == 1)
-    with pytest.warns(UserWarning, match="in_raw_units"):
-        read = eval("model.coef_", {"__name__": "shap.explainers._linear", "model": model})
-    assert read is model.coef_
+    with pytest.raises(InputError, match="in_raw_units"):
+        eval("model.coef_", {"__name__": "shap.explainers._linear", "model": model})
+    assert model.coef_ is model.estimator_.coef_

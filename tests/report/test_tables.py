@@ -70,9 +70,11 @@ def table(tmp_path, monkeypatch):
     frame.to_csv("t.csv", index=False)
 
 
-def test_a_negative_weight_speaks_for_the_first_class(table, capsys):
+def test_a_negative_weight_speaks_for_the_first_class_and_a_default_c_is_named(table, capsys):
     assert main(["fit", "t.csv", "--label", "y"]) == 0
-    words = next(line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("=price"))
+    shown = capsys.readouterr()
+    assert "C = 1 is the default, and was not chosen" in shown.err and "linlens probe" in shown.err
+    words = next(line.split() for line in shown.out.splitlines() if line.startswith("=price"))
     assert float(words[1]) < 0 and words[2:] == ["for", "no"]
 
 

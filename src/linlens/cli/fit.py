@@ -29,7 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-C",
         "--C",
         type=float,
-        default=1.0,
         metavar="VALUE",
         help="the loss's weight (default 1); inf: no penalty, or the hard margin",
     )
@@ -55,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     reading.check_outputs(args)
+    is_default, args.C = args.C is None, 1.0 if args.C is None else args.C
     if not args.C > 0:
         raise InputError(f"-C is {args.C:g}; expected a positive number, or inf. Try -C 1.")
     if args.loss == "squared" and (args.class_weight or args.reduction == "mean"):
@@ -65,6 +65,11 @@ def run(args: argparse.Namespace) -> int:
     weights = data.extras[args.weights] if args.weights else None
     model, problem = _fitted(reading.features_of(data, args), data, weights, args)
     output.show(_result(model, _on_training_rows(model, problem, data.y, weights), data, args), args)
+    if is_default:
+        output.note(
+            "C = 1 is the default, and was not chosen for this data. On few or short rows it makes the model "
+            "far less confident than it should be. linlens probe chooses C, and its -o saves the model too."
+        )
     if args.output:
         output.write_model(model, args.output, data)
     return 0 if model.certificate.converged else 1

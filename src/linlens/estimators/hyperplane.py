@@ -237,7 +237,7 @@ class Hyperplane:
         """The angle between `w` and a vector, or another model's `w`, beside what chance would give.
 
         A model that scales its input has weights in two spaces. `space="raw"` compares them in the units of
-        X, and `"mapped"` as they were fitted. Left out, it is `"mapped"`, with a warning if that is in doubt.
+        X, and `"mapped"` as they were fitted. It may be left out only where both have the same units.
         """
         self._require_one("An angle")
         if space is not None:
@@ -258,11 +258,10 @@ class Hyperplane:
             which = "The direction" if self._W.any() else "w"
             raise InputError(f"{which} is the zero vector, so the angle is undefined.")
         if space is None and self._units() != theirs._units():
-            warnings.warn(
+            raise InputError(
                 "The two may be in different units: a model that scales its input has its w in the scaled "
                 "features', while to_linear, a probe's direction and any difference of rows are in those of "
-                "X. Pass space='raw' to compare in the units of X, or space='mapped' for w as it stands.",
-                stacklevel=2,
+                "X. Pass space='raw' to compare in the units of X, or space='mapped' for w as it stands."
             )
         return alignment(self._W[0], other[0])
 

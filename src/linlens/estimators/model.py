@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import traceback
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -32,7 +31,7 @@ _FORWARDED = (
 )
 _MIXED_BY_SHAP = (
     "shap multiplies coef_ by the X that it is given, but this model's coef_ is for its scaled features, so "
-    "the values will be wrong for raw X. Use plane = linlens.Hyperplane.from_model(model).in_raw_units() and "
+    "raw X would give wrong values. Use plane = linlens.Hyperplane.from_model(model).in_raw_units() and "
     "shap.LinearExplainer((plane.w, plane.b), X), or explain model.decision_function."
 )
 
@@ -135,7 +134,7 @@ class LinearModel(MetaEstimatorMixin, BaseEstimator):
     def __getattr__(self, name: str) -> Any:
         if name in _FORWARDED and "estimator_" in vars(self):
             if name == "coef_" and self.feature_map_.scale != "none" and _asking_package() == "shap":
-                warnings.warn(_MIXED_BY_SHAP, stacklevel=2)
+                raise InputError(_MIXED_BY_SHAP)
             return getattr(self.estimator_, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 

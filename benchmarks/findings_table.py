@@ -2,8 +2,8 @@
 
     python benchmarks/findings_table.py FEATURES_FOLDER DATA_FOLDER
 
-Prints the Markdown tables of docs/reference/findings.md. The first run downloads four models and caches their
-embeddings in FEATURES_FOLDER.
+Prints Markdown tables, which docs/reference/findings.md sums up. The first run downloads four models and
+caches their embeddings in FEATURES_FOLDER.
 """
 
 from __future__ import annotations

@@ -92,6 +92,15 @@ def test_the_certified_objective(matrix, name):
     assert_allclose(model.decision_function(matrix), model.decision_function(X), atol=1e-4)
 
 
+@pytest.mark.parametrize("y", [TWO, THREE], ids=["two classes", "three"])
+def test_the_l1_optimum(matrix, y):
+    found, expected = (
+        linlens.LogisticRegression(C, l1_ratio=1, tol=1e-4).fit(each, y) for each in (matrix, X)
+    )
+    assert found.certificate_.status == "certified"
+    assert found.certificate_.primal == pytest.approx(expected.certificate_.primal, rel=1e-4)
+
+
 def test_the_unpenalised_optimum(matrix):
     model = FITS["unpenalised"][0]().fit(matrix, TWO)
     assert model.certificate_.status == "stationary"

@@ -235,6 +235,17 @@ def test_a_softmax_on_rare_words_takes_about_the_steps_of_one_class(classes):
     assert_optimal(model, "logistic", X, y, atol=1e-3)
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_steps_on_a_copy_of_the_working_columns_save_passes_over_a_file(tmp_path, monkeypatch, classes):
+    X, y = planted(1500, 1200, classes, dtype=np.float32)
+    np.save(tmp_path / "X.npy", X)
+    mapped, C = np.load(tmp_path / "X.npy", mmap_mode="r"), 5 * first_c("logistic", X, y)
+    copied = classifier("logistic", C=C, l1_ratio=1, tol=1e-8).fit(mapped, y)
+    monkeypatch.setattr("linlens.solve.l1.working_set._COPIED_SHARE", 0)
+    assert copied.work_.passes < classifier("logistic", C=C, l1_ratio=1, tol=1e-8).fit(mapped, y).work_.passes
+    assert_optimal(copied, "logistic", X, y, atol=1e-3)
+
+
 def test_the_plain_hinge_is_refused_with_the_alternative():
     for model in (LinearSVM(l1_ratio=1), LinearSVMCV(l1_ratio=0.5)):
         with pytest.raises(InputError, match="squared_hinge"):

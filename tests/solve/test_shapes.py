@@ -137,6 +137,23 @@ def test_float32_is_never_copied_whole(loss, offset):
         assert memory.peak < X.nbytes / 2
 
 
+@pytest.mark.parametrize("stray", [5000.25, 1e-3], ids=["centred exactly", "one value would round"])
+def test_one_float32_column_far_from_zero_costs_the_certificate_nothing(stray):
+    X, y = activations(3000, 60)
+    X[:, 1] += 5000
+    X[1, 1] = stray
+    model = classifier("logistic", tol=1e-9).fit(X, y)
+    assert_allclose(model.certificate_.primal, objective(model, X, y, "logistic", 1), rtol=1e-11)
+    assert_same_optimum(model, classifier("logistic", tol=1e-9).fit(X.astype(np.float64), y))
+
+
+def test_a_strong_penalty_needs_a_smaller_sample_for_its_factor():
+    X, y = activations(3000, 300)
+    X[::50, 0] -= 1000
+    easy, hard = (classifier("logistic", C=C, tol=1e-4).fit(X, y).work_ for C in (1e-3, 10))
+    assert easy.gram_flops < hard.gram_flops / 5
+
+
 def test_the_same_call_gives_the_same_bits():
     X, y = activations(20_000, 100, classes=3)
     assert_array_equal(*(classifier("logistic").fit(X, y).coef_ for _ in range(2)))

@@ -31,6 +31,14 @@ def rows_where(X: Any, chosen: np.ndarray) -> Any:
     return X if chosen.all() else X[np.flatnonzero(chosen)]
 
 
+def columns_of(X: Any, columns: Any) -> Any:
+    """Columns in ascending order. All of them are no copy."""
+    if len(columns) == X.shape[1]:
+        return X
+    # Wrapping skips the check of each index, which is half the time.
+    return X.take(columns, axis=1, mode="wrap") if isinstance(X, np.ndarray) else X[:, columns]
+
+
 def dense_columns(X: Any, fewest: float) -> tuple[np.ndarray, np.ndarray]:
     """Columns of a host matrix, and their values. Sparse ones with under `fewest` non-zeros are left out."""
     if not sparse.issparse(X):

@@ -128,9 +128,8 @@ def prepare(rows: Rows, fit_intercept: bool = True, *, columns: Sequence[str] | 
             shift = survey.mean.astype(precision).astype(np.float64)
             small = precision == "float32" and math.prod(rows.shape) <= _COPIED_VALUES
             copy = exactly_shifted(rows, shift * offset) if small else None
-            centred, shift = (
-                (shifted(in_small_blocks(rows), shift), shift) if copy is None else (copy, shift * offset)
-            )
+            shift = shift if copy is None else shift * offset
+            centred = copy or shifted(in_small_blocks(rows), shift)
         if shift is not None and rows.in_memory and (light or rows.is_sparse):
             centred = centred.load()
         magnitudes, lengths = centred.scan(_magnitudes)

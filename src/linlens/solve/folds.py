@@ -68,9 +68,8 @@ class OneTargetSearch(GridSearch):
         figures = to_numpy(design.rows.scan(_fold_scores, problem.loss, thetas, *self._per_row)[0])
         if criterion.scoring != "accuracy" or criterion.weights is not None:
             for row, fold, each in zip(figures, self._settings.folds, solutions, strict=True):
-                row[::2] = criterion.of_fold(
-                    problem, scores_of(design.source, each.coef, each.intercept), fold
-                )
+                scores = scores_of(design.source, each.coef, each.intercept)
+                row[::2] = criterion.of_fold(problem, scores, fold)
         return figures[None]
 
 
@@ -99,10 +98,8 @@ class ManyTargetsSearch(GridSearch):
     def _figures(self, solutions: list[Solution]) -> np.ndarray:
         figures, loss = np.full((*self._usable.shape, 3), np.nan), self._problem.loss
         for number, (fold, solution) in enumerate(zip(self._settings.folds, solutions, strict=True)):
-            all_scores, held = (
-                scores_of(self._problem.design.source, solution.coef, solution.intercept),
-                fold[1],
-            )
+            all_scores = scores_of(self._problem.design.source, solution.coef, solution.intercept)
+            held = fold[1]
             for output in np.flatnonzero(self._usable[:, number]):
                 one, scores = self._targets[output], all_scores[:, output]
                 losses = loss.value(scores[held], 2.0 * one.target.values[held] - 1, one.weights[held])
@@ -138,9 +135,8 @@ def _fold_scores(
     all_scores = block_scores(block, xp.concatenate(thetas)).reshape(len(labels), -1)
     for fold in range(len(thetas)):
         scores, shares = all_scores[:, fold * outputs : (fold + 1) * outputs], held_out[:, fold]
-        right = like(
-            scores.argmax(1) == labels if outputs > 1 else (scores[:, 0] > 0) == (labels > 0), shares
-        )
+        predicted = scores.argmax(1) if outputs > 1 else 1 * (scores[:, 0] > 0)
+        right = like(predicted == labels, shares)
         if loss.coupled:
             losses = loss.value(scores, target, shares)
         else:

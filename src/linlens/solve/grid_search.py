@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -141,19 +142,15 @@ class GridSearch(ABC):
         coefs, intercepts = [each.coef for each in solutions], [each.intercept for each in solutions]
         average = np.median if self._sparse else np.mean
         start = replace(solutions[-1], coef=average(coefs, axis=0), intercept=average(intercepts, axis=0))
-        Cs, unconverged = (
-            np.array([candidate.C for candidate in candidates]),
-            sum(candidate.unconverged[output] for candidate in candidates),
-        )
+        Cs = np.array([candidate.C for candidate in candidates])
+        unconverged = sum(candidate.unconverged[output] for candidate in candidates)
         weights = np.stack(kept, axis=1) if kept else None
         return Path(Cs, score, loss, train_score, best, coefs, intercepts, start, int(unconverged), weights)
 
     def _curves(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each target, the held-out score and loss at each C so far."""
-        by_target, mean = (
-            np.stack([candidate.figures for candidate in self._candidates], axis=2),
-            self._settings.criterion.mean_over_folds,
-        )
+        by_target = np.stack([candidate.figures for candidate in self._candidates], axis=2)
+        mean = self._settings.criterion.mean_over_folds
         return [(mean(figures[..., 0]), mean(figures[..., 1])) for figures in by_target]
 
     def _add(self, C: float) -> None:
@@ -184,14 +181,8 @@ class GridSearch(ABC):
     def _solve(self, problem: Problem, start: Solution | None) -> Solution:
         settings = self._settings
         with listening(None):
-            return solve(
-                problem,
-                tol=settings.tol,
-                max_iter=settings.max_iter,
-                start=start,
-                polish=False,
-                rough=settings.rough,
-            )
+            limits: dict[str, Any] = {"tol": settings.tol, "max_iter": settings.max_iter}
+            return solve(problem, start=start, polish=False, rough=settings.rough, **limits)
 
 
 def _is_past_the_best(score: np.ndarray, loss: np.ndarray, patience: int | None) -> bool:

@@ -45,11 +45,9 @@ class Grid:
 
 def scaled_grid(problem: Problem, count: int) -> Grid:
     """`count` values of C that move with the square of the features' scale, for the sum convention."""
-    design, columns, total = (
-        problem.design,
-        moments(problem.design.rows, problem.row_weights),
-        problem.row_weights.sum(),
-    )
+    design = problem.design
+    columns = moments(problem.design.rows, problem.row_weights)
+    total = problem.row_weights.sum()
     variances = columns.deviation**2 + (0 if design.fit_intercept else columns.mean**2)
     live = variances > _CONSTANT_FEATURE * columns.mean**2
     # The median ignores rogue and dead features. In sparse data, where most are rare, it says nothing.
@@ -77,11 +75,9 @@ def rounded(C: float) -> float:
 
 def _are_related(problem: Problem, columns: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """Whether each column's mean differs between the classes by more than chance, in any units."""
-    rows, target, weights = (
-        problem.design.rows,
-        problem.target,
-        problem.weights.reshape(len(problem.target), -1),
-    )
+    rows = problem.design.rows
+    target = problem.target
+    weights = problem.weights.reshape(len(problem.target), -1)
     own = Logistic().row_target(target).reshape(len(target), -1)
     residuals = weights * (own - (weights * own).sum(0) / weights.sum(0))
     products = to_numpy(rows.scan(weighted_sum, rows.attach(residuals))[0])[columns]

@@ -18,9 +18,10 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from linlens.records.progress import report_progress
 from linlens.rows.arrays import Array
 from linlens.rows.threads import stop_if_abandoned
-from linlens.solve.problem import Work
+from linlens.solve.problem import Request, Work
 
 P = TypeVar("P")
 
@@ -36,6 +37,9 @@ class Iterate(Generic[P]):
     value: Any
     gap: Any = math.inf  # an estimate of the duality gap, as a share of the value
     length: Any = None  # of the step that led here
+
+
+Step = Callable[[Iterate[P], Array], Iterate[P]]
 
 
 class HessianModel(Protocol):
@@ -67,12 +71,7 @@ class Batch:
 
 
 def minimize(
-    iterate: Iterate[P],
-    model: HessianModel,
-    step: Callable[[Iterate[P], Array], Iterate[P]],
-    batch: Batch,
-    work: Work,
-    max_steps: float = math.inf,
+    iterate: Iterate[P], model: HessianModel, step: Step[P], batch: Batch, work: Work, max_steps: float
 ) -> Iterator[Iterate[P]]:
     """Yield after each step. The parts hold all the state, so a caller may stop and go on later."""
     while batch.running.any() and work.steps < max_steps:
@@ -83,4 +82,13 @@ def minimize(
         iterate = step(iterate, direction)
         work.steps += 1
         batch.update(iterate)
+        report_progress("Fitting", work.steps)
         yield iterate
+
+
+def minimum(iterate: Iterate[P], model: HessianModel, step: Step[P], batch: Batch, request: Request) -> P:
+    """Where `minimize` ends, within the request's steps."""
+    batch.update(iterate)
+    for reached in minimize(iterate, model, step, batch, request.work, request.max_steps):
+        iterate = reached
+    return iterate.point

@@ -36,9 +36,8 @@ def null_losses(problem: Attached) -> np.ndarray:
     """For each independent problem. It takes one row of each class."""
     intercepts, totals = null_intercepts(problem), problem.class_costs
     if problem.loss.coupled:
-        return problem.loss.value(np.tile(intercepts, (len(totals), 1)), np.arange(len(totals)), totals).sum(
-            keepdims=True
-        )
+        scores = np.tile(intercepts, (len(totals), 1))
+        return problem.loss.value(scores, np.arange(len(totals)), totals).sum(keepdims=True)
     return problem.loss.value(intercepts, np.array([[-1.0], [1.0]]), totals.reshape(2, -1)).sum(0)
 
 

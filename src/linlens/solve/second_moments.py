@@ -76,10 +76,8 @@ def bounds_from(
     """For each target, at these weights of the caller's."""
     gram, lengths, squares = moments.gram, moments.lengths, moments.squares
     offset, offset_error = design.centred_intercept(coef, intercept, -moments.centers).rounded()
-    theta, share = (
-        np.column_stack([coef, offset]),
-        (design.rows.n_rows + 2 * len(gram) + _OTHER_OPERATIONS) * UNIT,
-    )
+    theta = np.column_stack([coef, offset])
+    share = (design.rows.n_rows + 2 * len(gram) + _OTHER_OPERATIONS) * UNIT
     pull = theta @ gram - moments.cross
     value = 0.5 * np.vecdot(coef, coef) + np.vecdot(theta, pull - moments.cross) + squares
     size, moved = abs(theta) @ lengths + np.sqrt(squares), offset_error * lengths[-1]

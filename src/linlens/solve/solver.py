@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from linlens.solve.newton import costs
 from linlens.solve.penalties import NO_PENALTY, ElasticNet
 from linlens.solve.problem import DEFAULT_MAX_ITER, DEFAULT_TOL, Problem, Request, Solution, Work
 from linlens.solve.rounding import UNIT
+from linlens.solve.unused_columns import UsedColumns
 from linlens.solve.verifier import Bounds, certificate_of, joint_certificate, upper_bound_alone
 
 # A small problem is solved to rounding level unless `tol` was loosened, and a tiny one even then.
@@ -55,6 +56,9 @@ def solve(
 
     A `rough` fit of the log loss stops on an estimate of its gap, and its certificate claims nothing.
     """
+    if used := UsedColumns.of(problem):
+        limits: dict[str, Any] = {"tol": tol, "max_iter": max_iter, "polish": polish, "rough": rough}
+        return used.widened(solve(used.problem, start=used.narrowed(start), **limits))
     size = math.prod(problem.design.rows.shape)
     polish = polish and size <= (_SMALL_VALUES if tol <= DEFAULT_TOL else _TINY_VALUES)
     if polish and problem.design.rows.on_device:  # so little arithmetic is all waiting there
@@ -153,11 +157,8 @@ def _each_output(
 
     def finish(output: int) -> None:
         one, own = problem.against_rest(output), replace(request, work=Work(request.work.steps))
-        start = (
-            _joined([found[output]], one, own)
-            if output in found
-            else request.start and request.start.part(output)
-        )
+        start = request.start and request.start.part(output)
+        start = _joined([found[output]], one, own) if output in found else start
         works.append(own.work)
         try:
             with listening(None), _refusing_overflow(one):
@@ -183,10 +184,8 @@ def _starting_at(start: Solution | None, problem: Problem, request: Request) -> 
 
 
 def _joined(found: Sequence[Bounds], problem: Problem, request: Request) -> Solution:
-    coef, intercept = (
-        np.concatenate([each.coef for each in found]),
-        np.concatenate([each.intercept for each in found]),
-    )
+    coef = np.concatenate([each.coef for each in found])
+    intercept = np.concatenate([each.intercept for each in found])
     multipliers = None if found[0].multipliers is None else np.array([each.multipliers for each in found])
     certificate = joint_certificate(found, request.tol, request.exhausted)
     return Solution(coef, intercept, certificate, (), request.work, multipliers, problem.C)

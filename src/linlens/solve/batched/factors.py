@@ -39,7 +39,7 @@ _FLOAT32_TRACE = 5e5
 _JITTER = 1e-14
 # Up to this width, the products of all pairs of features cost less than choosing rows does on a CPU.
 _WIDEST_PAIRED = 32
-_SMALLEST_SAMPLE, _LARGE_ROWS_PER_FEATURE, _FEWEST_LARGE_ROWS = 64, 8, 1024
+_LARGE_ROWS_PER_FEATURE, _FEWEST_LARGE_ROWS = 8, 1024
 # The first factors serve for this many steps. Later ones serve for at least that many, and for a share of
 # the steps so far.
 _FIRST_LIFE, _SHORTEST_LIFE, _LIFE_PER_STEP = 4, 8, 0.6
@@ -64,18 +64,13 @@ class BatchedLbfgs(Lbfgs):
         rows, loss, outputs = objective.rows, objective.loss, len(point.theta)
         (sums,) = rows.each(_sums, loss, objective.design.spread / INFLUENTIAL, *per_row)
         total, influential = to_numpy(sums).reshape(2, -1).max(1).tolist()
+        size = max(int(min(costs.ROWS_PER_FEATURE * rows.n_features, influential)), costs.SMALLEST_SAMPLE)
+        curvature, size = _cautious_curvature, min(rows.n_rows, size)
         if not loss.coupled:
-            return batched_model(
-                objective, partial(_curvatures, loss), per_row, largest_sample(objective, outputs), total
-            )
-        size = min(
-            rows.n_rows, max(min(influential, costs.ROWS_PER_FEATURE * rows.n_features), _SMALLEST_SAMPLE)
-        )
-        if (self._cold and not self.steps) or not outputs * size * rows.n_features <= SAMPLE_VALUES:
-            return batched_model(
-                objective, partial(_mean_curvature, loss), per_row, largest_sample(objective, 1), total
-            )
-        return batched_model(objective, partial(_cautious_curvature, loss), per_row, int(size), total)
+            curvature, size = _curvatures, largest_sample(objective, outputs)
+        elif (self._cold and not self.steps) or outputs * size * rows.n_features > SAMPLE_VALUES:
+            curvature, size = _mean_curvature, largest_sample(objective, 1)
+        return batched_model(objective, partial(curvature, loss), per_row, size, total)
 
 
 def largest_sample(objective: Objective, count: int) -> int:
@@ -226,9 +221,9 @@ def _mean_curvature(loss: SmoothLoss, scores: Array, *data: Array) -> Array:
     return loss.curvature(scores, *data).mean(1)[:, None]
 
 
-def _cautious_curvature(loss: SmoothLoss, scores: Array, labels: Array, cost: Array) -> Array:
+def _cautious_curvature(loss: SmoothLoss, scores: Array, *data: Array) -> Array:
     """A class that has lost its own rows has next to no curvature, and its step would overshoot wildly."""
-    xp, curvature, own = namespace(scores), loss.curvature(scores, labels, cost), own_class(labels)
+    xp, curvature, own = namespace(scores), loss.curvature(scores, *data), own_class(data[0])
     is_lost = scores[own] < xp.amax(scores, axis=1)
-    curvature[own] = xp.maximum(curvature[own], like(_CAUTION * cost, curvature) * is_lost)
+    curvature[own] = xp.maximum(curvature[own], like(_CAUTION * data[1], curvature) * is_lost)
     return curvature

@@ -49,10 +49,8 @@ def suits_batches(problem: Problem) -> bool:
         return False
     if rows.is_sparse or rows.is_remote or min(rows.shape) > WIDEST_GRAM or not _samples_that_fit(problem):
         return False
-    many = problem.loss.coupled and outputs >= _MANY_CLASSES
-    return rows.on_device or (
-        many and (rows.n_features <= _NARROW_FACTOR or not costs.factors_fit(rows, outputs))
-    )
+    narrow = rows.n_features <= _NARROW_FACTOR or not costs.factors_fit(rows, outputs)
+    return rows.on_device or (problem.loss.coupled and outputs >= _MANY_CLASSES and narrow)
 
 
 def solve_batched(problem: Problem, request: Request, outputs: list[int]) -> list[Bounds]:

@@ -15,7 +15,7 @@ from linlens.rows import Block, Keep, PerRow
 from linlens.rows.arrays import Array, cast, like, precision_of, stacked, to_numpy
 from linlens.solve.batched.factors import BatchedLbfgs
 from linlens.solve.design import block_scores, transpose_product
-from linlens.solve.minimize import Batch, Iterate, minimize
+from linlens.solve.minimize import Batch, Iterate, minimum
 from linlens.solve.newton.line_search import gains_enough
 from linlens.solve.newton.objective import Objective, Point, SmoothLoss, dot
 from linlens.solve.problem import Request
@@ -29,14 +29,15 @@ def descend_softmax(
 ) -> tuple[Array, PerRow]:
     """Weights and duals at which the estimated gap is `goal`, or progress has ended."""
     model = BatchedLbfgs(objective, request.curvature, cold=request.theta is None)
-    iterate = Iterate(_moved(objective, None, theta - theta.mean(0)), None)
-    iterate = replace(iterate, value=float(iterate.point.value))
     step = partial(_backtrack, model, request)
-    for iterate in minimize(iterate, model, step, Batch(goal), request.work, request.max_steps):  # noqa: B007, B020
-        request.curvature = model.curvature
-        report_progress("Fitting", request.work.steps)
-    point = iterate.point
+    point = minimum(_start(objective, theta), model, step, Batch(goal), request)
+    request.curvature = model.curvature if model.steps else request.curvature
     return point.theta, objective.rows.each(_duals, objective.loss, point.scores, *objective.data)[0]
+
+
+def _start(objective: Objective, theta: Array) -> Iterate[Point]:
+    point = _moved(objective, None, theta - theta.mean(0))
+    return Iterate(point, float(point.value))
 
 
 def _backtrack(

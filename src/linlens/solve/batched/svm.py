@@ -6,19 +6,19 @@ Every step is semismooth Newton's. Masks take the place of ifs, so a step reads 
 from __future__ import annotations
 
 import math
+import operator
 from dataclasses import replace
 from typing import Any
 
-from linlens.records.progress import report_progress
 from linlens.rows import Block, Keep, PerRow
 from linlens.rows.arrays import Array, Precision, cast, like, namespace, stacked, to_numpy
 from linlens.solve.batched.factors import batched_model, largest_sample
-from linlens.solve.batched.two_class import FLOAT32_NOISE, MOST_TRIALS, search_lines
+from linlens.solve.batched.two_class import FLOAT32_NOISE, MOST_TRIALS, joined, search_lines
 from linlens.solve.design import transpose_product
 from linlens.solve.losses import Loss, MarginLoss
 from linlens.solve.methods import lagrangian
 from linlens.solve.methods.lagrangian import Ramp, anchor_of
-from linlens.solve.minimize import Batch, Iterate, minimize
+from linlens.solve.minimize import Batch, Iterate, minimum
 from linlens.solve.newton.curvature import reduced_gradient
 from linlens.solve.newton.objective import Objective, Point, row_dots
 from linlens.solve.problem import Request
@@ -37,25 +37,20 @@ class Rounds:
         self, objective: Objective, theta: Array, goal: float, request: Request
     ) -> tuple[Array, PerRow]:
         """Weights and duals at which each estimated gap is `goal`. A second call begins new rounds there."""
-        rows = objective.rows
-        self._objective = objective = replace(objective, data=rows.each(_as_columns, *objective.data))
-        self._anchor, self._free = rows.each(
-            _first, self._multipliers, objective.data[1], *self._kept_and_rate()
-        )
-        self._goal, self._centers, batch = goal, 0 * theta[:, :-1], Batch(goal, _PATIENCE, FLOAT32_NOISE)
-        iterate = self._evaluate(None, theta, *rows.each(_as_columns, objective.score_change(theta)))
-        batch.update(iterate)
-        for iterate in minimize(iterate, self, self._step, batch, request.work, request.max_steps):  # noqa: B007, B020
-            report_progress("Fitting", request.work.steps)
-        self._multipliers = duals = iterate.point.duals
-        return iterate.point.theta, duals if len(theta) > 1 else rows.each(_only_column, duals)[0]
+        rows, data = objective.rows, objective.rows.each(_as_columns, *objective.data)
+        self._objective, self._goal, self._centers = replace(objective, data=data), goal, 0 * theta[:, :-1]
+        self._anchor, self._free = rows.each(_first, self._multipliers, data[1], *self._kept_and_rate())
+        start = self._evaluate(None, theta, *rows.each(_as_columns, objective.score_change(theta)))
+        point = minimum(start, self, self._step, Batch(goal, _PATIENCE, FLOAT32_NOISE), request)
+        self._multipliers = point.duals
+        return point.theta, rows.each(joined, slice(None), point.duals)[0]
 
     def direction(self, iterate: Iterate[Point]) -> Array | None:
         curved, total = self._sizes
         if not math.isfinite(total):
             return None
         size = int(min(max(curved, 1), largest_sample(self._objective, len(self._sigma))))
-        model = batched_model(self._objective, _itself, (self._curvature,), size, total)
+        model = batched_model(self._objective, operator.pos, (self._curvature,), size, total)
         self._centers = model.centers
         return -model.solve(self._predicted_gradient)
 
@@ -63,38 +58,29 @@ class Rounds:
         """An SVM whose round has then settled adopts its multipliers."""
         rows, xp, data = self._objective.rows, namespace(direction), (*self._objective.data, self._anchor)
         smoothed, cap = replace(self._objective, loss=self._ramp(), data=data), self._loss.cap
-        theta, scores, decrement = search_lines(
-            smoothed, iterate.point, direction, self._running, MOST_TRIALS
-        )
+        point, unfinished = iterate.point, self._running
+        theta, scores, decrement = search_lines(smoothed, point, direction, unfinished, MOST_TRIALS)
         (slack, moved), duals = rows.each(_progress, self._loss, smoothed.loss, scores, *data)
         settled = decrement <= lagrangian.INNER_ACCURACY * (slack if self._loss.softness else moved)
-        settled &= (
-            self._running & ~self._fresh & (slack > lagrangian.LAST_ROUND * self._goal * iterate.point.value)
-        )
+        settled &= unfinished & ~self._fresh & (slack > lagrangian.LAST_ROUND * self._goal * point.value)
         steps, grown = self._steps + ~self._fresh, self._sigma
         for most, growth in reversed(lagrangian.GROWTH):
             grown = xp.where(steps <= most, self._sigma * growth, grown)
         grown = grown.clip(None, lagrangian.STEEPEST_HINGE if cap else math.inf)
-        self._sigma, self._steps, self._fresh = (
-            xp.where(settled, grown, self._sigma),
-            steps * ~settled,
-            settled,
-        )
+        self._sigma = xp.where(settled, grown, self._sigma)
+        self._steps, self._fresh = steps * ~settled, settled
         self._anchor, self._free = rows.each(_adopted, settled, cap, *self._kept_and_rate(), duals, *data[1:])
-        return self._evaluate(iterate.point, theta, scores)
+        return self._evaluate(point, theta, scores)
 
     def _evaluate(self, before: Point | None, theta: Array, scores: PerRow) -> Iterate[Point]:
         objective, count = self._objective, len(theta)
         objective.count_products(2, theta)
         operands = (self._loss, self._ramp(), self._fresh, objective.design.precision)
         per_row = (before and before.duals, scores, *objective.data, self._anchor, self._free)
-        pulls, (losses, slack, *sizes), duals, self._curvature = objective.rows.scan(
-            _evaluated, *operands, *per_row
-        )
-        pull = pulls[:count] if before is None else before.loss_gradient + pulls[:count]
-        gradient, self._predicted_gradient = (
-            objective.penalised(theta, each) for each in (pull, pull + pulls[count:])
-        )
+        pulls, sums, duals, self._curvature = objective.rows.scan(_evaluated, *operands, *per_row)
+        (losses, slack, *sizes), pull = sums, pulls[:count] + (0 if before is None else before.loss_gradient)
+        gradient = objective.penalised(theta, pull)
+        self._predicted_gradient = objective.penalised(theta, pull + pulls[count:])
         values = losses + objective.penalty.terms(theta[:, :-1]).sum(1)
         reduced, imbalance = reduced_gradient(gradient, self._centers), abs(gradient[:, -1])
         gaps = slack + 0.5 * row_dots(reduced, reduced) + imbalance**2 / values
@@ -113,12 +99,10 @@ class Rounds:
         return Ramp(self._kept_and_rate()[1], self._loss.cap)
 
 
-def _losses_and_slack(
-    loss: Loss, scores: Array, duals: Array, sign: Array, cost: Array
-) -> tuple[Array, Array]:
+def _losses_and_slack(loss: Loss, scores: Array, duals: Array, *data: Array) -> tuple[Array, Array]:
     """The slack is what Fenchel's inequality leaves of the loss: the gap less the gradient's part."""
-    losses = loss.value(scores, sign, cost)
-    return losses.sum(0), (losses - duals * scores + loss.conjugate(duals, sign, cost)).sum(0)
+    losses = loss.value(scores, *data)
+    return losses.sum(0), (losses - duals * scores + loss.conjugate(duals, *data)).sum(0)
 
 
 def _evaluated(
@@ -132,12 +116,8 @@ def _evaluated(
     changes = [duals if before is None else duals - before, (-sign * cost * raw - duals) * free]
     sizes = like((curvature > 0).sum(0), scores), curvature.sum(0)
     sums = stacked([*_losses_and_slack(loss, scores, duals, sign, cost), *sizes])
-    return (
-        transpose_product(block, xp.concatenate(changes, axis=1), precision),
-        sums,
-        Keep(duals),
-        Keep(curvature),
-    )
+    pulls = transpose_product(block, xp.concatenate(changes, axis=1), precision)
+    return pulls, sums, Keep(duals), Keep(curvature)
 
 
 def _progress(
@@ -163,11 +143,3 @@ def _adopted(
 
 def _as_columns(*per_row: Array) -> tuple[Keep, ...]:
     return tuple(Keep(cast(values, "float64").reshape(len(values), -1)) for values in per_row)
-
-
-def _only_column(values: Array) -> tuple[Keep]:
-    return (Keep(values[:, 0]),)
-
-
-def _itself(curvature: Array) -> Array:
-    return curvature

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from linlens.records.progress import report_progress
 from linlens.rows import Block, Keep, PerRow
 from linlens.rows.arrays import Array, Precision, cast, like, namespace, stacked, to_numpy
 from linlens.solve.batched.factors import BatchedLbfgs
@@ -41,26 +40,23 @@ def descend_together(
     objective = replace(objective, data=data, separate=True)
     model = BatchedLbfgs(objective) if rows.on_device else SampledLbfgs(objective, goal)
     iterate, batch = Iterate(objective.at(theta), None), Batch(goal, noise=FLOAT32_NOISE)
+    step, point = partial(_step, model, goal), iterate.point
     while True:
-        steps = minimize(iterate, model, partial(_step, model, goal), batch, request.work, request.max_steps)
-        for iterate in steps:  # noqa: B007
-            report_progress("Fitting", len(theta) - int(batch.running.sum()), len(theta))
+        for reached in minimize(iterate, model, step, batch, request.work, request.max_steps):
+            iterate, point = reached, reached.point
             if not rows.on_device and 0 < batch.running.mean() <= 1 - _DONE_SHARE:
                 break
         else:
             break
         running, done = (np.flatnonzero(mask).tolist() for mask in (batch.running, ~batch.running))
-        finished.append(
-            (numbers[done], iterate.point.theta[done], *rows.each(_columns, done, iterate.point.duals))
-        )
-        iterate, numbers = replace(iterate, point=_among(iterate.point, running, objective)), numbers[running]
+        finished.append((numbers[done], point.theta[done], *rows.each(_columns, done, point.duals)))
+        point = _among(point, running, objective)
+        iterate, numbers = replace(iterate, point=point), numbers[running]
         model.keep(running, replace(objective, data=rows.each(_columns, running, *model.objective.data)))
         batch.keep(running)
-    positions, thetas, duals = zip(
-        *finished, (numbers, iterate.point.theta, iterate.point.duals), strict=True
-    )
+    positions, thetas, duals = zip(*finished, (numbers, point.theta, point.duals), strict=True)
     order = np.argsort(np.concatenate(positions)).tolist() if finished else slice(None)
-    return namespace(theta).concatenate(thetas)[order], rows.each(_joined, order, *duals)[0]
+    return namespace(theta).concatenate(thetas)[order], rows.each(joined, order, *duals)[0]
 
 
 def search_lines(
@@ -118,7 +114,8 @@ def _columns(columns: list[int], *per_row: Array) -> tuple[Keep, ...]:
     return tuple(Keep(values if len(columns) > 1 else values[:, 0]) for values in picked)
 
 
-def _joined(order: Any, *parts: Array) -> tuple[Keep]:
+def joined(order: Any, *parts: Array) -> tuple[Keep]:
+    """Duals as the verifier takes them."""
     duals = namespace(parts[0]).concatenate([part.reshape(len(part), -1).T for part in parts])[order].T
     return (Keep(cast(duals if duals.shape[1] > 1 else duals[:, 0], "float64")),)
 

@@ -10,52 +10,42 @@ from itertools import pairwise
 
 import numpy as np
 
+from linlens.rows import PerRow
 from linlens.rows.arrays import cast
 from linlens.solve.l1.lasso import FORCING
-from linlens.solve.l1.objective import L1Objective, L1Point, curvature_of
-from linlens.solve.losses import Smooth
+from linlens.solve.l1.objective import L1Objective, L1Point
 from linlens.solve.losses.log_loss import probabilities
 
 # Far from the optimum the model is too rough to be worth many sweeps.
 _MOST_SWEEPS, _EARLY_SWEEPS = 300, 20
 # This share of a column's sum of squares is added, since centring it cancels.
 _DAMPING = 1e-12
-# Every row gets this share of its cost, or a column whose rows are all flat would send its weight anywhere.
-_LEAST_CURVATURE = 1e-9
+
+RowTerms = tuple[np.ndarray, np.ndarray | None]
+
+
+def row_terms(objective: L1Objective, point: L1Point, curvature: PerRow) -> RowTerms:
+    """For each output, the rows' curvatures; and a softmax's `sqrt(cost) * p`, which couples the classes."""
+    problem, rows = objective.problem, objective.problem.design.rows
+    own = np.ascontiguousarray(rows.collect(curvature).T)
+    if not problem.loss.coupled:
+        return own, None
+    scores, cost = cast(rows.collect(point.scores), "float64"), rows.collect(problem.cost)
+    return own, np.ascontiguousarray(probabilities(scores).T * np.sqrt(cost))
 
 
 class ColumnModel:
     """For one step. A *state* is the new weights and the changes of the intercepts and scores, end to end."""
 
     def __init__(
-        self,
-        objective: L1Objective,
-        point: L1Point,
-        outputs: slice,
-        columns: list[np.ndarray],
-        caution: float,
-        crawls: int,
+        self, objective: L1Objective, columns: list[np.ndarray], rows: RowTerms, violation: float, crawls: int
     ) -> None:
-        problem, rows, X = objective.problem, objective.problem.design.rows, objective.by_columns
-        self._X, worst = X, point.violation[outputs, :-1].max()
-        early = _EARLY_SWEEPS * (1 + crawls) if worst > objective.penalty.l1_ratio else _MOST_SWEEPS
-        self._tolerance, self._most_sweeps = FORCING * worst, min(early, _MOST_SWEEPS)
-        self._columns, self._strength = columns, objective.penalty.strength
-        self._has_intercept, self.converged = problem.design.fit_intercept, True
-        scores, duals, target, cost = (
-            rows.collect(each) for each in (point.scores, point.duals, problem.target, problem.cost)
-        )
-        scores, self._coupling = cast(scores, "float64"), None
-        if problem.loss.coupled:
-            self._coupling = np.ascontiguousarray(probabilities(scores).T * np.sqrt(cost))
-        elif scores.ndim == 2:
-            scores, duals, target, cost = (
-                each[:, outputs.start] for each in np.broadcast_arrays(scores, duals, target, cost)
-            )
-        assert isinstance(problem.loss, Smooth)
-        curvature = curvature_of(problem.loss, caution, scores, duals, target, cost).reshape(len(cost), -1).T
-        self._curvature = np.ascontiguousarray(curvature + _LEAST_CURVATURE * cost)
-        self._masses = self._curvature.sum(1)
+        self._X, self._columns = objective.by_columns, columns
+        self._violation, self._crawls = violation, crawls
+        self._curvature, self._coupling = rows
+        self._strength = objective.penalty.strength
+        self._has_intercept = objective.problem.design.fit_intercept
+        self._masses, self.converged = self._curvature.sum(1), True
         self._spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *map(len, columns)]).tolist())]
 
     def step(self, theta: np.ndarray, gradient: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
@@ -74,15 +64,15 @@ class ColumnModel:
 
     def _minimiser(self, state: np.ndarray, figures: np.ndarray, imbalance: np.ndarray) -> np.ndarray:
         """Sweeps with Nesterov's momentum, which begins again whenever it leads uphill."""
-        previous, run = state, 0
-        for _ in range(self._most_sweeps):
+        previous, run, early = state, 0, min(_EARLY_SWEEPS * (1 + self._crawls), _MOST_SWEEPS)
+        for _ in range(early if self._violation > figures[:, 2].max() else _MOST_SWEEPS):
             ahead = state + run / (run + 3) * (state - previous)
             worst = self._sweep(ahead, figures, imbalance)
             if run and not self._rise(state, ahead, figures, imbalance) <= 0:
                 run = 0
                 continue
             previous, state, run = state, ahead, run + 1
-            if not worst > self._tolerance:
+            if not worst > FORCING * self._violation:
                 return state
         self.converged = False
         return state
@@ -95,10 +85,11 @@ class ColumnModel:
         X = (self._X.indptr, self._X.indices, self._X.data)
         if coupling is not None:
             shared = np.einsum("ki,ki->i", coupling, scores)
-            sweep_pairs(X, self._pairs, figures, self._curvature, coupling, self._strength, z, scores, shared)
-        for k, (span, curvature, mass) in enumerate(
-            zip(self._spans, self._curvature, self._masses, strict=True)
-        ):
+            sweep_pairs(
+                X, self._pairs, figures, (self._curvature, coupling, scores), self._strength, z, shared
+            )
+        for k, span in enumerate(self._spans):
+            curvature, mass = self._curvature[k], self._masses[k]
             duals = curvature * scores[k]
             if coupling is not None:
                 shared -= coupling[k] * scores[k]
@@ -118,9 +109,8 @@ class ColumnModel:
     ) -> float:
         """Of the model, from one state to the other. The difference keeps digits that two values lose."""
         (dz, db, ds), (z, _, scores) = self._parts(other - state), self._parts((other + state) / 2)
-        rise = (
-            (figures[:, 3] + self._strength * z) @ dz + imbalance @ db + np.vdot(self._curvature * scores, ds)
-        )
+        rise = (figures[:, 3] + self._strength * z) @ dz + imbalance @ db
+        rise += np.vdot(self._curvature * scores, ds)
         if self._coupling is not None:
             middle, change = self._coupling * scores, self._coupling * ds
             rise += np.vdot(middle, change) - middle.sum(0) @ change.sum(0)
@@ -128,11 +118,8 @@ class ColumnModel:
 
     def _rivals(self, gradient: np.ndarray) -> np.ndarray:
         """For each feature that two classes pull apart: its column, those classes, and their places in z."""
-        columns = np.concatenate(self._columns)
-        classes, order = (
-            np.repeat(np.arange(len(self._columns)), list(map(len, self._columns))),
-            np.lexsort((gradient, columns)),
-        )
+        classes = np.repeat(np.arange(len(self._columns)), list(map(len, self._columns)))
+        order = np.lexsort((gradient, columns := np.concatenate(self._columns)))
         starts = np.flatnonzero(np.diff(columns[order], prepend=-1))
         a, b = order[starts], order[np.append(starts[1:], len(order)) - 1]
         return np.column_stack([columns[a], classes[a], classes[b], a, b])[gradient[a] * gradient[b] < 0]

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from linlens.rows.reductions import columns_of
 from linlens.solve.newton.cholesky import factor
 
 # It is solved to this share of its first violation, with each coordinate in units of its own curvature.
@@ -30,10 +31,8 @@ class Lasso:
         """
         self.gram, self._z, self._sweeps, self._units = gram, start.copy(), sweeps, np.sqrt(gram.diagonal())
         self._factored = gram.astype(np.float32) if narrow and len(gram) > _FEWEST_NARROWED else gram
-        self._order = self._held = np.empty(
-            0, int
-        )  # the factor's coordinates, and the places of those at zero
-        self._inverse_rows = np.empty((0, 0))  # of the factored matrix, for those places
+        # The factor's coordinates, the places of those that are held at zero, and the inverse's rows there.
+        self._order, self._held, self._inverse_rows = np.empty(0, int), np.empty(0, int), np.empty((0, 0))
 
     def minimiser(
         self, gradient: np.ndarray, weights: np.ndarray, thresholds: np.ndarray
@@ -69,16 +68,9 @@ class Lasso:
         if len(self._order) - len(held) == free[self._order].sum() == free.sum():
             self._held, self._inverse_rows = held, self._inverse_rows[still]
             return
-        self._order, self._held, self._inverse_rows = (
-            np.flatnonzero(free),
-            held[:0],
-            np.empty((0, free.sum())),
-        )
-        while (
-            cholesky := factor(
-                self._factored.take(self._order, axis=0).take(self._order, axis=1, mode="wrap"), 0.0
-            )
-        ) is None:
+        order = self._order = np.flatnonzero(free)
+        self._held, self._inverse_rows = held[:0], np.empty((0, len(order)))
+        while (cholesky := factor(columns_of(self._factored.take(order, axis=0), order), 0.0)) is None:
             self._factored = self.gram
         self._cholesky = cholesky
 
@@ -109,10 +101,7 @@ class Lasso:
             z += moves[best]
             slope, new = slope + products[best], np.flatnonzero(reach[order] <= lengths[best])
             rows = self._cholesky.solve((new[:, None] == np.arange(len(order))).astype(np.float64))
-            self._held, self._inverse_rows = (
-                np.append(self._held, new),
-                np.concatenate([self._inverse_rows, rows]),
-            )
+            self._held, self._inverse_rows = np.append(self._held, new), np.vstack([self._inverse_rows, rows])
         return False
 
 

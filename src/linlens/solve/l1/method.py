@@ -7,14 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from linlens.records.progress import report_progress
 from linlens.rows import Keep
 from linlens.rows.arrays import Array, to_numpy
 from linlens.rows.views.affine import weighted_sum
 from linlens.solve.l1.objective import L1Objective, L1Point
 from linlens.solve.l1.proximal_newton import ProximalNewton
 from linlens.solve.l1.working_set import narrowed, widened, worth_copying
-from linlens.solve.minimize import Batch, Iterate, minimize
+from linlens.solve.minimize import Batch, Iterate, minimum
 from linlens.solve.null_model import null_losses, null_theta
 from linlens.solve.penalties import ElasticNet
 from linlens.solve.problem import Problem, Request
@@ -24,7 +23,7 @@ from linlens.solve.rounding import UNIT
 from linlens.solve.verifier import Bounds
 
 _POLISHED_VIOLATION, _POLISHING_PATIENCE = 1e-11, 2
-_VALUE_NOISE = 1e-14
+_VALUE_NOISE = 1e-14  # a smaller relative fall is no gain
 # With more columns than rows, a fit first follows a path of C in steps of this ratio, each to that gap.
 _PATH_RATIO, _PATH_GAP = 5.0, 0.7
 # A copy of some columns is left once its gap is this share of what the whole problem's was.
@@ -54,10 +53,8 @@ def solve_l1(problem: Problem, request: Request) -> list[Bounds]:
     for attempt in range(_MOST_PROOFS):
         point = _descend(model, point, goals, request)
         if request.polish:
-            polished = np.where(np.isfinite(goals), _POLISHED_VIOLATION, np.inf)
-            point = _steps(
-                model, point, Batch(polished, _POLISHING_PATIENCE, _VALUE_NOISE), request, polishing=True
-            )
+            batch = Batch(np.where(np.isfinite(goals), _POLISHED_VIOLATION, np.inf), _POLISHING_PATIENCE)
+            point = _steps(model, point, batch, request, polish=True)
         found = _proved(model.objective, point, request)
         best = [min(pair, key=lambda bounds: bounds.gap) for pair in zip(found, best or found, strict=True)]
         unproved = np.array([bounds.gap > request.tol for bounds in best])
@@ -67,23 +64,18 @@ def solve_l1(problem: Problem, request: Request) -> list[Bounds]:
         model = ProximalNewton(_with_slack(exact, point)) if attempt >= 1 else model
         point = replace(model.objective, precision="float64").at(point.theta)
         if attempt >= 1 and found[0].accurate:
-            gradient = accurate_products(
-                objective.problem, *problem.design.weights_of(point.theta), point.duals
-            )[1]
+            weights = problem.design.weights_of(point.theta)
+            gradient = accurate_products(objective.problem, *weights, point.duals)[1]
             point = model.objective.point(point.theta, point.losses, gradient, point.scores, point.duals)
     return best
 
 
 def _along_path(objective: L1Objective, point: L1Point, request: Request) -> np.ndarray:
     """A jump to a large C would fill more columns than there are rows, which the lasso empties one by one."""
-    problem, theta, steepest = (
-        objective.problem,
-        point.theta,
-        point.violation.max() / objective.penalty.l1_ratio,
-    )
-    rows, goals = problem.design.rows, np.full(len(point.losses), _PATH_GAP)
-    for power in range(int(np.log(np.clip(steepest, 1, 1e30)) / np.log(_PATH_RATIO)) - 1, 0, -1):
-        (cost,) = rows.each(_scaled, problem.cost, _PATH_RATIO**-power)
+    problem, theta, goals = objective.problem, point.theta, np.full(len(point.losses), _PATH_GAP)
+    steepest = np.clip(point.violation.max() / objective.penalty.l1_ratio, 1, 1e30)
+    for power in range(int(np.log(steepest) / np.log(_PATH_RATIO)) - 1, 0, -1):
+        (cost,) = problem.design.rows.each(_scaled, problem.cost, _PATH_RATIO**-power)
         easier = replace(objective, problem=replace(problem, cost=cost))
         theta = _descend(ProximalNewton(easier), easier.at(theta), goals, request).theta
     return theta
@@ -103,49 +95,41 @@ def _descend(model: ProximalNewton, point: L1Point, goals: np.ndarray, request: 
         narrow, start = narrowed(objective, point, columns)
         is_whole = not np.delete(point.violation[:, :-1], columns, axis=1).any()
         enough = np.maximum(goals / 2, 0 if is_whole else _COPY_PROGRESS * np.minimum(gaps, 1))
-        end = _steps(ProximalNewton(narrow), start, Batch(enough, noise=_VALUE_NOISE), request)
+        end = _steps(ProximalNewton(narrow), start, Batch(enough), request)
         point, before = widened(objective, point, end, columns), point.values
         if not (point.values < before * (1 - _VALUE_NOISE)).any():
             break
-    return _steps(model, point, Batch(goals, noise=_VALUE_NOISE), request)
+    return _steps(model, point, Batch(goals), request)
 
 
 def _steps(
-    model: ProximalNewton, point: L1Point, batch: Batch, request: Request, polishing: bool = False
+    model: ProximalNewton, point: L1Point, batch: Batch, request: Request, polish: bool = False
 ) -> L1Point:
-    iterate, model.batch = _measured(model.objective, polishing, point), batch
-    batch.update(iterate)
-    step = partial(_step, model.objective, polishing)
-    for iterate in minimize(iterate, model, step, batch, request.work, request.max_steps):  # noqa: B007, B020
-        report_progress("Fitting", request.work.steps)
-    return iterate.point
+    model.batch, step = batch, partial(_step, model.objective, polish)
+    return minimum(_measured(model.objective, polish, point), model, step, batch, request)
 
 
-def _step(
-    objective: L1Objective, polishing: bool, iterate: Iterate[L1Point], step: np.ndarray
-) -> Iterate[L1Point]:
+def _step(objective: L1Objective, polish: bool, iterate: Iterate[L1Point], step: Array) -> Iterate[L1Point]:
     point, lengths = objective.move(iterate.point, step)
-    moved = _measured(objective, polishing, point)
+    moved = _measured(objective, polish, point)
     # Only a whole step puts weights at exactly zero, so one that was cut is not the last while it gains.
     unfinished = (lengths < 1) & (point.values < iterate.value * (1 - _VALUE_NOISE))
     return replace(moved, gap=np.where(unfinished, np.inf, moved.gap), length=lengths)
 
 
-def _measured(objective: L1Objective, polishing: bool, point: L1Point) -> Iterate[L1Point]:
+def _measured(objective: L1Objective, polish: bool, point: L1Point) -> Iterate[L1Point]:
     worst = point.violation.reshape(len(point.values), -1).max(1)
-    return Iterate(point, point.values, worst if polishing else objective.estimate(point)[0] * (worst > 0))
+    return Iterate(point, point.values, worst if polish else objective.estimate(point)[0] * (worst > 0))
 
 
 def _start(problem: Problem, request: Request) -> tuple[L1Objective, L1Point]:
     """For each problem, the request's start if that beats the model without features."""
-    assert isinstance(problem.penalty, ElasticNet)
-    attached = problem.attached()
+    attached, penalty = problem.attached(), problem.penalty
+    assert isinstance(penalty, ElasticNet)
     theta, center = null_theta(attached), np.append(_center(problem), 0)
-    thresholds = np.full(theta.shape, problem.penalty.l1_ratio)
+    thresholds = np.full(theta.shape, penalty.l1_ratio)
     thresholds[:, -1] = 0
-    objective = L1Objective(
-        attached, problem.penalty, thresholds, center, problem.design.precision, request.work
-    )
+    objective = L1Objective(attached, penalty, thresholds, center, problem.design.precision, request.work)
     if request.theta is not None:
         warm = objective.at(to_numpy(request.theta))
         better = warm.values < null_losses(attached)

@@ -22,8 +22,8 @@ from linlens.solve.newton.objective import difference, evaluated, gradient_chang
 from linlens.solve.penalties import ElasticNet
 from linlens.solve.problem import Attached, Work
 
-# While the gradient is this far above the thresholds, its changes would leave more error than it does itself.
-_LARGE_VIOLATION = 1
+# Every row gets this share of the usual curvature, or a column on flat rows would send its weight anywhere.
+_LEAST_CURVATURE = 1e-9
 # Wolfe's conditions: a step must gain this share of the decrease that it promised, and one that is cut must
 # still take that share off the slope. So it ends past the rows that block it, and the next model sees them.
 _SUFFICIENT_DECREASE, _CURVATURE, _MOST_TRIALS = 0.1, 0.5, 80
@@ -92,52 +92,50 @@ class L1Objective:
 
     def move(self, point: L1Point, step: np.ndarray) -> tuple[L1Point, np.ndarray]:
         """Along `step`, and how far for each problem. Shorter trials reuse the scores."""
-        problem, rows, lengths = self.problem, self.problem.design.rows, np.ones(len(point.losses))
-        afresh = point.violation[:, :-1].max() > _LARGE_VIOLATION * self.penalty.l1_ratio
-        losses, change, scores, duals = self._scan(
-            stepped, step, point.scores, None if afresh else point.duals
-        )
-        gradient, change = (
-            (change, change - point.loss_gradient) if afresh else (point.loss_gradient + change, change)
-        )
+        rows, lengths = self.problem.design.rows, np.ones(len(point.losses))
+        # Far from the optimum the gradient's changes are larger than it will be, and so are their errors.
+        before = None if point.violation[:, :-1].max() > self.penalty.l1_ratio else point.duals
+        losses, gradient, scores, duals = self._scan(stepped, step, point.scores, before)
+        change = gradient if before else gradient - point.loss_gradient
         done = self._wolfe(point, step, losses, self.by_problem(change * step))[0]
         if done.all():
+            gradient = point.loss_gradient + change
             return self.point(point.theta + step, losses, gradient, scores, duals), lengths
-        per_row = (point.scores, point.duals, *rows.each(difference, scores, point.scores))
+        per_row = (point.scores, point.duals, *rows.each(difference, scores, point.scores), *self._data)
         low, high = done * 1.0, lengths
         for trial in range(_MOST_TRIALS + 1):
             lengths = np.where(done | (trial == _MOST_TRIALS), low, (low + high) / 2)
-            totals, rise, scores, duals = rows.each(
-                _tried, problem.loss, rows.place(lengths), *per_row, problem.target, problem.cost
-            )
+            totals, rise, *kept = rows.each(_tried, self.problem.loss, rows.place(lengths), *per_row)
             losses, shorter = to_numpy(totals).reshape(-1), lengths[:, None] * step
             gains, bends = self._wolfe(point, shorter, losses, lengths * to_numpy(rise))
-            low, high, done = (
-                np.where(gains, lengths, low),
-                np.where(gains, high, lengths),
-                done | (gains & bends),
-            )
-            if done.all():
+            low, high = np.where(gains, lengths, low), np.where(gains, high, lengths)
+            if (done := done | (gains & bends)).all():
                 break
-        return self.point(
-            point.theta + shorter, losses, self.gradient_at(duals, point), scores, duals
-        ), lengths
+        return self.point(point.theta + shorter, losses, self.gradient_at(kept[1], point), *kept), lengths
 
     def gradient_at(self, duals: PerRow, known: L1Point) -> np.ndarray:
-        rows = self.problem.design.rows
-        self.work.product_flops += rows.product_flops * len(known.theta)
-        return known.loss_gradient + to_numpy(
-            rows.scan(gradient_change, known.duals, duals, self.precision)[0]
-        )
+        self.work.product_flops += self.problem.design.rows.product_flops * len(known.theta)
+        (change,) = self.problem.design.rows.scan(gradient_change, known.duals, duals, self.precision)
+        return known.loss_gradient + to_numpy(change)
+
+    def curvature(self, point: L1Point, caution: float) -> PerRow:
+        """With a column for each output, and at least `caution` times the slope.
+
+        A row that is confidently wrong has no curvature of its own to stop a step.
+        """
+        per_row = (point.scores, point.duals, *self._data)
+        return self.problem.design.rows.each(_curvature, self.problem.loss, caution, *per_row)[0]
+
+    @property
+    def _data(self) -> tuple[PerRow, PerRow]:
+        return self.problem.target, self.problem.cost
 
     def _wolfe(self, point: L1Point, step: np.ndarray, losses: np.ndarray, rise: np.ndarray) -> np.ndarray:
         """Both conditions. `rise` is how much the losses' derivative along the step grows over its length."""
         theta, after, weights = point.theta, point.theta + step, step[:, :-1]
         # Where a sign stays, the change is exact, though it may be far below the weight's last place.
-        l1 = self.by_problem(
-            self.thresholds * np.where(theta * after > 0, np.sign(theta) * step, abs(after) - abs(theta))
-        )
-        slope = self.by_problem(point.gradient * step)
+        growth = np.where(theta * after > 0, np.sign(theta) * step, abs(after) - abs(theta))
+        l1, slope = self.by_problem(self.thresholds * growth), self.by_problem(point.gradient * step)
         by_values = losses - point.losses + self.by_problem(self.penalty.gradient(theta[:, :-1]) * weights)
         change = np.where(abs(rise) < _MEASURABLE[self.precision] * point.losses, slope + rise / 2, by_values)
         change += l1 + self.penalty.strength * self.by_problem(weights**2) / 2
@@ -145,23 +143,18 @@ class L1Objective:
         return np.array([change <= -_SUFFICIENT_DECREASE * promised, rise >= _CURVATURE * promised])
 
     def _scan(self, function: Any, theta: np.ndarray, *per_row: PerRow | None) -> tuple[Any, ...]:
-        problem, rows = self.problem, self.problem.design.rows
+        rows, operand = self.problem.design.rows, self.problem.design.rows.place(cast(theta, self.precision))
         self.work.product_flops += 2 * rows.product_flops * len(theta)
-        operand = rows.place(cast(theta, self.precision))
-        losses, gradient, *kept = rows.scan(
-            function, problem.loss, operand, *per_row, problem.target, problem.cost
-        )
+        losses, gradient, *kept = rows.scan(function, self.problem.loss, operand, *per_row, *self._data)
         return to_numpy(losses).reshape(-1), to_numpy(gradient), *kept
 
 
-def curvature_of(
-    loss: Smooth, caution: float, scores: Array, duals: Array, target: Array, cost: Array
-) -> Array:
-    """At least `caution` times the slope. A row that is confidently wrong has no curvature to stop a step."""
-    curvature = loss.curvature(scores, target, cost)
-    if not loss.probabilistic:
-        return curvature
-    return namespace(curvature).maximum(curvature, caution * abs(like(duals, curvature)))
+def _curvature(loss: Smooth, caution: float, scores: Array, duals: Array, *data: Array) -> tuple[Keep]:
+    xp, cost = namespace(scores), data[1].reshape(len(scores), -1)
+    curvature = loss.curvature(cast(scores, "float64"), *data)
+    curvature = xp.maximum(curvature, caution * loss.probabilistic * abs(duals)).reshape(len(scores), -1)
+    typical = curvature.sum(0) / cost.sum(0)
+    return (Keep(curvature + _LEAST_CURVATURE * cost * xp.where(typical > 0, typical, 1.0)),)
 
 
 def _tried(

@@ -9,7 +9,7 @@ import numpy as np
 
 from linlens.rows.arrays import Precision
 from linlens.rows.threads import parallel_map
-from linlens.solve.l1.columns import ColumnModel
+from linlens.solve.l1.columns import ColumnModel, row_terms
 from linlens.solve.l1.grams import Patch, centred_grams, class_coupling
 from linlens.solve.l1.objective import L1Objective, L1Point
 from linlens.solve.l1.quasi_newton import MEMORY, QuasiNewton
@@ -26,7 +26,7 @@ _WIDEST_COUPLING, _CHEAP_STEPS = 2048, 2
 _SHORT_STEP, _DRIFT = 0.3, 0.5
 # A model that is not the Hessian learns from its steps. It lasts for this many, or that share of all so far.
 _SHORTEST_LIFE, _LIFE_PER_STEP = 3, 0.6
-# See `curvature_of`. It is this at first and after a step that was cut, and falls with each whole one.
+# See `L1Objective.curvature`. It is this at first and after a cut step, and falls with each whole one.
 _CAUTION, _CAUTION_DECAY, _LEAST_CAUTION = 0.25, 0.3, 1e-8
 # Sparse columns are swept if there are more than this. It grows by that factor each time that sweeps crawl.
 _NARROW_GRAM, _CRAWL_FACTOR = 128, 1.3
@@ -76,10 +76,8 @@ class _Subproblem:
         if self.life <= 0:
             self.effort *= _MORE_EFFORT
             return True
-        return bool(
-            violation.max()
-            > max(own[columns].max() for own, columns in zip(violation, self.columns, strict=True))
-        )
+        inside = max(own[columns].max() for own, columns in zip(violation, self.columns, strict=True))
+        return bool(violation.max() > inside)
 
 
 class ProximalNewton:
@@ -87,29 +85,21 @@ class ProximalNewton:
 
     def __init__(self, objective: L1Objective) -> None:
         outputs, rows = len(objective.thresholds), objective.problem.design.rows
-        owners = (
-            [slice(0, outputs)]
-            if objective.problem.loss.coupled
-            else [slice(k, k + 1) for k in range(outputs)]
-        )
+        count = outputs if objective.problem.loss.coupled else 1  # of outputs that a problem has
         self.objective, self.batch, self._steps = objective, Batch(), 0
-        self._subproblems = [_Subproblem(index, own) for index, own in enumerate(owners)]
+        self._subproblems = [_Subproblem(k, slice(k, k + count)) for k in range(outputs // count)]
         self._may_compile = rows.n_rows * rows.values_per_row > _FEWEST_COMPILED_VALUES
         self._last: tuple[list[_Subproblem], np.ndarray, np.ndarray] | None = None
 
     def direction(self, iterate: Iterate[L1Point]) -> np.ndarray:
         point, step = iterate.point, np.zeros_like(iterate.point.theta)
         if self._last is not None and iterate.length is not None:
-            moved, theta, gradient = self._last
+            moved, move, change = self._last[0], point.theta - self._last[1], point.gradient - self._last[2]
             for one in moved:
-                own = one.outputs
-                one.learn(
-                    iterate.length[one.index],
-                    point.theta[own] - theta[own],
-                    point.gradient[own] - gradient[own],
-                )
+                one.learn(iterate.length[one.index], move[one.outputs], change[one.outputs])
         running = [self._subproblems[k] for k in np.flatnonzero(self.batch.running)]
-        self._build(point, [one for one in running if one.is_stale(point)])
+        if stale := [one for one in running if one.is_stale(point)]:
+            self._build(point, stale)
 
         def solve(one: _Subproblem) -> None:
             assert one.model is not None
@@ -124,37 +114,32 @@ class ProximalNewton:
         return step
 
     def _build(self, point: L1Point, stale: list[_Subproblem]) -> None:
-        """Their Gram matrices share one pass."""
-        objective, problem, plans = self.objective, self.objective.problem, []
+        objective, problem = self.objective, self.objective.problem
+        curvature = objective.curvature(point, max(one.caution for one in stale))
         for one in stale:
-            one.model, one.loss, one.life = (
-                None,
-                point.losses[one.index],
-                1,
-            )  # its memory is free for the next
+            one.model = None  # its memory is free for the next
             one.columns = model_columns(point, one.outputs)
-            if self._suits_columns(one):
-                one.model = ColumnModel(objective, point, one.outputs, one.columns, one.caution, one.crawls)
-            else:
-                plans.append((one, *self._plan(one)))
-        if not plans:
-            return
+            one.loss, one.life = point.losses[one.index], 1
+        if swept := [one for one in stale if self._suits_columns(one)]:
+            own, coupling = row_terms(objective, point, curvature)
+            for one in swept:
+                worst = point.violation[one.outputs, :-1].max()
+                terms = own[one.outputs], coupling
+                one.model = ColumnModel(objective, one.columns, terms, worst, one.crawls)
+        plans = [(one, *self._plan(one)) for one in stale if one.model is None]
         wanted = [patch for _, patches, _ in plans for patch in patches]
-        found = iter(centred_grams(problem, point, wanted, max(one.caution for one in stale)))
-        sweeps = self._may_compile and len(objective.thresholds) >= _FEWEST_SWEPT
+        found = iter(centred_grams(objective, curvature, wanted) if plans else [])
+        sweeps = self._may_compile and len(point.theta) >= _FEWEST_SWEPT
         for one, patches, coupled in plans:
-            grams = [next(found) for _ in patches]
+            grams, theta = [next(found) for _ in patches], point.theta[one.outputs]
             coupling = class_coupling(problem, point.scores, patches, grams) if coupled else None
-            objective.work.gram_flops += sum(gram.rows * len(gram.center) ** 2 for gram in grams)
             objective.work.gram_flops += 0 if coupling is None else problem.design.rows.n_rows * coupling.size
-            one.model = QuasiNewton(
-                patches, grams, coupling, point.theta[one.outputs], objective.penalty.strength, sweeps
-            )
+            one.model = QuasiNewton(patches, grams, coupling, theta, objective.penalty.strength, sweeps)
             if len(patches) > 1 and not coupled:
                 one.life = max(_SHORTEST_LIFE, _LIFE_PER_STEP * self._steps)
                 for pair in one.history:
                     one.model.learn(*pair)
-            elif self._may_compile and (not coupled or not self._is_cheap(one, _CHEAP_STEPS)):
+            elif self._may_compile:
                 one.life = _SHORTEST_LIFE
 
     def _suits_columns(self, one: _Subproblem) -> bool:
@@ -165,37 +150,25 @@ class ProximalNewton:
         narrow = _NARROW_GRAM * _CRAWL_FACTOR ** min(one.crawls, 99) if self._may_compile else math.inf
         return total > min(narrow, _WIDEST_COUPLING)
 
-    def _is_cheap(self, one: _Subproblem, steps: int) -> bool:
-        """Whether a softmax's whole Hessian costs no more than so many steps."""
-        rows, total = self.objective.problem.design.rows, sum(len(own) + 1 for own in one.columns)
+    def _couples(self, one: _Subproblem, total: int) -> bool:
+        """Whether a softmax's whole Hessian, of that side, costs no more than the steps so far."""
+        rows = self.objective.problem.design.rows
         step = costs.step_seconds(rows, len(one.columns))
         step += sum(_BLOCK_SECONDS + _ENTRY_SECONDS * len(own) ** 2 for own in one.columns)
-        return (
-            total <= _WIDEST_COUPLING
-            and costs.dense_factor_seconds(rows.n_rows, total, total) <= steps * step
-        )
+        cheap = costs.dense_factor_seconds(rows.n_rows, total, total) <= max(self._steps, _CHEAP_STEPS) * step
+        return len(one.columns) > 1 and total <= _WIDEST_COUPLING and (cheap or not self._may_compile)
 
     def _plan(self, one: _Subproblem) -> tuple[list[Patch], bool]:
         """The patches of a new model, and whether it is to couple the classes."""
-        objective, n_rows, classes = (
-            self.objective,
-            self.objective.problem.design.rows.n_rows,
-            len(one.columns),
-        )
-        coupled = classes > 1 and (
-            not self._may_compile or self._is_cheap(one, max(self._steps, _CHEAP_STEPS))
-        )
-        total, patches = sum(len(own) + 1 for own in one.columns), []
-        coupled &= total <= _WIDEST_COUPLING
-        widest = max(min(_WIDEST_PATCH, _PATCH_VALUES * classes // (total * len(objective.thresholds))), 1)
+        objective, total = self.objective, sum(len(own) + 1 for own in one.columns)
+        n_rows, coupled, patches = objective.problem.design.rows.n_rows, self._couples(one, total), []
+        room = _PATCH_VALUES * len(one.columns) // (total * len(objective.thresholds))
         for output, own in enumerate(one.columns, one.outputs.start):
-            side = len(own) if coupled else min(len(own), widest)
-            wanted = max(_ROWS_PER_COLUMN * side, costs.FEWEST_ROWS) * one.effort
+            side = len(own) if coupled else min(len(own), _WIDEST_PATCH, max(room, 1))
+            wanted = math.inf if coupled else max(_ROWS_PER_COLUMN * side, costs.FEWEST_ROWS) * one.effort
             # Few rows make the matrix singular, and a problem that drags on needs its smallest eigenvalues.
             narrow = 2 * side < n_rows and self._steps < costs.FLOAT32_STEPS
             precision: Precision = objective.precision if narrow else "float64"
-            wanted = math.inf if coupled or wanted >= n_rows else wanted
-            patches += [
-                Patch(output, part, wanted, precision) for part in np.array_split(own, -(-len(own) // side))
-            ]
+            parts = np.array_split(own, -(-len(own) // side))
+            patches += [Patch(output, part, wanted, precision) for part in parts]
         return patches, coupled

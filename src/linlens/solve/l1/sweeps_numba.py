@@ -4,29 +4,32 @@ from __future__ import annotations
 
 import numpy as np
 
+from linlens.rows.arrays import Array
 from linlens.rows.compiling import compiled
 
-Csc = tuple[np.ndarray, np.ndarray, np.ndarray]
+Triple = tuple[Array, Array, Array]  # a CSC matrix's arrays, or three with a column for each row
+
+
+@compiled
+def _soft_threshold(value: float, threshold: float) -> float:
+    return value - threshold if value > threshold else value + threshold if value < -threshold else 0.0
 
 
 @compiled
 def sweep_gram(
-    gram: np.ndarray,
-    thresholds: np.ndarray,
-    z: np.ndarray,
-    gradient: np.ndarray,
-    tolerance: np.ndarray,
+    gram: Array,
+    thresholds: Array,
+    z: Array,
+    gradient: Array,
+    tolerance: Array,
     most: int,
 ) -> bool:
     """Update z and its gradient in place. True once a sweep meets no violation above `tolerance`."""
     for _ in range(most):
         settled = True
         for j in range(len(z)):
-            row, threshold = gram[j], thresholds[j]
-            pull = row[j] * z[j] - gradient[j]
-            new = (
-                pull - threshold if pull > threshold else pull + threshold if pull < -threshold else 0.0
-            ) / row[j]
+            row = gram[j]
+            new = _soft_threshold(row[j] * z[j] - gradient[j], thresholds[j]) / row[j]
             change, z[j] = new - z[j], new
             if change != 0:
                 settled &= abs(change) * row[j] <= tolerance[j]
@@ -39,16 +42,16 @@ def sweep_gram(
 
 @compiled
 def sweep_columns(
-    X: Csc,
-    columns: np.ndarray,
-    figures: np.ndarray,
-    curvature: np.ndarray,
+    X: Triple,
+    columns: Array,
+    figures: Array,
+    curvature: Array,
     mass: float,
     strength: float,
     shift: float,
-    z: np.ndarray,
-    duals: np.ndarray,
-    scores: np.ndarray,
+    z: Array,
+    duals: Array,
+    scores: Array,
 ) -> tuple[float, float]:
     """One sweep over one output's weights z, with its intercept kept at its best by `shift`.
 
@@ -64,10 +67,7 @@ def sweep_columns(
         gradient += strength * z[j] + shift * mass * center
         for entry in range(len(rows)):
             gradient += entries[entry] * duals[np.uint64(rows[entry])]
-        pull = diagonal * z[j] - gradient
-        new = (
-            pull - threshold if pull > threshold else pull + threshold if pull < -threshold else 0.0
-        ) / diagonal
+        new = _soft_threshold(diagonal * z[j] - gradient, threshold) / diagonal
         change, z[j] = new - z[j], new
         if change != 0:
             worst, shift = max(worst, abs(change) * diagonal), shift - change * center
@@ -80,22 +80,14 @@ def sweep_columns(
 
 @compiled
 def sweep_pairs(
-    X: Csc,
-    pairs: np.ndarray,
-    figures: np.ndarray,
-    curvature: np.ndarray,
-    coupling: np.ndarray,
-    strength: float,
-    z: np.ndarray,
-    scores: np.ndarray,
-    shared: np.ndarray,
+    X: Triple, pairs: Array, figures: Array, rows: Triple, strength: float, z: Array, shared: Array
 ) -> None:
     """Move two classes' weights of one feature by the same amount, for each of the `pairs`.
 
     Where only two classes compete for a word's rows, raising one is almost the same as lowering the other.
     Single coordinates would cross that flat valley in millions of sweeps.
     """
-    indptr, indices, values = X
+    (indptr, indices, values), (curvature, coupling, scores) = X, rows
     for pair in range(len(pairs)):
         column, a, b, i, j = pairs[pair, 0], pairs[pair, 1], pairs[pair, 2], pairs[pair, 3], pairs[pair, 4]
         slope, bend = figures[i, 3] + figures[j, 3] + strength * (z[i] + z[j]), 2 * strength

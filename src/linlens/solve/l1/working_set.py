@@ -8,9 +8,10 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from linlens.rows import Block
+from linlens.rows import Block, Rows
 from linlens.rows.arrays import Array, Precision, cast
 from linlens.rows.blocks import block_of
+from linlens.rows.reductions import columns_of
 from linlens.rows.views.rescaled import in_small_blocks
 from linlens.solve.l1.objective import L1Objective, L1Point
 
@@ -21,11 +22,11 @@ _NEARLY_ALL = 0.85
 _COPY_GROWTH = (128, 2.0)
 # Once few columns violate their threshold, this share of those comes along, for the late ones among them.
 _SPARE = 0.25
-_SPARSE_WEIGHT = 8
 # Columns are copied if they are at most this share of all, and hold at most that many values.
 _COPIED_SHARE, _MOST_COPIED_VALUES = 0.4, 1 << 27
-# A pass over fewer values than these is too quick to be worth a copy. Sparse rows count their weights.
-_FEWEST_VALUES, _FEWEST_IN_MEMORY = 1 << 18, 1 << 22
+# A pass over fewer values than these is too quick to be worth a copy. With sparse rows the work on each
+# weight is what counts, as that many values.
+_FEWEST_VALUES, _FEWEST_IN_MEMORY, _SPARSE_WEIGHT = 1 << 18, 1 << 22, 8
 
 
 def chosen_columns(point: L1Point, outputs: slice, growth: tuple[int, float]) -> list[np.ndarray]:
@@ -44,9 +45,8 @@ def chosen_columns(point: L1Point, outputs: slice, growth: tuple[int, float]) ->
 def model_columns(point: L1Point, outputs: slice) -> list[np.ndarray]:
     """A model of nearly all columns takes the rest too, and need never be built again for one of them."""
     every = np.arange(point.theta.shape[1] - 1)
-    chosen = chosen_columns(
-        point, outputs, _MODEL_GROWTH if len(point.theta[outputs]) == 1 else _GROWTH_OF_MANY
-    )
+    growth = _MODEL_GROWTH if outputs.stop - outputs.start == 1 else _GROWTH_OF_MANY
+    chosen = chosen_columns(point, outputs, growth)
     return [every if len(own) >= _NEARLY_ALL * len(every) else own for own in chosen]
 
 
@@ -57,44 +57,33 @@ def worth_copying(objective: L1Objective, point: L1Point) -> np.ndarray | None:
     if rows.is_remote or size < (_FEWEST_IN_MEMORY if rows.in_memory else _FEWEST_VALUES):
         return None
     columns = np.unique(np.concatenate(chosen_columns(point, slice(None), _COPY_GROWTH)))
-    values = rows.n_rows * min(len(columns), rows.values_per_copy)
-    return (
-        columns if len(columns) <= _COPIED_SHARE * rows.n_features and values <= _MOST_COPIED_VALUES else None
-    )
+    fits = rows.n_rows * min(len(columns), rows.values_per_copy) <= _MOST_COPIED_VALUES
+    return columns if fits and len(columns) <= _COPIED_SHARE * rows.n_features else None
 
 
 def narrowed(objective: L1Objective, point: L1Point, columns: np.ndarray) -> tuple[L1Objective, L1Point]:
     """The same problem and point on a copy of these columns, which hold the support."""
-    problem, whole = objective.problem, objective.problem.design.rows
-    transform = partial(_copied, whole.place(columns), objective.precision)
-    # Reading a block costs what it did, so the view keeps the size of the blocks.
-    blocks = in_small_blocks(whole)
-    view = blocks.transformed(
-        transform, len(columns), is_sparse=whole.is_sparse, values_per_row=blocks.values_per_row
-    )
-    design, kept = replace(problem.design, rows=view.load()), np.append(columns, -1)
+    design, kept = objective.problem.design, np.append(columns, -1)
+    design = replace(design, rows=on_columns(design.rows, columns, objective.precision).load())
     own = {"thresholds": objective.thresholds[:, kept], "center": objective.center[kept]}
-    narrow = replace(objective, problem=replace(problem, design=design), **own)
-    return narrow, narrow.point(
-        point.theta[:, kept], point.losses, point.loss_gradient[:, kept], point.scores, point.duals
-    )
+    narrow = replace(objective, problem=replace(objective.problem, design=design), **own)
+    theta, gradient = point.theta[:, kept], point.loss_gradient[:, kept]
+    return narrow, narrow.point(theta, point.losses, gradient, point.scores, point.duals)
 
 
 def widened(objective: L1Objective, before: L1Point, narrow: L1Point, columns: np.ndarray) -> L1Point:
     """The point on all columns again. It costs a pass."""
-    theta = np.zeros_like(before.theta)
+    theta, gradient = np.zeros_like(before.theta), objective.gradient_at(narrow.duals, before)
     theta[:, np.append(columns, -1)] = narrow.theta
-    return objective.point(
-        theta, narrow.losses, objective.gradient_at(narrow.duals, before), narrow.scores, narrow.duals
+    return objective.point(theta, narrow.losses, gradient, narrow.scores, narrow.duals)
+
+
+def on_columns(rows: Rows, columns: np.ndarray, precision: Precision) -> Rows:
+    """A view. Reading a block costs what it did, so it keeps the size of the blocks."""
+    rows, transform = in_small_blocks(rows), partial(_copied, rows.place(columns), precision)
+    return rows.transformed(
+        transform, len(columns), is_sparse=rows.is_sparse, values_per_row=rows.values_per_row
     )
-
-
-def columns_of(matrix: Array, columns: Array) -> Array:
-    """Of an array, a tensor or a CSR matrix."""
-    if len(columns) == matrix.shape[1]:
-        return matrix
-    # Wrapping skips the check of each index, which is half the time.
-    return matrix.take(columns, axis=1, mode="wrap") if isinstance(matrix, np.ndarray) else matrix[:, columns]
 
 
 def _copied(columns: Array, precision: Precision, block: Block) -> Block:

@@ -6,8 +6,8 @@ they crawl, so they get a share of Newton's predicted time, and what they cannot
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import compress, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,17 +38,16 @@ _MOST_PROOFS = 3
 _FINEST_FLOAT32_GAP = 1e-7
 
 
-@dataclass(frozen=True)
-class _Matrix:
+class _Matrix(NamedTuple):
     """Rows as the kernel reads them. Dense rows have no indices."""
 
     values: np.ndarray
     indices: np.ndarray | None
     starts: np.ndarray
     terms: np.ndarray
-    mean: np.ndarray
     mean_square: float
     rho: float  # the penalty on the intercept's constraint
+    mean: np.ndarray  # which the kernel does not need
 
 
 def try_coordinates(problem: Problem, request: Request) -> dict[int, Bounds]:
@@ -94,11 +93,8 @@ def _passes_allowed(design: Design, outputs: int) -> float:
         return 0
     step = costs.step_seconds(rows, 1)
     newton = _NEWTON_FACTORS * (costs.factor_seconds(rows, min(rows.n_rows, rows.n_features)) + step)
-    return (
-        min(_SHARE_OF_NEWTON * _SWEEPS_PER_STEP * newton / step, _MOST_PASSES)
-        if newton * outputs > _WORTH_SECONDS
-        else 0
-    )
+    passes = min(_SHARE_OF_NEWTON * _SWEEPS_PER_STEP * newton / step, _MOST_PASSES)
+    return passes if newton * outputs > _WORTH_SECONDS else 0
 
 
 def _matrix(design: Design, cost: np.ndarray) -> _Matrix:
@@ -107,16 +103,13 @@ def _matrix(design: Design, cost: np.ndarray) -> _Matrix:
     X, (n_rows, width) = resident_matrix(design.rows), design.rows.shape
     shares = (cost / cost.sum() * design.fit_intercept).astype(X.dtype)
     mean = (X.T @ shares).astype(np.float64)
-    values, indices, starts = (
-        (X.data, X.indices, X.indptr)
-        if design.rows.is_sparse
-        else (X.ravel(), None, np.arange(n_rows + 1) * width)
-    )
+    values, indices = (X.data, X.indices) if design.rows.is_sparse else (X.ravel(), None)
+    starts = X.indptr if design.rows.is_sparse else np.arange(n_rows + 1) * width
     ends = [n_rows * share // thread_count() for share in range(thread_count() + 1)]
     pieces = [starts[first : last + 1] for first, last in pairwise(ends)]
     terms = np.concatenate(parallel_map(lambda piece: row_terms(values, indices, piece, mean), pieces))
     rho = _CONSTRAINT_PENALTY * float(terms[:, 1].mean()) * design.fit_intercept
-    return _Matrix(values, indices, starts, terms, mean, float(mean @ mean), rho)
+    return _Matrix(values, indices, starts, terms, float(mean @ mean), rho, mean)
 
 
 class _Run:
@@ -145,16 +138,8 @@ class _Run:
         while self._reached > goal and state[kernel.VISITS] < most_visits and work.steps < most_sweeps:
             stop_if_abandoned()
             visits = min(state[kernel.VISITS] + _VALUES_PER_CALL / row_values, most_visits)
-            data = (
-                matrix.values,
-                matrix.indices,
-                matrix.starts,
-                matrix.terms,
-                matrix.mean_square,
-                matrix.rho,
-            )
             kept = (self._order, self.alpha, self._raw, state)
-            if kernel.sweep(*data, *self._problem, goal, float(visits), most_sweeps, *kept):
+            if kernel.sweep(*matrix[:-1], *self._problem, goal, float(visits), most_sweeps, *kept):
                 self._reached = goal
             work.steps, work.product_flops = int(state[kernel.SWEEPS]), 2 * row_values * state[kernel.VISITS]
         return self._reached <= goal

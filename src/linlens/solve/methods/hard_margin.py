@@ -12,7 +12,6 @@ from dataclasses import replace
 import numpy as np
 
 from linlens.errors import NotSeparableError
-from linlens.records.progress import report_progress
 from linlens.rows import Gather, PerRow
 from linlens.rows.arrays import Array, namespace, to_numpy
 from linlens.rows.views.affine import moments, weighted_sum
@@ -53,7 +52,6 @@ def solve_hard_margin(stated: Problem, request: Request) -> Bounds:
     first = first_round(problem, design.zeros(1), rows.attach(np.zeros(len(sign))), sigma, goal / _CAUTION)
     best, best_gap, idle, finished = None, math.inf, 0, 0
     for state in all_rounds(problem, first, goal / _CAUTION):
-        report_progress("Fitting", request.work.steps)
         least = min(rows.each(_least_margin, state.point.scores, problem.sign, problem.cost)[0])
         gap = state.gap + 2 * abs(1 - least) if least > 0 else math.inf
         if least <= 0:

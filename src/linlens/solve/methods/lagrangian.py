@@ -27,9 +27,8 @@ _SUM_NOISE = 1e-14  # the relative rounding error of a sum over the rows
 # Violations that add up to less than this are removed by scaling the weights up, at a price that is this
 # many times their total times that of the multipliers, whatever C is.
 _STRETCHED, _STRETCH_PRICE = 1e-7, 4
-# A round ends when Newton's decrement is this share of the multipliers' move (Rockafellar's criterion), or
-# when the gradient's part of the gap is that share of the rest.
-INNER_ACCURACY, _NEGLIGIBLE_RESIDUAL = 0.2, 0.01
+# A round ends when Newton's decrement is this share of the multipliers' move (Rockafellar's criterion).
+INNER_ACCURACY = 0.2
 # Once complementary slackness takes no more than this share of the goal, the round is the last.
 LAST_ROUND = 0.7
 # How sigma grows after a round of at most so many steps: slowly while the support is still changing.
@@ -72,9 +71,8 @@ class Ramp:
     ) -> tuple[Array, Array]:
         raw = self.unclipped(scores, sign, anchor)
         share, weighted = raw.clip(0, self.cap), cost * change
-        return -column_dots(weighted * sign, share), self.rate * column_dots(
-            weighted, change * (raw == share)
-        )
+        first, second = column_dots(weighted * sign, share), column_dots(weighted, change * (raw == share))
+        return -first, self.rate * second
 
 
 @dataclass(frozen=True)
@@ -146,9 +144,8 @@ def next_round(problem: SvmProblem, state: State, goal: float) -> Iterator[State
     point = objective.with_scores(state.point, state.point.theta, state.point.scores)
     if model.diagonal:  # too rough to predict with
         return _round(problem, objective, point, state.sigma, goal, state, model)
-    curvature, unclipped = objective.rows.each(
-        _as_if_free, objective.loss, state.point.duals, point.scores, point.duals, *objective.data
-    )
+    per_row = (state.point.duals, point.scores, point.duals, *objective.data)
+    curvature, unclipped = objective.rows.each(_as_if_free, objective.loss, *per_row)
     gradient = point.gradient + objective.gradient_between(point.duals, unclipped)
     model = model_at(objective, point, precise=model.precision == "float64", curvature=curvature)
     direction = -model.solve(gradient)
@@ -183,13 +180,18 @@ def _round(
     model: Curvature | None,
 ) -> Iterator[State]:
     state, steps, stalled = None, 0, True
-    hessian = SampledLbfgs(objective, goal, model, stale=model is not None and model.complete)
+    # A whole Hessian is out of date after the predictor step, but tells which precision the next one needs.
+    hessian = SampledLbfgs(objective, goal, None if model is None or model.complete else model)
+    hessian.precise = model is not None and model.precision == "float64"
     for iterate in descend(hessian, point):
         state, steps = assess(problem, iterate.point, hessian.curvature, sigma), steps + 1
         if state.slack > LAST_ROUND * goal * state.primal:
             (moved,) = objective.rows.each(_moved, objective.loss, iterate.point.duals, *objective.data[1:])
             state = replace(state, moved=state.slack if problem.loss.softness else float(moved))
-            if _is_settled(state, hessian.decrement):
+            # A diagonal's decrement is no guide, but the residual bounds the true one.
+            if (
+                state.residual if state.model.diagonal else hessian.decrement
+            ) <= INNER_ACCURACY * state.moved:
                 stalled = False
                 break
         yield state
@@ -199,12 +201,6 @@ def _round(
     if math.isfinite(sigma):
         sigma *= _growth(state, last, steps, stalled)
     yield replace(state, sigma=min(sigma, STEEPEST_HINGE) if problem.loss.cap else sigma, finished=True)
-
-
-def _is_settled(state: State, decrement: float) -> bool:
-    if state.model.diagonal:  # its decrement is no guide, but the residual bounds the true one
-        return state.residual <= INNER_ACCURACY * state.moved
-    return decrement <= INNER_ACCURACY * state.moved or state.residual <= _NEGLIGIBLE_RESIDUAL * state.slack
 
 
 def _growth(state: State, last: State | None, steps: int, stalled: bool) -> float:

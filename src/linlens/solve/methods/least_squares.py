@@ -102,19 +102,15 @@ def _refined(problem: Problem, request: Request) -> list[Bounds]:
         system = LeastSquares(design, problem.weights)
     request.curvature = system
     coef, intercept = np.zeros((y.shape[1], rows.n_features)), system.mean_of(y)
-    duals, residuals, loss_gradient = (
-        np.zeros(y.shape),
-        intercept - y,
-        np.zeros((len(coef), rows.n_features + 1)),
-    )
+    duals = np.zeros(y.shape)
+    residuals = intercept - y
+    loss_gradient = np.zeros((len(coef), rows.n_features + 1))
     reduction, best, idle = math.sqrt(request.tol) * _HEADROOM, list[Bounds](), np.zeros(len(coef))
     least = np.full(len(coef), np.inf)
     while True:
         gradient = loss_gradient + np.column_stack([coef, np.zeros(len(coef))])
-        mismatch, steps_left = (
-            2 * problem.cost[:, None] * residuals - duals,
-            request.max_steps - request.work.steps,
-        )
+        mismatch = 2 * problem.cost[:, None] * residuals - duals
+        steps_left = request.max_steps - request.work.steps
         step, change, taken = system.correction(gradient.T, mismatch, problem.C, reduction, steps_left)
         request.work.steps += taken
         centred = design.centred_intercept(coef, intercept)
@@ -187,11 +183,9 @@ class LeastSquares:
         `gradient` is what the first two conditions miss by, and `mismatch` the third. Each target has a
         column.
         """
-        weights, roots, limits = (
-            self._weights[:, None],
-            self._roots,
-            (np.array([2 * C]), reduction, max_steps),
-        )
+        weights = self._weights[:, None]
+        roots = self._roots
+        limits = (np.array([2 * C]), reduction, max_steps)
         imbalance, total = gradient[-1] * self._design.fit_intercept, weights.sum()
         # The intercept's share comes first, as if the rows were centred.
         lift = -(imbalance + mismatch.sum(0)) / (2 * C * total) * self._design.fit_intercept

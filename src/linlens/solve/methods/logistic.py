@@ -6,7 +6,6 @@ import math
 from dataclasses import replace
 from typing import cast
 
-from linlens.records.progress import report_progress
 from linlens.solve.newton.descent import SampledLbfgs, descend, newton_step
 from linlens.solve.newton.objective import Objective, SmoothLoss
 from linlens.solve.null_model import null_theta
@@ -44,7 +43,6 @@ def solve_logistic(problem: Problem, request: Request) -> list[Bounds]:
         reached, estimate, model = False, math.inf, SampledLbfgs(objective, goal, request.curvature)
         for iterate in descend(model, point, request.max_steps):
             point, estimate, request.curvature = iterate.point, iterate.gap, model.curvature
-            report_progress("Fitting", request.work.steps)
             decrement = min(model.decrement / point.value, _DECREMENT_BOUND * estimate)
             if reached := estimate <= goal and not (request.polish and decrement > POLISHED_DECREMENT):
                 break

@@ -9,7 +9,6 @@ from typing import cast
 
 import numpy as np
 
-from linlens.records.progress import report_progress
 from linlens.solve.design import Design
 from linlens.solve.losses import Hinge, MarginLoss
 from linlens.solve.methods.interior_point import interior_start
@@ -110,7 +109,6 @@ def _run(states: Iterator[State], goal: float, request: Request) -> State:
     """The first state within `goal`; failing that, the best one."""
     best, idle, record, last_sigma = next(states), 0, math.inf, 0.0
     while not (best.gap <= goal or request.exhausted or idle >= _PATIENCE):
-        report_progress("Fitting", request.work.steps)
         state = next(states)
         best = state if state.gap <= goal else min(best, state, key=_merit)
         if state.finished:

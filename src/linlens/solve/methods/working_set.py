@@ -65,10 +65,8 @@ def _nearest_rows(problem: SvmProblem, state: State, room: int) -> list[np.ndarr
     counts = to_numpy(rows.each(_counts, problem.loss, rows.place(_DEPTHS), *per_row)[0])
     wanted = room * max(counts[0], min(rows.n_features // 2, _MOST_ASSUMED_FREE_ROWS), _FEWEST_FREE_ROWS)
     depth = min(int(np.searchsorted(counts, wanted)), len(_DEPTHS) - 1)
-    most = min(
-        _LARGEST_SHARE * rows.n_rows,
-        _MOST_REMOTE_ROWS_PER_FEATURE * rows.n_features if rows.is_remote else math.inf,
-    )
+    most = _LARGEST_SHARE * rows.n_rows
+    most = min(most, _MOST_REMOTE_ROWS_PER_FEATURE * rows.n_features) if rows.is_remote else most
     if not 0 < counts[depth] <= most:
         return None
     (parts,) = rows.each(_within, problem.loss, float(_DEPTHS[depth]), problem.design.positions, *per_row)
@@ -81,19 +79,10 @@ def _on_rows(problem: SvmProblem, state: State, picked: list[np.ndarray], goal: 
     near = near.load() if _may_copy(problem.design, len(picks)) else near
     scores, duals, sign, cost = (near.attach(column) for column in picked[1:])
     (loss_gradient,) = near.scan(_loss_gradient, duals)
-    part = replace(
-        problem,
-        design=replace(problem.design, rows=near),
-        sign=sign,
-        cost=cost,
-        linear=whole.loss_gradient - loss_gradient,
-    )
-    inner = assess(
-        part,
-        replace(whole, scores=scores, duals=duals, loss_gradient=loss_gradient),
-        state.model,
-        state.sigma,
-    )
+    design, linear = replace(problem.design, rows=near), whole.loss_gradient - loss_gradient
+    part = replace(problem, design=design, sign=sign, cost=cost, linear=linear)
+    point = replace(whole, scores=scores, duals=duals, loss_gradient=loss_gradient)
+    inner = assess(part, point, state.model, state.sigma)
     part = replace(part, constant=state.primal - inner.primal)
     inner = _improve(part, replace(inner, primal=state.primal), goal)
 
@@ -101,9 +90,7 @@ def _on_rows(problem: SvmProblem, state: State, picked: list[np.ndarray], goal: 
     (scores,) = rows.each(moved_scores, whole.scores, objective.score_change(theta - whole.theta), 1.0)
     new_duals = rows.place(near.collect(inner.point.duals))
     (duals,) = rows.each(_scattered, whole.duals, problem.design.positions, rows.place(picks), new_duals)
-    point = replace(
-        inner.point, scores=scores, duals=duals, loss_gradient=inner.point.loss_gradient + part.linear
-    )
+    point = replace(inner.point, scores=scores, duals=duals, loss_gradient=inner.point.loss_gradient + linear)
     outer = assess(problem, point, inner.model, inner.sigma)
     # Rows that were left out wrongly need the smaller sigma again.
     incomplete = outer.slack > max(_LEFT_OUT_SLACK * inner.slack, goal * outer.primal)
@@ -112,11 +99,9 @@ def _on_rows(problem: SvmProblem, state: State, picked: list[np.ndarray], goal: 
 
 def _may_copy(design: Design, count: int) -> bool:
     """A copy stays under half the data's size. That of shifted or narrow rows is wider than they are."""
-    rows = design.rows
+    rows, width = design.rows, design.rows.n_features
     widened = design.shift is not None or rows.dtype not in ("float32", "float64")
-    affordable = not widened or count <= max(
-        _WIDENED_SHARE * rows.n_rows, _WIDENED_PER_FEATURE * rows.n_features
-    )
+    affordable = not widened or count <= max(_WIDENED_SHARE * rows.n_rows, _WIDENED_PER_FEATURE * width)
     return affordable and count * rows.values_per_copy <= MOST_COPIED_VALUES // 2
 
 

@@ -23,9 +23,7 @@ _THREADED_STEP_SECONDS = 5e-4
 # Fewer rows than this many a feature describe the curvature too roughly to be worth factoring.
 ROWS_PER_FEATURE = 3
 FEWEST_ROWS = 512
-_SMALLEST_SAMPLE = 64
-# With at most this many times as many curved rows, a sample takes them all, and the step is Newton's own.
-_NEARLY_ALL = 1.3
+SMALLEST_SAMPLE = 64
 # What a cluster sends back must not grow with its rows, so there a sample grows only this many times.
 _MOST_REMOTE_SAMPLES = 5
 # A factor is built at once if it costs no more than this many steps, and otherwise once the steps
@@ -39,9 +37,7 @@ FLOAT32_STEPS = 100
 
 def step_seconds(rows: Rows, outputs: int, model_values: int = 0) -> float:
     values = rows.n_rows * rows.values_per_row
-    products = (
-        2 * values * outputs * _SPARSE_READ if rows.is_sparse else values * (_READ + 4 * outputs * _FLOP)
-    )
+    products = values * (2 * outputs * _SPARSE_READ if rows.is_sparse else _READ + 4 * outputs * _FLOP)
     vectors = _VECTOR_READS * (rows.n_features * outputs) * _READ + model_values * _READ
     return _CALL + products + rows.n_rows * outputs * _SCORE + vectors
 
@@ -55,10 +51,8 @@ def factor_seconds(rows: Rows, size: int) -> float:
     side = min(size, rows.n_features)
     if not rows.is_sparse:
         return dense_factor_seconds(size, rows.n_features, side)
-    gram = (
-        size * min(rows.values_per_row, side) * rows.values_per_row * _SPARSE_READ + side**2 * _SYMMETRISING
-    )
-    return gram + dense_factor_seconds(0, 0, side)
+    gram = size * min(rows.values_per_row, side) * rows.values_per_row * _SPARSE_READ
+    return gram + side**2 * _SYMMETRISING + dense_factor_seconds(0, 0, side)
 
 
 def dense_factor_seconds(size: int, width: int, side: int) -> float:
@@ -76,11 +70,9 @@ def factors_fit(rows: Rows, outputs: int) -> bool:
     return outputs * each <= max(_FACTOR_VALUES, rows.n_rows * rows.values_per_row * rows.in_memory)
 
 
-def _copy_limit(rows: Rows) -> int:
+def _copy_limit(rows: Rows) -> float:
     """Rows of a lazy expansion are dear to build, and the point of it is to hold few."""
-    return (
-        MOST_COPIED_VALUES // 4 if rows.values_per_copy > 4 * rows.values_per_row else 2 * MOST_COPIED_VALUES
-    )
+    return MOST_COPIED_VALUES * (0.25 if rows.values_per_copy > 4 * rows.values_per_row else 2)
 
 
 def sample_size(rows: Rows, curved: int, count: int, seconds: float, enough: float = math.inf) -> int | None:
@@ -89,7 +81,7 @@ def sample_size(rows: Rows, curved: int, count: int, seconds: float, enough: flo
     It is more than `enough` only where `seconds` pay for that.
     """
     usual = max(ROWS_PER_FEATURE * rows.n_features, FEWEST_ROWS)
-    size = int(min(curved, usual, max(enough, _SMALLEST_SAMPLE)))
+    size = int(min(curved, usual, max(enough, SMALLEST_SAMPLE)))
     if min(size, rows.n_features) > WIDEST_GRAM:
         return None
     if size < rows.n_features and count * size * rows.values_per_copy > _copy_limit(rows):
@@ -99,4 +91,4 @@ def sample_size(rows: Rows, curved: int, count: int, seconds: float, enough: flo
     most = min(curved, _MOST_REMOTE_SAMPLES * size) if rows.is_remote else curved
     while size < most and count * factor_seconds(rows, min(2 * size, most)) <= seconds:
         size = min(2 * size, most)
-    return curved if curved <= _NEARLY_ALL * size else size
+    return size

@@ -7,34 +7,32 @@ Times are estimates from operation counts, never clocks, so that every run takes
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from linlens.rows import Gather, Keep, PerRow, Rows
+from linlens.rows import Gather, Keep, PerRow
 from linlens.rows.arrays import Array, Precision, cast, like, namespace, stacked, to_numpy, true_positions
 from linlens.rows.threads import parallel_map
+from linlens.solve.design import Design
 from linlens.solve.newton import costs
 from linlens.solve.newton.factors import Factor, diagonal_factor, flat_factor, sample_factor
 from linlens.solve.newton.objective import Objective, Point, SmoothLoss, dot, row_dots
 
-# A row adds its curvature times its squared length to the Hessian's trace. Below this, beside the penalty's
-# curvature of 1, it need not be drawn for certain.
-_NEGLIGIBLE = 0.2
-# Above this it counts as a whole row in sizing a class's sample, and below it as a share of one.
-INFLUENTIAL = 3.0
+# A row adds its curvature times its squared length to the Hessian's trace, where the penalty adds 1.
+# Above this it counts as a whole row in sizing a sample, and below it as a share of one.
+INFLUENTIAL = 4.0
 # At zero weights every row has its greatest curvature. About this share of it is left at the optimum.
 _SHARE_AT_ORIGIN = 0.25
 # A sample understates the flattest directions, so the first factor is shrunk towards its diagonal, by this
 # share of the sampling noise. Later ones are not: those directions are then what is left to solve.
-_FIRST_SHRINKAGE = 0.2
+_FIRST_SHRINKAGE = 0.4
 # Below this much work a class, threads only queue for the interpreter.
 _PARALLEL_VALUES = 1 << 16
-# Sampling rates are fitted to the sample's size in this many rounds, each of which raises them by at most
-# that factor. Skipping negligible rows lowers them by at most the third number.
-_RATE_ROUNDS, _RATE_GROWTH, _MOST_THINNING = 2, 8, 4
+_RATE_GROWTH = 8  # the most that a correction raises a sampling rate by
 _GOLDEN_RATIO = 0.6180339887498949
 
 
@@ -58,10 +56,9 @@ class Curvature:
     def among(self, outputs: list[int]) -> Curvature:
         """For some of the independent problems that it was built for."""
         assert isinstance(self.solve, _BlockJacobi)
-        factors, totals = [self.solve.factors[output] for output in outputs], self.solve.totals
-        solve = _BlockJacobi(
-            factors, self.centers[outputs], None if totals is None else totals[outputs], False
-        )
+        totals = None if self.solve.totals is None else self.solve.totals[outputs]
+        factors = [self.solve.factors[output] for output in outputs]
+        solve = _BlockJacobi(factors, self.centers[outputs], totals, False)
         return replace(self, solve=solve, centers=solve.centers, values=sum(each.values for each in factors))
 
 
@@ -78,12 +75,9 @@ class _BlockJacobi:
         return with_intercepts(self._weights, self.centers, self.totals, self.coupled, gradient)
 
     def _weights(self, reduced: Array) -> Array:
-        factors = self.factors
-        large = sum(each.values for each in factors) >= _PARALLEL_VALUES * len(factors)
-        threaded = large and isinstance(reduced, np.ndarray)
-        return stacked(
-            parallel_map(lambda k: factors[k].solve(reduced[k]), range(len(factors)), only_if=threaded)
-        )
+        large = sum(each.values for each in self.factors) >= _PARALLEL_VALUES * len(reduced)
+        outputs, threaded = range(len(reduced)), large and isinstance(reduced, np.ndarray)
+        return stacked(parallel_map(lambda k: self.factors[k].solve(reduced[k]), outputs, only_if=threaded))
 
 
 def with_intercepts(
@@ -111,20 +105,10 @@ def curvature_at(objective: Objective, point: Point) -> PerRow:
 
 
 def build(
-    objective: Objective,
-    curvature: PerRow,
-    outputs: int,
-    seconds: float,
-    precision: Precision,
-    *,
-    shared: bool,
-    first: bool,
+    objective: Objective, point: Point, curvature: PerRow, seconds: float, precision: Precision, shared: bool
 ) -> Curvature:
-    """The best model that about `seconds` buy. With `shared`, all outputs get their average factor.
-
-    The `first` model of a fit has seen no weights.
-    """
-    rows, design = objective.rows, objective.design
+    """The best model that about `seconds` buy. With `shared`, all outputs get their average factor."""
+    rows, design, outputs = objective.rows, objective.design, len(point.theta)
     too_many = outputs > 1 and not costs.factors_fit(rows, outputs)
     # Sparse columns are nearly uncorrelated, so a diagonal for each class says more than one shared factor.
     diagonal = too_many and rows.is_sparse
@@ -132,25 +116,23 @@ def build(
     if shared:
         (curvature,) = rows.each(_average, curvature)
     count = 1 if shared else outputs
-    totals, curved = (to_numpy(part).reshape(-1) for part in rows.each(_totals, curvature))
-    size = None if diagonal else _sample_size(objective, curvature, int(curved.max()), count, seconds)
+    totals, curved = (to_numpy(part).reshape(-1).tolist() for part in rows.each(_totals, curvature))
+    enough = math.inf  # an easy problem needs few rows, since the penalty outweighs what they would add
+    if objective.ridge and not objective.piecewise:
+        enough = float(rows.each(_expected_count, curvature, design.spread / INFLUENTIAL)[0].max())
+    size = None if diagonal else costs.sample_size(rows, max(curved), count, seconds, enough)
     if size is None:
         columns = [curvature] if count == 1 else [rows.each(_column, curvature, k)[0] for k in range(count)]
-        factors = [
-            diagonal_factor(objective, *each)
-            for each in zip(columns, totals.tolist(), curved.tolist(), strict=True)
-        ]
+        factors = [diagonal_factor(objective, *each) for each in zip(columns, totals, curved, strict=True)]
         cost = count * costs.diagonal_seconds(rows)
     else:
-        # Where all curved rows fit the sample, take them all: that is Newton's method.
-        highest_rate = np.inf if count == 1 or not objective.ridge else design.spread / _NEGLIGIBLE
-        samples = _draw(rows, design.positions, curvature, totals, curved, size, highest_rate)
-        noise = rows.n_features * (1 / size - 1 / curved.max()) if size else 0.0
-        shrinkage = _FIRST_SHRINKAGE * noise if first and objective.ridge else 0.0
+        samples = draw_rows(design, curvature, np.full(count, size))
+        noise = rows.n_features * (1 / size - 1 / max(curved)) if size else 0.0
+        shrinkage = _FIRST_SHRINKAGE * noise if objective.ridge and not point.has_weights else 0.0
 
         def factor_of(sample: tuple[np.ndarray, np.ndarray]) -> Factor:
             if not sample[1].sum() > 0:
-                return flat_factor(objective, 0.0)
+                return flat_factor(objective)
             return sample_factor(objective, *sample, precision, reused=count > 1, shrinkage=shrinkage)
 
         parallel = count > 1 and not rows.on_device and size * rows.values_per_copy >= _PARALLEL_VALUES
@@ -163,55 +145,26 @@ def build(
     if not all(factor.total for factor in factors):
         # An intercept with no curvature gets little, so that it moves until some row has some.
         fallback = min(1 / design.spread, float(rows.each(_total, objective.data[1])[0]) / rows.n_rows)
-    intercept_curvature = like([factor.total or fallback for factor in factors], centers)
+    masses = like([factor.total or fallback for factor in factors], centers) if design.fit_intercept else None
     values, precision = sum(factor.values for factor in factors), max(factor.precision for factor in factors)
     complete = outputs == 1 and size == curved[0]
-    solve = _BlockJacobi(
-        factors,
-        centers,
-        intercept_curvature if design.fit_intercept else None,
-        objective.loss.coupled,
-    )
+    solve = _BlockJacobi(factors, centers, masses, objective.loss.coupled)
     return Curvature(solve, centers, values, cost, precision, complete, diagonal=size is None)
 
 
-def _sample_size(
-    objective: Objective, curvature: PerRow, curved: int, count: int, seconds: float
-) -> int | None:
-    rows = objective.rows
-    size = costs.sample_size(rows, curved, count, seconds)
-    if count == 1 or not objective.ridge or (size is not None and size < curved):
-        return size
-    # Factoring all rows for every class is dear, and most rows have next to no curvature for most classes.
-    rates = rows.place(np.full(count, objective.design.spread / INFLUENTIAL))
-    (influential,) = rows.each(_expected_count, curvature, rates)
-    return costs.sample_size(rows, curved, count, seconds, float(influential.max()))
+def draw_rows(design: Design, curvature: PerRow, sizes: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each output, the positions and weights of about so many rows, drawn in proportion to curvature.
 
-
-def _draw(
-    rows: Rows,
-    positions: PerRow,
-    curvature: PerRow,
-    totals: np.ndarray,
-    curved: np.ndarray,
-    size: int,
-    highest_rate: float,
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each output, about `size` rows, each drawn with probability `min(1, rate * curvature)`."""
-    rates = np.full(len(totals), np.inf)
-    if (curved > size).any():
-        rates = size / np.maximum(totals.astype(np.float64), 1e-200)
-        for _ in range(_RATE_ROUNDS):  # rows that are certain to be drawn leave room for more of the others
-            (expected,) = rows.each(_expected_count, curvature, rows.place(rates))
-            rates = rates * np.minimum(size / np.maximum(to_numpy(expected).reshape(-1), 1), _RATE_GROWTH)
-        rates = np.where(
-            curved > size, np.minimum(rates, np.maximum(highest_rate, rates / _MOST_THINNING)), np.inf
-        )
-    (parts,) = rows.each(_drawn, curvature, positions, rates.tolist())
-    return [
-        (np.concatenate([part[k][0] for part in parts]), np.concatenate([part[k][1] for part in parts]))
-        for k in range(len(rates))
-    ]
+    Where all curved rows fit the sample it takes them all, and the step is Newton's own.
+    """
+    totals, curved = (to_numpy(part).reshape(-1) for part in design.rows.each(_totals, curvature))
+    rates = sizes / np.maximum(totals.astype(np.float64), 1e-200)
+    if (curved > sizes).any():  # rows that are certain to be drawn leave room for more of the others
+        expected = to_numpy(design.rows.each(_expected_count, curvature, design.rows.place(rates))[0])
+        rates = rates * np.minimum(sizes / np.maximum(expected.reshape(-1), 1), _RATE_GROWTH)
+    rates = np.where(curved > sizes, rates, np.inf)
+    (parts,) = design.rows.each(_drawn, curvature, design.positions, rates.tolist())
+    return [tuple(map(np.concatenate, zip(*own, strict=True))) for own in zip(*parts, strict=True)]  # type: ignore[misc]
 
 
 def _curvature(loss: SmoothLoss, share: float, scores: Array, *data: Any) -> tuple[Keep]:
@@ -235,7 +188,7 @@ def _totals(curvature: Array) -> tuple[Array, Array]:
 
 
 def _expected_count(curvature: Array, rates: Array) -> tuple[Array]:
-    return ((curvature * like(rates, curvature)).clip(None, 1).sum(0),)
+    return ((curvature * rates).clip(None, 1).sum(0),)
 
 
 def _drawn(curvature: Array, positions: Array, rates: list[float]) -> tuple[Gather]:
@@ -248,7 +201,7 @@ def _drawn(curvature: Array, positions: Array, rates: list[float]) -> tuple[Gath
             drawn = like(uniforms(positions), curvature) if drawn is None else drawn
             picks = true_positions(column * rate > drawn)
         weights = to_numpy(cast(column[picks], "float64"))
-        samples.append((to_numpy(positions[picks]), np.maximum(weights, 1 / rate)))
+        samples.append((to_numpy(positions[picks]), np.maximum(weights, 1 / (rate or 1))))
     return (Gather(samples),)
 
 

@@ -14,15 +14,13 @@ from linlens.solve.minimize import Batch, Iterate, minimize
 from linlens.solve.newton import costs
 from linlens.solve.newton.curvature import Curvature, build, curvature_at
 from linlens.solve.newton.joint_curvature import joint_curvature, joint_seconds
-from linlens.solve.newton.lbfgs import SHARED_STEPS, Lbfgs
+from linlens.solve.newton.lbfgs import Lbfgs
 from linlens.solve.newton.line_search import full_step_if_good, search_line
 from linlens.solve.newton.objective import Objective, Point, dot
 
 # A model may take as long to build as this many steps, or this share of the time spent so far.
 _BUDGET_STEPS = 2
 _BUDGET_SHARE = 0.25
-# With one output the first model often lasts the whole fit, so it may take longer.
-_FIRST_BUDGET_STEPS = 4
 # A step with a fresh model usually shrinks the squared gradient by about this factor.
 _FRESH_RATE = 0.3
 # The rate of convergence is judged over this many steps.
@@ -33,34 +31,28 @@ _CHEAP_HESSIAN, _BLOCKED_HESSIAN = 1.5, 40
 # The Hessian across all classes saves so many steps that it may take this many times the usual budget.
 _JOINT_BUDGET = 4
 _MOST_CONJUGATE_STEPS, _CONJUGATE_REDUCTION = 500, 1e-16
+# Early on the outputs' curvatures change too fast to be worth a factor each.
+# Their own factors come from fewer rows, and each costs about that share of the shared one.
+_SHARED_STEPS, _OWN_SHARE = 6, 0.1
 _TINY = 1e-300
-# A model serves for this many times its price, and for less once the value has fallen by this factor.
-_WAIT, _OUTDATED_WAIT = 2.0, 0.5
-_OUTDATING_FALL = 1.3
+_WAIT = 2.0  # a model serves for at least this many times its price
 # A step shorter than this was cut short by rows that entered or left the curved part of the loss.
 _BLOCKED_LENGTH = 0.8
 
 
 class SampledLbfgs(Lbfgs):
-    """`goal` is the gap that the caller is after, and only times the rebuilds.
+    """`goal` is the gap that the caller is after, and only times the rebuilds."""
 
-    A `stale` preconditioner is not used, but tells which precision its successor needs.
-    """
-
-    def __init__(
-        self, objective: Objective, goal: float, curvature: Curvature | None = None, *, stale: bool = False
-    ) -> None:
-        super().__init__(objective, None if stale else curvature)
-        self._goal, self._precise = goal, curvature is not None and curvature.precision == "float64"
+    def __init__(self, objective: Objective, goal: float, curvature: Curvature | None = None) -> None:
+        super().__init__(objective, curvature)
+        self._goal, self._spent, self._shared, self._is_fresh = goal, 0.0, False, False
         self._gaps: list[float] = []  # since the last build
-        self._spent, self._built_at, self._shared, self._is_fresh = 0.0, math.nan, False, False
-        self.unscaled = curvature is None  # whether a whole step would be a wasted trial
+        self.unscaled = curvature is None  # whether a whole first step would be a wasted trial
+        self.precise = curvature is not None and curvature.precision == "float64"
         self.decrement = math.inf  # twice the predicted distance to the minimum, before the last step
 
     def direction(self, iterate: Iterate[Point]) -> Array | None:
-        if self.objective.separate:
-            return super().direction(iterate)
-        self._built_at, self._is_fresh = self._built_at if self.steps else iterate.value, False
+        self._is_fresh = False
         direction = super().direction(iterate)
         self.decrement = -float(dot(iterate.point.gradient, direction))
         if 0 < self.decrement < math.inf:
@@ -72,32 +64,24 @@ class SampledLbfgs(Lbfgs):
 
     def _build(self, point: Point) -> Curvature:
         many = self.objective.loss.coupled or self.objective.separate
-        self._shared = many and (not point.has_weights or (self._shared and self.steps < SHARED_STEPS))
-        precise = self._precise or self.steps >= costs.FLOAT32_STEPS
+        self._shared = many and (not point.has_weights or (self._shared and self.steps < _SHARED_STEPS))
+        precise = self.precise or self.steps >= costs.FLOAT32_STEPS
         model = model_at(self.objective, point, self._spent, precise=precise, shared=self._shared)
-        self._precise, self._is_fresh, self._built_at = model.precision == "float64", True, point.value
+        self.precise, self._is_fresh = model.precision == "float64", True
         self._gaps, self._spent = self._gaps[-1:], self._spent + model.seconds
         return model
 
     def _is_outdated(self, iterate: Iterate[Point]) -> bool:
-        objective, model, outputs = self.objective, self.curvature, len(iterate.point.theta)
+        objective, model, outputs, gaps = self.objective, self.curvature, len(iterate.point.theta), self._gaps
         step_cost = costs.step_seconds(objective.rows, outputs, model.values)
-        self._gaps.append(float(np.median(iterate.gap)) if objective.separate else iterate.gap)
-        self._spent, gaps, price, wait = self._spent + step_cost, self._gaps, model.seconds / step_cost, _WAIT
+        gaps.append(float(np.median(iterate.gap)) if objective.separate else iterate.gap)
+        self._spent, price = self._spent + step_cost, model.seconds / step_cost
         blocked = objective.piecewise and iterate.length < _BLOCKED_LENGTH
-        if model.complete and (
-            price <= _CHEAP_HESSIAN or (blocked and price <= _BLOCKED_HESSIAN * len(gaps))
-        ):
+        if model.complete and price <= (_BLOCKED_HESSIAN * len(gaps) if blocked else _CHEAP_HESSIAN):
             return True
-        if self._shared and self.steps <= SHARED_STEPS:
-            wait = 0.0 if self.steps == SHARED_STEPS else math.inf
-        elif objective.separate or (
-            not objective.piecewise and self._built_at > _OUTDATING_FALL * iterate.value
-        ):
-            wait = _OUTDATED_WAIT
-        if self._shared and objective.separate:  # next they get a factor each
-            price *= outputs / costs.ROWS_PER_FEATURE
-        return len(gaps) >= max(_RATE_WINDOW, wait * price) and _worth_rebuilding(gaps, self._goal, price)
+        ripe = self.steps >= _SHARED_STEPS if self._shared else len(gaps) >= max(_RATE_WINDOW, _WAIT * price)
+        price *= outputs * _OWN_SHARE if self._shared else 1
+        return ripe and _worth_rebuilding(gaps, self._goal, price)
 
 
 def descend(model: SampledLbfgs, point: Point, max_steps: float = math.inf) -> Iterator[Iterate[Point]]:
@@ -129,8 +113,7 @@ def model_at(
 ) -> Curvature:
     """A model worth building after `spent` seconds of steps."""
     outputs = len(point.theta)
-    steps = _FIRST_BUDGET_STEPS if outputs == 1 and not point.has_weights else _BUDGET_STEPS
-    seconds = max(steps * costs.step_seconds(objective.rows, outputs), spent * _BUDGET_SHARE)
+    seconds = max(_BUDGET_STEPS * costs.step_seconds(objective.rows, outputs), spent * _BUDGET_SHARE)
     seconds /= outputs if shared and objective.separate else 1
     if objective.loss.coupled and joint_seconds(objective.rows, outputs) <= _JOINT_BUDGET * seconds:
         return joint_curvature(objective, point)
@@ -138,9 +121,7 @@ def model_at(
         curvature = curvature_at(objective, point)
     precision: Precision = "float64" if precise else objective.design.precision
     shared = shared or not (objective.loss.coupled or objective.separate)
-    return build(
-        objective, curvature, outputs, seconds, precision, shared=shared, first=not point.has_weights
-    )
+    return build(objective, point, curvature, seconds, precision, shared)
 
 
 def newton_step(objective: Objective, point: Point, enough: float = 0.0) -> tuple[Array, bool]:

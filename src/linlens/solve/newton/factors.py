@@ -54,9 +54,8 @@ def sample_factor(
             return woodbury
     if len(picks) == objective.rows.n_rows:
         rows = objective.rows
-    elif (
-        len(picks) <= _MOST_COPIED_PER_FEATURE * width
-        and len(picks) * rows.values_per_copy <= MOST_COPIED_VALUES
+    elif len(picks) <= min(
+        _MOST_COPIED_PER_FEATURE * width, MOST_COPIED_VALUES / (rows.values_per_copy or 1)
     ):
         rows = rows.load()
     for attempt in (precision, "float64"):
@@ -83,10 +82,10 @@ def diagonal_factor(objective: Objective, curvature: PerRow, total: float, curve
     return Factor(center, total, partial(_divide, diagonal), len(diagonal), objective.design.precision)
 
 
-def flat_factor(objective: Objective, total: float) -> Factor:
-    """No row has curvature, so only the penalty does. `total` stands in for the intercept's."""
+def flat_factor(objective: Objective) -> Factor:
+    """No row has curvature, so only the penalty does."""
     center = objective.design.zeros(1)[0, :-1]
-    return Factor(center, total, partial(_divide, 1.0), len(center), objective.design.precision)
+    return Factor(center, 0.0, partial(_divide, 1.0), len(center), objective.design.precision)
 
 
 def _through_rows(
@@ -102,9 +101,8 @@ def _through_rows(
         cholesky = factor(scaled.kernel(), 1.0)
         if cholesky is not None:
             values = int(count * (2 * rows.values_per_copy + count))
-            return Factor(
-                scaled.center, float(curvature.sum()), partial(_woodbury, scaled, cholesky), values, precision
-            )
+            solve = partial(_woodbury, scaled, cholesky)
+            return Factor(scaled.center, float(curvature.sum()), solve, values, precision)
     return None
 
 

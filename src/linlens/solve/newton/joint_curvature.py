@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import partial
 
 from linlens.rows import Block, Rows
-from linlens.rows.arrays import Array, cast, like, namespace
+from linlens.rows.arrays import Array, cast, namespace
 from linlens.solve.losses.log_loss import Softmax, probabilities
 from linlens.solve.newton import costs
 from linlens.solve.newton.cholesky import Cholesky, factor
-from linlens.solve.newton.curvature import Curvature, reduced_gradient
+from linlens.solve.newton.curvature import Curvature
 from linlens.solve.newton.objective import Objective, Point
 
 _WIDEST = 2048
@@ -26,11 +26,7 @@ def joint_seconds(rows: Rows, outputs: int) -> float:
 
 def joint_curvature(objective: Objective, point: Point) -> Curvature:
     rows, xp, (outputs, width) = objective.rows, namespace(point.theta), point.theta.shape
-    center = xp.zeros_like(point.theta[0, :-1])
-    if objective.design.fit_intercept:
-        weighted, total = rows.scan(_weighted_sum, point.scores, *objective.data)
-        center = weighted / total
-    (hessian,) = rows.scan(_hessian, center, objective.design.fit_intercept, point.scores, *objective.data)
+    (hessian,) = rows.scan(_hessian, objective.design.fit_intercept, point.scores, *objective.data)
     ridge = xp.zeros_like(point.theta) + objective.ridge
     ridge[:, -1] = 0
     # Moving all classes together has no curvature. Give it some: no gradient points that way.
@@ -39,35 +35,21 @@ def joint_curvature(objective: Objective, point: Point) -> Curvature:
     objective.work.gram_flops += len(hessian) ** 2 * (rows.n_rows + len(hessian) / 3)
     cholesky = factor(hessian, ridge.ravel(), penalised=objective.ridge > 0)
     assert cholesky is not None  # float64 always factors
-    centers = xp.stack([center] * outputs)
     return Curvature(
-        partial(_solve, cholesky, centers), centers, len(hessian) ** 2, joint_seconds(rows, outputs)
+        partial(_solve, cholesky), 0 * ridge[:, :-1], len(hessian) ** 2, joint_seconds(rows, outputs)
     )
 
 
-def _solve(cholesky: Cholesky, centers: Array, gradient: Array) -> Array:
-    centred = gradient * 1
-    centred[:, :-1] = reduced_gradient(gradient, centers)
-    result = cholesky.solve(centred.ravel()).reshape(gradient.shape)
-    result[:, -1] -= (centers * result[:, :-1]).sum(1)
+def _solve(cholesky: Cholesky, gradient: Array) -> Array:
+    result = cholesky.solve(gradient.ravel()).reshape(gradient.shape)
     return result - result.mean(0)
 
 
-def _weighted_sum(block: Block, scores: Array, labels: Array, cost: Array) -> tuple[Array, Array]:
-    weights = Softmax().curvature(cast(scores, "float64"), labels, cost).sum(1)
-    return block.transpose_times(weights), weights.sum()
-
-
-def _hessian(
-    block: Block, center: Array, intercept: bool, scores: Array, labels: Array, cost: Array
-) -> tuple[Array]:
+def _hessian(block: Block, intercept: bool, scores: Array, labels: Array, cost: Array) -> tuple[Array]:
     xp, scores = namespace(scores), cast(scores, "float64")
-    X = xp.concatenate(
-        [block.dense("float64") - center, like(xp.ones_like(cost) * intercept, cost)[:, None]], axis=1
-    )
-    spread = ((probabilities(scores) * xp.sqrt(cost)[:, None])[:, :, None] * X[:, None, :]).reshape(
-        len(X), -1
-    )
+    X = xp.concatenate([block.dense("float64"), xp.ones_like(cost)[:, None] * intercept], axis=1)
+    masses = probabilities(scores) * xp.sqrt(cost)[:, None]
+    spread = (masses[:, :, None] * X[:, None, :]).reshape(len(X), -1)
     hessian = -(spread.T @ spread)
     curvature, width = Softmax().curvature(scores, labels, cost), X.shape[1]
     for output in range(scores.shape[1]):

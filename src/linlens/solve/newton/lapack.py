@@ -42,9 +42,8 @@ def solve_factored(lower: np.ndarray, sides: np.ndarray) -> np.ndarray:
     side, count = ctypes.byref(integer(len(lower))), ctypes.byref(integer(result.size // len(lower)))
     operands = (lower.ctypes.data, side, result.ctypes.data)
     if result.size != len(lower):
-        _routine(cython_lapack, "potrs", lower.dtype)[0](
-            b"L", side, count, *operands, side, ctypes.byref(integer(0))
-        )
+        potrs = _routine(cython_lapack, "potrs", lower.dtype)[0]
+        potrs(b"L", side, count, *operands, side, ctypes.byref(integer(0)))
     else:  # for one vector, two triangular solves are several times quicker
         trsv(b"L", b"N", b"N", side, *operands, count)
         trsv(b"L", b"T", b"N", side, *operands, count)

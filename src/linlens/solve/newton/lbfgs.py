@@ -16,8 +16,6 @@ from linlens.solve.newton.curvature import Curvature
 from linlens.solve.newton.objective import Objective, Point, dot, row_dots
 
 _MOST_PAIRS, _CARRIED_PAIRS = 12, 2  # the latter outlive their preconditioner
-# Early on the outputs' curvatures change too fast to be worth a factor each.
-SHARED_STEPS = 6
 
 
 class _Pair(NamedTuple):

@@ -89,11 +89,10 @@ class Objective:
     def with_gradient(self, point: Point, loss_gradient: np.ndarray) -> Point:
         """Steps from a more accurate gradient are iterative refinement, which a timestamp's column needs."""
         moved = self.rows.place(loss_gradient)
-        gradient = self.penalised(point.theta, moved if self.linear is None else moved + self.linear)
-        return replace(point, loss_gradient=moved, gradient=gradient)
+        return replace(point, loss_gradient=moved, gradient=self.penalised(point.theta, moved))
 
     def hessian_times(self, point: Point, direction: Array) -> Array:
-        """For a loss that has `dual_change`."""
+        """For a loss that has `dual_change`, and no linear term."""
         (product,) = self.rows.scan(_hessian_times, self.loss, direction, point.scores, *self.data)
         return self.penalised(direction, product)
 
@@ -105,12 +104,10 @@ class Objective:
         """The point at `theta + direction`, in one pass."""
         self.count_products(2, direction)
         narrow = cast(direction, self.design.precision)
-        total, loss_gradient, scores, duals = self.rows.scan(
+        total, change, *kept = self.rows.scan(
             stepped, self.loss, narrow, point.scores, point.duals, *self.data
         )
-        return self.point(
-            point.theta + like(narrow, direction), total, point.loss_gradient + loss_gradient, scores, duals
-        )
+        return self.point(point.theta + like(narrow, direction), total, point.loss_gradient + change, *kept)
 
     def score_change(self, direction: Array) -> PerRow:
         self.count_products(1, direction)
@@ -120,9 +117,8 @@ class Objective:
         """The point at `theta`, whose scores are known. `point` may come from another loss on these rows."""
         self.count_products(1, theta)
         total, duals = self.rows.each(_duals, self.loss, scores, *self.data)
-        return self.point(
-            theta, total, point.loss_gradient + self.gradient_between(point.duals, duals), scores, duals
-        )
+        loss_gradient = point.loss_gradient + self.gradient_between(point.duals, duals)
+        return self.point(theta, total, loss_gradient, scores, duals)
 
     def gradient_between(self, before: PerRow, after: PerRow) -> Array:
         return self.rows.scan(gradient_change, before, after, self.design.precision)[0]
@@ -132,13 +128,12 @@ class Objective:
         value = losses + penalties if self.separate else losses.sum() + penalties.sum()
         if self.linear is not None:
             value = value + dot(self.linear, theta)
-        gradient = self.penalised(
-            theta, loss_gradient if self.linear is None else loss_gradient + self.linear
-        )
+        gradient = self.penalised(theta, loss_gradient)
         return Point(theta, scores, duals, loss_gradient, gradient, value if self.separate else float(value))
 
-    def penalised(self, theta: Array, of_the_rest: Array) -> Array:
-        """The whole gradient, from that of all but the penalty."""
+    def penalised(self, theta: Array, of_the_losses: Array) -> Array:
+        """The whole gradient."""
+        of_the_rest = of_the_losses if self.linear is None else of_the_losses + self.linear
         gradient = of_the_rest + self.penalty.gradient(theta)
         gradient[:, -1] = of_the_rest[:, -1] * self.design.fit_intercept
         return gradient
@@ -183,16 +178,18 @@ def stepped(
     moved = like(block_scores(block, direction), scores)
     moved += scores
     losses, new_duals = loss.value_and_duals(moved, *data)
-    loss_gradient = transpose_product(
-        block, new_duals if duals is None else new_duals - duals, precision_of(direction)
+    change = new_duals if duals is None else new_duals - duals
+    return (
+        _totals(losses),
+        transpose_product(block, change, precision_of(direction)),
+        Keep(moved),
+        Keep(new_duals),
     )
-    return _totals(losses), loss_gradient, Keep(moved), Keep(new_duals)
 
 
 def _hessian_times(block: Block, loss: Any, direction: Array, scores: Array, *data: Any) -> tuple[Array]:
-    return (
-        transpose_product(block, loss.dual_change(scores, block_scores(block, direction), *data), "float64"),
-    )
+    change = loss.dual_change(scores, block_scores(block, direction), *data)
+    return (transpose_product(block, change, "float64"),)
 
 
 def _predicted(

@@ -1,6 +1,6 @@
 """Recall of a request that is buried in a long input, at 5% false alarms, for peak and mean pooling.
 
-    python benchmarks/monitors.py DATA [--chat] [--seeds 3]
+    python benchmarks/monitors.py DATA [--chat] [--seed 1]
 
 DATA holds clinc150/. The concept is its banking and credit_cards domains against the other eight. Single
 utterances train. A long input has many utterances, of which one may be positive: joined by spaces, or with
@@ -39,10 +39,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--chat", action="store_true")
-    parser.add_argument("--seeds", type=int, default=3, help="of the sweep, on the same inputs")
+    parser.add_argument("--seed", type=int, default=1, help="for the drawing of the inputs")
     args = parser.parse_args()
     model, layer, positives, length, count = CHAT if args.chat else PLAIN
-    pools, rng = utterances(args.data / "clinc150"), np.random.default_rng(1)
+    pools, rng = utterances(args.data / "clinc150"), np.random.default_rng(args.seed)
     join, options = (as_chat, {"role": "user"}) if args.chat else (" ".join, {})
 
     def drawn(split, side, size):
@@ -57,16 +57,20 @@ def main():
     options |= {"background": [long("test", 0) for _ in range(count)], "false_positive_rate": 0.05}
     options |= {"layers": [layer], "test": test, "dtype": "bfloat16"}
     linlens.sweep(model, texts, y, pools=["mean", "peak"], **options)  # one pass fills the cache for both
-    print("| pooling | seed | window | recall | false alarms | AUROC |\n|---|--:|--:|--:|--:|--:|")
-    for pool, seed in [("mean", 0), *(("peak", seed) for seed in range(args.seeds))]:
-        result = linlens.sweep(model, texts, y, pools=[pool], seed=seed, **options)
+    print(
+        "| pooling | window | recall | false alarms | recall at exactly 5% | AUROC |\n|---" + "|--:" * 5 + "|"
+    )
+    for pool in ("mean", "peak"):
+        result = linlens.sweep(model, texts, y, pools=[pool], **options)
+        scores = result.probe.predictions.scores
+        exact = np.mean(scores[test_y] > np.quantile(scores[~test_y], 0.95))
         found = result.threshold
         shares = (
             (found.recall, found.recall_interval),
             (found.false_positive_rate, found.false_positive_rate_interval),
         )
         said = " | ".join(f"{value:.3f} ({low:.3f} to {high:.3f})" for value, (low, high) in shares)
-        print(f"| {pool} | {seed} | {result.best.window or ''} | {said} | {result.test.auroc:.3f} |")
+        print(f"| {pool} | {result.best.window or ''} | {said} | {exact:.3f} | {result.test.auroc:.3f} |")
     print(f"\n{result}")
 
 

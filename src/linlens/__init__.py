@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from linlens.experiments.probe.probe import probe, probe_many
     from linlens.experiments.review.review import review
     from linlens.experiments.sweep.sweep import sweep
+    from linlens.experiments.transfer.transfer import transfer
     from linlens.files.reading import read
     from linlens.geometry.pooling import pool
     from linlens.geometry.vectors import compare, normalize
@@ -58,6 +59,7 @@ _HOMES = {
     "read": ".files.reading",
     "probe": ".experiments.probe.probe",
     "sweep": ".experiments.sweep.sweep",
+    "transfer": ".experiments.transfer.transfer",
     "embed": ".models.embed",
     "Encoder": ".estimators.encoder",
     "Eraser": ".estimators.eraser",
@@ -102,6 +104,7 @@ __all__ = [
     "review",
     "save",
     "sweep",
+    "transfer",
 ]
 
 

@@ -26,6 +26,7 @@ COMMANDS = {
     "inspect": "find the faults in a feature space",
     "embed": "turn texts or images into features with a pretrained model",
     "sweep": "find the layer and pooling at which a label is linearly accessible",
+    "transfer": "train a probe on each of several sets, and test it on the others",
     "intervene": "edit a running model's states to test whether it uses a label",
     "review": "rank the rows whose labels are most likely to be wrong",
     "export": "write a saved model as ONNX",

@@ -20,9 +20,16 @@ if TYPE_CHECKING:
 _INPUTS = "<inputs>"
 
 
-def add_model_arguments(parser: argparse.ArgumentParser, *, cache: bool = True) -> None:
-    parser.add_argument("model", metavar="MODEL_NAME", help="a Hugging Face model's name, or its folder")
-    add_data_arguments(parser, groups=True, text=True)
+def add_model_arguments(
+    parser: argparse.ArgumentParser, *, cache: bool = True, optional: bool = False
+) -> None:
+    """Where the model is `optional`, DATA holds features without it."""
+    about = "a Hugging Face model's name, or its folder"
+    if optional:
+        parser.add_argument("--encoder", dest="model", metavar="NAME", help=about)
+    else:
+        parser.add_argument("model", metavar="MODEL_NAME", help=about)
+    add_data_arguments(parser, groups=True, text=not optional)
     add_input_arguments(parser)
     add_option = parser.add_argument_group("how to run the model").add_argument
     add_option(

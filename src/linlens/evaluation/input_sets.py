@@ -80,6 +80,13 @@ def checked_sets(given: InputSet, test: Any, transfer: Any) -> Sets[InputSet]:
     )
 
 
+def listed_sets(sets: Mapping[str, Any]) -> Sets[InputSet]:
+    """Sets of equal standing. The first stands as the given one, which the others must be like."""
+    (name, first), *others = sets.items()
+    given = _like(None, first, f"sets[{name!r}]", f"The set {name}'s ")
+    return Sets(given, None, {k: _like(given, one, f"sets[{k!r}]", f"The set {k}'s ") for k, one in others})
+
+
 def labelled_sets(
     sets: Sets[InputSet], feeds: Sets[Feed], target_of: Callable[[Any, int], Target]
 ) -> Sets[Examples]:
@@ -153,7 +160,7 @@ def _per_word(values: Any, lengths: list[int], name: str) -> Any:
     return list(chain.from_iterable(values))
 
 
-def _like(given: InputSet, value: Any, name: str, owner: str) -> InputSet:
+def _like(given: InputSet | None, value: Any, name: str, owner: str) -> InputSet:
     if isinstance(value, tuple) and len(value) in (2, 3):
         found = InputSet(owner, *value)
     elif isinstance(value, Mapping) and set(_KEYS[:2]) <= value.keys() <= set(_KEYS):
@@ -163,7 +170,7 @@ def _like(given: InputSet, value: Any, name: str, owner: str) -> InputSet:
             f"{name} is a {type(value).__name__}; expected (inputs, y), (inputs, y, groups), or a dict of "
             f"inputs, y and any of {', '.join(_KEYS[2:])}."
         )
-    for choice in ("spans", "positions"):
+    for choice in ("spans", "positions") if given else ():
         if (getattr(given, choice) is None) != (getattr(found, choice) is None):
             raise InputError(
                 f"Only one of the inputs and {name} has {choice}; expected both or neither. Write {name} as "

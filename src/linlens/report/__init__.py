@@ -24,6 +24,7 @@ from linlens.report.documents import (
     review,
     sweep,
     tokens,
+    transfer,
 )
 from linlens.report.documents.ledger import markdown
 
@@ -50,6 +51,7 @@ _LAYOUTS: dict[str, tuple[Callable[[Any], str], Callable[[Any], Document]]] = {
     "ScoredTexts": (tokens.summary, tokens.document),
     "SweepResult": (sweep.summary, sweep.document),
     "TokenScores": (tokens.summary, tokens.document),
+    "TransferResult": (transfer.summary, transfer.document),
 }
 _BY_FIELDS = generic.summary, generic.document
 

@@ -29,7 +29,7 @@ VARIABLES = {
 }
 
 # A cell is this colour at its own opacity, which reads on a light page and on a dark one.
-HEAT = (0.24, 0.50, 0.92)
+HEAT, _OPPOSITE_HEAT = (0.24, 0.50, 0.92), (0.90, 0.48, 0.10)
 
 LONGEST_NAME = 26
 _LEGEND_ACROSS = 62  # characters
@@ -97,10 +97,12 @@ def histogram(axes: Axes, edges: np.ndarray, heights: np.ndarray, colour: str) -
     return axes.stairs(heights, edges, fill=True, color=colour, alpha=0.35, linewidth=0)
 
 
-def heat(axes: Axes, strengths: np.ndarray) -> None:
-    """A grid of cells from clear (0, or NaN) to solid (1)."""
+def heat(axes: Axes, strengths: np.ndarray, *, signed: bool = False) -> None:
+    """A grid of cells from clear (0, or NaN) to solid (1). If `signed`, a negative one is orange."""
     colours = np.empty((*strengths.shape, 4))
     colours[..., :3] = HEAT
+    if signed:
+        colours[strengths < 0, :3], strengths = _OPPOSITE_HEAT, np.abs(strengths)
     colours[..., 3] = np.clip(np.nan_to_num(strengths), 0, 1)
     axes.imshow(colours, interpolation="none", aspect="auto")
     axes.grid(False)

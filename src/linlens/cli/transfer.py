@@ -1,0 +1,73 @@
+"""`linlens transfer`: several labelled sets in, and how a probe of each does on the others out."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from linlens.cli import data as reading
+from linlens.cli import output, raw_inputs
+from linlens.cli.flags import add_group, keywords_for
+from linlens.cli.label_arguments import with_one_label
+from linlens.cli.model_arguments import add_model_arguments, model_keywords, read_inputs
+from linlens.cli.sweep import input_set
+from linlens.errors import InputError
+
+if TYPE_CHECKING:
+    from linlens.records.finding import Finding
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser, optional=True)
+    parser.add_argument("transfer", metavar="DATA", nargs="+", help="the other sets, with the same columns")
+    add = add_group(parser, "what to probe", "--layers --loss --as-classes --seed")
+    add("--direction", choices=("probe", "mean-difference"), default="probe", help="default probe")
+    add("--pool", metavar="HOW", type=reading.pooling, help="default a sentence model's own, or mean")
+    add("--test-size", metavar="SHARE", type=float, default=0.3, help="held out of each set (default 0.3)")
+    add_group(parser, "what to write", "--html")
+    parser.set_defaults(loss=None, as_classes=None, test=None)
+
+
+def run(args: argparse.Namespace) -> int:
+    from linlens.experiments.transfer.transfer import transfer
+
+    reading.check_outputs(args)
+    paths, options, findings = [args.data, *args.transfer], keywords_for(transfer, args), list["Finding"]()
+    if len(set(paths)) < len(paths):
+        raise InputError("A file was given twice; expected different sets.")
+    if args.model:
+        options |= model_keywords(args) | {"encoder": args.model}
+        first = with_one_label(read_inputs(args, need_labels=True))
+        others = [read_inputs(args, need_labels=True, like=first, path=path) for path in args.transfer]
+        sets: list[Any] = [input_set(args, one) for one in (first, *others)]
+    elif raw_inputs.were_named(args):
+        raise InputError("The sets hold raw inputs; expected features, or a model: give --encoder NAME.")
+    else:
+        sets, findings = _features(args)
+        options["pool"] = None
+    stems = [Path(path).stem for path in paths]
+    result = transfer(
+        dict(zip(stems if len(set(stems)) == len(stems) else paths, sets, strict=True)), **options
+    )
+    result = output.with_call(replace(result, findings=(*findings, *result.findings)), args)
+    for note in result.notes:
+        output.warning(note)
+    output.show(result, args)
+    output.write_report(result, args.html)
+    return int(any(finding.code == "not_certified" for finding in result.findings))
+
+
+def _features(args: argparse.Namespace) -> tuple[list[Any], list[Finding]]:
+    """Carrying a probe to another encoder's features may be the very question, so that is only told."""
+    from linlens.checks.findings.encoders import encoder_mismatch
+    from linlens.files.model_description import recipe_of
+
+    first = with_one_label(reading.read_data(args, need_labels=True))
+    others = {path: reading.read_like(args, path, first, need_labels=True) for path in args.transfer}
+    found = (
+        encoder_mismatch(recipe_of(first), recipe_of(one), (args.data, path)) for path, one in others.items()
+    )
+    sets = [(reading.features_of(one, args), one.y, one.groups) for one in (first, *others.values())]
+    return sets, [replace(finding, severity="warning") for finding in found if finding]

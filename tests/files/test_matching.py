@@ -97,3 +97,21 @@ def test_pandas_labels_in_another_order_are_refused():
         require_same_index(X[::-1], y=y)
     with warnings.catch_warnings(action="error"):
         require_same_index(X, y=y, groups=[1, 2, 3], sample_weight=y.set_axis(list("abc")))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        linlens.probe,
+        linlens.review,
+        linlens.inspect,
+        linlens.LinearSVM().fit,
+        linlens.Eraser().fit,
+        linlens.Hyperplane([1.0]).margins,
+        lambda X, y: linlens.probe_many(X, {"one": y, "other": y}),
+    ],
+)
+def test_nothing_pairs_rows_whose_indices_disagree(call):
+    X, y = pd.DataFrame({"a": np.arange(20.0)}), pd.Series(np.arange(20) % 2)
+    with pytest.raises(linlens.InputError, match="different pandas indices"):
+        call(X[::-1], y)

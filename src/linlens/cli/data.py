@@ -66,7 +66,7 @@ def _add_dialect_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("drop", "mean", "indicator"),
         help="drop rows with a missing value; fill in the mean; or do that and add a was-missing feature",
     )
-    add("--format", metavar="NAME", help="table, libsvm, word-vectors, label-text, conllu, arff or jsonl")
+    add("--format", metavar="NAME", help="table, libsvm, word-vectors, label-text, conll(u), arff or jsonl")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
     add("--separator", metavar="CHAR", help="between columns: a character, 'tab' or 'space'")
     add("--quotes", action=argparse.BooleanOptionalAction, help="whether quotation marks enclose cells")

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from linlens.data.columns import input_names, remember_columns, require_same_columns
+from linlens.data.columns import input_names, remember_columns, require_same_columns, require_same_index
 from linlens.data.concept import concept_of
 from linlens.data.erasure import Erasure, erasure_fit
 from linlens.data.target import Target
@@ -62,6 +62,7 @@ class Eraser(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """One pass over X, in any storage. y holds classes or numbers; a matrix or a frame holds several."""
+        require_same_index(X, y=y)
         rows = as_rows(X)
         fit = erasure_fit(rows, concept_of(y, rows.n_rows, self.as_classes), self.method, self.shrinkage)
         erasure = fit.erasure
@@ -105,6 +106,7 @@ class Eraser(TransformerMixin, BaseEstimator):
 
     def prove(self, X: Any, y: Any) -> Guarantee:
         """Refit on the erased rows, and bound from below the loss of every linear model. See `Guarantee`."""
+        require_same_index(X, y=y)
         rows = self.view(X)
         columns = moments(rows)
         # A feature that is left constant has a deviation of rounding's size, which must not be blown up.

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
+from linlens.data.columns import require_same_index
 from linlens.data.target import Target, group_codes, per_row
 from linlens.errors import InputError
 from linlens.evaluation.examples import Examples, examples_of
@@ -41,6 +42,9 @@ class InputSet:
     row_numbers: Any = None
 
     def __post_init__(self) -> None:
+        require_same_index(
+            self.inputs, y=self.y, groups=self.groups, spans=self.spans, positions=self.positions
+        )
         if isinstance(self.inputs, Iterator):
             object.__setattr__(self, "inputs", list(self.inputs))
 

@@ -4,6 +4,7 @@ A new route joins with one test that takes `case`, and a new step with a draw in
 """
 
 import pickle
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 import torch
 import transformers
 from sklearn.pipeline import make_pipeline
+from support.recipes import _text as text_by_hand
 from support.recipes import drawn, saved_encoders
 from support.tiny_models import cache  # noqa: F401
 
@@ -144,6 +146,22 @@ def test_score_tokens(case, saved):
     else:
         states = torch.cat(case.tokens[: len(case.inputs[0]) if case.kind == "word" else 1])
         assert_close(found.scores, saved.head.decision_function(states.numpy()))
+
+
+def test_monitoring(case, saved):
+    model, probe = transformers.AutoModel.from_pretrained(case.encoder), linlens.load(saved.path)
+    if case.kind == "image" or case.X.shape[1] != model.config.hidden_size:  # a sentence model's own steps
+        with (
+            pytest.raises(linlens.InputError, match="no token's own"),
+            linlens.torch.monitoring(model, probe),
+        ):
+            pass
+        return
+    keywords, rows = text_by_hand(case, 0, Path(case.encoder).name)
+    with linlens.torch.monitoring(model, probe) as monitor:
+        model(**keywords)
+    states = torch.cat(case.tokens[: len(rows)])
+    assert_close(monitor.scores[0][np.concatenate(rows)], saved.head.decision_function(states.numpy()))
 
 
 def test_the_clean_run_of_an_intervention(case):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from torch import nn
 
 from linlens.errors import InputError
 from linlens.fitting.head import Head
+from linlens.geometry.weights import raw_weights, unwrapped
 from linlens.models.hooks import HookPoint, hooked, states_in
 from linlens.models.layers import Layer, submodule_names
 from linlens.models.positions import Step
@@ -63,6 +64,9 @@ class Monitor:
         self._head, self._recipe, self._layer = head, recipe, _layer_of(model, recipe)
         self._scores = np.empty((0, 0, len(head.coef)))  # by sequence and position
         self._lengths = np.zeros(0, np.intp)
+        self._raw_weights = None
+        with suppress(InputError):  # a head that is linear in the states needs one product a step
+            self._raw_weights = raw_weights(head.coef, head.intercept, unwrapped(head)[1], "")
         self.hook = hooked(model, {self._layer.point: self._read}, follow=True)
 
     @property
@@ -78,8 +82,7 @@ class Monitor:
     @property
     def alarms(self) -> list[int | None]:
         """For each sequence, the first position at which a whole window is past the threshold, or None."""
-        if self._head.classes is None or len(self._head.coef) > 1:
-            raise InputError("The probe has no threshold to raise an alarm at; expected one of two classes.")
+        self._require_two_classes()
         first = self._recipe.skip_first + self._recipe.window - 1
         over = (np.flatnonzero(self._head.lead(scores[first:]) > 0) for scores in self.scores)
         return [first + int(places[0]) if len(places) else None for places in over]
@@ -89,10 +92,18 @@ class Monitor:
         """For `generate(stopping_criteria=...)`: end each sequence with the token after its alarm."""
         from transformers import StoppingCriteriaList
 
+        self._require_two_classes()
+
         def has_alarm(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+            if not (self._head.lead(self._scores) > 0).any():  # no window is past it unless a token is
+                return torch.zeros(len(ids), dtype=torch.bool, device=ids.device)
             return torch.tensor([alarm is not None for alarm in self.alarms], device=ids.device)
 
         return StoppingCriteriaList([has_alarm])
+
+    def _require_two_classes(self) -> None:
+        if self._head.classes is None or len(self._head.coef) > 1:
+            raise InputError("The probe has no threshold to raise an alarm at; expected one of two classes.")
 
     def _read(self, point: HookPoint, value: Any) -> None:
         states, step = states_in(value, point), self.hook.step(point)
@@ -100,26 +111,29 @@ class Monitor:
             raise InputError(f"Layer {point.name!r} has shape {list(states.shape)}; expected [B, T, D].")
         if step.generation is not None and (step.generation.option("num_beams") or 1) > 1:
             raise InputError("Beam search reorders its sequences; expected num_beams=1 under a monitor.")
-        placed = self.hook.positions(point, states)
-        positions, is_text = placed.cpu().numpy(), (placed >= 0) & ~_follows_the_end(step, placed)
-        rows, columns = np.nonzero(positions >= 0)
         if not step.past or len(states) != len(self._lengths):
-            self._scores, self._lengths = (
-                np.empty((len(states), 0, len(self._head.coef))),
-                np.zeros(len(states), np.intp),
-            )
-        if (lacking := positions.max() + 1 - self._scores.shape[1]) > 0:
+            self._scores = np.empty((len(states), 0, len(self._head.coef)))
+            self._lengths = np.zeros(len(states), np.intp)
+        positions = self.hook.positions(point, states).cpu().numpy()
+        if (lacking := positions.max() + 2 - self._scores.shape[1]) > 0:
             more = (0, max(lacking, self._scores.shape[1]))
             self._scores = np.pad(self._scores, ((0, 0), more, (0, 0)), constant_values=np.nan)
-        features = states.detach()[..., self._layer.columns(states.shape[2])].float().cpu().numpy()
-        self._scores[rows, positions[rows, columns]] = self._head.scores(features[rows, columns])
+        features = states.detach().float().cpu().numpy()[..., self._layer.columns(states.shape[2])]
+        # The padding's scores go to a spare last place, which is never read.
+        self._scores[np.arange(len(states))[:, None], positions] = self._scores_of(features)
+        self._scores[:, -1] = self._scores[:, : int(self._recipe.skip_first)] = np.nan
         # Not the greatest so far: guessed tokens that were wrong are taken back from the cache.
-        ends = np.where(is_text.cpu().numpy(), positions + 1, 0).max(1)
+        ends = ((positions + 1) * ~_follows_the_end(step)).max(1)
         self._lengths = np.where(ends, ends, self._lengths)
+
+    def _scores_of(self, features: np.ndarray) -> np.ndarray:
+        if self._raw_weights is None:
+            return self._head.scores(features.reshape(-1, features.shape[2])).reshape(*features.shape[:2], -1)
+        # Not `@`, whose BLAS threads would spin against torch's.
+        return np.einsum("btd,kd->btk", features, self._raw_weights[0]) + self._raw_weights[1]
 
     def _windowed(self, row: int) -> np.ndarray:
         scores, window = self._scores[row, : self._lengths[row]].copy(), self._recipe.window
-        scores[: int(self._recipe.skip_first)] = np.nan
         if window > 1:
             known = np.flatnonzero(~np.isnan(scores[:, 0]))
             sums = scores[known].cumsum(0)
@@ -128,14 +142,19 @@ class Monitor:
         return scores
 
 
-def _follows_the_end(step: Step, positions: torch.Tensor) -> torch.Tensor:
+def _follows_the_end(step: Step) -> Any:
     """`generate` feeds a finished sequence its pad token, or else its end token, and masks neither."""
-    end = None if step.generation is None else step.generation.option("eos_token_id")
-    if step.generation is None or step.ids is None or end is None or len(positions) == 1:
-        return torch.zeros_like(positions, dtype=torch.bool)
-    pad = step.generation.option("pad_token_id")
+    generation, ids = step.generation, step.ids
+    if (
+        generation is None
+        or ids is None
+        or len(ids) == 1
+        or (end := generation.option("eos_token_id")) is None
+    ):
+        return np.False_
+    pad = generation.option("pad_token_id")
     pad = torch.as_tensor(end).flatten()[0] if pad is None else pad
-    return step.is_generated(positions) & (step.ids.to(positions.device) == int(pad))
+    return (step.is_generated(ids) & (ids == int(pad))).cpu().numpy()
 
 
 def _layer_of(model: nn.Module, recipe: Recipe) -> Layer:

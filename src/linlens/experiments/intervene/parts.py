@@ -119,7 +119,7 @@ class Part:
                 count = size or int(np.clip(_TOKENS_PER_BATCH // lengths[run[0]], 1, self.feed.batch_size))
                 if size is None:
                     alike = np.count_nonzero(lengths[run] >= _LEAST_FILLED * lengths[run[0]])
-                    count = min(count, max(alike, -(-_FEWEST_TOKENS_PER_BATCH // lengths[run[0]])))
+                    count = min(count, int(max(alike, -(-_FEWEST_TOKENS_PER_BATCH // lengths[run[0]]))))
                 places, run = run[:count], run[count:]
                 yield places, self.feed.batch(self.indices[places].tolist())
 

@@ -1,7 +1,9 @@
-import json
+import errno
+import os
 import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,13 +15,13 @@ from linlens.errors import InputError, LinlensError
 from linlens.models.embed import embed_layers
 from linlens.models.job import Job
 from linlens.models.loaded import LoadedModel
-from linlens.models.readout import Readout
+from linlens.models.readout import Reader, Readout
 from linlens.models.run_options import Options
 from linlens.records.progress import listening
 
 
 def embedded(model, texts=TEXTS, layer=-1, pool="mean", **options):
-    (embedding,) = embed_layers(model, texts, [layer], pool, Options(**options))
+    (embedding,) = embed_layers(model, texts, [layer], pool, Options(**{"batch_size": 8} | options))
     return embedding.X, embedding.extraction.from_cache
 
 
@@ -35,8 +37,6 @@ def test_a_second_run_reads_the_cache_and_cannot_change_it(bert):
 @pytest.mark.parametrize(
     "change",
     [
-        {"texts": [*TEXTS[:-1], "that cast is awful"]},
-        {"texts": TEXTS[::-1]},
         {"layer": 1},
         {"pool": "max"},
         {"skip_first": True},
@@ -52,6 +52,26 @@ def test_no_change_gets_stale_features(bert, change):
     np.testing.assert_array_equal(X, embedded(bert, **change, cache=False)[0])
 
 
+@pytest.mark.parametrize("pool", ["mean", None])
+def test_added_reordered_and_repeated_inputs_are_run_once(bert, pool, monkeypatch):
+    old, added = list(dict.fromkeys(reviews(40)[0])), ["that cast is awful", "a cast"]
+    texts = [added[0], *old[::-1], *added, old[3]]
+    expected = [embedded(bert, [text], pool=pool, cache=False)[0][0] for text in texts[:3] + texts[-3:]]
+    embedded(bert, old, pool=pool)
+    run, batches = [], Reader.batches
+    monkeypatch.setattr(Reader, "batches", lambda self, order: run.extend(order) or batches(self, order))
+    X, reused = embedded(bert, texts, pool=pool)
+    assert (reused, sorted(run)) == (len(old) + 1, [0, len(old) + 2])
+    np.testing.assert_allclose(np.vstack([*X[:3], *X[-3:]]), np.vstack(expected), atol=1e-5)
+
+
+def test_layers_from_several_runs_serve_one(bert):
+    apart = [embedded(bert, layer=layer)[0] for layer in (1, 2)]
+    together = embed_layers(bert, TEXTS, [1, 2], "mean", Options())
+    assert together[0].extraction.from_cache == len(TEXTS)
+    np.testing.assert_array_equal([each.X for each in together], apart)
+
+
 def test_new_weights_in_the_same_folder_get_new_features(tmp_path):
     before, _ = embedded(saved_text_model(tmp_path / "model"))
     after, reused = embedded(saved_text_model(tmp_path / "model", seed=1))
@@ -61,10 +81,12 @@ def test_new_weights_in_the_same_folder_get_new_features(tmp_path):
 
 def test_nothing_is_kept_without_a_cache_or_for_a_model_in_memory(bert, cache, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    embedded(bert, cache=False)
+    seen = []
+    with stopping_at(0, lambda: seen.append(list(tmp_path.iterdir()))):
+        embedded(bert, cache=False)
+    assert seen == [[]]  # so a kill leaves nothing either
     embedded(text_model("bert"), processor=tokenizer(encoder=True))
     assert not cache.exists()
-    assert not list(tmp_path.glob("linlens-*"))
 
 
 def stopping_at(count, then):
@@ -87,9 +109,8 @@ def test_an_interrupted_run_resumes(bert):
     np.testing.assert_allclose(X, embedded(bert, texts, cache=False)[0], atol=1e-5)
 
 
-def test_a_killed_run_resumes_from_its_last_commit(bert, cache, tmp_path, monkeypatch):
+def test_a_killed_run_resumes_from_its_last_batch(bert, cache, tmp_path):
     """A copy taken in mid-run holds just what a kill would leave: no clean-up has run."""
-    monkeypatch.setattr("linlens.models.job.SECONDS_BETWEEN_COMMITS", 0)
     texts, _ = reviews(40)
     with stopping_at(24, lambda: shutil.copytree(cache, tmp_path / "killed")):
         expected, _ = embedded(bert, texts, batch_size=8)
@@ -98,24 +119,74 @@ def test_a_killed_run_resumes_from_its_last_commit(bert, cache, tmp_path, monkey
     np.testing.assert_array_equal(X, expected)
 
 
-@pytest.mark.parametrize("pattern", ["*.npy", "progress.json"])
-@pytest.mark.parametrize("kept", [0, 0.7])
-def test_a_truncated_file_is_made_again(bert, cache, pattern, kept):
-    expected = embedded(bert)[0].copy()
+DAMAGE = {
+    "emptied": lambda content: b"",
+    "cut": lambda content: content[: len(content) * 7 // 10],
+    "zeroed": lambda content: content[:200] + bytes(len(content) - 200),
+    "overwritten": lambda content: content[::-1],
+}
+
+
+@pytest.mark.parametrize("pattern", ["*.npy", "index.sqlite"])
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damage_is_found_and_mended(bert, cache, pattern, damage):
+    expected, _ = embedded(bert)
     (path,) = cache.glob(f"*/{pattern}")
-    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    path.write_bytes(DAMAGE[damage](path.read_bytes()))
+    X, reused = embedded(bert)
+    assert reused < len(TEXTS)
+    np.testing.assert_allclose(X, expected, atol=1e-5)
+    assert embedded(bert)[1] == len(TEXTS)
+
+
+def test_one_flipped_bit_costs_one_input(bert, cache):
+    expected, _ = embedded(bert)
+    (path,) = cache.glob("*/*.npy")
+    np.load(path, mmap_mode="r+").view(np.int32)[20] ^= 1
+    (found,) = embed_layers(bert, TEXTS, [-1], "mean", Options())
+    assert found.extraction.from_cache == len(TEXTS) - 1
+    assert "were damaged" in found.extraction.notes[-1]
+    np.testing.assert_allclose(found.X, expected, atol=1e-5)
+
+
+def test_stale_features_fail_the_self_test_and_are_discarded(bert):
+    expected, _ = embedded(bert)
+    with LoadedModel(bert, Options()) as source:
+        source.model.embeddings.word_embeddings.weight.data.neg_()
+        job = Job(source, TEXTS)
+        with pytest.raises(LinlensError, match="were discarded"):
+            job.run([Readout(job.layers([-1])[0], "mean")])
     X, reused = embedded(bert)
     assert reused == 0
     np.testing.assert_array_equal(X, expected)
 
 
-def test_wrong_stored_values_fail_the_self_test_and_are_discarded(bert, cache):
-    expected = embedded(bert)[0].copy()
-    (path,) = cache.glob("*/*.npy")
-    np.save(path, expected[::-1])
-    with pytest.raises(LinlensError, match="were discarded"):
+def test_the_least_recently_used_go_when_the_limit_is_reached(bert, cache, monkeypatch):
+    monkeypatch.setenv("LINLENS_CACHE_GB", "0.000012")  # two batches
+    pools = ("mean", "max", "mean", "last", "mean", "max")
+    assert [embedded(bert, pool=pool)[1] for pool in pools] == [0, 0, 5, 0, 5, 0]
+    assert len(list(cache.glob("*/*.npy"))) == 2
+    monkeypatch.setenv("LINLENS_CACHE_GB", "lots")
+    with pytest.raises(InputError, match="expected a number of gigabytes"):
         embedded(bert)
-    np.testing.assert_array_equal(embedded(bert)[0], expected)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs file modes")
+def test_only_its_owner_can_read_the_cache(bert, cache):
+    embedded(bert)
+    assert {path.stat().st_mode & 0o077 for path in (cache, *cache.rglob("*"))} == {0}
+
+
+def test_a_full_disk_is_named(bert, cache, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+    (found,) = embed_layers(bert, TEXTS, [-1], "mean", Options())
+    assert f"Not all features were kept in {cache}" in found.extraction.notes[-1]
+    monkeypatch.setattr("linlens.models.matrices.Matrix.write", full)
+    with pytest.raises(InputError, match=rf"Cannot write features in {cache} \(No space"):
+        embedded(bert)
 
 
 def test_a_lack_of_disk_is_refused_before_anything_is_written(bert, cache, monkeypatch):
@@ -125,16 +196,18 @@ def test_a_lack_of_disk_is_refused_before_anything_is_written(bert, cache, monke
     assert not list(cache.glob("*/*.npy"))
 
 
-def test_two_runs_at_once_share_one_entry(bert, cache):
+def test_two_runs_at_once_both_give_and_leave_the_right_features(bert):
     texts, _ = reviews(200)
     with LoadedModel(bert, Options()) as first, LoadedModel(bert, Options()) as second:
         jobs = [Job(first, texts), Job(second, texts)]
         sites = [Readout(layer, "mean") for layer in jobs[0].layers(None)]
         with ThreadPoolExecutor(2) as pool:
             results = list(pool.map(lambda job: job.run(sites), jobs))
-    assert sorted(result.record.from_cache for result in results) == [0, 200]
-    (progress,) = cache.glob("*/progress.json")
-    assert list(json.loads(progress.read_text()).values()) == [200] * 3
+    expected, _ = embedded(bert, texts, cache=False)
+    X, reused = embedded(bert, texts)
+    assert reused == 200
+    for found in (X, *(result.matrices[sites[-1]].values() for result in results)):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_memory_does_not_hold_the_features_or_the_tokens(bert):

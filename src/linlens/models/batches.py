@@ -17,6 +17,8 @@ from linlens.records.extraction import Kind
 
 # Bounds the activations of a batch of long texts; short ones reach `batch_size` first.
 TOKENS_PER_BATCH = 4096
+_TOKENS_PER_THREAD = 512  # their activations stay in the processor's cache
+_PASS_IN_TOKENS = 24  # what starting a pass costs, for each thread
 # From lengths in samples or in spectrogram columns, to the frames that an audio model makes of them.
 Frames = Callable[[torch.Tensor], torch.Tensor]
 
@@ -46,7 +48,8 @@ class Feed(ABC):
     notes: Sequence[str] = ()  # what had to be done to the inputs
     applied: frozenset[str] = frozenset()  # the recipe's conditional steps that changed an input
     cut = 0  # texts that lost their end
-    digest: str | None = None  # a hash of all that the model is shown; without one, no features are kept
+    # What decides a vector besides the recipe and the row's digest. Without it, no features are kept.
+    settings: str | None = None
     batch_size = 32
     batch_length = TOKENS_PER_BATCH  # the most that a batch's lengths add up to
     unpadded = False  # only inputs of one length share a batch
@@ -56,7 +59,7 @@ class Feed(ABC):
     )  # the inputs that are too long for one pass; `batch` gives their first part
     pools_chosen = False  # only chosen tokens are pooled
     room = math.inf  # the most that a batch's lengths may add up to, once a larger one did not fit in memory
-    _row_digests: Sequence[bytes] = ()
+    _row_digests: Any = ()
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -72,13 +75,20 @@ class Feed(ABC):
         """Longest first, so that a lack of memory shows at once."""
         return np.argsort(-self.lengths, kind="stable")
 
-    def batches(self, indices: np.ndarray, size: int | None) -> Iterator[list[int]]:
-        """Cut a run of `order()` into batches of `size`, or else of a size that suits their length."""
+    def batches(self, indices: np.ndarray, size: int | None, threads: int = 0) -> Iterator[list[int]]:
+        """Cut a run of `order()` into batches of `size`, or else of a size that suits their length.
+
+        On a CPU of so many `threads`, small batches are as fast, so texts are spared most of their padding.
+        """
         start = 0
         while start < len(indices):
             length = self.lengths[indices[start]]
             count = size or min(max(int(self.batch_length // length), 1), self.batch_size)
             count = max(int(min(count, self.room / length)), 1)
+            if threads and not size and self.kind not in ("image", "audio", "input"):
+                padding = (length - self.lengths[indices[start : start + count]]).cumsum()
+                count = int((padding <= _PASS_IN_TOKENS * threads).sum())
+                count = max(min(count, _TOKENS_PER_THREAD * threads // length), 1)
             if self.unpadded:
                 count = int((self.lengths[indices[start : start + count]] == length).cumprod().sum())
             yield indices[start : start + count].tolist()
@@ -94,11 +104,22 @@ class Feed(ABC):
 
     def row_digests(self) -> np.ndarray:
         """A hash for each row. Rows share one if the model is shown the same, and pools the same of it."""
-        if not self._row_digests:
+        if not len(self._row_digests):
             batches = (self.batch([index]) for index in range(len(self)))
             parts = ((*each.arguments, *each.keywords.values(), each.mask) for each in batches)
             self._row_digests = [short_hash(b"".join(map(_bytes, filter(_has_rows, one)))) for one in parts]
-        return np.array(self._row_digests)
+        return np.asarray(self._row_digests)
+
+    def keys(self, recipe: bytes) -> np.ndarray:
+        """A hash for each input, which two share if this recipe gives them the same vectors."""
+        rows, ends = self.row_digests(), self.rows.cumsum()
+        shown = (
+            rows[ends[i] - self.rows[i] : ends[i]].tobytes() + self._unhashed(i) for i in range(len(self))
+        )
+        return np.fromiter((short_hash(recipe + each) for each in shown), "V12", len(self))
+
+    def _unhashed(self, index: int) -> bytes:
+        return b""
 
 
 def short_hash(content: bytes) -> bytes:

@@ -1,33 +1,46 @@
-"""Features on disk: a folder per model, inputs and settings, and in it one .npy file per layer and pooling.
+"""Each input's vectors, kept between runs under a hash of the recipe and of what the model is shown.
 
-Rows are written to their places as batches finish. `progress.json` says how many inputs of the feed's order
-each file holds, and is replaced only after those rows are on the disk. So a killed run loses only its last
-rows, and a file is never read further than it was written. Any folder may be deleted when not in use.
+A batch's vectors lie end to end in a .npy file that is never changed, and an SQLite index says where. The
+index lists a file before it is written, so a kill leaves nothing uncounted. Every input has a checksum, and
+one that is missing or damaged is computed again. So any of it may be deleted, even during a run.
 """
 
 from __future__ import annotations
 
-import hashlib
+import io
 import json
-import math
 import os
+import secrets
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from linlens.errors import InputError
-from linlens.records.progress import report_progress
-from linlens.records.text import size_in_words
+from linlens.records.cache import CachedModel, CacheUsage
 
 # Raise it whenever the same key would come to mean other numbers.
-FORMAT = 2
+FORMAT = 3
 DTYPE = np.dtype("<f4")
-Shapes = Mapping[str, tuple[int, int]]
+DEFAULT_LIMIT_GB = 20
+_FOLDER, _INDEX = "vectors", "index.sqlite"
+_INDEX_BYTES = 160  # for each input, besides the sizes of its matrices
+_BLOCK_BYTES = 4096  # what a disk may add to a file
+_SECONDS_TO_WAIT = 60  # for another run's hold on the index, which lasts milliseconds
+# Checksums catch what a power cut leaves, so nothing waits for the disk.
+_SCHEMA = """
+    PRAGMA auto_vacuum = FULL; PRAGMA synchronous = OFF; PRAGMA foreign_keys = ON;
+    CREATE TABLE IF NOT EXISTS files (id INTEGER PRIMARY KEY, model, recipe, sites, bytes, used);
+    CREATE TABLE IF NOT EXISTS inputs (
+        key, file INTEGER REFERENCES files ON DELETE CASCADE, start, sizes, checksum, PRIMARY KEY (key, file)
+    ) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS inputs_by_file ON inputs (file);
+"""
 
 
 def root_folder(chosen: bool | str | os.PathLike[str]) -> Path:
@@ -37,108 +50,155 @@ def root_folder(chosen: bool | str | os.PathLike[str]) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "linlens"
 
 
-class CacheEntry:
-    """The files of one key. `done[name]` counts the inputs that a file holds."""
+def size_limit() -> int:
+    given = os.environ.get("LINLENS_CACHE_GB") or DEFAULT_LIMIT_GB
+    with suppress(ValueError, OverflowError):
+        if float(given) >= 0:
+            return int(float(given) * 1e9)
+    raise InputError(f"LINLENS_CACHE_GB is {given!r}; expected a number of gigabytes, such as 20 or 0.5.")
 
-    def __init__(self, folder: Path, shapes: Shapes) -> None:
-        self.folder, self._shapes, self._progress = folder, shapes, folder / "progress.json"
-        self._files: dict[str, tuple[BinaryIO, int]] = {}
+
+class Cache:
+    """One recipe's view of the cache. When it fails the run goes on without it, and `notes` says so."""
+
+    def __init__(self, root: Path, model: str, recipe: str) -> None:
+        self._folder, self._owner, self._limit = root / _FOLDER, (model, recipe), size_limit()
+        self._unevicted, self.notes = 0, dict[str, str]()
         try:
-            self.done = {name: int(count) for name, count in json.loads(self._progress.read_bytes()).items()}
-        except (OSError, ValueError, TypeError, AttributeError):
-            self.done = {}
-        self.done |= {name: 0 for name in shapes if not self._is_whole(name)}
-        self._save()
-
-    def path(self, name: str) -> Path:
-        return self.folder / f"{name}.npy"
-
-    def require_room(self, inputs: int) -> None:
-        unwritten = (
-            math.prod(shape) * (1 - self.done[name] / inputs) for name, shape in self._shapes.items()
-        )
-        needed, free = int(sum(unwritten) * DTYPE.itemsize), shutil.disk_usage(self.folder).free
-        if needed > free:
+            root.mkdir(0o700, parents=True, exist_ok=True)
+            self._open()
+        except OSError as error:
             raise InputError(
-                f"The features need {size_in_words(needed)} in {self.folder.parent}, which has "
-                f"{size_in_words(free)} free. Make room, name another cache folder (--cache, or "
-                "LINLENS_CACHE), or ask for fewer layers or poolings."
+                f"Cannot keep features in {root} ({error.strerror}); expected a folder that can be written. "
+                "Name another with --cache or LINLENS_CACHE."
+            ) from error
+
+    def found(self, keys: np.ndarray, sites: Sequence[str]) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
+        """The place of each key that has all these sites, and its vectors end to end."""
+        query = "SELECT file, sites, start, sizes, checksum FROM inputs JOIN files ON file = id WHERE key = ?"
+        used, wanted = set(), set(sites)
+        for place, key in enumerate(map(bytes, keys)):
+            vectors: dict[str, np.ndarray] = {}
+            with self._tolerating():
+                for file, names, *record in self._index.execute(query, (key,)).fetchall():
+                    if not (wanted - vectors.keys()).isdisjoint(names.split()):
+                        vectors |= self._read(key, file, names, *record)
+                        used.add(file)
+            if wanted <= vectors.keys():
+                yield place, vectors
+        with self._tolerating(), self._index as index:
+            index.executemany(
+                "UPDATE files SET used = ? WHERE id = ?", ((time.time(), each) for each in used)
             )
 
-    @contextmanager
-    def writing(self, names: list[str]) -> Iterator[None]:
-        with ExitStack() as stack:
-            stack.callback(self._files.clear)
-            for name in names:
-                if self.done[name] == 0:
-                    # A new file, since an earlier result may still have the old one mapped.
-                    self.path(name).unlink(missing_ok=True)
-                    np.lib.format.open_memmap(self.path(name), "w+", DTYPE, self._shapes[name])
-                # Plain writes: rows written through a map would count as this process's memory.
-                file = stack.enter_context(self.path(name).open("r+b"))
-                self._files[name] = file, np.load(self.path(name), mmap_mode="r").offset
-            yield
-
-    def write(self, name: str, starts: np.ndarray, ends: np.ndarray, vectors: np.ndarray) -> None:
-        """Put consecutive runs of the vectors at the rows from `starts` to `ends`."""
-        file, header = self._files[name]
-        counts, width = ends - starts, self._shapes[name][1]
-        if vectors.shape != (counts.sum(), width):
-            raise InputError(
-                f"A batch gave vectors of shape {vectors.shape} for {name}; expected "
-                f"{(int(counts.sum()), width)}. Choose a layer whose width does not depend on the inputs."
-            )
-        runs = np.split(np.ascontiguousarray(vectors, DTYPE), counts.cumsum()[:-1])
-        for start, run in zip(starts.tolist(), runs, strict=True):
-            file.seek(header + start * width * DTYPE.itemsize)
-            file.write(run.data)
-
-    def commit(self, inputs: int, *, durable: bool) -> None:
-        """Record that the open files hold the first `inputs` inputs."""
-        for name, (file, _) in self._files.items():
-            file.flush()
-            if durable:
-                os.fsync(file.fileno())
-            self.done[name] = max(self.done[name], inputs)
-        self._save()
+    def keep(self, keys: np.ndarray, vectors: Mapping[str, Sequence[np.ndarray]]) -> None:
+        """`vectors` has for each site a matrix for each key."""
+        file, names, rows = secrets.randbits(63), " ".join(vectors), []
+        count, content = sum(each.size for runs in vectors.values() for each in runs), io.BytesIO()
+        header = {"descr": DTYPE.str, "fortran_order": False, "shape": (count,)}
+        np.lib.format.write_array_header_1_0(content, header)
+        for key, *matrices in zip(map(bytes, keys), *vectors.values(), strict=True):
+            sizes, data = json.dumps([each.size for each in matrices]), b"".join(matrices)
+            rows.append((key, file, content.tell(), sizes, _checksum(key, names, sizes, data)))
+            content.write(data)
+        size = content.tell() + _BLOCK_BYTES + len(names) + sum(_INDEX_BYTES + len(row[3]) for row in rows)
+        if size > self._limit or "failed" in self.notes:
+            return
+        with self._tolerating():
+            with self._index as index:
+                listing = (file, *self._owner, names, size, time.time())
+                index.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?)", listing)
+            self._path(file).touch(0o600)
+            self._path(file).write_bytes(content.getbuffer())
+            with self._index as index:
+                index.executemany("INSERT INTO inputs VALUES (?, ?, ?, ?, ?)", rows)
+        self._unevicted += size
+        if self._unevicted > self._limit / 100:
+            self._evict()
 
     def forget(self) -> None:
-        self.done = dict.fromkeys(self._shapes, 0)
-        self._save()
+        """All that this recipe has kept."""
+        self._remove("SELECT id FROM files WHERE recipe = ?", self._owner[1])
 
-    def _is_whole(self, name: str) -> bool:
+    def close(self) -> None:
+        self._evict()
+        self._index.close()
+
+    def _open(self) -> None:
+        # The first layer's vectors give the tokens back, so they are as private as the texts.
+        self._folder.mkdir(0o700, exist_ok=True)
+        (self._folder / _INDEX).touch(0o600)
+        self._index = sqlite3.connect(self._folder / _INDEX, _SECONDS_TO_WAIT)
+        with self._tolerating():
+            self._index.executescript(_SCHEMA)
+
+    def _evict(self) -> None:
+        self._unevicted = 0
+        totals = "SELECT id, sum(bytes) OVER (ORDER BY used DESC, id) AS total FROM files"
+        self._remove(f"SELECT id FROM ({totals}) WHERE total > ?", self._limit)
+
+    def _remove(self, query: str, value: object) -> None:
+        with self._tolerating(), self._index as index:
+            files = index.execute(query, (value,)).fetchall()
+            for (file,) in files:
+                self._path(file).unlink(missing_ok=True)
+            index.executemany("DELETE FROM files WHERE id = ?", files)
+
+    def _read(self, key: bytes, file: int, names: str, start: int, sizes: str, checksum: int) -> dict:
+        with suppress(OSError, ValueError, TypeError), self._path(file).open("rb", 0) as stored:
+            ends = np.cumsum(json.loads(sizes)).tolist()
+            stored.seek(start)
+            values = np.fromfile(stored, DTYPE, ends[-1])
+            if _checksum(key, names, sizes, values.data) == checksum:
+                runs = zip(names.split(), [0, *ends], ends, strict=False)
+                return {name: values[first:last] for name, first, last in runs}
+            self.notes["damaged"] = f"Some features in {self._folder} were damaged, and were computed again."
+        with self._index as index:
+            index.execute("DELETE FROM inputs WHERE key = ? AND file = ?", (key, file))
+        return {}
+
+    def _path(self, file: int) -> Path:
+        return self._folder / f"batch-{file}.npy"
+
+    @contextmanager
+    def _tolerating(self) -> Iterator[None]:
         try:
-            matrix = np.load(self.path(name), mmap_mode="r")
-        except (OSError, ValueError, EOFError):
-            return False
-        return name in self.done and matrix.shape == self._shapes[name] and matrix.dtype == DTYPE
+            yield
+        except (sqlite3.Error, OSError) as error:
+            # A damaged index raises no subclass.
+            if type(error) is sqlite3.DatabaseError and "emptied" not in self.notes:
+                self.notes["emptied"] = f"The index in {self._folder} was damaged, so the cache was emptied."
+                self._index.close()
+                _empty(self._folder)
+                self._open()
+            else:
+                self.notes.setdefault("failed", f"Not all features were kept in {self._folder} ({error}).")
 
-    def _save(self) -> None:
-        draft = self._progress.with_suffix(".draft")
-        draft.write_text(json.dumps(self.done), encoding="utf-8")
-        draft.replace(self._progress)
+
+def usage(root: Path, *, clear: bool = False) -> CacheUsage:
+    """With `clear`, after deleting all that linlens put there, and nothing else."""
+    folder, models = root / _FOLDER, []
+    # A folder with a key.json holds one whole run's features, in format 2.
+    runs = [path.parent for path in root.glob("[0-9a-f]" * 24 + "/key.json")]
+    size = sum(path.stat().st_size for each in (folder, *runs) for path in each.glob("*"))
+    if clear:
+        _empty(folder)
+        for each in runs:
+            shutil.rmtree(each)
+    elif (folder / _INDEX).is_file():
+        query = """SELECT model, count(DISTINCT key), datetime(max(used), 'unixepoch', 'localtime'),
+            (SELECT sum(bytes) FROM files AS own WHERE own.model = files.model)
+            FROM files JOIN inputs ON file = id GROUP BY model ORDER BY max(used) DESC"""
+        with suppress(sqlite3.Error), closing(sqlite3.connect(folder / _INDEX, _SECONDS_TO_WAIT)) as index:
+            models = [CachedModel(*row) for row in index.execute(query)]
+    return CacheUsage(str(root), 0 if clear else size, size_limit(), size if clear else None, tuple(models))
 
 
-@contextmanager
-def opened(root: Path, key: Mapping[str, Any], shapes: Shapes) -> Iterator[CacheEntry]:
-    """The entry for `key`, held against other processes."""
-    described = json.dumps({"format": FORMAT, **key}, sort_keys=True, indent=1)
-    folder = root / hashlib.sha256(described.encode()).hexdigest()[:24]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "key.json").write_text(described, encoding="utf-8")
-    except OSError as error:
-        raise InputError(
-            f"Cannot keep features in {root} ({error.strerror}); expected a folder that can be written. Name "
-            "another with --cache or LINLENS_CACHE."
-        ) from error
-    lock = FileLock(folder / "lock")
-    try:
-        held = lock.acquire(timeout=0)
-    except Timeout:
-        waiting = "Waiting for another run on the same inputs"
-        report_progress(waiting, 0)
-        held = lock.acquire()
-        report_progress(waiting, 1, 1)
-    with held:
-        yield CacheEntry(folder, shapes)
+def _empty(folder: Path) -> None:
+    """File by file, since the user may have a folder of this name too. The index goes last."""
+    for path in (*folder.glob("batch-*.npy"), *folder.glob(f"{_INDEX}*")):
+        path.unlink(missing_ok=True)
+
+
+def _checksum(key: bytes, names: str, sizes: str, data: bytes | memoryview) -> int:
+    return zlib.crc32(data, zlib.crc32(key + f"{names}{sizes}".encode()))

@@ -6,15 +6,17 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from linlens.errors import InputError
 from linlens.geometry.pooling import checked_pooling
+from linlens.models.matrices import Matrix
 from linlens.models.run_options import Cache, Options, require_torch_extra
 from linlens.records.extraction import Extraction, Recipe, Site
+
+_MOST_BYTES_IN_MEMORY = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,8 +139,7 @@ def embed_layers(
         features = job.run(sites)
         matrices = []
         for matrix in (features.matrices[each] for each in sites):
-            X = (_mapped if job.is_kept or pool == POSITIONS else np.load)(matrix.path)
-            X = X if matrix.columns is None else X[:, slice(*matrix.columns)]
+            X = _held(matrix)
             matrices.append(
                 np.split(X, matrix.bounds[1:-1]) if pool == POSITIONS else np.ascontiguousarray(X)
             )
@@ -153,9 +154,10 @@ def embed_layers(
     ]
 
 
-def _mapped(path: Path) -> np.ndarray:
-    """Copy-on-write: it takes no memory, and changing it leaves the cache as it is."""
+def _held(matrix: Matrix) -> np.ndarray:
+    """A large one is mapped copy-on-write, and takes no memory. A small one is not worth a descriptor."""
     try:
-        return np.asarray(np.load(path, mmap_mode="c"))
+        mapped = np.asarray(matrix.mapped("c"))
     except OSError:  # Linux refuses to promise a copy that is larger than its memory
-        return np.asarray(np.load(path, mmap_mode="r"))
+        mapped = np.asarray(matrix.mapped("r"))
+    return mapped if mapped.nbytes > _MOST_BYTES_IN_MEMORY else mapped.copy()

@@ -22,6 +22,7 @@ from linlens.models.loaded import LoadedModel
 from linlens.models.readout import POSITIONS, Reader, Readout
 from linlens.models.recipe import long_input, recipe_of
 from linlens.models.self_test import self_test
+from linlens.models.shortcuts import with_shared_prefix
 from linlens.records.extraction import Recipe
 
 # Enough tokens to tell the layers apart, and of unlike lengths, so that the self-test meets padding.
@@ -96,6 +97,7 @@ class Featurizer:
                 longest = max(self._recipe.long_input or 0, long_input(feed) or 0)
                 self._recipe = replace(self._recipe, long_input=longest or None)
             site, direction = checked.site, self._direction
+            reader = with_shared_prefix(reader, [site])
             found = (
                 reader.read_all([site])[site] if direction is None else self._peaks(reader, site, direction)
             )
@@ -128,7 +130,7 @@ class Featurizer:
     def _peaks(self, reader: Reader, site: Readout, direction: np.ndarray) -> np.ndarray:
         """Batch by batch, so that the tokens' states never pile up."""
         feed, found = reader.feed, np.empty((len(reader.feed), len(direction)), np.float32)
-        for indices in feed.batches(feed.order(), reader.batch_size):
+        for indices in reader.batches(feed.order()):
             states = reader.read(indices, [site])[site]
             require_finite(states, site, indices)
             alike = np.full(len(indices), len(states) // len(indices))

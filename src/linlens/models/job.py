@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import re
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -14,37 +16,26 @@ from typing import Any
 import numpy as np
 
 from linlens.errors import InputError
-from linlens.models import cache
+from linlens.models.batches import short_hash
+from linlens.models.cache import DTYPE, FORMAT, Cache, root_folder
 from linlens.models.first_token import FirstToken, massive_first_tokens
 from linlens.models.forward import evaluating, first_weight
 from linlens.models.inputs.kinds import reader_for
 from linlens.models.inputs.selection import Selection
 from linlens.models.layers import Layer, LayerChoice
 from linlens.models.loaded import LoadedModel
+from linlens.models.matrices import Matrix, Scratch
+from linlens.models.placement import AUTO
 from linlens.models.readout import POSITIONS, Pooling, Reader, Readout
 from linlens.models.recipe import recipe_of
 from linlens.models.self_test import SelfTestError, Unbatched, self_test
+from linlens.models.shortcuts import with_reduced_products, with_shared_prefix
 from linlens.records.extraction import Extraction, Recipe, Site
 from linlens.records.progress import report_progress
 from linlens.records.text import first_few, size_in_words
 
-# The most work that a kill can lose. A commit waits for the disk, once for every file.
-SECONDS_BETWEEN_COMMITS = 30.0
 _OF_A_SITE = ("layer", "site", "head", "feature_axis", "pool")
-
-
-@dataclass(frozen=True, eq=False)
-class Matrix:
-    """Input i's vectors are the rows `bounds[i]` to `bounds[i + 1]` of a .npy file."""
-
-    path: Path
-    bounds: np.ndarray
-    columns: tuple[int, int] | None = None  # one head's, of a file that holds all of a block's
-
-    def values(self) -> np.ndarray:
-        """Mapped anew each time, so that a sweep holds neither a descriptor nor pages for every cell."""
-        stored = np.load(self.path, mmap_mode="r")
-        return stored if self.columns is None else np.ascontiguousarray(stored[:, slice(*self.columns)])
+_REDUCED_ROUNDING = 2.0**-5  # of a vector's norm: several times what passed the trial
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +62,7 @@ class Job:
         self.feed = self.reader.feed
         self._row_bounds = np.cumsum(np.r_[0, self.feed.rows])
         self.rows = int(self._row_bounds[-1])
-        has_key = source.revision is not None and self.feed.digest is not None
+        has_key = source.revision is not None and self.feed.settings is not None
         self.is_kept = has_key and source.options.cache is not False
 
     def layers(
@@ -82,26 +73,28 @@ class Job:
     def recipe(self, site: Readout) -> Recipe:
         return recipe_of(self.source, self.reader, site, self.selection, self.feed.kind)
 
-    def run(self, sites: Sequence[Readout]) -> Features:
-        """A block's heads are read and stored together."""
+    def run(self, sites: Sequence[Readout], *, may_reduce: bool = False) -> Features:
+        """A block's heads are read and stored together. A precision that the user chose is never reduced."""
         joined = {site: replace(site, layer=replace(site.layer, head=None)) for site in sites}
-        features = self._run(list(dict.fromkeys(joined.values())))
+        may_reduce &= self.source.revision is not None and self.source.options.dtype in AUTO
+        features = self._run(list(dict.fromkeys(joined.values())), may_reduce)
         matrices = {site: _columns_of(features.matrices[joined[site]], site.layer) for site in sites}
         return replace(features, matrices=matrices)
 
-    def _run(self, sites: Sequence[Readout]) -> Features:
+    def _run(self, sites: Sequence[Readout], may_reduce: bool) -> Features:
         began, notes = time.perf_counter(), caveats(self.source, self.reader, sites)
-        with evaluating(self.source.model):
+        with evaluating(self.source.model), ExitStack() as stack:
             sample, error = self_test(self.reader, sites)
-            bounds = {site: self._bounds(site, sample) for site in sites}
-            shapes = {_name(site): (int(bounds[site][-1]), sample.alone[site].shape[1]) for site in sites}
-            disk_bytes = sum(rows * width for rows, width in shapes.values()) * cache.DTYPE.itemsize
-            with cache.opened(self._root(), self._key(sites[0]), shapes) as entry:
-                entry.require_room(len(self.feed))
-                reused = min(entry.done[name] for name in shapes)
-                self._fill(entry, bounds, reused, f"Extracting {size_in_words(disk_bytes)} of features")
-                matrices = {site: Matrix(entry.path(_name(site)), bounds[site]) for site in sites}
-                error = max(error, _check_stored(entry, matrices, sample))
+            reader = with_shared_prefix(self.reader, sites)
+            reader, moved = with_reduced_products(reader, sites) if may_reduce else (reader, None)
+            recipe, root, cache = self._key(reader, sites[0]), Path(tempfile.gettempdir()), None
+            if self.is_kept:
+                root = root_folder(self.source.options.cache)
+                cache = stack.enter_context(closing(Cache(root, self.source.name, recipe.hex())))
+            scratch, matrices, disk_bytes = self._matrices(root, sites, sample)
+            with scratch.writing():
+                reused = self._fill(reader, matrices, recipe, cache, disk_bytes)
+            stored_error = _check_stored(cache, matrices, sample, reader.reduced)
             first_tokens = massive_first_tokens(self.reader, sample.indices, sites)
         record = Extraction(
             model=self.source.name + self.source.variant,
@@ -110,11 +103,13 @@ class Job:
             rows=self.rows,
             cut=self.feed.cut,
             skip_first=self.feed.skips_first,
-            self_test=error,
-            from_cache=int(self.feed.rows[self.feed.order()[:reused]].sum()),
+            self_test=max(error, stored_error),
+            from_cache=reused,
             disk_bytes=disk_bytes,
             seconds=time.perf_counter() - began,
-            notes=(*notes, *self.feed.notes),
+            notes=(*notes, *self.feed.notes, *(cache.notes.values() if cache else ())),
+            precision="bfloat16" if reader.reduced else self.recipe(sites[0]).dtype,
+            precision_error=moved,
         )
         return Features(matrices, first_tokens, record)
 
@@ -137,29 +132,44 @@ class Job:
             remarks.append("The embedding that this model's two towers share is the layer 'projection'.")
         return tuple(remarks)
 
+    def _matrices(
+        self, folder: Path, sites: Sequence[Readout], sample: Unbatched
+    ) -> tuple[Scratch, dict[Readout, Matrix], int]:
+        shapes = {site: (self._bounds(site, sample), sample.alone[site].shape[1]) for site in sites}
+        ends = np.cumsum([0, *(bounds[-1] * width * DTYPE.itemsize for bounds, width in shapes.values())])
+        scratch = Scratch(folder, int(ends[-1]))
+        matrices = {site: Matrix(scratch, int(ends[k]), *shapes[site]) for k, site in enumerate(sites)}
+        return scratch, matrices, int(ends[-1])
+
     def _fill(
-        self, entry: cache.CacheEntry, bounds: dict[Readout, np.ndarray], done: int, stage: str
-    ) -> None:
-        """Run the inputs after the first `done`, for the files that lack any."""
-        total = len(self.feed)
-        if done >= total:
-            return
-        names = {site: _name(site) for site in bounds if entry.done[_name(site)] < total}
-        report_progress(stage, done, total)
-        with entry.writing(list(names.values())):
-            committed = time.monotonic()
-            try:
-                for indices in self.feed.batches(self.feed.order()[done:], self.reader.batch_size):
-                    for site, vectors in self.reader.read(indices, list(names)).items():
-                        require_finite(vectors, site, indices)
-                        entry.write(names[site], bounds[site][indices], bounds[site][1:][indices], vectors)
-                    done += len(indices)
-                    if time.monotonic() - committed >= SECONDS_BETWEEN_COMMITS:
-                        entry.commit(done, durable=self.is_kept)
-                        committed = time.monotonic()
-                    report_progress(stage, done, total)
-            finally:
-                entry.commit(done, durable=self.is_kept)
+        self, reader: Reader, matrices: dict[Readout, Matrix], recipe: bytes, cache: Cache | None, size: int
+    ) -> int:
+        """Each distinct input comes from the cache or is run. Returns the rows that the cache gave."""
+        feed, names = self.feed, {site: _name(site) for site in matrices}
+        keys = np.arange(len(feed)) if feed.settings is None else feed.keys(recipe)
+        firsts, copy_of = np.unique(keys, return_index=True, return_inverse=True)[1:]
+        is_cached, stage = np.zeros(len(firsts), bool), f"Extracting {size_in_words(size)} of features"
+        firsts_in_order = np.sort(firsts)
+        for place, found in cache.found(keys[firsts_in_order], list(names.values())) if cache else ():
+            is_cached[copy_of[index := int(firsts_in_order[place])]] = True
+            for site, matrix in matrices.items():
+                matrix.write(index, found[names[site]])
+        is_first, order = firsts[copy_of] == np.arange(len(feed)), feed.order()
+        order = order[(is_first & ~is_cached[copy_of])[order]]
+        done = len(feed) - len(order)
+        for indices in reader.batches(order):
+            report_progress(stage, done, len(feed))
+            batch = reader.read(indices, list(matrices))
+            runs = {names[site]: _written(matrices[site], site, indices, batch[site]) for site in matrices}
+            if cache:
+                cache.keep(keys[indices], runs)
+            done += len(indices)
+        if len(order):
+            report_progress(stage, done, len(feed))
+        for index in np.flatnonzero(~is_first):
+            for matrix in matrices.values():
+                matrix.write(index, matrix.read(firsts[copy_of[index]]))
+        return int(feed.rows[is_cached[copy_of]].sum())
 
     def _bounds(self, site: Readout, sample: Unbatched) -> np.ndarray:
         if site.pool != POSITIONS:
@@ -168,23 +178,17 @@ class Job:
             return np.cumsum(np.r_[0, self.feed.positions])
         return self._row_bounds * (len(sample.alone[site]) // len(sample.indices))
 
-    def _root(self) -> Path:
-        if self.is_kept:
-            return cache.root_folder(self.source.options.cache)
-        scratch = tempfile.TemporaryDirectory(prefix="linlens-", ignore_cleanup_errors=True)
-        return Path(self.source.enter_context(scratch))
-
-    def _key(self, site: Readout) -> dict[str, Any]:
-        """The recipe, less what names a file within the entry; the inputs; and what does the arithmetic."""
+    def _key(self, reader: Reader, site: Readout) -> bytes:
+        """The recipe, less what names a site; and what does the arithmetic."""
         settings, sentence = self.recipe(site).settings(), self.source.sentence
         libraries = ["transformers", *(["sentence_transformers"] if sentence and sentence.library else [])]
-        return {
+        key = {
             **{name: value for name, value in settings.items() if name not in _OF_A_SITE},
-            "encoder": self.source.digest,
-            "inputs": self.feed.digest,
-            "device": first_weight(self.reader.model).device.type,
             **{name: version(name) for name in libraries},
+            "run": (FORMAT, self.source.digest, self.feed.settings, first_weight(reader.model).device.type),
+            "reduced": reader.reduced,
         }
+        return short_hash(json.dumps(key, sort_keys=True).encode())
 
 
 def caveats(source: LoadedModel, reader: Reader, sites: Sequence[Readout]) -> list[str]:
@@ -214,12 +218,12 @@ def caveats(source: LoadedModel, reader: Reader, sites: Sequence[Readout]) -> li
 def _columns_of(matrix: Matrix, layer: Layer) -> Matrix:
     if layer.head is None:
         return matrix
-    columns = layer.columns(matrix.values().shape[1])
+    columns = layer.columns(matrix.width)
     return replace(matrix, columns=(columns.start, columns.stop))
 
 
 def _name(site: Readout) -> str:
-    """The site's file in the cache."""
+    """The site's name in the cache."""
     layer = site.layer
     root = "" if layer.root == "encoder" else f"{layer.root}-"
     axes = "" if layer.features == (-1,) else f"-axis{'-'.join(map(str, layer.features))}"
@@ -236,18 +240,37 @@ def require_finite(vectors: np.ndarray, site: Readout, indices: list[int]) -> No
         )
 
 
-def _check_stored(entry: cache.CacheEntry, matrices: dict[Readout, Matrix], sample: Unbatched) -> float:
-    """The self-test again, on what is on the disk, which also guards against a stale or damaged entry."""
-    stored = {
-        site: np.concatenate([each.values()[each.bounds[i] : each.bounds[i + 1]] for i in sample.indices])
-        for site, each in matrices.items()
-    }
+def _written(matrix: Matrix, site: Readout, indices: list[int], vectors: np.ndarray) -> list[np.ndarray]:
+    """Each input's share of a batch's vectors, once it is in its place."""
+    require_finite(vectors, site, indices)
+    ends = (matrix.bounds[1:][indices] - matrix.bounds[indices]).cumsum().tolist()
+    if vectors.shape != (ends[-1], matrix.width):
+        raise InputError(
+            f"A batch gave vectors of shape {vectors.shape} for {site.layer.name}; expected "
+            f"{(ends[-1], matrix.width)}. Choose a layer whose width does not depend on the inputs."
+        )
+    vectors = np.ascontiguousarray(vectors, DTYPE)
+    runs = [vectors[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+    for index, run in zip(indices, runs, strict=True):
+        matrix.write(index, run)
+    return runs
+
+
+def _check_stored(
+    cache: Cache | None, matrices: dict[Readout, Matrix], sample: Unbatched, is_reduced: bool
+) -> float:
+    """The self-test again, on what is on the disk, which also guards against stale features."""
+    stored = {site: np.concatenate([each.read(i) for i in sample.indices]) for site, each in matrices.items()}
     explanation = (
-        f"The features stored in {entry.folder} were discarded. If this happens again, the model's "
-        "activations depend on the batch: set the batch size to 1."
+        "The features were discarded. If this happens again, the model's activations depend on the batch: "
+        "set the batch size to 1."
     )
     try:
-        return sample.error(stored, explanation)
+        error = (replace(sample, rounding=_REDUCED_ROUNDING) if is_reduced else sample).error(
+            stored, explanation
+        )
     except SelfTestError:
-        entry.forget()
+        if cache:
+            cache.forget()
         raise
+    return 0.0 if is_reduced else error

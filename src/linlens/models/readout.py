@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 
@@ -14,11 +14,12 @@ from torch import nn
 from linlens.errors import InputError
 from linlens.geometry.pooling import pool
 from linlens.models.batches import Batch, Feed, UnevenBatchError
-from linlens.models.forward import ModelError, evaluating
+from linlens.models.forward import ModelError, evaluating, first_weight
 from linlens.models.hooks import HookPoint, read_states
 from linlens.models.layers import Layer, LayerChoice, Root, Trace, submodule_names
 from linlens.models.parts import PROJECTION, pads_inside
 from linlens.models.sentence_models import SentenceModel
+from linlens.models.shared_prefix import SharedPrefix
 from linlens.models.weights import Doubt, poisoned
 from linlens.records.extraction import Site
 
@@ -59,6 +60,8 @@ class Reader:
     projection: nn.Module | None = None
     own: OwnEmbedding | None = None
     doubts: Sequence[Doubt] = ()
+    reduced: bool = False
+    prefix: SharedPrefix | None = None
     _traces: dict[Root, Trace] = field(default_factory=dict, compare=False, repr=False)
 
     def root(self, root: Root) -> nn.Module:
@@ -153,7 +156,7 @@ class Reader:
 
     def _read(self, indices: list[int], sites: Sequence[Readout], as_reported: bool) -> Vectors:
         try:
-            batch = self.feed.batch(indices)
+            batch = replace(self.feed.batch(indices), reduced=self.reduced)
         except UnevenBatchError:
             return self.read_batches([[index] for index in indices], sites)
         found: Vectors = {}
@@ -174,8 +177,13 @@ class Reader:
                 states, mask = self.positions(activations, by_point[point][0].layer, batch, len(indices))
                 found.update({site: self._pooled(states, mask, site) for site in by_point[point]})
 
-            read_states(self.root(root), batch, by_point, pool_sites)
+            read = read_states if self.prefix is None else self.prefix.read_states
+            read(self.root(root), batch, by_point, pool_sites)
         return found
+
+    def batches(self, indices: Sequence[int] | np.ndarray) -> Iterator[list[int]]:
+        is_small = first_weight(self.model).is_cpu and self.prefix is None
+        return self.feed.batches(np.asarray(indices), self.batch_size, torch.get_num_threads() * is_small)
 
     def read_batches(
         self, batches: Iterable[list[int]], sites: Sequence[Readout], *, as_reported: bool = False
@@ -186,7 +194,7 @@ class Reader:
     def read_all(self, sites: Sequence[Readout]) -> Vectors:
         """Every input's vectors, in memory and in the order given."""
         order = self.feed.order()
-        found = self.read_batches(self.feed.batches(order, self.batch_size), sites)
+        found = self.read_batches(self.batches(order), sites)
         rows = np.argsort(np.repeat(order, self.feed.rows[order]), kind="stable")
         return {site: vectors[rows] for site, vectors in found.items()}
 

@@ -53,7 +53,5 @@ class Options:
 
 
 def require_torch_extra(purpose: str) -> None:
-    if any(
-        find_spec(package) is None for package in ("torch", "transformers", "accelerate", "PIL", "filelock")
-    ):
+    if any(find_spec(package) is None for package in ("torch", "transformers", "accelerate", "PIL")):
         raise MissingExtraError.naming("torch", purpose)

@@ -93,7 +93,7 @@ def self_test(reader: Reader, sites: Sequence[Readout]) -> tuple[Unbatched, floa
     # The model reports only at the end of a pass. A pass that stops early was matched with it in the trace.
     runs_to_end = any(site.layer.is_output for site in sites)
     alone = reader.read_batches(singles, sites, as_reported=runs_to_end)
-    unbatched = Unbatched(indices, alone, _rounding(first_weight(reader.model)))
+    unbatched = Unbatched(indices, alone, rounding_of(first_weight(reader.model)))
 
     batched = reader.read_batches(groups, sites)
     leak = LARGEST_LEAK if unbatched.rounding == FLOAT32_ROUNDING else LARGEST_ERROR
@@ -142,7 +142,7 @@ def _where(site: Readout) -> str:
     return f"layer {site.layer.number} ({site.layer.name}) with {site.pool} pooling"
 
 
-def _rounding(weight: torch.Tensor) -> float:
+def rounding_of(weight: torch.Tensor) -> float:
     if weight.dtype in (torch.float16, torch.bfloat16):
         return HALF_ROUNDING_IN_EPS * torch.finfo(weight.dtype).eps
     return TF32_ROUNDING if weight.is_cuda else FLOAT32_ROUNDING

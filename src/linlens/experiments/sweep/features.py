@@ -10,8 +10,9 @@ from linlens.errors import InputError
 from linlens.evaluation.input_sets import Sets
 from linlens.geometry.peaks import PEAK
 from linlens.geometry.pooling import POOLINGS, checked_pooling
-from linlens.models.job import Job, Matrix
+from linlens.models.job import Job
 from linlens.models.layers import Layer
+from linlens.models.matrices import Matrix
 from linlens.models.readout import POSITIONS, Pooling, Readout
 from linlens.records.extraction import Extraction
 
@@ -64,8 +65,8 @@ class Extracted:
         self, jobs: Sets[Job], layers: Sequence[Sequence[Readout]], background: Job | None = None
     ) -> None:
         sites = list(dict.fromkeys(stored(site) for layer in layers for site in layer))
-        self.features = jobs.map(lambda job: job.run(sites))
-        self.background = background.run(sites) if background else None
+        self.features = jobs.map(lambda job: job.run(sites, may_reduce=True))
+        self.background = background.run(sites, may_reduce=True) if background else None
 
     @property
     def record(self) -> Extraction:
@@ -82,6 +83,8 @@ class Extracted:
             if note not in given.notes
         ]
         self_test = max(record.self_test for record in records)
+        roughest = max(records, key=lambda record: record.precision_error or 0)
+        totals |= {"precision": roughest.precision, "precision_error": roughest.precision_error}
         return replace(given, **totals, self_test=self_test, notes=(*given.notes, *notes))
 
     def matrices(self, site: Readout) -> Sets[Matrix]:

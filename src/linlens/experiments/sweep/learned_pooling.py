@@ -15,7 +15,7 @@ from torch import nn
 from linlens.data.feature_map import standard_scaling
 from linlens.evaluation.examples import Examples
 from linlens.geometry.attention import AttentionPool
-from linlens.models.job import Matrix
+from linlens.models.matrices import Matrix
 from linlens.rows import as_rows
 
 _BATCH = 32

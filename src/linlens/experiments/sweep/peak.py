@@ -20,7 +20,7 @@ from linlens.experiments.sweep.cells import CellFit, validation_losses
 from linlens.experiments.sweep.setup import Setup
 from linlens.fitting.fitted_model import FittedModel
 from linlens.geometry.peaks import highest_windows, peak_vectors, window_vectors
-from linlens.models.job import Matrix
+from linlens.models.matrices import Matrix
 from linlens.rows import as_rows
 
 _WINDOWS = (1, 2, 4, 8, 16)

@@ -30,7 +30,7 @@ from linlens.experiments.sweep.peak import Peak, PeakLearner
 from linlens.experiments.sweep.setup import Setup
 from linlens.geometry.peaks import PEAK
 from linlens.geometry.scores import predicted_codes
-from linlens.models.job import Matrix
+from linlens.models.matrices import Matrix
 from linlens.models.readout import Readout
 from linlens.records.concepts import SparseProbe
 from linlens.records.finding import MOST_LISTED, Finding, worst_first

@@ -102,6 +102,9 @@ def sweep(
         Cross-validate the cells. The default is 5 under 2,000 rows, and else 1: one validation fifth.
     as_classes
         Take many distinct numbers in `y` for classes.
+    dtype
+        By default a CPU multiplies in bfloat16 where a trial finds that within 1% of every layer's spread.
+        "float32" forbids it.
     row_numbers
         What the result calls the rows, if some were dropped before the call.
     """

@@ -7,7 +7,6 @@ says. Whisper takes 30 seconds whatever the clip, so there the frames after its 
 from __future__ import annotations
 
 import copy
-import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
@@ -48,7 +47,7 @@ class AudioFeed(Feed):
         )
         self.batch_length = _SECONDS_PER_BATCH * self._rate
         self.rows, self._samples = np.ones(len(clips), np.int64), np.empty(len(clips), np.int64)
-        steps, digests = repr((type(processor).__name__, settings, skip_first)).encode(), []
+        self.settings, digests = repr((type(processor).__name__, settings, skip_first)), []
         for row, clip in enumerate(clips):
             waveform = _waveform(clip, self._rate, row)
             if (peak := np.abs(waveform).max()) > _LOUDEST and not is_scale_free:
@@ -59,7 +58,6 @@ class AudioFeed(Feed):
             self._samples[row] = len(waveform)
             digests.append(short_hash(waveform.tobytes()))
             report_progress("Reading sounds", row + 1, len(clips))
-        self.digest = hashlib.sha256(steps + b"".join(digests)).hexdigest()
         self._row_digests, self.lengths = digests, self._samples
         if self._window:
             self._fit_window(self._window, in_parts)

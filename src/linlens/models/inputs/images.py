@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -45,8 +44,7 @@ class ImageFeed(Feed):
             for treatment in treatments:
                 treated.setdefault(treatment, []).append(row)
             report_progress("Reading images", row + 1, len(images))
-        self.digest = hashlib.sha256(repr(settings).encode() + b"".join(digests)).hexdigest()
-        self._row_digests = digests
+        self.settings, self._row_digests = repr(settings), digests
         self.notes = [
             f"{len(rows):,} of {len(images):,} images (rows {first_few(rows)}) {treatment}"
             for treatment, rows in treated.items()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -65,8 +64,6 @@ class TextFeed(TokenFeed):
         cut, empty = self._survey(sizes)
         self.cut = len(cut)
         self.applied |= self._template.applied if kind == "chat" else set()
-        if self._sentence is not None and self._sentence.library is not None:
-            self.digest = self._library_digest()
         remarks = {
             f"were cut to {self._limit} tokens (rows {first_few(cut)}).": cut,
             f"are empty (rows {first_few(empty)}), so their vectors say nothing about them.": empty,
@@ -124,12 +121,10 @@ class TextFeed(TokenFeed):
         assert self._sentence is not None
         return self._sentence.encode([self._items[index] for index in indices], self._prefix, self._limit)
 
-    def _library_digest(self) -> str:
+    def _unhashed(self, index: int) -> bytes:
         """The library makes tokens of its own, perhaps through a template."""
-        digest = hashlib.sha256(str(self.digest).encode())
-        for item in self._items:
-            digest.update(repr(item).encode())
-        return digest.hexdigest()
+        by_library = self._sentence is not None and self._sentence.library is not None
+        return repr(self._items[index]).encode() if by_library else b""
 
     def _plain(self, row: int) -> str:
         item, selection = self._items[row], self._selection

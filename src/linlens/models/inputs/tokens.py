@@ -6,7 +6,6 @@ it does alone, and any id can stand in for a missing pad token, because the mask
 
 from __future__ import annotations
 
-import hashlib
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -53,6 +52,7 @@ class Tokens:
 
 class TokenFeed(Feed):
     batch_size = 64
+    settings = ""
     _pools_position_zero = False
 
     def __init__(self, source: LoadedModel, skip_first: bool) -> None:
@@ -78,7 +78,7 @@ class TokenFeed(Feed):
         count, start = len(sizes), 0
         self.lengths, self.rows, positions = (np.empty(count, np.int64) for _ in range(3))
         cut, empty, in_parts = [], [], []
-        row_digests: list[bytes] = []
+        row_digests = bytearray()
         while start < count:
             fitting = np.searchsorted(np.cumsum(sizes[start : start + CHUNK]), _CHUNK_CHARACTERS)
             chunk = self._encode(range(start, start + max(int(fitting), 1)))
@@ -88,7 +88,7 @@ class TokenFeed(Feed):
                 positions[index] = sum(len(part.pooled[0]) for part in tokens.parts or [tokens])
                 self._pools_position_zero |= 0 in tokens.pooled[0]
                 shown = short_hash(repr((tokens.ids, tokens.types)).encode())
-                row_digests += [short_hash(shown + repr(span).encode()) for span in tokens.pooled]
+                row_digests += b"".join(short_hash(shown + repr(span).encode()) for span in tokens.pooled)
                 if tokens.cut:
                     cut.append(index)
                 if tokens.empty:
@@ -98,8 +98,7 @@ class TokenFeed(Feed):
             start += len(chunk)
             report_progress("Tokenising", start, count)
         self.in_parts = frozenset(in_parts)
-        self.digest = hashlib.sha256(self.kind.encode() + b"".join(row_digests)).hexdigest()
-        self._row_digests, self.positions = row_digests, positions
+        self._row_digests, self.positions = np.frombuffer(row_digests, "S12"), positions
         return cut, empty
 
     def _tokens(self, indices: Sequence[int]) -> list[Tokens]:

@@ -50,6 +50,7 @@ def summary(result: SweepResult) -> str:
     if len(bands := result.by_length) > 1:
         pairs.append(("by length", _length_line(bands)))
     pairs += [("transfer", _transfer_line(result, name)) for name in result.transfer]
+    pairs += [("precision", _precision(result))] if _precision(result) else []
     pairs += [
         ("data", _split(result)),
         ("fit", terminal.fit_line(result.probe)),
@@ -289,6 +290,11 @@ def _layer_findings(result: SweepResult, layer: SweptLayer) -> Findings | None:
     return Findings([found[0][1] for found in by_code.values()], None, title, poolings)
 
 
+def _precision(result: SweepResult) -> str:
+    error = result.extraction.precision_error
+    return f"bfloat16 products, within {error:.1%} of each layer's spread" if error else ""
+
+
 def _extraction(result: SweepResult) -> Facts:
     extraction = result.extraction
     pairs = [
@@ -297,6 +303,7 @@ def _extraction(result: SweepResult) -> Facts:
         ("vectors", f"{extraction.rows:,}, one for each {_unit(result)}"),
         *([("cut short", counted(extraction.cut, "input"))] if extraction.cut else []),
         *([("first token", "left out")] if extraction.skip_first else []),
+        ("precision", _precision(result) or extraction.precision),
         ("self-test", f"batched and single vectors differ by {number(extraction.self_test)} of their spread"),
     ]
     return Facts("Extraction", pairs)

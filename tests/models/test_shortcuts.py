@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+from support.tiny_models import alone, reviews, tokenizer
+
+import linlens
+from linlens.models import products
+
+SYSTEM = "the film was very good the plot was quite dull this cast is a song that is fine "
+SIZES = {"vocab_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 64}
+
+
+def text_model(kind, width=16, **settings):
+    torch.manual_seed(0)
+    sizes = SIZES | {"hidden_size": width, "intermediate_size": width, "initializer_range": width**-0.5}
+    config = transformers.AutoConfig.for_model(kind, pad_token_id=0, **sizes | settings)
+    tokens = tokenizer(encoder=kind == "bert")
+    tokens.model_max_length = 64
+    return transformers.AutoModel.from_config(config).eval(), tokens
+
+
+def embedded_and_run(model, tokens, texts, pool, embed=linlens.embed):
+    """The vectors, which are checked, and the tokens that were run as a share of the texts' own."""
+    expected = [alone(model, tokens, text)[-1] for text in texts]
+    counts = []
+    model.get_input_embeddings().register_forward_pre_hook(lambda _, given: counts.append(given[0].numel()))
+    found = embed(model, texts, pool=pool, processor=tokens, skip_first=False)
+    pooled = [each.mean(0) if pool == "mean" else each[-1] for each in expected]
+    np.testing.assert_allclose(found, pooled, atol=2e-5)
+    return sum(counts) / sum(map(len, expected))
+
+
+def distinct(count):
+    return list(dict.fromkeys(reviews(2 * count)[0]))[:count]
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "pool"),
+    [("gpt2", {}, "mean"), ("mistral", {"num_key_value_heads": 1, "sliding_window": 8}, "last")],
+)
+def test_a_causal_model_runs_a_shared_prefix_once(kind, settings, pool):
+    texts = [SYSTEM + text for text in distinct(120)]
+    assert embedded_and_run(*text_model(kind, **settings), texts, pool) < 0.55
+
+
+def test_the_encoder_shares_it_too_and_an_input_may_begin_otherwise():
+    def encode(model, texts, **options):
+        return linlens.Encoder(model, batch_size=8, **options).fit_transform(texts)
+
+    texts = [SYSTEM + text for text in distinct(120)]
+    texts[5], texts[9] = "a " + texts[5], SYSTEM[:40] + " " + texts[9][40:].replace("cast", "film")
+    assert embedded_and_run(*text_model("gpt2"), texts, "mean", encode) < 0.7
+
+
+@pytest.mark.parametrize("fault", ["looks ahead", "forgets its place"])
+def test_a_model_that_cannot_share_a_prefix_runs_every_input_whole(fault):
+    model, tokens = text_model("bert" if fault == "looks ahead" else "gpt2")
+    model.is_causal = True
+    if fault == "forgets its place":
+        model.wpe.register_forward_pre_hook(lambda _, given: given[0] - given[0].min())
+    assert embedded_and_run(model, tokens, [SYSTEM + text for text in distinct(20)], "mean") > 1
+
+
+@pytest.mark.skipif(not products.has_fast_bfloat16(), reason="needs bfloat16 instructions")
+def test_a_sweep_reduces_the_precision_only_where_that_is_harmless(tmp_path, monkeypatch):
+    model, tokens = text_model("bert", width=128)
+    texts, y = reviews(300)
+
+    def swept(name, **options):
+        model.save_pretrained(tmp_path / name)
+        tokens.save_pretrained(tmp_path / name)
+        return linlens.sweep(tmp_path / name, texts, y, layers=[2], pools=["mean"], **options)
+
+    reduced, exact = swept("plain"), swept("plain", dtype="float32")
+    assert (reduced.extraction.precision, exact.extraction.precision) == ("bfloat16", "float32")
+    assert 0 < reduced.extraction.precision_error < 0.01
+    assert exact.extraction.from_cache == 0
+    assert "bfloat16 products" in str(reduced)
+    assert "bfloat16" not in str(exact)
+    here = reduced.model.decision_function(texts)
+    np.testing.assert_allclose(here, exact.model.decision_function(texts), atol=0.05 * here.std())
+
+    # An offset that dwarfs the differences between texts takes all of bfloat16's digits.
+    model.embeddings.LayerNorm.bias.data.normal_(0, 30)
+    assert swept("offset").extraction.precision == "float32"
+
+    monkeypatch.setattr(products, "_processor", dict)  # as on a processor without these instructions
+    np.testing.assert_allclose(reduced.model.decision_function(texts), here, atol=1e-3 * here.std())
+    assert swept("plain").extraction.precision == "float32"

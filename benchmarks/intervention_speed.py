@@ -1,9 +1,10 @@
 """What one layer's edit and its 19 controls cost beside 20 plain forward passes, and how memory grows.
 
-    python benchmarks/intervention_speed.py DATA_FOLDER
+    python benchmarks/intervention_speed.py DATA_FOLDER [--whole MODEL [--share 0.5]]
 
 The time includes the clean pass that fills the cache, and reading the measure. The plain passes run on the
-same inputs, sorted by length.
+same inputs, sorted by length. `--whole` times a default run on SST-2 instead, loading included, on a share of
+the default rows. To compare two versions, run it with each on the PYTHONPATH.
 """
 
 import argparse
@@ -20,8 +21,9 @@ from intervention_tables import CLASSIFIER, LAYERS, batches, short_reviews
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import linlens
-from linlens.experiments.intervene.settings import CONTROLS
 from linlens.records.progress import listening
+
+CONTROLS = 19
 
 
 def edit_seconds(model, tokenizer, train, test, layer):
@@ -52,10 +54,24 @@ def peak_megabytes(folder, count):
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
+def whole_seconds(folder, model, share):
+    train, test = (
+        linlens.read(folder / "sst2" / f"stsa.binary.{name}", text=True) for name in ("train", "dev")
+    )
+    limits, start = {"max_rows": int(2000 * share), "max_test_rows": int(300 * share)}, time.perf_counter()
+    print(linlens.intervene(model, train.texts, train.y, test=(test.texts, test.y), **limits))
+    return time.perf_counter() - start
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--whole", metavar="MODEL")
+    parser.add_argument("--share", type=float, default=1.0)
     args = parser.parse_args()
+    if args.whole:
+        print(f"{whole_seconds(args.data, args.whole, args.share):.1f} s")
+        return
     for count in (200, 2000):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             print(f"{2 * count:,} inputs: {process.submit(peak_megabytes, args.data, count).result():.0f} MB")

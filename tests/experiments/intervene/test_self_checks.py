@@ -125,3 +125,24 @@ def test_a_swaps_partner_has_another_label_and_the_same_group_if_it_can():
     donors = edits.donors_of(values, groups, np.random.default_rng(0))
     assert (values[donors] != values).all()
     assert groups[donors[:5]].tolist() == groups[:5].tolist()
+
+
+@pytest.mark.parametrize(
+    ("kind", "head", "is_cut"),
+    [
+        ("bert", "SequenceClassification", True),
+        ("llama", "CausalLM", True),
+        ("bert", "TokenClassification", False),
+    ],
+)
+def test_the_last_block_finishes_only_the_token_that_answers(kind, head, is_cut):
+    model, options = with_head(kind, head), {"processor": tokenizer(encoder=kind == "bert"), "controls": 1}
+    name = "bert.encoder.layer.1.output.dense" if kind == "bert" else "model.layers.1.mlp.down_proj"
+    zeros = []
+    with model.get_submodule(name).register_forward_hook(
+        lambda *call: zeros.append((call[2] == 0).all(2).any())
+    ):
+        quick = intervene(model, *reviews(60), layers=[1], measure="changed", **options)
+    whole = intervene(model, *reviews(60), layers=[quick.best.module], measure="changed", **options)
+    assert zeros[-2] == is_cut
+    assert quick.best.damage == pytest.approx(whole.best.damage, rel=1e-3)

@@ -1,24 +1,29 @@
 """Start a forward pass at a layer, in any architecture.
 
 One clean pass notes what each submodule returned before the layer was reached. An edited pass gets those
-outputs back in place of computing them, so that only what follows the edit runs.
+outputs back in place of computing them, so that only what follows the edit runs. And where the model answers
+at one token, the last block need not finish the others.
 """
 
 from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import dropwhile
 from typing import Any
 
 import torch
 from torch import nn
 
+from linlens.errors import InputError
 from linlens.models.batches import Batch
 from linlens.models.forward import forward
-from linlens.models.hooks import Hook, HookPoint, hooked, mapped_tensors, wrapping
+from linlens.models.hooks import Hook, HookPoint, hooked, lineage, mapped_tensors, wrapping
+from linlens.models.recording import weight_axes
+from linlens.torch import sites
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,36 @@ class Replay(ExitStack):
         if reached in self._points:
             outputs = [call for calls in ended for call in calls]
             self._starts[reached] = _Start(outputs, self._calls - Counter(name for name, _ in outputs))
+
+
+def after_last_attention(model: nn.Module, batch: Batch) -> list[nn.Module]:
+    """The last block's linear layers from its attention's output on, which no longer mix the tokens."""
+    try:
+        projection = sites.numbered_layers(model, batch, [-1], "heads")[0].point.module
+    except InputError:  # it has no such block
+        return []
+    block = next(
+        (f"{name}." for name in lineage(projection) if name.rpartition(".")[2].isdecimal()), projection
+    )
+    later = dropwhile(lambda each: each[0] != projection, model.named_modules())
+    return [module for name, module in later if name.startswith(block) and weight_axes(module) == 2]
+
+
+@contextmanager
+def only_at(linear_layers: Iterable[nn.Module], chosen: Callable[[int], torch.Tensor]) -> Iterator[None]:
+    """These layers give zeros, but at the tokens that `chosen(T)` marks in [B, T]."""
+
+    def compute(plain: Callable[..., Any], states: torch.Tensor) -> torch.Tensor:
+        if states.ndim != 3:
+            return plain(states)
+        at = chosen(states.shape[1]).to(states.device)
+        found = plain(states[at])
+        return found.new_zeros(*at.shape, found.shape[1]).index_put_((at,), found)
+
+    with ExitStack() as wrappers:
+        for module in linear_layers:
+            wrappers.enter_context(wrapping(module, "forward", compute))
+        yield
 
 
 def _neighbours(model: nn.Module, name: str) -> Iterator[str]:

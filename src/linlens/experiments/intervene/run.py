@@ -57,6 +57,7 @@ def run_intervention(
         fitter = DirectionFitter(settings, positive, _given_directions(source, parts, layers, settings))
         setup = ModelSetup(source, parts, settings)
         runner = setup.make(positive)
+        runner.find_answer_token(parts.validation)
         before = runner.sample_output(parts.validation)
         experiment = LayerExperiment(runner, parts, layers, fitter, folder)
         validation, test = experiment.fit()

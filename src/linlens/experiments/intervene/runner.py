@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import mkdtemp
@@ -14,15 +15,24 @@ from torch import nn
 
 from linlens.errors import InputError
 from linlens.experiments.intervene.edits import Edit, at_strength_zero
-from linlens.experiments.intervene.measures import Logits, Measure, Measurement, logits_of
+from linlens.experiments.intervene.measures import (
+    Logits,
+    Measure,
+    Measurement,
+    OwnFunction,
+    TokenLoss,
+    logits_of,
+)
 from linlens.experiments.intervene.parts import Part
-from linlens.experiments.intervene.replay import Replay
+from linlens.experiments.intervene.replay import Replay, after_last_attention, only_at
 from linlens.experiments.intervene.states import PartBatch, States, TokenChoice
-from linlens.models.forward import first_weight
+from linlens.models.forward import ModelError, first_weight, is_hugging_face
 from linlens.models.hooks import HookPoint, hooked, read_states, states_in
 from linlens.models.layers import Layer
+from linlens.models.positions import positions_of
 from linlens.records.progress import listening, report_progress
 from linlens.records.text import first_few
+from linlens.torch import sites
 
 CLEAN_STAGE = "Running the clean model"
 _CHECKED_INPUTS = 3
@@ -52,6 +62,8 @@ class Runner:
     batch_size: int | None
     padded: bool
     whole_passes: set[Layer] = field(default_factory=set)  # where cached states gave another output
+    answer_token: int = 0  # the only one that the `tokenwise` layers compute in an edited pass
+    tokenwise: Sequence[nn.Module] = ()
 
     def run(self, part: Part, edits: Sequence[Edit], stage: str) -> list[Outcome]:
         """The clean outcome, and then each edit's."""
@@ -63,13 +75,39 @@ class Runner:
                 table[0][:, places] = _compared(clean, clean, batch)
                 for number, edit in enumerate(edits, 1):
                     report_progress(stage, done + len(places) * number / len(table), len(part))
-                    output = replay.edited(batch.changes(edit), whole=not self.whole_passes.isdisjoint(edit))
+                    output = self._edited(replay, batch, edit)
                     table[number][:, places] = _compared(
                         self.measure.read(output, batch, clean), clean, batch
                     )
                 done += len(places)
                 report_progress(stage, done, len(part))
         return [Outcome(*figures) for figures in table]
+
+    def _edited(self, replay: Replay, batch: PartBatch, edit: Edit) -> Any:
+        def answering(length: int) -> torch.Tensor:
+            return sites.token_mask((self.answer_token,), positions_of(batch.attended(length)))
+
+        # An edit within or after the last block would meet the zeros, unless it starts from cached states.
+        whole = not self.whole_passes.isdisjoint(edit)
+        needs_all = whole or len(edit) > 1 or any(layer.is_named for layer in edit)
+        with only_at(() if needs_all else self.tokenwise, answering):
+            return replay.edited(batch.changes(edit), whole=whole)
+
+    def find_answer_token(self, part: Part) -> None:
+        """Try on a few inputs whether the first or the last token alone gives the answers."""
+        # Elsewhere the tokens that are read differ from input to input, so a few would prove nothing.
+        is_fixed = self.measure.layout.mask_id is None and is_hugging_face(self.model)
+        if not is_fixed or isinstance(self.measure, TokenLoss | OwnFunction):
+            return
+        batch, layout = self._sample(part), self.measure.layout
+        self.tokenwise = after_last_attention(self.model, next(part.batches(1))[1])
+        with Replay(self.model, ()) as replay, suppress(ModelError):
+            expected = layout.answers(replay.clean(self.measure.prepared(batch)), batch)
+            for self.answer_token in (0, -1):
+                found = layout.answers(self._edited(replay, batch, {}), batch)
+                if found and expected and _error(found.logits, expected.logits) <= _SAME_OUTPUT:
+                    return
+        self.tokenwise = ()
 
     def states(self, part: Part, layers: Sequence[Layer], folder: str, stage: str, before: Edit) -> States:
         """One pass, as far as the last of these layers, with the edit `before` them made."""

@@ -196,9 +196,12 @@ def _mapped(graph: _Graph, x: str, feature_map: FeatureMap) -> str:
 
 
 def _normalized(graph: _Graph, x: str, norm: str, negligible: float) -> str:
-    reduction = {"l1": "ReduceL1", "l2": "ReduceSumSquare", "max": "ReduceMax"}[norm]
-    lengths = graph(reduction, graph("Abs", x), axes=[1])
-    lengths = graph("Sqrt", lengths) if norm == "l2" else lengths
+    if norm == "l2":
+        lengths = graph("Sqrt", graph("ReduceSumSquare", x, axes=[1]))
+    elif norm == "l1":
+        lengths = graph("ReduceSum", graph("Abs", x), [1])
+    else:
+        lengths = graph("ReduceMax", graph("Abs", x), axes=[1])
     return graph("Div", x, graph("Where", graph("Less", lengths, negligible), 1.0, lengths))
 
 

@@ -34,10 +34,10 @@ def test_the_vectors_are_the_librarys(bert, tmp_path, steps, settings):
         np.testing.assert_allclose(linlens.embed(given, TEXTS, pool="mean"), model.encode(TEXTS), atol=1e-5)
 
 
-def test_without_the_library_a_setting_that_is_not_applied_is_named(bert, tmp_path, monkeypatch):
+def test_without_the_library_a_setting_that_is_not_applied_is_refused(bert, tmp_path, monkeypatch):
     saved(bert, tmp_path / "model", modules.Pooling(16, "weightedmean"))
     settings = tmp_path / "model" / "config_sentence_transformers.json"
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"whiten": True}))
     monkeypatch.setattr("linlens.models.sentence_models.version", lambda _: "5.0")
-    with pytest.warns(UserWarning, match="the setting whiten.*weightedmean pooling"):
+    with pytest.raises(linlens.InputError, match=r"the setting whiten.*weightedmean pooling"):
         linlens.embed(tmp_path / "model", TEXTS, pool="mean")

@@ -170,7 +170,7 @@ class Featurizer:
         if checked is None:
             trial = reader_for(self.source, _TRIAL_TEXTS) if reader.feed.kind == "text" else reader
             site = Readout(trial.layer(asked.layer, asked.site, asked.head, asked.feature_axis), asked.pool)
-            checked = _Checked(site, tuple(caveats(self.source, reader, [site])))
+            checked = _Checked(site, tuple(caveats([site])))
             # An index may lie beyond the trial texts' ends.
             self._test(trial if isinstance(asked.pool, str) else reader, checked)
             self._checked[reader.model] = checked

@@ -82,7 +82,7 @@ class Job:
         return replace(features, matrices=matrices)
 
     def _run(self, sites: Sequence[Readout], may_reduce: bool) -> Features:
-        began, notes = time.perf_counter(), caveats(self.source, self.reader, sites)
+        began, notes = time.perf_counter(), caveats(sites)
         with evaluating(self.source.model), ExitStack() as stack:
             sample, error = self_test(self.reader, sites)
             reader = with_shared_prefix(self.reader, sites)
@@ -191,28 +191,14 @@ class Job:
         return short_hash(json.dumps(key, sort_keys=True).encode())
 
 
-def caveats(source: LoadedModel, reader: Reader, sites: Sequence[Readout]) -> list[str]:
+def caveats(sites: Sequence[Readout]) -> list[str]:
     """Where these sites' vectors are not what their names promise."""
-    notes: list[str] = []
-    sentence, layers = source.sentence, dict.fromkeys(site.layer for site in sites)
-    by_library = reader.own is not None and reader.own.encode is not None
-    if sentence and sentence.unsupported and not by_library and any(layer.is_output for layer in layers):
-        advice = (
-            ""
-            if sentence.library
-            else " With sentence-transformers 6 or later installed, pass its name or folder."
-        )
-        notes.append(
-            f"This model uses {' and '.join(sentence.unsupported)}, which linlens leaves out: the vectors "
-            f"differ from its own.{advice}"
-        )
-    for layer in layers:
-        if layer.follows_block:
-            notes.append(
-                f"Layer 0 ({layer.name}) is the first state that this model reports. It follows a block, "
-                "and is not the embeddings. For an earlier one, name a submodule."
-            )
-    return notes
+    return [
+        f"Layer 0 ({layer.name}) is the first state that this model reports. It follows a block, and is not "
+        "the embeddings. For an earlier one, name a submodule."
+        for layer in dict.fromkeys(site.layer for site in sites)
+        if layer.follows_block
+    ]
 
 
 def _columns_of(matrix: Matrix, layer: Layer) -> Matrix:

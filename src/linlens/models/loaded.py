@@ -62,7 +62,6 @@ class LoadedModel(ExitStack):
         self.is_traced_by_name = False  # it came loaded, and only its name led to its files on the hub
         self.sentence: SentenceModel | None = None
         self.variant = ""  # what sets it apart from the model of that name
-        self.notes: list[str] = []
         self.doubts: list[Doubt] = []
         self.base: LoadedModel | None = None  # of an adapter
         self.trained: LoadedModel | None = None  # what this is a copy of, with random weights

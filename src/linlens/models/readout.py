@@ -164,6 +164,12 @@ class Reader:
         for site in sites:
             if self.own is not None and self.own.encode is not None and self.is_own_embedding(site):
                 found[site] = self.own.encode(indices)
+            elif self.own is not None and self.own.sentence.unsupported and self.is_own_embedding(site):
+                raise InputError(
+                    f"This model's embedding uses {' and '.join(self.own.sentence.unsupported)}, which only "
+                    "its library can apply. Install sentence-transformers 6 or later, pass the model's name "
+                    "or folder, and keep the first token; or choose another layer or pooling."
+                )
             else:
                 point = (as_reported and site.layer.own) or site.layer.point
                 wanted.setdefault(site.layer.root, {}).setdefault(point, []).append(site)

@@ -88,10 +88,7 @@ def load_for(recipe: Recipe, model: Any = None, **running: Any) -> LoadedModel:
         recipe.to_dict() | {"revision": None, "cache": False, "layers": [recipe.layer]} | running
     )
     if not isinstance(model, str | os.PathLike):
-        source = LoadedModel(model, replace(options, dtype=None))
-        if recipe.revision is None and recipe.sentence_steps is None and source.is_traced_by_name:
-            source.sentence = None  # the release that wrote this recipe did not find those steps
-        return source
+        return _as_recorded(LoadedModel(model, replace(options, dtype=None)), recipe)
     folder = Path(model).expanduser()
     if folder.is_absolute() and not folder.is_dir():
         raise InputError(
@@ -107,6 +104,16 @@ def load_for(recipe: Recipe, model: Any = None, **running: Any) -> LoadedModel:
             f"{source.digest if recipe.digest else source.revision}, and it was "
             f"{recipe.digest or recipe.revision}. Restore them, or embed and train again."
         )
+    return _as_recorded(source, recipe)
+
+
+def _as_recorded(source: LoadedModel, recipe: Recipe) -> LoadedModel:
+    """A recipe that lists no sentence steps was made without those that could not be found or applied."""
+    if (sentence := source.sentence) is not None and recipe.sentence_steps is None:
+        if recipe.revision is None and source.is_traced_by_name:
+            source.sentence = None
+        elif sentence.library is None or recipe.skip_first:
+            source.sentence = replace(sentence, unsupported=())
     return source
 
 

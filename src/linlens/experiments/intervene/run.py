@@ -70,7 +70,7 @@ def run_intervention(
                 "the measure, changes the model as it runs, so no effect could be trusted. Reload it."
             )
     effects, whole_passes = tested.effects, [layer for layer in layers if layer in runner.whole_passes]
-    notes = [*source.notes, *parts.notes, *notes, *setup.notes, *_layer_notes(tested, settings)]
+    notes = [*parts.notes, *notes, *setup.notes, *_layer_notes(tested, settings)]
     return InterventionResult(
         verdict=use_verdict(tested.best, tested.layers, effects, settings, parts),
         model=source.name,

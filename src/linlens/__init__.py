@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from linlens.estimators.model import LinearModel
     from linlens.estimators.persistence import load, save
     from linlens.estimators.ridge import Ridge
+    from linlens.experiments.evaluate import evaluate
     from linlens.experiments.intervene.intervene import intervene
     from linlens.experiments.intervene.leakage import leakage
     from linlens.experiments.probe.probe import probe, probe_many
@@ -57,6 +58,7 @@ _HOMES = {
     "Accumulator": ".checks.inspector",
     "assert_healthy": ".checks.inspector",
     "read": ".files.reading",
+    "evaluate": ".experiments.evaluate",
     "probe": ".experiments.probe.probe",
     "sweep": ".experiments.sweep.sweep",
     "transfer": ".experiments.transfer.transfer",
@@ -92,6 +94,7 @@ __all__ = [
     "assert_healthy",
     "compare",
     "embed",
+    "evaluate",
     "inspect",
     "intervene",
     "leakage",

@@ -23,6 +23,7 @@ COMMANDS = {
     "probe": "measure how well a linear model reads a label from features",
     "fit": "fit one certified linear model",
     "predict": "apply a saved model to a file",
+    "evaluate": "score a saved model on a new labelled file, perhaps against another",
     "inspect": "find the faults in a feature space",
     "embed": "turn texts or images into features with a pretrained model",
     "sweep": "find the layer and pooling at which a label is linearly accessible",
@@ -30,6 +31,7 @@ COMMANDS = {
     "intervene": "edit a running model's states to test whether it uses a label",
     "review": "rank the rows whose labels are most likely to be wrong",
     "export": "write a saved model as ONNX",
+    "cache": "show or clear the cache of features",
 }
 
 BAD_INPUT = 2

@@ -9,8 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 from linlens.cli import output
 from linlens.cli.data import check_outputs, pooling
-from linlens.cli.flags import layer_choice, list_of
-from linlens.cli.model_arguments import add_model_arguments, inputs_of, options_of, read_inputs, selection_of
+from linlens.cli.flags import add_group, layer_choice, list_of
+from linlens.cli.model_arguments import (
+    add_model_arguments,
+    inputs_of,
+    kept_columns,
+    options_of,
+    read_inputs,
+    selection_of,
+)
 
 if TYPE_CHECKING:
     from linlens.models.embed import Embedding
@@ -28,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", metavar="N", type=int, default=0, help="for those weights (0)")
     add("-o", "--output", metavar="FILE", required=True, help="the .npz or .safetensors file to write")
     add_model_arguments(parser)
+    add_group(parser, "what to store beside the features", "--keep")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -42,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         str(named.with_stem(f"{named.stem}.layer{each}")) if layers[1:] else args.output for each in layers
     ]
     check_outputs(args, paths)
-    dataset = read_inputs(args, need_labels=False)
+    dataset = read_inputs(args, need_labels=False, keep=args.keep)
     names = ("site", "head", "feature_axis", "role", "random_weights", "seed")
     chosen = {name: getattr(args, name) for name in names} | selection_of(args, dataset)
     if (args.spans or args.positions) and dataset.groups is None:
@@ -53,6 +61,7 @@ def run(args: argparse.Namespace) -> int:
         output.warning(note)
     for remark in embeddings[0].remarks:
         output.note(remark)
+    dataset = replace(dataset, extras=kept_columns(dataset, args.keep))
     files = [_written(path, embedding, dataset) for path, embedding in zip(paths, embeddings, strict=True)]
     if args.csv:
         output.write_table(flat_rows(files), args.csv)
@@ -84,6 +93,8 @@ def _written(path: str, embedding: Embedding, dataset: Dataset) -> dict[str, Any
     from linlens.files.feature_file import write_features
 
     made = {**embedding.recipe.to_dict(), "layer_name": embedding.layer_name}
-    write_features(path, embedding.X, replace(dataset, texts=embedding.texts or dataset.texts), made)
+    write_features(
+        path, embedding.X, replace(dataset, texts=embedding.texts or dataset.texts), made, dataset.extras
+    )
     rows, features = embedding.X.shape
     return {"output": path, "rows": rows, "features": features, "normalized": embedding.normalized, **made}

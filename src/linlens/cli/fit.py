@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from linlens.cli import data as reading
-from linlens.cli import output
+from linlens.cli import encoding, output
 from linlens.cli.flags import add_group
 from linlens.cli.label_arguments import class_weight_of, without_rare_tags
+from linlens.cli.model_arguments import read_inputs
 from linlens.errors import InputError
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--weights", metavar="COL", help="the column or array with a weight for each row")
     add("--no-intercept", action="store_true", help="keep the boundary through the origin")
     add("--max-iter", type=int, metavar="N", help="the most solver steps")
+    encoding.add_arguments(parser)
     reading.add_compute_arguments(parser)
     parser.add_argument("-o", "--output", metavar="MODEL", help="save the model, for linlens predict")
 
@@ -60,10 +62,12 @@ def run(args: argparse.Namespace) -> int:
     if args.loss == "squared" and (args.class_weight or args.reduction == "mean"):
         flag = "--class-weight" if args.class_weight else "--reduction mean"
         raise InputError(f"{flag} is for classifiers, and --loss is squared. Leave it out, or use --weights.")
-    data = reading.read_data(args, need_labels=True, keep=[args.weights] if args.weights else None)
+    read = read_inputs if encoding.is_asked(args) else reading.read_data
+    data = read(args, need_labels=True, keep=[args.weights] if args.weights else [])
     data = data if args.loss == "squared" else without_rare_tags(data, fewest=1)
     weights = data.extras[args.weights] if args.weights else None
-    model, problem = _fitted(reading.features_of(data, args), data, weights, args)
+    X, recipe = encoding.features_of(data, args)
+    model, problem = _fitted(X, data, weights, args)
     output.show(_result(model, _on_training_rows(model, problem, data.y, weights), data, args), args)
     if is_default:
         output.note(
@@ -71,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
             "far less confident than it should be. linlens probe chooses C, and its -o saves the model too."
         )
     if args.output:
-        output.write_model(model, args.output, data)
+        output.write_model(model, args.output, data, recipe)
     return 0 if model.certificate.converged else 1
 
 

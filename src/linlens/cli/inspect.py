@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from linlens.cli import data as reading
-from linlens.cli import output
+from linlens.cli import encoding, output
 from linlens.cli.flags import add_group
+from linlens.cli.model_arguments import read_inputs
 from linlens.cli.saved_model import pipeline_of
 from linlens.errors import InputError
 from linlens.records.text import printable
@@ -29,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--axes", metavar="NAMES", help="a name for each axis, such as batch,token,feature")
     add("--model", metavar="MODEL", help="a saved model, for its scores and margins on these rows")
     add("--against", metavar="DATA", help="a second set, such as the test rows, for overlap and drift")
+    encoding.add_arguments(parser)
     reading.add_compute_arguments(parser)
     add = add_group(parser, "what to report", "--html")
     add("--fail-on", choices=("warning", "error"), help="exit with status 1 on a finding this serious")
@@ -57,18 +60,28 @@ def _inspection(args: argparse.Namespace) -> Inspection:
     stored = read_stored(args.model) if args.model else None
     # Missing values are what the inspector is there to report, so they are kept and not refused.
     options: dict[str, Any] = {"need_labels": False, "missing": args.missing or "keep"}
-    read = partial(reading.read_data, args, **options)
-    data = _read_matching(lambda like: read(like=like), stored and stored.choices, args.data)
+    given = copy(args)
+    if encoding.is_asked(args):
+        data = read_inputs(args, need_labels=False)
+        X, recipe = encoding.features_of(data, args)
+        data = replace(data, X=X)
+    else:
+        read = partial(reading.read_data, args, **options)
+        data = _read_matching(lambda like: read(like=like), stored and stored.choices, args.data)
+        recipe = recipe_of(data)
     if several := has_many_targets(data.y):
         output.note("the checks of classes take one label; name one column with --label to run them")
     X, mask = _vectors(data, args)
     against = against_mask = None
-    recipes = [(stored.encoder, "the model", recipe_of(data), args.data)] if stored else []
-    if args.against:
+    recipes = [(stored.encoder, "the model", recipe, args.data)] if stored else []
+    if args.against and args.encoder:
+        other = read_inputs(given, need_labels=False, like=data, path=args.against)
+        against = encoding.features_of(other, given)[0]
+    elif args.against:
         read = partial(reading.read_like, args, args.against, **options)
         other = _read_matching(read, data.choices, args.against)
         against, against_mask = _vectors(other, args)
-        recipes.append((recipe_of(other), args.against, recipe_of(data), args.data))
+        recipes.append((recipe_of(other), args.against, recipe, args.data))
     inspection = inspect(
         X,
         None if several else data.y,

@@ -31,6 +31,12 @@ def add_model_arguments(
         parser.add_argument("model", metavar="MODEL_NAME", help=about)
     add_data_arguments(parser, groups=True, text=not optional)
     add_input_arguments(parser)
+    add_running_arguments(parser, cache=cache)
+
+
+def add_running_arguments(
+    parser: argparse.ArgumentParser, *, cache: bool = True, device: bool = True
+) -> None:
     add_option = parser.add_argument_group("how to run the model").add_argument
     add_option(
         "--skip-first",
@@ -49,7 +55,8 @@ def add_model_arguments(
         "--max-length", metavar="N", type=int, help="cut each text to N tokens (read it whole, in parts)"
     )
     add_option("--batch-size", metavar="N", type=int, help="inputs in a batch (follows their length)")
-    add_option("--device", help="where the model runs, such as cpu or cuda:1 (auto)")
+    if device:
+        add_option("--device", help="where the model runs, such as cpu or cuda:1 (auto)")
     add_option("--dtype", choices=("auto", "float32", "bfloat16", "float16"), help="its precision (auto)")
     add_option("--revision", metavar="REF", help="the model's branch, tag or commit")
     add_option("--trust-remote-code", action="store_true", help="allow code from its repository to run")
@@ -61,7 +68,7 @@ def add_model_arguments(
     add_cache("--no-cache", action="store_true", help="keep no features")
 
 
-def add_input_arguments(parser: argparse.ArgumentParser) -> None:
+def add_input_arguments(parser: argparse.ArgumentParser, *, choose_tokens: bool = True) -> None:
     group = parser.add_argument_group("inputs ('label text' lines and CoNLL-U need no flag)")
     kind = group.add_mutually_exclusive_group().add_argument
     kind("--text", metavar="COL", help="the column that holds the texts")
@@ -71,6 +78,9 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     shape("--pair", metavar="COL", help="the column that holds each text's second text")
     shape("--chat", action="store_true", help="the texts are lists of messages, each a role and its content")
     group.add_argument("--role", metavar="NAME", help="pool only what this role says in each chat")
+    if not choose_tokens:
+        parser.set_defaults(spans=None, positions=None)
+        return
     choice = group.add_mutually_exclusive_group().add_argument
     choice("--spans", metavar="COL,COL", type=_two_columns, help="pool from this character to before that")
     choice("--positions", metavar="COL", help="take the token with this index")
@@ -112,6 +122,8 @@ def read_inputs(
     labels = args.test_labels if like is not None and path is None else None
     path, text = path or (args.data if like is None else args.test), args.text or True
     if args.images or args.audio:
+        if keep:
+            raise InputError("--keep copies a table's column, and DATA is a folder of files. Leave it out.")
         return _read_folder(args, path, need_labels)
     columns = [*keep, *(args.spans or ()), *filter(None, (args.pair, args.positions))]
     kept = {"keep": list(dict.fromkeys(columns))} if columns else {}
@@ -137,6 +149,12 @@ def inputs_of(dataset: Dataset) -> Any:
     return (
         dataset.extras[_INPUTS].tolist() if _INPUTS in dataset.extras else dataset.sentences or dataset.texts
     )
+
+
+def kept_columns(dataset: Dataset, keep: Sequence[str]) -> dict[str, Any]:
+    """Those that --keep names, without the ones that were read to make the inputs."""
+    named = {*keep, *(part.strip() for name in keep for part in name.split(","))}
+    return {name: values for name, values in dataset.extras.items() if name in named}
 
 
 def selection_of(args: argparse.Namespace, dataset: Dataset) -> dict[str, Any]:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from linlens.fitting.fitted_model import FittedModel
     from linlens.records.dataset import Dataset
+    from linlens.records.extraction import Recipe
     from linlens.records.result import Result
 
 
@@ -63,10 +64,12 @@ def write_report(result: Result, path: str | os.PathLike[str] | None) -> None:
         note(f"wrote the report to {result.to_html(path)}")
 
 
-def write_model(model: FittedModel, path: str | os.PathLike[str], training_file: Dataset) -> None:
+def write_model(
+    model: FittedModel, path: str | os.PathLike[str], training_file: Dataset, encoder: Recipe | None = None
+) -> None:
     from linlens.files.model_description import write_model
 
-    write_model(model, path, training_file)
+    write_model(model, path, training_file, encoder)
     note(f"wrote the model to {path}")
 
 

@@ -30,6 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--probabilities", action="store_true", help="add each class's probability")
     add("--top", metavar="K", type=int, help="the K likeliest classes, in place of a score for every class")
     add("--html", metavar="FILE", help="the first texts, with each token shaded by its score")
+    add_compute_arguments(parser)
+
+
+def add_compute_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("where and how to compute").add_argument
     add(
         "--pool",

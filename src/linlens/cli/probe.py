@@ -9,9 +9,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from linlens.cli import data as reading
-from linlens.cli import output
+from linlens.cli import encoding, output
 from linlens.cli.flags import add_group, keywords_for, list_of
 from linlens.cli.label_arguments import rare_class_options, without_rare_tags
+from linlens.cli.model_arguments import inputs_of, read_inputs
 from linlens.errors import InputError
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--versus", metavar="DATA", help="another representation of the same rows, for a paired comparison")
     add("--versus-test", metavar="DATA", help="the test rows in that other representation")
 
+    encoding.add_arguments(parser, several=True)
     reading.add_compute_arguments(parser)
     add = add_group(parser, "what to write", "--html")
     add("-o", "--output", metavar="MODEL", help="the fitted probe, for linlens predict")
@@ -70,55 +72,54 @@ def run(args: argparse.Namespace) -> int:
     if bool(args.versus_test) != bool(args.versus and args.test):
         raise InputError("--versus with --test needs --versus-test, and --versus-test needs both of them.")
 
-    from linlens.data.many_targets import has_many_targets
-    from linlens.experiments.probe.probe import many_as_record, probe, probe_as_record
+    from linlens.experiments.probe.probe import any_probe, probe
+    from linlens.records import probe as records
 
-    keep = [args.control_task] if args.control_task else None
-    data = without_rare_tags(reading.read_data(args, need_labels=True, keep=keep))
-    options = keywords_for(probe, args) | rare_class_options(args, data) | {"transfer": None, "device": None}
-    test, mismatches = None, _Mismatches(args)
-    if args.test:
-        test = mismatches.read(args.test, data, args.data, labels=args.test_labels, keep=keep)
-        options["test"] = _ready(test, args)
+    keep, files = [args.control_task] if args.control_task else [], _OtherFiles(args)
+    read = read_inputs if encoding.is_asked(args) else reading.read_data
+    data = without_rare_tags(read(args, need_labels=True, keep=keep))
+    options = keywords_for(probe, args) | rare_class_options(args, data)
+    options["device"] = None  # the features are placed as they are read
+    test = args.test and files.read(args.test, data, args.data, labels=args.test_labels, keep=keep)
+    others = {path: files.read(path, data, args.data, transfer=True) for path in args.transfer}
+    options["test"] = _ready(test, args) if args.test else None
+    options["transfer"] = {path: _ready(other, args) for path, other in others.items()} or None
     if args.control_task:
         options["types"] = data.extras[args.control_task]
-        options["test_types"] = None if test is None else test.extras[args.control_task]
-    if args.transfer:
-        others = {path: mismatches.read(path, data, args.data, transfer=True) for path in args.transfer}
-        options["transfer"] = {path: _ready(other, args) for path, other in others.items()}
+        options["test_types"] = test.extras[args.control_task] if args.test else None
     if args.unknown:
-        options["unknown"] = _ready(mismatches.read(args.unknown, data, args.data, need_labels=False), args).X
+        options["unknown"] = _ready(files.read(args.unknown, data, args.data, need_labels=False), args).X
     tables = {"X": data}
     if args.versus:
         tables["versus"] = other = _read_versus(args, data)
         options["versus"] = _same_rows(other, data, args.versus, args)
-        if test is not None:
-            other_test = mismatches.read(args.versus_test, other, args.versus, need_labels=False)
+        if args.test:
+            other_test = files.read(args.versus_test, other, args.versus, need_labels=False)
             options["versus_test"] = _same_rows(other_test, test, args.versus_test, args)
 
-    options |= {
-        "groups": data.groups,
-        "feature_names": data.feature_names,
-        "texts": data.texts,
-        "source": data,
-    }
+    options |= {name: getattr(data, name) for name in ("groups", "feature_names", "texts", "target_names")}
+    options |= {"source": data, "interference": args.interference, "to_save": bool(args.output)}
+    options |= encoding.keywords(args) if args.encoder else {}
     options["refills"] = {
         name: partial(_refilled, one, args) for name, one in tables.items() if one.gaps is not None
     }
-    X = reading.features_of(data, args)
-    result: ProbeResult | ManyProbes
-    if has_many_targets(data.y):
-        options |= {"target_names": data.target_names, "interference": args.interference}
-        many = many_as_record(X, data.y, to_save=bool(args.output), **options)
-        probes = {name: mismatches.added_to(one) for name, one in many.results.items()}
-        result = replace(many, results=probes, findings=mismatches.before(many.findings))
+    result, encoder = any_probe(_ready(data, args).X, data.y, **options)
+    if isinstance(result, records.ProbeResult):
+        result = files.added_to(result, data)
     else:
-        result = mismatches.added_to(probe_as_record(X, data.y, **options))
-    return deliver(result, args, data, html=args.html, model=args.output)
+        probes = {name: files.added_to(one, data) for name, one in result.results.items()}
+        result = replace(result, results=probes, findings=files.before(result.findings))
+    return deliver(result, args, data, html=args.html, model=args.output, encoder=encoder and encoder.recipe)
 
 
 def deliver(
-    result: ProbeResult | ManyProbes, args: argparse.Namespace, data: Dataset, *, html: Any, model: Any
+    result: ProbeResult | ManyProbes,
+    args: argparse.Namespace,
+    data: Dataset,
+    *,
+    html: Any,
+    model: Any,
+    encoder: Any = None,
 ) -> int:
     """Print the result first, so that a file that cannot be written does not lose it."""
     from linlens.evaluation.full_probe import uncertified
@@ -129,7 +130,7 @@ def deliver(
         output.warning(message)
     output.show(result, args)
     if model and result.model is not None:
-        output.write_model(result.model, model, data)
+        output.write_model(result.model, model, data, encoder)
     output.write_report(result, html)
     if model and result.model is None:  # of several degrees, a higher one was chosen
         raise InputError(f"{model} was not written: {ONE_MODEL_RULE}. Probe each label alone to save it.")
@@ -137,7 +138,7 @@ def deliver(
     return 1 if mismatched or uncertified(result) else 0
 
 
-class _Mismatches:
+class _OtherFiles:
     """Reads the files that a model of another file will score, and notes those of another encoder."""
 
     def __init__(self, args: argparse.Namespace) -> None:
@@ -149,6 +150,9 @@ class _Mismatches:
         from linlens.files.feature_file import read_recipe
         from linlens.files.model_description import recipe_of
 
+        if self._args.encoder:
+            wanted = {"need_labels": options.get("need_labels", True), "keep": options.get("keep", ())}
+            return read_inputs(self._args, like=first, path=None if "labels" in options else path, **wanted)
         expected = recipe_of(first)
         try:
             dataset = reading.read_like(self._args, path, first, **{"need_labels": True} | options)
@@ -162,9 +166,13 @@ class _Mismatches:
             output.warning(f"{finding.code}: {finding.message}")
         return dataset
 
-    def added_to(self, result: ProbeResult) -> ProbeResult:
-        from linlens.evaluation.verdict import withheld
+    def added_to(self, result: ProbeResult, data: Dataset) -> ProbeResult:
+        """With what only the files say of their features."""
+        from linlens.evaluation.verdict import of_cut_inputs, withheld
+        from linlens.files.model_description import recipe_of
 
+        if (recipe := recipe_of(data)) and recipe.long_texts == "cut" and "long_texts" in recipe.applied:
+            result = replace(result, verdict=of_cut_inputs(result.verdict, "Some of the inputs"))
         if any(finding.at_least("error") for finding in self._findings):
             cause = "the training and test features come from different encoders"
             result = replace(result, verdict=withheld(result.verdict, cause))
@@ -177,7 +185,8 @@ class _Mismatches:
 
 
 def _ready(dataset: Dataset, args: argparse.Namespace) -> Dataset:
-    return replace(dataset, X=reading.features_of(dataset, args), mask=None)
+    X = inputs_of(dataset) if args.encoder else reading.features_of(dataset, args)
+    return replace(dataset, X=X, mask=None)
 
 
 def _refilled(dataset: Dataset, args: argparse.Namespace, training_rows: np.ndarray) -> Rows:

@@ -77,8 +77,7 @@ def encoded(
     X, notes = featurizer.vectors(inputs, **selection)
     for note in notes:
         output.warning(note)
-    named = {*args.keep, *(part.strip() for name in args.keep for part in name.split(","))}
-    extras = {name: values for name, values in data.extras.items() if name in named}
+    extras = model_arguments.kept_columns(data, args.keep)
     if data.sentences or args.images or args.audio:  # rows that are no lines of a file
         extras = {"word" if data.sentences else "file": np.array(data.texts), **extras}
     data = replace(data, X=X, extras=extras, notes=(*data.notes, *notes))
@@ -100,8 +99,6 @@ def _require_trained_shape(recipe: Recipe, args: argparse.Namespace) -> None:
         raise InputError(
             f"The model was fitted on {recipe.tokens} within texts. Give --spans COL,COL or --positions COL."
         )
-    if args.keep and (args.images or args.audio):
-        raise InputError("--keep copies a table's column, and DATA is a folder of files. Leave it out.")
 
 
 def _require_labelled_lines(stored: StoredModel, data: Dataset, args: argparse.Namespace) -> None:

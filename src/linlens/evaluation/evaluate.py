@@ -32,6 +32,8 @@ def evaluate(held: HeldOut, degree: int = 1) -> Evaluation:
     overlap, abstention, decode = overlap_of(held), _abstention(held), held.target.decode
     return Evaluation(
         verdict=verdict_of(held, figures, constant, overlap, degree),
+        classes=held.training.names[: held.training.n_classes] or None,
+        positive=None if held.focus.positive is None else held.target.names[held.focus.positive],
         test=figures,
         constant=constant,
         findings=worst_first(held_out_findings(held, overlap, threshold, abstention)),

@@ -111,18 +111,21 @@ def _transfer(experiment: Experiment, name: str, sample: Sample) -> tuple[Transf
     return transfer, [replace(one, message=f"Transfer set {name!r}: {one.message}") for one in findings]
 
 
-def for_python(result: AnyProbe) -> AnyProbe:
-    """With estimators for its models, and scikit-learn's warning if one is not certified."""
+def for_python(result: AnyProbe, encoder: Any = None) -> AnyProbe:
+    """With estimators for its models, behind any `encoder`, and a warning if one is not certified."""
     from sklearn.exceptions import ConvergenceWarning
 
-    from linlens.estimators.persistence import as_estimator
+    from linlens.estimators.persistence import as_estimator, behind_encoder
+
+    def estimator(model: Any) -> Any:
+        return as_estimator(model) if encoder is None else behind_encoder(encoder, as_estimator(model))
 
     for message in uncertified(result):
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     if isinstance(result, ManyProbes):
-        each = {name: replace(one, model=as_estimator(one.model)) for name, one in result.results.items()}
+        each = {name: replace(one, model=estimator(one.model)) for name, one in result.results.items()}
         result = replace(result, results=each)
-    return replace(result, model=result.model and as_estimator(result.model))
+    return replace(result, model=result.model and estimator(result.model))
 
 
 def uncertified(result: ProbeResult | ManyProbes) -> list[str]:

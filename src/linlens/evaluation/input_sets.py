@@ -102,7 +102,7 @@ def labelled_sets(
     for one, feed in zip(sets, feeds, strict=True):
         if feed.kind != kind:
             raise InputError(f"{one.owner}inputs give a row per {feed.kind}; expected a row per {kind}.")
-        y, groups, texts, sources = _per_row(one, feed)
+        y, groups, texts, sources = labelled_rows(one, feed)
         name = f"{one.owner}y"
         target = matching_target(y, len(y), found[0].target, name) if found else target_of(y, len(y))
         numbers = None if one.row_numbers is None else per_row(one.row_numbers, len(y), "row_numbers")
@@ -131,7 +131,7 @@ def fingerprint_of_inputs(sets: Sets[Examples], feeds: Sets[Feed]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _per_row(given: InputSet, feed: Feed) -> tuple[np.ndarray, Any, list[str] | None, np.ndarray | None]:
+def labelled_rows(given: InputSet, feed: Feed) -> tuple[np.ndarray, Any, list[str] | None, np.ndarray | None]:
     """Each row's label, group and text, and the input that it came from if that gave several rows.
 
     Words may be labelled sentence by sentence or in one list.

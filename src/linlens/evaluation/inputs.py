@@ -44,13 +44,15 @@ class Inputs:
     versus: Sample | None
     versus_test: Rows | None
     unknown: Rows | None
+    contents: list[np.ndarray] | None  # each set's digests of its raw inputs, where those are known
 
     def with_copies(self, settings: Settings) -> Inputs:
         """With the copies and shared groups of all the sets marked, unless they already are."""
         if self.data.contents is not None:
             return self
         sets = [self.data, *filter(None, [self.test]), *self.transfer.values()]
-        data, *others = related(sets, [one.rows for one in sets], independent_rows=settings.independent_rows)
+        contents: Any = [one.rows for one in sets] if self.contents is None else self.contents
+        data, *others = related(sets, contents, independent_rows=settings.independent_rows)
         test = self.test and others.pop(0)
         return replace(self, data=data, test=test, transfer=dict(zip(self.transfer, others, strict=True)))
 
@@ -117,7 +119,7 @@ def checked_inputs(X: Any, y: Any, arguments: Mapping[str, Any], settings: Setti
     if (unknown := get("unknown")) is not None:
         require_same_columns(unknown, columns)
         unknown = _checked(rows_of(unknown, None, "unknown"), "unknown", width=rows.n_features)
-    return Inputs(data, test, others, names, versus, versus_test, unknown)
+    return Inputs(data, test, others, names, versus, versus_test, unknown, get("contents"))
 
 
 def probe_target(y: Any, n_rows: int, settings: Settings, *, as_classes: bool) -> Target:

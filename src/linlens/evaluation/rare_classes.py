@@ -8,7 +8,7 @@ passes the threshold with probability at most `a` (split conformal prediction). 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,12 @@ class Focus:
         unbalanced = target.classes is not None and is_unbalanced(target)
         is_free = settings.positive is None and settings.false_positive_rate is None
         return cls(positive, _rarest(target) if is_free and unbalanced else positive, unbalanced)
+
+    def settled(self, target: Target, settings: Settings) -> Settings:
+        """With the positive one of two classes named, since some rows might have another rare one."""
+        if self.positive is None or target.kind != "binary":
+            return settings
+        return replace(settings, positive=target.names[self.positive])
 
 
 def is_unbalanced(target: Target) -> bool:

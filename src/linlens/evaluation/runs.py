@@ -107,11 +107,9 @@ def run_experiment(
 ) -> Experiment:
     """`outer` stands in for `outer_splits`, where several labels share theirs."""
     focus = Focus.of(data.target, settings)
-    if focus.positive is not None and data.target.kind == "binary":
-        # Settled once, since a part of the rows might have another rare class.
-        settings = replace(settings, positive=data.target.names[focus.positive])
+    settings = focus.settled(data.target, settings)
     fixed = settings.Cs is not None and len(settings.Cs) == 1 and settings.scale != "auto"
-    _require_units(data, 1 + (test is None) + (not fixed or len(settings.degrees) > 1))
+    require_units(data, 1 + (test is None) + (not fixed or len(settings.degrees) > 1))
     scheme: Scheme = "test_set"
     if test is None:
         scheme, splits = outer or outer_splits(data, settings)
@@ -138,7 +136,7 @@ def outer_splits(data: Examples, settings: Settings) -> Outer:
     return "split", [split(data, settings.test_size, rng)]
 
 
-def _require_units(data: Examples, least: int) -> None:
+def require_units(data: Examples, least: int) -> None:
     """Two classes need a unit each to fit on, one more to validate on, and one more to hold out."""
     unit = data.unit
     if data.target.classes is None:

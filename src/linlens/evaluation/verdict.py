@@ -178,6 +178,12 @@ def _of_one_class(held: HeldOut, test: ClassScores) -> Verdict:
     )
 
 
+def of_cut_inputs(verdict: Verdict, count: str) -> Verdict:
+    return replace(
+        verdict, headline=f"{verdict.headline} {count} were cut short, and their rest was not read."
+    )
+
+
 def withheld(verdict: Verdict, cause: str) -> Verdict:
     """No claim, for a cause that the rows themselves do not show."""
     limits = "This does not show that the label is absent: mend that, and probe again."

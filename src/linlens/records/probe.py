@@ -241,6 +241,23 @@ Comparison = Versus  # the name that older pickles hold
 
 
 @dataclass(frozen=True)
+class ComparedEncoder:
+    """Its probe's cross-validated `score` on the training rows, in `metric`.
+
+    The best is `chosen`. It and those that cannot be told from it are `tied`. One of those is the `fastest`.
+    """
+
+    name: str
+    metric: str
+    score: float
+    interval: Interval
+    tied: bool
+    inputs_per_second: float
+    chosen: bool
+    fastest: bool
+
+
+@dataclass(frozen=True)
 class Reproduction:
     """`call` is the command line or Python call. `fingerprint` digests the labels and a sample of rows."""
 
@@ -319,6 +336,7 @@ class ProbeResult(Result):
     versus: Versus | None = None
     threshold: Threshold | None = None
     abstention: Abstention | None = None
+    encoders: tuple[ComparedEncoder, ...] = ()
     sparse: tuple[SparseProbe, ...] = ()
     _directions: dict[str, np.ndarray] | None = None
 
@@ -331,6 +349,10 @@ class ProbeResult(Result):
         if path := self.path:
             tables["path"] = rows_of({"C": path.Cs, "train": path.train, "validation": path.validation})
         return tables
+
+    @property
+    def positive(self) -> Any:
+        return self.protocol.positive
 
     @property
     def selectivity(self) -> Estimate | None:

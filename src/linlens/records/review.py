@@ -26,6 +26,7 @@ class Suspect:
     doubt: float
     flagged: bool
     text: str | None
+    kept: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

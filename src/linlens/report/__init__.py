@@ -16,6 +16,7 @@ from linlens.report import terminal
 from linlens.report.document import Document
 from linlens.report.documents import (
     concepts,
+    evaluation,
     generic,
     inspection,
     intervention,
@@ -37,6 +38,7 @@ __all__ = ["figures", "markdown", "notebook_html", "summary", "write_html"]
 _LAYOUTS: dict[str, tuple[Callable[[Any], str], Callable[[Any], Document]]] = {
     "DecidingRows": (review.deciding_summary, review.deciding_document),
     "Departure": (ledger.departure_summary, generic.document),
+    "Evaluation": (evaluation.summary, evaluation.document),
     "FitResult": (terminal.fit_summary, generic.document),
     "Guarantee": (intervention.guarantee_summary, generic.document),
     "Influence": (generic.summary, generic.influence_document),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from linlens.records.evaluation import Evaluation
 from linlens.records.probe import ProbeResult, Threshold
 from linlens.records.scores import ClassScores, Detection, Interval
 from linlens.records.text import counted
@@ -23,12 +24,13 @@ _RANKING_SCORES = ("auroc", "average_precision")
 _LOW_RATE = 0.05
 
 
-def leading(result: ProbeResult) -> Detection | None:
+def leading(result: ProbeResult | Evaluation) -> Detection | None:
     """The class to lead with, if the classes are unbalanced or the probe was asked to detect one."""
     test = result.test
     if not isinstance(test, ClassScores):
         return None
-    is_asked = result.threshold is not None or result.protocol.scoring in _RANKING_SCORES
+    scoring = result.protocol.scoring if isinstance(result, ProbeResult) else None
+    is_asked = result.threshold is not None or scoring in _RANKING_SCORES
     return test.detection if test.unbalanced or is_asked else None
 
 
@@ -59,20 +61,20 @@ def tiles(found: Detection) -> list[Tile]:
     ]
 
 
-def threshold_line(threshold: Threshold, result: ProbeResult) -> str:
+def threshold_line(threshold: Threshold, result: ProbeResult | Evaluation) -> str:
     return (
         f"{_positive_side(result, 12)} {number(threshold.value)}: recall {score(threshold.recall)} at a "
         f"false-positive rate of {_held_out_rate(threshold)}"
     ) + (f", set for {threshold.requested:g}" if threshold.requested else "")
 
 
-def _positive_side(result: ProbeResult, most: int = 40) -> str:
+def _positive_side(result: ProbeResult | Evaluation, most: int = 40) -> str:
     """Scores rise with the second class."""
-    positive = result.protocol.positive
+    positive = result.positive
     return f"{class_name(positive, most)} {'below' if positive in (result.classes or ())[:1] else 'above'}"
 
 
-def blocks(result: ProbeResult) -> list[Block | None]:
+def blocks(result: ProbeResult | Evaluation) -> list[Block | None]:
     found, threshold = leading(result), result.threshold
     if found is None:
         return [_threshold(threshold, result)]
@@ -80,10 +82,10 @@ def blocks(result: ProbeResult) -> list[Block | None]:
         f"The class has {counted(found.rows, 'held-out row')} ({percent(found.share)}). Recall and precision "
         "are those of the probe's predictions; chance is a guess that names the class as often."
     )
-    if threshold is None and len(result.classes or ()) == 2 and found.label == result.protocol.positive:
+    if threshold is None and len(result.classes or ()) == 2 and found.label == result.positive:
         caption += " To find more of it, set false_positive_rate or class_weight."
     figures = replace(table(found), caption=caption)
-    roc = _roc(found, threshold if found.label == result.protocol.positive else None)
+    roc = _roc(found, threshold if found.label == result.positive else None)
     return [roc, _precision_recall(found), figures, _threshold(threshold, result)]
 
 
@@ -94,7 +96,7 @@ def _held_out_rate(threshold: Threshold) -> str:
     )
 
 
-def _threshold(threshold: Threshold | None, result: ProbeResult) -> Facts | None:
+def _threshold(threshold: Threshold | None, result: ProbeResult | Evaluation) -> Facts | None:
     if threshold is None:
         return None
     bounds = f" ({interval(threshold.recall_interval)})" if threshold.recall_interval else ""

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from linlens.records.evaluation import Evaluation
 from linlens.records.inspection import Inspection
-from linlens.records.probe import ProbeResult
-from linlens.records.scores import ClassScores, Control, Scores
+from linlens.records.probe import ComparedEncoder, ProbeResult
+from linlens.records.scores import ClassScores, Control, Estimate, Scores
 from linlens.records.sweep import SweepResult
 from linlens.records.text import counted
-from linlens.report.document import Table
+from linlens.report.document import Columns, Table
 from linlens.report.formatting import (
     METRICS,
     class_name,
@@ -22,8 +27,14 @@ from linlens.report.formatting import (
 _CONTROL_NAMES = {"majority": "majority class", "mean": "constant mean", "covariance": "covariance direction"}
 
 
-def compared_scores(result: ProbeResult | SweepResult) -> dict[str, Scores | Control]:
+def compared_scores(result: ProbeResult | SweepResult | Evaluation) -> dict[str, Scores | Control]:
     """The probe's held-out score, and then those that it is read against, by their names in a report."""
+    if isinstance(result, Evaluation):
+        entries: dict[str, Scores | Control] = {"model": result.test, "constant answer": result.constant}
+        if rival := result.against:
+            lead = Estimate(rival.advantage, rival.interval)
+            entries["other model"] = Control("", result.test.metric, rival.score, rival.score_interval, lead)
+        return entries
     named = {_CONTROL_NAMES.get(key, phrase(key)): control for key, control in result.controls.items()}
     if isinstance(result, ProbeResult) and (other := result.versus):
         named["other features"] = Control(
@@ -37,7 +48,8 @@ def score_table(entries: dict[str, Scores | Control]) -> Table:
     for row, one in zip(rows, entries.values(), strict=True):
         if isinstance(one, Control):
             row[3:] = score(one.advantage.value, signed=True), interval(one.advantage.interval, signed=True)
-    columns = ["held out", METRICS[entries["probe"].metric], "95% interval", "probe's lead", "95% interval"]
+    own = next(iter(entries))
+    columns = ["held out", METRICS[entries[own].metric], "95% interval", f"{own}'s lead", "95% interval"]
     return Table("", columns, "lrrrr", rows, marked=0)
 
 
@@ -58,6 +70,20 @@ def other_scores(test: Scores) -> list[tuple[str, str, str]]:
     write = score if isinstance(test, ClassScores) else number
     values = {key: getattr(test, key) for key in names}
     return [(key, names[key], write(value)) for key, value in values.items() if value is not None]
+
+
+def kept_columns(names: Iterable[str]) -> Columns[Any]:
+    """For records with `kept`. The space keeps a column of the user's apart from one of ours."""
+    return {f"{name} ": partial(lambda name, one: one.kept[name], name) for name in names}
+
+
+def encoder_pairs(encoders: Sequence[ComparedEncoder]) -> list[tuple[str, str]]:
+    def said(one: ComparedEncoder) -> str:
+        marks = {"chosen": one.chosen, "tied": one.tied and not one.chosen, "the fastest tied": one.fastest}
+        figures = f"{score(one.score)} ({interval(one.interval)}), {one.inputs_per_second:,.0f} a second"
+        return ", ".join([f"{one.name}: {figures}", *(mark for mark, holds in marks.items() if holds)])
+
+    return [("encoder", said(one)) for one in encoders]
 
 
 def data_size(rows: int, features: int, classes: int | None) -> str:

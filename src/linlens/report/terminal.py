@@ -125,7 +125,7 @@ def probe_summary(result: ProbeResult) -> str:
     if (versus := result.versus) and detection.leading(result):
         lead = f"{score(versus.difference.value, signed=True)} in accuracy"
         pairs.append(("versus", f"{lead} ({interval(versus.difference.interval, signed=True)})"))
-    pairs[1:1] = abstention.pairs(result.abstention)
+    pairs[1:1] = [*tables.encoder_pairs(result.encoders), *abstention.pairs(result.abstention)]
     pairs += [*coordinates.summary_pairs(result.sparse), *tables.probe_extras(result)]
     if result.transfer:
         pairs.append(("transfer", listed(f"{one.name} {score(one.score)}" for one in result.transfer)))

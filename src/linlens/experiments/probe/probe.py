@@ -5,19 +5,25 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from linlens.data.many_targets import has_many_targets, target_columns
 from linlens.errors import InputError
+from linlens.evaluation.encoding import Encoded, encoded
 from linlens.evaluation.full_probe import for_python
 from linlens.evaluation.inputs import Inputs, checked_inputs
-from linlens.evaluation.provenance import fingerprint_of, reproduction_of
+from linlens.evaluation.provenance import fingerprint_of, reproduction_of, versions_of
 from linlens.evaluation.settings import Settings, checked_count, checked_settings
+from linlens.evaluation.verdict import of_cut_inputs
+from linlens.experiments.probe.encoders import compared
 from linlens.experiments.probe.labels import require_one_model
 from linlens.experiments.probe.many import ManyLabels, run_many
 from linlens.experiments.probe.procedure import run_probe
 from linlens.records.concepts import ManyProbes
 from linlens.records.probe import ProbeResult, Reproduction
+
+if TYPE_CHECKING:
+    from linlens.estimators.encoded import RecordedEncoder
 
 # The arguments that hold data. A result records only whether they were given.
 _ARRAYS = (
@@ -30,6 +36,8 @@ def probe(
     X: Any,
     y: Any,
     *,
+    encoder: Any = None,
+    layer: int | str | None = None,
     test: Any = None,
     groups: Any = None,
     independent_rows: bool = False,
@@ -76,6 +84,10 @@ def probe(
     X, y
         Features `[rows, features]`, or `[rows, tokens, features]` with `pool` and perhaps `mask`, and labels.
         Several columns of labels give the result of `probe_many`.
+    encoder, layer
+        A model's name or folder, or an `Encoder`. X and the other sets are then raw inputs as for `embed`,
+        and the result's model takes those too. `layer` (-1) is pooled by `pool`, or as the model declares. Of
+        a list, the one that training rows find best is probed, on one held-out share.
     test
         `(X, y)`, `(X, y, groups)` or a `Dataset`. Without one, a stratified share `test_size` (0.2) is held
         out. Under 1,000 rows or 50 groups every row is held out in turn instead; `nested` decides that
@@ -126,10 +138,7 @@ def probe(
     feature_names, texts
         What the report calls the columns and the rows.
     """
-    given = dict(locals())
-    if has_many_targets(y):
-        return for_python(many_as_record(**given))
-    return for_python(probe_as_record(**given))
+    return for_python(*any_probe(**locals()))
 
 
 def probe_many(X: Any, targets: Any, *, interference: bool | None = None, **options: Any) -> ManyProbes:
@@ -149,7 +158,48 @@ def probe_many(X: Any, targets: Any, *, interference: bool | None = None, **opti
     """
     if unknown := options.keys() - (probe.__kwdefaults__ or {}).keys():
         raise TypeError(f"probe_many() got an unexpected keyword argument {min(unknown)!r}")
-    return for_python(many_as_record(X, targets, interference=interference, **options))
+    return for_python(*any_probe(X, targets, many=True, interference=interference, **options))
+
+
+def any_probe(X: Any, y: Any, many: bool = False, **given: Any) -> tuple[Any, RecordedEncoder | None]:
+    """The record of one label's probe or of several, and the encoder that belongs before its models."""
+    if (encoder := given.get("encoder")) is None:
+        if given.get("layer") is not None:
+            raise InputError("layer was given without encoder; expected the model whose layer it is.")
+        return (many_as_record if many or has_many_targets(y) else probe_as_record)(X, y, **given), None
+    chosen, encoders = _chosen_encoder(X, y, encoder, given)
+    result, recipe = any_probe(chosen.X, chosen.y, many, **chosen.arguments)[0], chosen.encoder.recipe
+    if isinstance(result, ProbeResult):
+        result = replace(result, encoders=encoders)
+        if chosen.cut:
+            result = replace(result, verdict=of_cut_inputs(result.verdict, f"{chosen.cut:,} of the inputs"))
+    asked = reproduction_of(probe, "inputs, y", given, _ARRAYS)
+    versions = versions_of(("numpy", "scipy", "torch", "transformers")) | {chosen.name: str(recipe.revision)}
+    call = replace(asked, versions=versions, fingerprint=result.reproduce.fingerprint)
+    return replace(result, reproduce=call), chosen.encoder
+
+
+def _chosen_encoder(X: Any, y: Any, encoder: Any, given: Mapping[str, Any]) -> tuple[Encoded, Any]:
+    settings = _checked_options(given)[1]  # before the slow part
+    if not isinstance(encoder, list | tuple):
+        return encoded(encoder, X, y, given), ()
+    if not encoder or settings.nested:
+        raise InputError(
+            "encoder is a list; expected at least one in it, and no nested=True: the rows that choose among "
+            "them are never held out."
+        )
+    X, encodings = list(X) if hasattr(X, "__next__") else X, list[Encoded]()
+    for one in encoder:
+        found = encoded(one, X, y, given, timed=True)
+        if has_many_targets(found.y):
+            raise InputError(
+                "Several encoders were given with several labels; expected one label to choose by."
+            )
+        # The first one's copies make the split for all.
+        shared = {"nested": False, "contents": (encodings or [found])[0].arguments["contents"]}
+        encodings.append(replace(found, arguments=found.arguments | shared))
+    figures = compared(encodings, _checked_options(encodings[0].arguments)[1])
+    return next(one for one, figure in zip(encodings, figures, strict=True) if figure.chosen), figures
 
 
 def probe_as_record(X: Any, y: Any, **given: Any) -> ProbeResult:

@@ -24,7 +24,6 @@ from linlens.records.text import counted, first_few
 
 _SUSPECTS = 100
 _CHANGES = 20
-_LONGEST_TEXT = 500
 # A class with fewer blocks is too little known for its rows to look like it.
 _FEW_BLOCKS = 5
 # The share of the way from chance to a perfect ranking, below which wrong labels hide among honest errors.
@@ -49,15 +48,9 @@ def assessed(training: Training, found: LeftOut, blocks: np.ndarray, settings: S
     ranking = np.argsort(-log_odds, kind="stable")
 
     def suspect(row: int) -> Suspect:
-        text = training.examples.text(row)
-        labels = names[codes[row]], names[suggested[row]]
-        return Suspect(
-            int(numbers[row]),
-            *labels,
-            float(doubt[row]),
-            bool(is_flagged[row]),
-            text and text[:_LONGEST_TEXT],
-        )
+        labels, examples = (names[codes[row]], names[suggested[row]]), training.examples
+        figures = float(doubt[row]), bool(is_flagged[row])
+        return Suspect(int(numbers[row]), *labels, *figures, examples.text(row), examples.kept(row))
 
     sizes, flags, doubts = (np.bincount(codes, values).tolist() for values in (None, is_flagged, doubt))
     changes = Counter(zip(codes[is_flagged].tolist(), suggested[is_flagged].tolist(), strict=True))

@@ -11,6 +11,7 @@ import numpy as np
 
 from linlens.data.feature_map import FeatureMap
 from linlens.errors import InputError
+from linlens.evaluation.encoding import encoded
 from linlens.evaluation.inputs import checked_inputs
 from linlens.evaluation.selection import scalings_to_try
 from linlens.evaluation.settings import checked_settings
@@ -31,6 +32,8 @@ def review(
     X: Any,
     y: Any,
     *,
+    encoder: Any = None,
+    layer: int | str | None = None,
     groups: Any = None,
     independent_rows: bool = False,
     texts: Sequence[str] | None = None,
@@ -49,6 +52,8 @@ def review(
     ----------
     X, y
         Features `[rows, features]`, or `[rows, tokens, features]` with `pool` and `mask`; and classes.
+    encoder, layer
+        As in `probe`, but only one: X is then raw inputs.
     groups
         Rows that share a value are left out together. So are the copies of a row, without being named.
     independent_rows
@@ -73,6 +78,9 @@ def review(
 def review_quietly(X: Any, y: Any, **given: Any) -> Review:
     """`review` with no warning. A `source` is the `Dataset` that numbers the rows."""
     arguments = (review.__kwdefaults__ or {}) | given
+    if arguments["encoder"] is not None:
+        features = encoded(arguments["encoder"], X, y, arguments)
+        X, y, arguments = features.X, features.y, features.arguments
     settings = checked_settings(**arguments)
     inputs = checked_inputs(X, y, arguments, settings)
     data, target = inputs.data, inputs.data.target

@@ -19,6 +19,7 @@ from linlens.evaluation.inputs import probe_target
 from linlens.evaluation.intervals import Sampling
 from linlens.evaluation.runs import Experiment
 from linlens.evaluation.settings import Settings
+from linlens.evaluation.verdict import of_cut_inputs
 from linlens.experiments.sweep.background import background_rows, has_lengths, is_far_longer, length_bands
 from linlens.experiments.sweep.baselines import NAMES, Baseline, baselines_of
 from linlens.experiments.sweep.features import ATTENTION, Extracted, sites_of
@@ -230,10 +231,8 @@ def _swept(leader: Candidate, untrained: Candidate | None, sparse: tuple[SparseP
 
 
 def _of_cut_inputs(verdict: Verdict, record: Extraction) -> Verdict:
-    said = (
-        f"{record.cut:,} of the {record.rows:,} {record.kind}s were cut short, and their rest was not read."
-    )
-    return replace(verdict, headline=f"{verdict.headline} {said}") if record.cut else verdict
+    count = f"{record.cut:,} of the {record.rows:,} {record.kind}s"
+    return of_cut_inputs(verdict, count) if record.cut else verdict
 
 
 def _verdict(result: ProbeResult, cells: Sequence[Cell], baselines: dict[str, Baseline]) -> Verdict:

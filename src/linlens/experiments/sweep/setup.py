@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -45,9 +45,7 @@ class Setup:
         """What these rows cannot give is refused here, and not after the forward pass."""
         target, parts = sets.given.target, split_three_ways(sets.given, sets.test, settings)
         focus, training = Focus.of(target, settings), parts.refit
-        if focus.positive is not None and target.kind == "binary":
-            # Settled once, since a part of the rows might have another rare class.
-            settings = replace(settings, positive=target.names[focus.positive])
+        settings = focus.settled(target, settings)
         if isinstance(settings.class_weight, Mapping | str):
             weighted_classes(target, None, settings.class_weight)
         count = settings.folds or (_FOLDS if len(sets.given) < _FEWEST_ROWS_TO_SPLIT else 1)

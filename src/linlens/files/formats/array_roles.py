@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from dataclasses import replace
@@ -13,7 +14,7 @@ from scipy import sparse
 
 from linlens.errors import InputError
 from linlens.files.counters import check_counters
-from linlens.files.feature_file import KEPT_PREFIX, ROW_NUMBERS
+from linlens.files.feature_file import KEPT_PREFIX, ROW_NUMBERS, TEXT_TAILS
 from linlens.files.formats.array_files import Arrays, LazyArray
 from linlens.files.formats.json_documents import names_are_rows
 from linlens.files.limits import require_memory
@@ -71,6 +72,9 @@ def parse_arrays(arrays: Arrays, request: ReadRequest) -> Parsed:
     parsed.mask = _mask(others, X, request)
     if texts := _first(others, _TEXT_NAMES, (parsed.n_rows,)):
         parsed.texts = _words(others[texts].load())
+        if texts == "text" and TEXT_TAILS in others:
+            for row, tail in json.loads(others[TEXT_TAILS].load().tobytes()).items():
+                parsed.texts[int(row)] += tail
         parsed.text_source = texts if IDENTIFIER.search(texts) else None
     parsed.identifiers = {
         name: partial(_field, name, arrays[name])

@@ -60,6 +60,7 @@ def document(result: ProbeResult) -> Document:
         sections=[
             Section("Findings", findings),
             Section("The score", score_blocks(result, result)),
+            Section("Encoders", [_encoders(result)]),
             *detail_sections(result),
             Section("Reproduce", reproduction(result.reproduce)),
         ],
@@ -95,6 +96,14 @@ def score_blocks(result: ProbeResult, judged: ProbeResult | SweepResult) -> list
         else None,
         _transfer(result.transfer),
     ]
+
+
+def _encoders(result: ProbeResult) -> Facts | None:
+    if not result.encoders:
+        return None
+    metric = METRICS[result.encoders[0].metric]
+    caption = f"Cross-validated {metric} on the training rows alone, and inputs a second on this machine."
+    return Facts("", tables.encoder_pairs(result.encoders), caption)
 
 
 def _transfer(sets: Sequence[Transfer]) -> Table:
@@ -155,14 +164,20 @@ def reproduction(record: Reproduction) -> list[Block | None]:
     return [Code(record.call), Facts("", pairs)]
 
 
-def _figures(result: ProbeResult) -> list[tuple[str, str]]:
-    test = result.test
+def figure_pairs(test: Scores) -> list[tuple[str, str]]:
     intervals = test.intervals if isinstance(test, ClassScores) else {}
     groups = f" in {counted(test.groups, 'group')}" if test.groups else ""
     pairs = [("held out", counted(test.rows, "row") + groups)]
     for key, name, value in tables.other_scores(test):
         pairs.append((name, f"{value} ({interval(intervals[key])})" if key in intervals else value))
-    pairs.append((f"training {METRICS[test.metric]}", score(result.train_score)))
+    return pairs
+
+
+def _figures(result: ProbeResult) -> list[tuple[str, str]]:
+    pairs = [
+        *figure_pairs(result.test),
+        (f"training {METRICS[result.test.metric]}", score(result.train_score)),
+    ]
     if result.repeats:
         pairs.append((f"{len(result.repeats)} repeats", interval((min(result.repeats), max(result.repeats)))))
     return [*pairs, *tables.probe_extras(result)]

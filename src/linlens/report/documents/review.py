@@ -133,14 +133,16 @@ def _evidence(result: Review) -> str:
 
 
 def _suspects(suspects: Sequence[Suspect], title: str, caption: str = "", *, folded: bool = False) -> Table:
+    kept = suspects[0].kept if suspects else {}
     columns: Columns[Suspect] = {
         "row": lambda one: one.row,
+        **tables.kept_columns(kept),
         "doubt": lambda one: "*" * one.flagged + score(one.doubt),
         "label": lambda one: one.label,
         "suggested": lambda one: one.suggested,
         "text": (lambda one: one.text or "") if any(one.text for one in suspects) else None,
     }
-    return Table.of(suspects, columns, "rrnnp", caption, title, wide=True, folded=folded)
+    return Table.of(suspects, columns, f"r{'n' * len(kept)}rnnp", caption, title, wide=True, folded=folded)
 
 
 def _lead(result: DecidingRows) -> str:

@@ -1,0 +1,53 @@
+"""`linlens evaluate`: how does a saved model do on a new labelled file?"""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import replace
+
+from linlens.cli import data as reading
+from linlens.cli import output, predict, raw_inputs
+from linlens.cli.flags import add_group
+from linlens.cli.label_arguments import label_written, with_one_label
+from linlens.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="what 'probe -o', 'fit -o' or 'sweep -o' wrote")
+    reading.add_data_arguments(parser, groups=True, one_hot=False)
+    raw_inputs.add_arguments(parser)
+    predict.add_compute_arguments(parser)
+    add = add_group(parser, "what to report", "--positive --keep --html")
+    add("--against", metavar="MODEL", help="another model, for a paired comparison and what changed")
+
+
+def run(args: argparse.Namespace) -> int:
+    reading.check_outputs(args)
+    if args.against and args.data == "-":
+        raise InputError("--against reads DATA once for each model; expected a file, and not standard input.")
+    import numpy as np
+
+    from linlens.experiments.evaluate import Answers, evaluation_of
+    from linlens.files.model_description import read_stored
+
+    stored, other = read_stored(args.model), args.against and read_stored(args.against)
+    # Reading for a model may fill in flags, and --encoder is where the first model's has moved.
+    own_args, other_args = (
+        argparse.Namespace(**vars(args)),
+        argparse.Namespace(**vars(args) | {"encoder": None}),
+    )
+    data, findings, _ = predict.read_for(stored, args.model, own_args)
+    if data.y is None:
+        raise InputError(f"{args.data} has no labels; expected some. Name their column with --label.")
+    theirs = None
+    if other:
+        same, more, _ = predict.read_for(other, args.against, other_args)
+        if not np.array_equal(same.numbers, data.numbers):
+            raise InputError("The two models leave out different rows with missing values. Drop those rows.")
+        theirs, findings = Answers.of(other.last, same.X), findings + more
+    positive = args.positive and label_written(args.positive, data, "--positive")
+    result = evaluation_of(with_one_label(data), Answers.of(stored.last, data.X), theirs, positive)
+    result = replace(result, findings=(*findings, *result.findings))
+    output.show(result, args)
+    output.write_report(result, args.html)
+    return 0

@@ -85,6 +85,7 @@ def test_reading_changes_no_setting_of_the_process(run):
     script = """
 import codecs, csv, logging, os, signal
 import pyarrow as pa
+import ftfy  # importing it adds codec names of its own, the one exception that the manual states
 
 registered = []
 codecs.register = codecs.register_error = lambda *arguments: registered.append(arguments)

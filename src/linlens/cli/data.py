@@ -177,13 +177,13 @@ def _read(args: argparse.Namespace, path: str, need_labels: bool, options: dict[
         path, need_labels=need_labels, stream=bool(getattr(args, "scheduler", None)), **options
     )
     name = "standard input" if path == "-" else path
-    for note in dataset.notes:
-        output.note(f"{name}: {note}")
     if dataset.X is None and "text" not in options:
         raise InputError(
             f"{name} holds labelled text; expected numeric features. Turn it into features first: "
             f"linlens embed MODEL_NAME {path} --pool mean -o features.npz"
         )
+    for note in dataset.notes:
+        output.note(f"{name}: {note}")
     if _identifies(dataset) and dataset.text_source not in dataset.extras:
         dataset = replace(dataset, texts=None)  # so that no report quotes them unasked
     if getattr(args, "pool", None) is not None and dataset.X is not None and len(dataset.X.shape) > 2:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from linlens.data.columns import require_same_index
 from linlens.data.concept import concept_of, joint_moments
 from linlens.data.erasure import Erasure, fit_erasure
 from linlens.data.target import class_target
@@ -39,6 +40,7 @@ def leakage(eraser: Any, X: Any, y: Any, *, groups: Any = None, seed: int = 0) -
     """
     if not hasattr(type(eraser), "erasure_"):
         raise InputError(f"eraser is a {type(eraser).__name__}; expected a linlens.Eraser.")
+    require_same_index(X, y=y, groups=groups)
     rows, rng = as_rows(X), np.random.default_rng(checked_count(seed, "seed", 0))
     target, *others = concept_of(y, rows.n_rows, eraser.as_classes)
     if others:

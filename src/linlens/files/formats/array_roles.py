@@ -96,7 +96,7 @@ def parse_arrays(arrays: Arrays, request: ReadRequest) -> Parsed:
     if unused := [
         name
         for name in others
-        if name not in used and name != "linlens" and plain_name(name) not in _MASK_NAMES
+        if name not in used and name not in ("linlens", "groups") and plain_name(name) not in _MASK_NAMES
     ]:
         request.note(f"left out the array{'s' * (len(unused) > 1)} {listed(unused)}")
     return _with_columns(parsed, request)

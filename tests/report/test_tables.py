@@ -90,3 +90,4 @@ def test_commands_write_their_main_table(table, capsys):
         written = capsys.readouterr().out
         assert column in pd.read_csv(io.StringIO(written)) and "None" not in written
     assert main(["fit", "t.csv", "--label", "y", "--csv", "t.csv"]) == 2
+    assert main(["fit", "t.csv", "--label", "y", "--csv", "-", "--json"]) == 2

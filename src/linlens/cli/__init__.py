@@ -16,7 +16,7 @@ from importlib import import_module
 
 from linlens._version import __version__
 from linlens.cli import output
-from linlens.errors import LinlensError
+from linlens.errors import InputError, LinlensError
 
 COMMANDS = {
     "demo": "run a whole probe, offline, on data that comes with scikit-learn",
@@ -75,6 +75,8 @@ def _run(arguments: list[str]) -> int:
     if args.command is None:
         parser.print_help(sys.stderr)
         return BAD_INPUT
+    if args.json and args.csv == "-":
+        raise InputError("--json and --csv - both write to standard output; expected one. Give --csv a file.")
     args.call = shlex.join(["linlens", *arguments])
     with output.reporting(progress=not args.quiet), ExitStack() as args.resources:
         return int(args.run(args))

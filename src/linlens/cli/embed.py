@@ -67,6 +67,7 @@ def run(args: argparse.Namespace) -> int:
         output.write_table(flat_rows(files), args.csv)
     if args.json:
         output.print_json({**files[0], "files": files, "extraction": plain(record)})
+    if args.json or args.csv == "-":
         return 0
     labels = "no labels" if dataset.y is None else "labels"
     lines = [

@@ -3,9 +3,9 @@
     python benchmarks/forward_speed.py DATA [--only NAME ...] [--scale 1] [--onnx-python PYTHON]
 
 DATA holds sst2/stsa.binary.train and cifar10_subset/. Loading is timed for nobody. `embed` is a first call,
-with its self-test and a fresh cache; `Encoder` and the peers have run before. sentence-transformers' ONNX back
-end may need other versions of the libraries, so `--onnx-python` names an environment for it. `--cpu-time`
-suits a busy machine: one thread, and only this process's time. `--device cuda` runs all but ONNX on a GPU.
+with its self-test and a fresh cache; `Encoder` and the peers have run before. The peer is
+sentence-transformers at the better of two batch sizes. Its ONNX back end needs older libraries, so
+`--onnx-python` names an environment for it. `--device cuda` times the table, without ONNX, on a GPU.
 """
 
 import argparse
@@ -13,9 +13,9 @@ import json
 import statistics
 import subprocess
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
+from time import perf_counter as clock
 
 import numpy as np
 import torch
@@ -35,17 +35,16 @@ from linlens.models.run_options import Options
 MINILM, DISTILBERT = "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilbert-base-uncased"
 BERT, GPT2 = "google-bert/bert-base-uncased", "distilbert/distilgpt2"
 WORKLOADS = {  # the model, the kind of input, and how many
-    "minilm": (MINILM, "sentences", 1500),
-    "minilm_long": (MINILM, "passages", 128),
-    "distilbert": (DISTILBERT, "sentences", 500),
-    "distilbert_long": (DISTILBERT, "documents", 32),
-    "gpt2": (GPT2, "sentences", 500),
-    "gpt2_long": (GPT2, "documents", 32),
-    "prefix": (GPT2, "prompts", 64),
-    "images": ("facebook/dinov2-small", "images", 64),
+    "minilm": (MINILM, "sentences", 1000),
+    "distilbert": (DISTILBERT, "sentences", 320),
+    "distilbert_long": (DISTILBERT, "documents", 24),
+    "gpt2": (GPT2, "sentences", 320),
+    "gpt2_long": (GPT2, "documents", 24),
+    "prefix": (GPT2, "prompts", 48),
+    "images": ("facebook/dinov2-small", "images", 48),
     "sounds": ("openai/whisper-tiny", "sounds", 32),
 }
-SENTENCES_IN = {"sentences": 1, "passages": 8, "documents": 17}
+SENTENCES_IN = {"sentences": 1, "documents": 17}
 BATCH, PEER_BATCHES, REQUESTS = 32, (8, 32), 60
 ONNX_PEER = """
 import json, sys, time
@@ -59,7 +58,6 @@ def seconds(size):
     return time.perf_counter() - began
 print(min(map(seconds, sizes)))
 """
-clock = time.perf_counter
 
 
 def seconds(function, *arguments, **options):
@@ -75,7 +73,7 @@ def inputs_of(kind, count, data, sentences):
         return list(np.random.default_rng(0).normal(0, 0.1, (count, 80_000)).astype(np.float32))
     if kind == "prompts":
         return [" ".join([*sentences[-10:], text]) for text in sentences[:count]]
-    return [" ".join(sentences[row :: count][: SENTENCES_IN[kind]]) for row in range(count)]
+    return [" ".join(sentences[row::count][: SENTENCES_IN[kind]]) for row in range(count)]
 
 
 def plain_pass(name, kind, device):
@@ -114,7 +112,10 @@ def extraction_seconds(name, inputs, *, is_sweep=False, **options):
 
 def throughput(name, kind, inputs, args):
     """Seconds for the plain pass, and each entrant's speed as a multiple of its."""
-    plain, encoder = plain_pass(name, kind, args.device), linlens.Encoder(name, pool="mean", device=args.device)
+    plain, encoder = (
+        plain_pass(name, kind, args.device),
+        linlens.Encoder(name, pool="mean", device=args.device),
+    )
     plain(inputs[:2])
     encoder.fit_transform(inputs[:8])
     base, times = seconds(plain, inputs), []
@@ -138,7 +139,10 @@ def one_text(name, sentences, device):
     pipeline = make_pipeline(linlens.Encoder(name, pool="mean"), linlens.LogisticRegression())
     with tempfile.TemporaryDirectory() as folder:
         linlens.save(pipeline.fit(texts[:8], [0, 1] * 4), Path(folder, "model.safetensors"))
-        entrants = plain_pass(name, "sentences", device), linlens.load(Path(folder, "model.safetensors")).predict
+        entrants = (
+            plain_pass(name, "sentences", device),
+            linlens.load(Path(folder, "model.safetensors")).predict,
+        )
     times = [[seconds(entrant, [text]) for entrant in entrants] for text in texts]
     plain, saved = map(statistics.median, zip(*times, strict=True))
     return f"One short text through a saved {name}: {duration(saved)}, {saved / plain:.2f} plain passes."
@@ -148,7 +152,7 @@ def more_rows(sentences, count):
     more = np.random.default_rng(0).permutation(sentences[: count + count // 20]).tolist()
     with tempfile.TemporaryDirectory() as cache:
         first, second = (extraction_seconds(MINILM, each, cache=cache) for each in (sentences[:count], more))
-    return f"5% more than {count:,} rows, shuffled: {second / first:.2f} of the first run's {duration(first)}."
+    return f"5% more than {count:,} rows, shuffled: {second / first:.2f} of the first run."
 
 
 def whole_sweep(dataset, count):
@@ -163,7 +167,6 @@ def whole_sweep(dataset, count):
 
 
 def main():
-    global clock  # noqa: PLW0603
     names = [*WORKLOADS, "one_text", "more_rows", "sweep"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -171,13 +174,9 @@ def main():
     parser.add_argument("--scale", type=float, default=1, help="multiply the numbers of inputs by this")
     parser.add_argument("--onnx-python")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--cpu-time", action="store_true")
     args = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    if args.cpu_time:
-        torch.set_num_threads(1)
-        clock = time.process_time
     dataset = linlens.read(args.data / "sst2" / "stsa.binary.train", text=True)
     sentences = list(dict.fromkeys(dataset.texts))  # linlens would run a repeated one only once
     print(describe("torch", "transformers"), end="\n\n")

@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 import shutil
 import tempfile
@@ -11,6 +12,7 @@ import pytest
 from support.memory import traced
 from support.tiny_models import TEXTS, reviews, saved_text_model, text_model, tokenizer
 
+from linlens.cli import main
 from linlens.errors import InputError, LinlensError
 from linlens.models.embed import embed_layers
 from linlens.models.job import Job
@@ -187,6 +189,23 @@ def test_a_full_disk_is_named(bert, cache, monkeypatch):
     monkeypatch.setattr("linlens.models.matrices.Matrix.write", full)
     with pytest.raises(InputError, match=rf"Cannot write features in {cache} \(No space"):
         embedded(bert)
+
+
+def test_the_command_shows_and_clears_the_cache(bert, cache, tmp_path, capsys):
+    def shown(*flags):
+        assert main(["cache", "--json", *flags]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    assert (shown()["bytes"], cache.exists()) == (0, False)
+    embedded(bert)
+    held = shown("--html", str(tmp_path / "cache.html"))
+    assert [(each["model"], each["inputs"]) for each in held["models"]] == [(str(bert), 5)]
+    assert held["limit_bytes"] == 20e9
+    assert "Its limit is 20" in (tmp_path / "cache.html").read_text()
+    (cache / "mine.npy").touch()
+    assert shown("--clear")["cleared_bytes"] == held["bytes"] > 0
+    assert [path.name for path in cache.rglob("*.*")] == ["mine.npy"]
+    assert embedded(bert)[1] == 0
 
 
 def test_a_lack_of_disk_is_refused_before_anything_is_written(bert, cache, monkeypatch):

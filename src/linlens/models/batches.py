@@ -17,7 +17,7 @@ from linlens.records.extraction import Kind
 
 # Bounds the activations of a batch of long texts; short ones reach `batch_size` first.
 TOKENS_PER_BATCH = 4096
-_TOKENS_PER_THREAD = 512  # their activations stay in the processor's cache
+_TOKENS_PER_THREAD, _IMAGES_PER_THREAD = 512, 2  # their activations stay in the processor's cache
 _PASS_IN_TOKENS = 24  # what starting a pass costs, for each thread
 # From lengths in samples or in spectrogram columns, to the frames that an audio model makes of them.
 Frames = Callable[[torch.Tensor], torch.Tensor]
@@ -85,7 +85,9 @@ class Feed(ABC):
             length = self.lengths[indices[start]]
             count = size or min(max(int(self.batch_length // length), 1), self.batch_size)
             count = max(int(min(count, self.room / length)), 1)
-            if threads and not size and self.kind not in ("image", "audio", "input"):
+            if threads and not size and self.kind == "image":
+                count = min(count, _IMAGES_PER_THREAD * threads)
+            elif threads and not size and self.kind not in ("audio", "input"):
                 padding = (length - self.lengths[indices[start : start + count]]).cumsum()
                 count = int((padding <= _PASS_IN_TOKENS * threads).sum())
                 count = max(min(count, _TOKENS_PER_THREAD * threads // length), 1)

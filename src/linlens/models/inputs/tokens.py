@@ -82,7 +82,7 @@ class TokenFeed(Feed):
         while start < count:
             fitting = np.searchsorted(np.cumsum(sizes[start : start + CHUNK]), _CHUNK_CHARACTERS)
             chunk = self._encode(range(start, start + max(int(fitting), 1)))
-            self._kept = chunk if len(chunk) == count <= self.batch_size else []
+            self._kept = chunk if len(chunk) == count else []
             for index, tokens in enumerate(chunk, start):
                 self.lengths[index], self.rows[index] = len(tokens.ids), len(tokens.pooled)
                 positions[index] = sum(len(part.pooled[0]) for part in tokens.parts or [tokens])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from inspect import signature
@@ -18,7 +18,7 @@ from linlens.data.erasure import Erasure
 from linlens.errors import InputError
 from linlens.models.batches import Batch
 from linlens.models.first_token import LARGEST_NORM_RATIO
-from linlens.models.forward import eager, is_hugging_face
+from linlens.models.forward import ModelError, eager, is_hugging_face
 from linlens.models.hooks import EVERY_CALL, Hook, HookPoint, hooked
 from linlens.models.positions import first_token_ratio
 from linlens.records.intervention import ChosenEdit
@@ -67,9 +67,16 @@ class _Editor(ExitStack):
 
     def begin(self) -> None:
         model, body = self._model, sites.body_of(self._model)
-        if self._tokens is None and is_hugging_face(body):
-            ratio = sites.worst_first_token(model, sites.SAMPLE) if sites.reads_tokens(model) else 0.0
-            self._tokens = _default_tokens(ratio)
+        named = (sites.named_point(model, layer).module for layer in self._edits if isinstance(layer, str))
+        # The body's first token says nothing of a decoder's, or of another tower's.
+        if (
+            self._tokens is None
+            and is_hugging_face(body)
+            and {*map(model.get_submodule, named)} <= {*body.modules()}
+        ):
+            with suppress(ModelError):  # a model that cannot take the sample is judged by its own input
+                ratio = sites.worst_first_token(model, sites.SAMPLE) if sites.reads_tokens(model) else 0.0
+                self._tokens = _default_tokens(ratio)
         if sites.reads_tokens(model) or all(isinstance(layer, str) for layer in self._edits):
             self._place(sites.SAMPLE)  # a real call may bring a cache, which a trial pass would fill
         else:
@@ -102,7 +109,9 @@ class _Editor(ExitStack):
 
     def _changed(self, layer: int | str, point: HookPoint, states: torch.Tensor) -> torch.Tensor:
         edit = self._edits[layer]
-        if self._tokens is None and states.ndim == 3 and not self._has_series:
+        step = self._hooked.step(point)
+        has_tokens = states.ndim == 3 and step.length in (0, states.shape[1])
+        if self._tokens is None and has_tokens and not self._has_series:
             ratio = first_token_ratio(states, self._hooked.positions(point, states))
             self._tokens = _default_tokens(ratio) if ratio else None
         # A function may work in place, and the tokens that are left alone need the original.
@@ -110,18 +119,14 @@ class _Editor(ExitStack):
             edited = _called(layer, edit, states.clone())
         else:
             edited = _shifted(edit, states, self._feature_axis(layer, states))
-        if (
-            self._tokens is None
-            or self._tokens == sites.ALL_TOKENS
-            or (self._is_default and states.ndim != 3)
-        ):
+        if self._tokens is None or self._tokens == sites.ALL_TOKENS or (self._is_default and not has_tokens):
             return edited
         if states.ndim != 3:
             raise InputError(
                 f"Layer {layer!r} has shape {list(states.shape)}; expected [B, T, D] to choose tokens in. "
                 "Leave `tokens` out."
             )
-        step, positions = self._hooked.step(point), self._hooked.positions(point, states)
+        positions = self._hooked.positions(point, states)
         if self._generated:
             return torch.where(step.generating(positions)[..., None], edited, states)
         if step.past and sites.counts_from_end(self._tokens):

@@ -7,6 +7,8 @@ import pytest
 import torch
 from support.headed_models import hand_built, two_concepts, with_head
 from support.tiny_models import reviews, tokenizer
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
 
 from linlens import InputError, intervene
 from linlens.cli import main
@@ -128,3 +130,16 @@ def test_steering_that_changes_no_prediction_is_named_by_its_measure_and_drawn_t
 def test_bad_input_is_named(options, message):
     with pytest.raises(InputError, match=message):
         intervene(hand_built(), X, USED, **options)
+
+
+def test_a_token_that_the_model_would_spell_with_a_space_is_refused():
+    vocabulary = ["[UNK]", "▁good", "▁bad", "good", "bad", *(f"▁w{number}" for number in range(27))]
+    core = Tokenizer(models.WordLevel({word: at for at, word in enumerate(vocabulary)}, "[UNK]"))
+    core.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never")
+    model, words = with_head("llama", "CausalLM"), PreTrainedTokenizerFast(tokenizer_object=core)
+    model.lm_head.bias = torch.nn.Parameter(20 * torch.eye(32)[1])
+    texts = [f" w{row % 27} w{row % 5}" for row in range(60)]
+    options = {"processor": words, "layers": [1], "controls": 0, "y": np.arange(60) % 2}
+    with pytest.raises(InputError, match=r"likely to say \(' good', ' bad'\).*ids \(3, 4\)"):
+        intervene(model, texts, measure=("good", "bad"), **options)
+    assert intervene(model, texts, measure=(" good", " bad"), **options).clean > 10

@@ -14,7 +14,7 @@ from linlens.errors import InputError
 from linlens.evaluation import metrics
 from linlens.evaluation.intervals import Sampling
 from linlens.experiments.intervene import measures
-from linlens.experiments.intervene.parts import Parts
+from linlens.experiments.intervene.parts import Part, Parts
 from linlens.experiments.intervene.runner import CLEAN_STAGE, Runner
 from linlens.experiments.intervene.settings import InterventionSettings
 from linlens.experiments.intervene.states import TokenChoice, token_ids
@@ -25,7 +25,7 @@ from linlens.records.text import first_few
 from linlens.torch import sites
 
 # A label is taken for the model's own task only on strong evidence. Otherwise changed predictions count.
-_TASK_TAIL = 0.001
+_TASK_TAIL, _FIRST_TRIED_INPUTS = 0.001, 64
 _LIKELIER_SPELLING = 10
 # The largest of such outputs is no prediction.
 _NO_SINGLE_ANSWER = ("regression", "multi_label_classification")
@@ -230,7 +230,15 @@ class ModelSetup:
         return classes
 
     def _does_task(self, runner: Runner) -> bool:
-        measure, part = runner.measure, self._parts.validation
+        """A good classifier shows it on a few inputs, and is spared the others."""
+        part = self._parts.validation
+        few = part.take(part.sample(_FIRST_TRIED_INPUTS, self._settings.generator("task")))
+        return (len(few) < len(part) and self._follows_label(runner, few)) or self._follows_label(
+            runner, part
+        )
+
+    def _follows_label(self, runner: Runner, part: Part) -> bool:
+        measure = runner.measure
         assert isinstance(measure, measures.Accuracy)
         (clean,) = runner.run(part, [], CLEAN_STAGE)
         agreement = metrics.agreement(measure.classes[part.values], clean.answer.astype(np.intp))

@@ -36,11 +36,8 @@ def summary(result: InterventionResult) -> str:
     lines += [*screen.wrapped(f"* chosen on validation rows. Used {_rows(result)}."), ""]
     notes = [line for note in result.notes for line in screen.wrapped(note, first="note: ", rest="  ")]
     for each in result.generations[:_GENERATIONS_ON_SCREEN]:
-        pairs = [(name, getattr(each, name)) for name in ("prompt", "clean", "edited", "control")]
-        lines += [
-            *screen.facts([(name, " ".join(text.split())) for name, text in pairs if text is not None]),
-            "",
-        ]
+        texts = {name: getattr(each, name) for name in ("prompt", "clean", "edited", "control")}
+        lines += [*screen.facts([(name, repr(text)) for name, text in texts.items() if text is not None]), ""]
     return "\n".join([*lines, *screen.wrapped(verdict.limits), *notes])
 
 

@@ -4,6 +4,7 @@ A new route joins with one test that takes `case`, and a new step with a draw in
 """
 
 import pickle
+import runpy
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -70,6 +71,12 @@ def raw(model, case):
     return model.encode(case.inputs, **case.chosen) if case.chosen else case.inputs
 
 
+def bundled(path, folder):
+    pytest.importorskip("onnxscript")
+    assert main(["export", str(path), "--bundle", str(folder / "bundle")]) == 0
+    return runpy.run_path(str(folder / "bundle" / "classifier.py"))["Classifier"](folder / "bundle")
+
+
 def test_embed(case):
     arguments = {"layer": case.layer, "pool": case.pool, **case.steps, **case.chosen}
     assert_close(linlens.embed(case.encoder, case.inputs, **arguments), case.X)
@@ -111,6 +118,8 @@ def test_a_sweeps_peak(case, tmp_path):
     assert_close(result.probe.predictions.scores, np.array(wanted)[result.probe.predictions.rows])
     assert main(["predict", str(path), *map(str, case.flags), "-o", str(tmp_path / "out.csv")]) == 0
     assert_close(pd.read_csv(tmp_path / "out.csv")["score"], wanted)
+    if case.kind == "text" and "gpt2" in case.encoder:
+        assert_close(bundled(path, tmp_path).run(case.inputs)["scores"], wanted)
     if case.kind != "image":
         tokens = model.score_tokens(case.inputs[0]).scores
         assert_close(tokens, model.decision_function(case.tokens[0].numpy()))
@@ -199,3 +208,13 @@ def test_onnx(case, saved, tmp_path):
     assert (labels == saved.labels)[saved.is_clear].all()
     if saved.abstain:
         assert (session.run(["abstained"], {"features": case.X})[0] == saved.refused)[saved.is_clear].all()
+
+
+def test_a_bundle(case, saved, tmp_path, capsys):
+    if case.kind != "text":
+        assert main(["export", str(saved.path), "--bundle", str(tmp_path / "bundle")]) == 2
+        assert "a bundle takes single, whole texts" in capsys.readouterr().err
+        return
+    bundle = bundled(saved.path, tmp_path)
+    assert_close(bundle.run(case.inputs)["scores"], saved.scores)
+    assert (bundle.predict(case.inputs) == saved.answers)[saved.is_clear].all()

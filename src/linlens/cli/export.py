@@ -1,47 +1,78 @@
-"""`linlens export`: everything after a saved model's encoder, as ONNX."""
+"""`linlens export`: a saved model as an ONNX graph of its head, or as a bundle with its encoder."""
 
 from __future__ import annotations
 
 import argparse
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from linlens.cli import output
-from linlens.cli.data import check_outputs
-from linlens.errors import MissingExtraError
+from linlens.cli.data import check_outputs, read_data
+from linlens.cli.saved_model import front_of
+from linlens.errors import InputError, MissingExtraError
 from linlens.records.text import first_few
 
 if TYPE_CHECKING:
     from linlens.files.model_description import StoredModel
     from linlens.records.export import GraphValue
+    from linlens.records.result import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="what 'fit -o', 'probe -o', 'sweep -o' or linlens.save wrote")
-    add("-o", "--output", metavar="FILE.onnx", required=True, help="the ONNX file to write")
+    either = parser.add_mutually_exclusive_group(required=True).add_argument
+    either("-o", "--output", metavar="FILE.onnx", help="write all that follows the encoder, as ONNX")
+    either("--bundle", metavar="FOLDER", help="write a text classifier that runs without torch or linlens")
     add("--input-type", choices=("float32", "float64"), help="default float32, unless an offset needs more")
     add("--html", metavar="FILE", help="a page on the graph's input and outputs")
+    add = parser.add_argument_group("a bundle").add_argument
+    add("--int8", dest="data", metavar="DATA", help="8-bit weights, calibrated and checked on these texts")
+    add("--text", metavar="COL", help="the column of DATA that holds the texts")
+    add("--encoder", metavar="FOLDER", help="where the encoder is now, if it has moved")
+    add("--trust-remote-code", action="store_true", help="allow code from its repository to run")
 
 
 def run(args: argparse.Namespace) -> int:
-    if find_spec("onnx") is None:
+    if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript") if args.bundle else ("onnx",))):
         raise MissingExtraError.naming("onnx", "linlens export")
+    if args.input_type if args.bundle else args.data or args.encoder:
+        raise InputError("--input-type goes with -o, and --int8 and --encoder with --bundle. Leave it out.")
+    if args.text and not args.data:
+        raise InputError("--text was given without --int8 DATA, whose column it names. Give both or neither.")
     check_outputs(args)
     from linlens.files.model_description import read_stored
+
+    result = (_bundle if args.bundle else _graph)(read_stored(args.model), args)
+    output.show(result, args)
+    output.write_report(result, args.html)
+    return 0
+
+
+def _bundle(stored: StoredModel, args: argparse.Namespace) -> Result:
+    from linlens.models.run_options import require_torch_extra
+
+    require_torch_extra("A bundle")
+    texts = args.data and read_data(args, need_labels=False, text=args.text or True).texts
+    if args.data and texts is None:
+        raise InputError(f"{args.data} holds no texts; expected a column of them. Name it with --text COL.")
+    from linlens.bundle.export import export_bundle
+
+    front, folder = front_of(stored, args.model), Path(args.bundle).expanduser()
+    return export_bundle(stored, front, folder, texts, args.encoder, args.trust_remote_code)
+
+
+def _graph(stored: StoredModel, args: argparse.Namespace) -> Result:
     from linlens.files.onnx_graph import onnx_model
     from linlens.files.writing import atomic_path
     from linlens.records.export import Export
 
-    stored = read_stored(args.model)
     model = onnx_model(stored, args.input_type)
     with atomic_path(args.output) as temporary:
         temporary.write_bytes(model.SerializeToString())
     inputs, outputs = (tuple(map(_value, side)) for side in (model.graph.input, model.graph.output))
-    result = Export(args.output, inputs, outputs, _notes(stored))
-    output.show(result, args)
-    output.write_report(result, args.html)
-    return 0
+    return Export(args.output, inputs, outputs, _notes(stored))
 
 
 def _value(info: Any) -> GraphValue:

@@ -30,15 +30,16 @@ from linlens.rows.views.monomials import Monomials
 INPUT = "features"
 # Those of ONNX 1.12, which runtimes since 2022 read.
 _OPSET, _IR_VERSION = 17, 8
-_MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the names
+MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the names
 # scikit-learn's Normalizer leaves a row as it is where its norm is below this.
 _NEGLIGIBLE_NORM = 10 * float(np.finfo(np.float64).eps)
 
 
-class _Graph:
+class Graph:
     """Nodes in order. An operand is the name of an earlier value, or an array, which becomes a constant."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.outputs: list[Any] = []
@@ -46,7 +47,7 @@ class _Graph:
 
     def __call__(self, operator: str, *operands: Any, **attributes: Any) -> str:
         names = [each if isinstance(each, str) else self._constant(each) for each in operands]
-        result = f"{operator.lower()}_{len(self.nodes)}"
+        result = f"{self._prefix}{operator.lower()}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, names, [result], **attributes))
         return result
 
@@ -60,12 +61,12 @@ class _Graph:
     def _constant(self, values: Any) -> str:
         array = np.asarray(values)
         self._bytes += array.nbytes
-        if self._bytes > _MOST_BYTES:
+        if self._bytes > MOST_BYTES:
             raise InputError(
-                f"The model needs over {size_in_words(_MOST_BYTES)} as ONNX, which is all that one file can "
+                f"The model needs over {size_in_words(MOST_BYTES)} as ONNX, which is all that one file can "
                 "hold. Lower the degree, or serve it with linlens.load."
             )
-        self.constants.append(numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
+        self.constants.append(numpy_helper.from_array(array, f"{self._prefix}constant_{len(self.constants)}"))
         return str(self.constants[-1].name)
 
 
@@ -76,7 +77,7 @@ def onnx_model(stored: StoredModel, dtype: str | None = None) -> onnx.ModelProto
 
     `dtype` is the input's, and by default the narrower of float32 and float64 that keeps the model's answers.
     """
-    graph, last = _Graph(), stored.last
+    graph, last = Graph(), stored.last
     x = graph("Cast", INPUT, to=TensorProto.DOUBLE)
     if stored.choices.missing in ("mean", "indicator") and stored.choices.fill:
         x = _filled(graph, x, stored.choices)
@@ -149,7 +150,7 @@ def _feature_names(stored: StoredModel) -> list[str] | None:
     return [name for column in stored.choices.columns for name in column.feature_names] or None
 
 
-def _filled(graph: _Graph, x: str, choices: Choices) -> str:
+def _filled(graph: Graph, x: str, choices: Choices) -> str:
     """A NaN gets the training mean, and switches on its column's was-missing feature, which come last."""
     gaps, width, flags = graph("IsNaN", INPUT), len(choices.fill), len(choices.indicators)
     x = graph("Where", gaps, np.array(choices.fill, np.float64), x)
@@ -165,7 +166,7 @@ def _filled(graph: _Graph, x: str, choices: Choices) -> str:
     return graph("Concat", own, graph("Where", missed, 1.0, given), axis=1)
 
 
-def _step(graph: _Graph, x: str, kind: str, parameters: Mapping[str, Any], fitted: Mapping[str, Any]) -> str:
+def _step(graph: Graph, x: str, kind: str, parameters: Mapping[str, Any], fitted: Mapping[str, Any]) -> str:
     match kind:
         case "StandardScaler":
             if parameters["with_mean"]:
@@ -187,7 +188,7 @@ def _step(graph: _Graph, x: str, kind: str, parameters: Mapping[str, Any], fitte
     raise InputError(f"A {kind} step cannot be written as ONNX. Serve this model with linlens.load.")
 
 
-def _mapped(graph: _Graph, x: str, feature_map: FeatureMap) -> str:
+def _mapped(graph: Graph, x: str, feature_map: FeatureMap) -> str:
     if feature_map.scale == "standard":
         x = graph("Div", graph("Sub", x, feature_map.center), feature_map.spread)
     elif feature_map.scale == "unit":
@@ -195,7 +196,7 @@ def _mapped(graph: _Graph, x: str, feature_map: FeatureMap) -> str:
     return _expanded(graph, x, Monomials(feature_map.n_features, feature_map.degree))
 
 
-def _normalized(graph: _Graph, x: str, norm: str, negligible: float) -> str:
+def _normalized(graph: Graph, x: str, norm: str, negligible: float) -> str:
     if norm == "l2":
         lengths = graph("Sqrt", graph("ReduceSumSquare", x, axes=[1]))
     elif norm == "l1":
@@ -205,7 +206,7 @@ def _normalized(graph: _Graph, x: str, norm: str, negligible: float) -> str:
     return graph("Div", x, graph("Where", graph("Less", lengths, negligible), 1.0, lengths))
 
 
-def _expanded(graph: _Graph, x: str, monomials: Monomials) -> str:
+def _expanded(graph: Graph, x: str, monomials: Monomials) -> str:
     """Each degree is a feature times a monomial of the degree below, both picked by index."""
     degrees = [x]
     for level in monomials.levels[1:]:
@@ -217,7 +218,7 @@ def _expanded(graph: _Graph, x: str, monomials: Monomials) -> str:
     return graph("Concat", *degrees, axis=1) if degrees[1:] else x
 
 
-def _outputs(graph: _Graph, scores: str, model: Head) -> None:
+def _outputs(graph: Graph, scores: str, model: Head) -> None:
     """`Head.decide` and `Head.probabilities`, in the shapes that the estimators give."""
     width = len(model.coef)
     flat = graph("Squeeze", scores, [1]) if width == 1 else scores
@@ -240,7 +241,7 @@ def _outputs(graph: _Graph, scores: str, model: Head) -> None:
         graph.output("probabilities", graph("Softmax", logits, axis=1), np.float64, len(labels))
 
 
-def _abstained(graph: _Graph, x: str, scope: Scope) -> str:
+def _abstained(graph: Graph, x: str, scope: Scope) -> str:
     """`Scope.familiarity` below zero."""
     origin = scope.centers.mean(axis=0)
     x, centers = graph("Sub", x, origin), scope.centers - origin

@@ -127,6 +127,11 @@ class Featurizer:
         states, offsets = np.r_[first.states, rest.states], np.r_[first.offsets, rest.offsets]
         return replace(rest, states=states, offsets=offsets)
 
+    def reader(self, inputs: Any) -> tuple[Reader, Readout]:
+        """What would run these inputs, and where it reads, for an export to trace."""
+        reader = self._reader(inputs)
+        return reader, self._check(reader).site
+
     def _peaks(self, reader: Reader, site: Readout, direction: np.ndarray) -> np.ndarray:
         """Batch by batch, so that the tokens' states never pile up."""
         feed, found = reader.feed, np.empty((len(reader.feed), len(direction)), np.float32)

@@ -278,7 +278,8 @@ def read_states(
                 "tensor, or a tuple or dict that holds one. Choose another submodule."
             )
         found[point] = reduce(point, tensor)
-        if len(found) == len(hooks):
+        # An export must see every module return, and itself drops what follows.
+        if len(found) == len(hooks) and not torch.compiler.is_exporting():
             raise _StopForward
 
     hooks = dict.fromkeys(points, read)

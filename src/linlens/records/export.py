@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from linlens.records.result import Result
+from linlens.records.text import size_in_words
 
 
 @dataclass(frozen=True)
@@ -32,3 +33,28 @@ class Export(Result):
     @property
     def verdict(self) -> str:
         return f"Wrote {self.output}."
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle(Result):
+    """`error` is the largest difference from the model's scores in float32, as a share of their spread.
+
+    In int8, `agreement` is the share of the same predictions on `checked_texts` that did not calibrate it.
+    """
+
+    output: str
+    encoder: str
+    disk_bytes: int
+    error: float
+    agreement: float | None
+    checked_texts: int | None
+
+    top_level = True
+    json_properties = ("verdict",)
+
+    @property
+    def verdict(self) -> str:
+        check = "It gave the model's scores on texts of many lengths"
+        if self.agreement is not None:
+            check = f"In int8, {self.agreement:.1%} of {self.checked_texts:,} predictions stayed the same"
+        return f"Wrote the bundle {self.output} ({size_in_words(self.disk_bytes)}). {check}."

@@ -123,9 +123,13 @@ class Recipe:
         }
         return [*(step for step, is_taken in steps.items() if is_taken), *(self.sentence_steps or ())]
 
+    @property
+    def far_longer(self) -> int | None:
+        return self.long_input and _FAR_LONGER * self.long_input
+
     def length_notes(self, lengths: Sequence[int]) -> tuple[str, ...]:
         """What to tell of inputs of so many tokens, if some are far longer than those it was set on."""
-        far = [length for length in lengths if length > _FAR_LONGER * (self.long_input or math.inf)]
+        far = [length for length in lengths if length > (self.far_longer or math.inf)]
         effect = "raise more false alarms" if self.direction else "can hide what a short one would show"
         note = (
             f"{len(far):,} of {len(lengths):,} inputs are far longer than those that the model was set on: "

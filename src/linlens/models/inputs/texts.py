@@ -117,6 +117,24 @@ class TextFeed(TokenFeed):
         ids = self._tokenize([self._prefix])["input_ids"][0] if self._prefix else []
         return len(ids) - bool(ids and ids[-1] in self._tokenizer.all_special_ids)
 
+    def token_steps(self) -> dict[str, Any]:
+        """How a single text becomes ids, for a bundle, which repeats it with the tokenizers library alone."""
+        before, after = self._repeated(Tokens([], [], []), _Shown(""), 0)
+        added = self._tokenizer.num_special_tokens_to_add()
+        has_start = self._tokenizer.all_special_ids
+        return {
+            "prefix": self._prefix,
+            "lower_case": self._lower_case,
+            "once": (None, None) if self._sentence else self._ends,
+            "start": self._start_token() if has_start else None,
+            "skip_first": self.skips_first,
+            "limit": self._limit,
+            "cut": self._tokenizer.truncation_side if self._cuts else None,
+            "before": added + after if self._cuts else before,
+            "after": -after,
+            "most_characters": MOST_CHARACTERS,
+        }
+
     def library_vectors(self, indices: Sequence[int]) -> np.ndarray:
         assert self._sentence is not None
         return self._sentence.encode([self._items[index] for index in indices], self._prefix, self._limit)

@@ -1,0 +1,1 @@
+"""A saved text classifier as a folder that runs without torch and without linlens."""

@@ -61,7 +61,8 @@ class Classifier:
         """All `outputs` by name, with a row for each text."""
         if isinstance(texts, str):
             raise TypeError("Got one string; expected a list of texts. Pass [text].")
-        texts, rows, answers = list(texts), [], []
+        texts, rows = list(texts), []
+        answers: list[list[np.ndarray]] = []
         for start in range(0, len(texts) or 1, TEXTS_AT_ONCE):
             batches = self.batches(texts[start : start + TEXTS_AT_ONCE] or [""])
             rows += [start + row for batch, _ in batches for row in batch]

@@ -64,8 +64,8 @@ def export_bundle(
     steps = _text_steps(reader, site, recipe)
     trials = _trial_texts(tokenizer, steps)
     wanted = stored.last.scores(front(featurizer.vectors(trials)[0]))
-    if hasattr(source.model, "set_attn_implementation"):
-        source.model.set_attn_implementation("eager")  # the fused kind is exported with slow guards
+    if set_attention := getattr(source.model, "set_attn_implementation", None):
+        set_attention("eager")  # the fused kind is exported with slow guards
     model = traced(stored, reader, site)
     steps["width"] = model.graph.input[2].type.tensor_type.shape.dim[2].dim_value
     model.metadata_props.add(key="text_steps", value=json.dumps(steps))

@@ -33,7 +33,7 @@ from linlens.models.readout import Readout
 from linlens.models.run_options import Options
 
 MINILM, DISTILBERT = "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilbert-base-uncased"
-BERT, GPT2 = "google-bert/bert-base-uncased", "distilbert/distilgpt2"
+GPT2, SWEPT = "distilbert/distilgpt2", ("google-bert/bert-base-uncased", "openai-community/gpt2")
 WORKLOADS = {  # the model, the kind of input, and how many
     "minilm": (MINILM, "sentences", 1000),
     "distilbert": (DISTILBERT, "sentences", 320),
@@ -155,13 +155,13 @@ def more_rows(sentences, count):
     return f"5% more than {count:,} rows, shuffled: {second / first:.2f} of the first run."
 
 
-def whole_sweep(dataset, count):
+def whole_sweep(name, dataset, count):
     texts, y = dataset.texts[:count], dataset.y[:count]
     with tempfile.TemporaryDirectory() as cache:
-        began, result = clock(), linlens.sweep(BERT, texts, y, cache=cache)
+        began, result = clock(), linlens.sweep(name, texts, y, cache=cache)
         total, record = clock() - began, result.extraction
     return (
-        f"A sweep of {count:,} sentences through {BERT}: {duration(total)}, of which extraction in "
+        f"A sweep of {count:,} sentences through {name}: {duration(total)}, of which extraction in "
         f"{record.precision} takes {duration(record.seconds)}; accuracy {result.test.accuracy:.3f}."
     )
 
@@ -191,7 +191,7 @@ def main():
     if "more_rows" in args.only:
         print(more_rows(sentences, int(2500 * args.scale)))
     if "sweep" in args.only:
-        print(whole_sweep(dataset, int(2500 * args.scale)))
+        print(*(whole_sweep(name, dataset, int(2500 * args.scale)) for name in SWEPT), sep="\n")
 
 
 if __name__ == "__main__":

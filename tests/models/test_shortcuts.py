@@ -65,7 +65,7 @@ def test_a_model_that_cannot_share_a_prefix_runs_every_input_whole(fault):
 @pytest.mark.skipif(not products.has_fast_bfloat16(), reason="needs bfloat16 instructions")
 def test_a_sweep_reduces_the_precision_only_where_that_is_harmless(tmp_path, monkeypatch):
     model, tokens = text_model("bert", width=128)
-    texts, y = reviews(300)
+    texts, y = reviews(400)
 
     def swept(name, **options):
         model.save_pretrained(tmp_path / name)

@@ -166,7 +166,7 @@ class Job:
             done += len(indices)
         if len(order):
             report_progress(stage, done, len(feed))
-        for index in np.flatnonzero(~is_first):
+        for index in map(int, np.flatnonzero(~is_first)):
             for matrix in matrices.values():
                 matrix.write(index, matrix.read(firsts[copy_of[index]]))
         return int(feed.rows[is_cached[copy_of]].sum())

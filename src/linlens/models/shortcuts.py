@@ -17,8 +17,8 @@ from linlens.models.self_test import LARGEST_ERROR, Unbatched, rounding_of
 from linlens.models.shared_prefix import LEAST_SHARED, SharedPrefix, shared_tokens
 
 # With fewer inputs, a trial costs about what its shortcut saves.
-_FEWEST_TO_SHARE, _FEWEST_TO_REDUCE = 12, 200
-_REDUCED_SAMPLE = 16
+_FEWEST_TO_SHARE, _FEWEST_TO_REDUCE = 12, 400
+_REDUCED_SAMPLE = 32  # a few inputs move ten times as far as the rest
 # A pooling whose vectors vary little hardly counts in its layer's error, and yet a sweep may choose it.
 _LARGEST_POOLING_ERROR = 2 * LARGEST_ERROR
 

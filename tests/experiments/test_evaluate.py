@@ -100,6 +100,7 @@ def test_the_command_pairs_two_models_and_keeps_the_files_rows(tmp_path, monkeyp
     assert found["against"]["fixed"] == frame.index[now & ~before].tolist()
     assert found["against"]["broken"] == frame.index[before & ~now].tolist()
     assert found["against"]["advantage"] == pytest.approx(now.mean() - before.mean())
+    assert linlens.evaluate("new.st", frame[list("abcdef")], frame["y"]).test.accuracy == now.mean()
     refused = new.abstains(frame[list("abcdef")])
     assert found["abstention"]["unknown_refused"] == refused[frame["y"] == "other"].mean()
     assert all(one["kept"] == {"ticket": f"T-{one['row']}"} for one in found["mistakes"])

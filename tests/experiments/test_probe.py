@@ -202,7 +202,7 @@ def test_a_numeric_target_gets_a_ridge_probe():
 @pytest.mark.parametrize("kind", [float, str])
 def test_many_distinct_numbers_are_never_silently_classes(kind):
     X, _ = planted(150, 3)
-    for y in (X[:, 0], np.arange(150), np.arange(150) % 30 + 0.5):
+    for y in (X[:, 0], np.arange(150), np.arange(150) % 30 + 0.5, np.arange(150) % 30 + 18):
         with pytest.raises(InputError, match="--loss squared"):
             probe(X, y.astype(kind))
     positions, quick = (np.arange(150) % 30).astype(kind), {"C": 1, "test_size": 0.2, **QUICK}

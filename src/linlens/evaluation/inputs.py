@@ -130,13 +130,15 @@ def probe_target(y: Any, n_rows: int, settings: Settings, *, as_classes: bool) -
         raise InputError(
             f"y has one class, {target.names[0]!r}; expected at least two. Check the label column."
         )
-    if not as_classes and quantity_of(np.asarray(target.classes), n_rows) >= Quantity.PROBABLY:
-        numbers = np.array(target.classes, np.float64)
-        raise InputError(
-            f"y has {len(numbers):,} distinct numbers in {n_rows:,} rows, from {numbers.min():g} to "
-            f"{numbers.max():g}; expected classes. To probe a quantity, pass loss='squared' "
-            "(--loss squared). If each number really is a class, pass as_classes=True (--as-classes)."
-        )
+    if not as_classes and (quantity := quantity_of(np.asarray(target.classes), n_rows)):
+        numbers = np.sort(np.array(target.classes, np.float64))
+        # Classes are commonly numbered from 0 or 1, without a gap. Other whole numbers may be either.
+        if quantity > Quantity.PERHAPS or numbers[0] not in (0, 1) or np.any(np.diff(numbers) != 1):
+            raise InputError(
+                f"y has {len(numbers):,} distinct numbers in {n_rows:,} rows, from {numbers[0]:g} to "
+                f"{numbers[-1]:g}; expected classes. To probe a quantity, pass loss='squared' "
+                "(--loss squared). If each number really is a class, pass as_classes=True (--as-classes)."
+            )
     require_few_classes(target)
     return target
 

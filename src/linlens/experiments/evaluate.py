@@ -13,6 +13,7 @@ import numpy as np
 from linlens.data.columns import require_same_index
 from linlens.data.target import Target, per_row
 from linlens.errors import InputError
+from linlens.estimators.frames import as_trained
 from linlens.evaluation import evaluate as judging
 from linlens.evaluation import metrics
 from linlens.evaluation.examples import Examples, examples_of
@@ -70,10 +71,11 @@ def evaluate(
         What to call the rows, unless the inputs are texts; and further columns by name, such as an id.
     """
     require_same_index(inputs, y=y, groups=groups)
-    inputs = inputs if hasattr(inputs, "__len__") else list(inputs)
+    inputs = list(inputs) if hasattr(inputs, "__next__") else inputs
     ours, theirs = (None if one is None else _answers(one, inputs) for one in (model, against))
     assert ours is not None
-    if texts is None and not hasattr(inputs, "columns") and all(isinstance(one, str) for one in inputs):
+    is_list = isinstance(inputs, list | tuple) or len(getattr(inputs, "shape", ())) == 1
+    if texts is None and is_list and all(isinstance(one, str) for one in inputs):
         texts = inputs
     kept = {name: per_row(values, len(ours.scores), name) for name, values in (keep or {}).items()}
     given = Dataset(None, y, groups=groups, texts=None if texts is None else list(texts), extras=kept)
@@ -117,7 +119,7 @@ def _answers(model: Any, X: Any) -> Answers:
     while hasattr(model, "steps"):
         X, model = model[:-1].transform(X) if model.steps[1:] else X, model[-1]
     if callable(getattr(model, "_head", None)):
-        features = model.encode(X) if hasattr(model, "encoder_") else X
+        features = model.encode(X) if hasattr(model, "encoder_") else as_trained(model, X)
         return Answers.of(
             replace(model._head(), feature_names=getattr(model, "feature_names_in_", None)), features
         )

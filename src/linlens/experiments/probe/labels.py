@@ -72,7 +72,9 @@ def checked_labels(columns: Mapping[str, Any], settings: Settings, *, as_classes
                     own = replace(settings, loss="squared", **FOR_CLASSES)
                 elif settings.positive not in found.names:
                     own = replace(settings, positive=None)
-            labels.append(Label(name, known, probe_target(values, len(values), own, as_classes=True), own))
+            labels.append(
+                Label(name, known, probe_target(values, len(values), own, as_classes=as_classes), own)
+            )
     if settings.positive is not None and all(label.settings.positive is None for label in labels):
         raise InputError(f"positive is {settings.positive!r}; expected a class of at least one label.")
     if len(lengths := {len(label.known) for label in labels}) > 1:

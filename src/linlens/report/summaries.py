@@ -18,6 +18,7 @@ _SUMMARIES = {
     "duplicate_rows": "Some rows repeat an earlier one.",
     "encoder_mismatch": "The files come from different encoders.",
     "few_groups": "With so few groups the intervals are rough.",
+    "few_negatives": "Too few inputs set the threshold to be sure of its rate.",
     "free_separability": "A perfect training score means nothing here.",
     "heavy_tails": "A few rows decide R^2, so it may be too high.",
     "label_leak": "One coordinate gives the label away.",

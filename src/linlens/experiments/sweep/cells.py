@@ -25,7 +25,7 @@ from linlens.geometry.scores import log_probabilities, scores_of
 from linlens.records.scores import Estimate
 from linlens.rows import as_rows
 from linlens.rows.views.rescaled import whole_matrix
-from linlens.solve import select_c
+from linlens.solve import Criterion, select_c
 
 _C_STEPS = 5.0 ** np.arange(8)
 # The squared loss overfits noise under a far smaller C.
@@ -92,15 +92,16 @@ class CellLearner:
 
     def best(self) -> CellFit:
         setup, learner, values = self._setup, self._learner, self._setup.training.values
-        settings = (
-            replace(setup.settings, scoring="log_loss") if setup.settings.probabilistic else setup.settings
+        settings = setup.settings
+        criterion = (
+            Criterion("log_loss") if settings.probabilistic else criterion_of(setup.training.target, settings)
         )
         path = select_c(
             learner.problem(values),
             setup.folds,
             self._first_C * (_RIDGE_STEPS if settings.numeric else _C_STEPS),
             least_gain=_LEAST_GAIN,
-            criterion=criterion_of(setup.training.target, settings),
+            criterion=criterion,
         )
         model = learner.fit(values, path.C, CONTROL_TOL, among=setup.cell_rows, start=path.start)
         coefs, intercepts = [*path.fold_coefs, model.coef], [*path.fold_intercepts, model.intercept]

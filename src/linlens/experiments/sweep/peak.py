@@ -113,7 +113,8 @@ class PeakLearner:
         """[models, tokens]: each token's score, signed towards the positive class."""
         weights, intercepts = zip(*map(_raw_weights, models), strict=True)
         return self._sign * (
-            np.array(weights, self._states.dtype) @ self._states.T + np.c_[np.array(intercepts)]
+            np.array(weights, self._states.dtype) @ self._states.T
+            + np.array(intercepts, self._states.dtype)[:, None]
         )
 
     def _calibration(self, peaks: np.ndarray) -> tuple[float, float]:

@@ -42,6 +42,7 @@ from linlens.rows import as_rows
 from linlens.solve.problem import DEFAULT_TOL
 
 _SYMPTOMS = ("outlier_rows", "rogue_features", "scale_imbalance", "rank_collapse", "direction_collapse")
+_OF_EQUAL_VECTORS = ("duplicate_rows", "conflicting_labels")
 _ROWS_SHOWING_CHANGE = 256
 
 
@@ -158,7 +159,7 @@ class Search:
         experiment = Experiment(
             cast("Scheme", scheme), samples.given, [run], fit, settings, setup.focus, shipped
         )
-        inspection = self._inspect(features.given, features.test)
+        inspection = self._inspect(features.given, None if best.peak else features.test)
         k = k if best.varies else None
         result = probe_result(experiment, transfer=samples.transfer, k=k, inspection=inspection)
         findings = worst_first([*result.findings, *few_negatives(result.threshold)])
@@ -243,6 +244,8 @@ class Search:
     def _explained(self, site: Readout, findings: Sequence[Finding]) -> tuple[Finding, ...]:
         """Put a massive first token in the place of its symptoms: the inspector cannot see the cause."""
         features = self.extracted.features.given
+        if site.pool == PEAK:  # different inputs often peak in one state, such as that of a shared opening
+            findings = [found for found in findings if found.code not in _OF_EQUAL_VECTORS]
         if (first := features.first_tokens.get(stored(site))) is None:
             return tuple(findings)
         symptoms = [

@@ -92,3 +92,13 @@ def test_reduced_products_leave_the_first_and_last_tokens_exact():
             errors = (layer(x) - expected).norm(dim=2) / expected.norm(dim=2)
     assert (errors < 1e-5).nonzero().tolist() == [[0, 0], [0, 39], [1, 0], [1, 32]]
     assert errors.max() < 0.01
+
+
+@pytest.mark.skipif(not products.has_fast_bfloat16(), reason="needs bfloat16 instructions")
+@pytest.mark.parametrize("kind", ["bert", "gpt2"])
+def test_a_model_in_bfloat16_is_no_further_from_float32_than_torch_leaves_it(kind):
+    model, keywords = wide_model(kind), inputs(330)
+    exact = model(**keywords).last_hidden_state
+    plain = model.bfloat16()(**keywords).last_hidden_state
+    products.prepare_own(model, copy_half=True)
+    assert (fast(model, keywords) - exact).norm() < 1.1 * (plain - exact).norm()

@@ -74,7 +74,8 @@ class LoadedModel(ExitStack):
             folder = Path(model).expanduser()
             self.name = str(folder) if folder.exists() else os.fspath(model)
             self._load(base_of)
-            prepare_own(self.model)
+            # A checkpoint that is in half precision by default may be so because memory is short.
+            prepare_own(self.model, copy_half=options.dtype not in AUTO)
         else:
             raise InputError(
                 f"The model is a {type(model).__name__}; expected a Hugging Face model's name or folder, "

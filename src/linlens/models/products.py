@@ -43,11 +43,12 @@ def has_fast_bfloat16() -> bool:
     return bool(_processor().get("avx512_bf16")) and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
-def prepare_own(model: nn.Module) -> None:
+def prepare_own(model: nn.Module, *, copy_half: bool = False) -> None:
     """For a model that linlens loaded. Anyone else could write through `.data`, which leaves no trace."""
-    weights = list(model.parameters())
+    weights, is_half_copied = list(model.parameters()), copy_half and has_fast_bfloat16()
+    types = (torch.float32, torch.bfloat16) if is_half_copied else (torch.float32,)
     if sum(each.nbytes for each in weights) <= _MOST_COPIED_BYTES:
-        _copies.update({each: {} for each in weights if each.ndim == 2})
+        _copies.update({each: {} for each in weights if each.ndim == 2 and each.dtype in types})
     for module in model.modules():
         if type(module).__name__ == "NewGELUActivation":  # the same formula, in one step for eight
             module.forward = partial(nn.functional.gelu, approximate="tanh")
@@ -81,7 +82,8 @@ class _Redirection(TorchFunctionMode):
 
     def _linear(self, x: Any, weight: Any, bias: Any = None, *, transposed: bool = False) -> Tensor | None:
         """x W' + b, or None where torch's own way is as good, or has an error to raise."""
-        if not _are_plain(torch.float32, x, weight, bias) or weight.ndim != 2 or x.ndim < 2:
+        dtype = weight.dtype if weight in _copies else torch.float32
+        if not _are_plain(dtype, x, weight, bias) or weight.ndim != 2 or x.ndim < 2:
             return None
         outputs, inputs = weight.shape[::-1] if transposed else weight.shape
         fits = x.shape[-1] == inputs and (bias is None or bias.shape == (outputs,))
@@ -90,7 +92,7 @@ class _Redirection(TorchFunctionMode):
 
         def exact(rows: Tensor) -> Tensor:
             if has_fast_float32():
-                return _product(rows, _laid_out(weight, torch.float32, transposed), bias)
+                return _product(rows, _laid_out(weight, dtype, transposed), bias)
             return nn.functional.linear(rows, weight.T if transposed else weight, bias)
 
         has_mask = x.numel() == self._tokens * inputs

@@ -22,11 +22,11 @@ import numpy as np
 import onnxruntime
 from tokenizers import Tokenizer
 
-TOKENS_PER_BATCH = 256  # larger batches fall out of the processor's cache
+TOKENS_PER_BATCH = 512  # larger batches fall out of the processor's cache
 TEXTS_AT_ONCE = 8192  # so that their tokens do not pile up
 
 
-def session_of(model: str | bytes, threads: int = 0) -> Any:
+def session_of(model: str | bytes, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 sums overflow without VNNI
@@ -36,15 +36,18 @@ def session_of(model: str | bytes, threads: int = 0) -> Any:
 
 
 class Classifier:
-    """`classes` are in the order of the probabilities' columns. `threads` is the cores to use, or all."""
+    """`classes` are in the order of the probabilities' columns.
 
-    def __init__(self, folder: str | os.PathLike[str] = Path(__file__).parent, threads: int = 0) -> None:
+    Batches run side by side on all cores, each on `threads` of them. More make one long text quicker.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str] = Path(__file__).parent, threads: int = 1) -> None:
         self.session = session_of(str(Path(folder, "model.onnx")), threads)
         self.tokenizer = Tokenizer.from_file(str(Path(folder, "tokenizer.json")))
         stored = self.session.get_modelmeta().custom_metadata_map
         self.classes, self.steps = json.loads(stored.get("classes", "null")), json.loads(stored["text_steps"])
         self.outputs = [each.name for each in self.session.get_outputs() if each.name != "states"]
-        self.threads = threads or os.cpu_count()
+        self.workers = max((os.cpu_count() or 1) // threads, 1)
 
     def predict(self, texts: Iterable[str]) -> np.ndarray:
         """A label for each text, or None where the model abstains. A regression gives numbers."""
@@ -66,7 +69,7 @@ class Classifier:
         for start in range(0, len(texts) or 1, TEXTS_AT_ONCE):
             batches = self.batches(texts[start : start + TEXTS_AT_ONCE] or [""])
             rows += [start + row for batch, _ in batches for row in batch]
-            with ThreadPoolExecutor(self.threads) as pool:
+            with ThreadPoolExecutor(self.workers) as pool:
                 answers += (pool.map if batches[1:] else map)(self.answer, [parts for _, parts in batches])
         order = np.argsort(rows)[: len(texts)]
         return {name: np.concatenate(each)[order] for name, *each in zip(self.outputs, *answers, strict=True)}

@@ -70,7 +70,7 @@ def _statistics(
     """Each named value's largest size in every channel, and its Gram matrix."""
     outputs = len(model.graph.output)
     model.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
-    session = session_of(model.SerializeToString())
+    session = session_of(model.SerializeToString(), threads=1)
     del model.graph.output[outputs:]
     found: dict[str, Any] = dict.fromkeys(names, (0, 0))
     for inputs in calibration:

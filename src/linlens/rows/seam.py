@@ -133,6 +133,10 @@ class Rows(ABC):
         """A view for work on this many values a row, of which a block's temporaries stay a small share."""
         return self
 
+    def for_vectors(self, only: bool = True) -> Rows:
+        """A view for passes that multiply by one vector, which gain nothing from threads on few values."""
+        return self
+
     def isolated(self) -> AbstractContextManager[None]:
         """Within it, the caller's settings do not reach the arithmetic on this storage's arrays."""
         return nullcontext()

@@ -67,6 +67,10 @@ class Design:
         repaid = outputs >= _MANY_OUTPUTS and outputs * self.rows.n_rows > _LIGHT_VALUES
         return replace(self, precision="float32") if repaid and self.suits_float32 else self
 
+    def for_vectors(self) -> Design:
+        rows = self.rows.for_vectors()
+        return self if rows is self.rows else replace(self, rows=rows)
+
     def on_host(self) -> Design:
         """A copy of rows that are on a device."""
         return prepare(LocalRows(whole_matrix(self.source)), self.fit_intercept)
@@ -132,7 +136,7 @@ def prepare(rows: Rows, fit_intercept: bool = True, *, columns: Sequence[str] | 
             centred = copy or shifted(in_small_blocks(rows), shift)
         if shift is not None and rows.in_memory and (light or rows.is_sparse):
             centred = centred.load()
-        magnitudes, lengths = centred.scan(_magnitudes)
+        magnitudes, lengths = centred.for_vectors().scan(_magnitudes)
     longest = float(np.max(lengths))
     if not max(longest, size.max()) < _LARGEST_VALUE:
         require_finite(in_small_blocks(rows), columns=columns)

@@ -17,8 +17,6 @@ from linlens.solve.grid_search import GridSearch, SearchSettings
 from linlens.solve.losses import Logistic, Loss
 from linlens.solve.problem import Problem, Solution
 
-_FEW_STEPS = 3
-
 
 class OneTargetSearch(GridSearch):
     def __init__(self, problem: Problem, settings: SearchSettings) -> None:
@@ -39,27 +37,18 @@ class OneTargetSearch(GridSearch):
         return (self._together if shares_passes else self._one_by_one)(problem, starts)
 
     def _together(self, problem: Problem, starts: list[Solution]) -> list[Solution]:
-        start = None
-        if starts:
-            coef, intercept = zip(*((each.coef, each.intercept) for each in starts), strict=True)
-            start = replace(starts[0], coef=np.concatenate(coef), intercept=np.concatenate(intercept))
-        solution = self._solve(problem, start)
+        solution = self._solve(problem, Solution.stacked(starts))
         return [solution.part(fold) for fold in range(len(solution.coef))]
 
     def _one_by_one(self, problem: Problem, starts: list[Solution]) -> list[Solution]:
         solutions: list[Solution] = []
-        curvature, count = None, problem.weights.shape[1]
         for fold, weights in enumerate(problem.weights.T):
-            self._report(fold / count)
+            self._report(fold / problem.weights.shape[1])
             start = starts[fold] if starts else None
             if solutions and solutions[-1].multipliers is None and not self._sparse:
                 start = _following(start, starts[:fold], solutions) if start else solutions[-1]
-                start = replace(start, C=problem.C, curvature=curvature)
-            solution = self._solve(replace(problem, weights=weights), start)
-            solutions.append(replace(solution, curvature=None))
-            # Another fold's factors take about three times the steps, which outweighs a build unless few do.
-            shares = solutions[0].work.steps <= _FEW_STEPS or problem.target.outputs == 1
-            curvature = solution.curvature if shares else None
+            # Another fold's factors would take more steps than new ones cost.
+            solutions.append(replace(self._solve(replace(problem, weights=weights), start), curvature=None))
         return solutions
 
     def _figures(self, solutions: list[Solution]) -> np.ndarray:

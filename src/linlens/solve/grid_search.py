@@ -1,7 +1,6 @@
 """Cross-validation over a grid of C. Every fold is fitted from its weights at the last C, and scored.
 
-A fold is the whole matrix with zero weights on its held-out rows, so nothing is copied, and at each C
-the folds share one preconditioner.
+A fold is the whole matrix with zero weights on its held-out rows, so nothing is copied.
 """
 
 from __future__ import annotations

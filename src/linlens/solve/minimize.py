@@ -62,8 +62,8 @@ class Batch:
         better = (value + self._noise * abs(value) < self._value) | (gap < self._gap / 2)
         self._value = np.where(better, np.fmin(self._value, value), self._value)
         self._gap = np.where(better, np.fmin(self._gap, gap), self._gap)
-        self._idle = np.where(better, 0, self._idle + 1)
-        self.running = (gap > self.goal) & (self._idle < self._patience)
+        self._idle = (self._idle + 1) * (1 - better)
+        self.running = np.logical_and(gap > self.goal, self._idle < self._patience)
 
     def keep(self, problems: list[int]) -> None:
         state = (self.running, self._value, self._gap, self._idle)

@@ -97,11 +97,7 @@ def _widened(path: Path, used: UsedColumns) -> Path:
 
 def joined_start(paths: Sequence[Path]) -> Solution | None:
     """Where to begin the fit of many targets on all rows, each at its own C."""
-    starts = [path.start for path in paths if path.start is not None]
-    if len(starts) < 2:
-        return starts[0] if starts else None
-    coef, intercept = zip(*((each.coef, each.intercept) for each in starts), strict=True)
-    return Solution(np.concatenate(coef), np.concatenate(intercept), starts[0].certificate)
+    return Solution.stacked([path.start for path in paths if path.start is not None])
 
 
 def _ridge_paths(problem: Problem, folds: Sequence[Fold], Cs: np.ndarray) -> list[Path]:

@@ -146,6 +146,14 @@ class Solution:
     C: float | None = None
     curvature: Any = field(default=None, repr=False, compare=False)  # a preconditioner worth passing on
 
+    @staticmethod
+    def stacked(starts: Sequence[Solution]) -> Solution | None:
+        """One start for independent problems, from one for each."""
+        if len(starts) < 2:
+            return starts[0] if starts else None
+        coef, intercept = zip(*((each.coef, each.intercept) for each in starts), strict=True)
+        return Solution(np.concatenate(coef), np.concatenate(intercept), starts[0].certificate)
+
     def part(self, output: int) -> Solution:
         own = slice(output, output + 1)
         multipliers = None if self.multipliers is None else self.multipliers[own]

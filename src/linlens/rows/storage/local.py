@@ -22,6 +22,7 @@ from linlens.rows.threads import parallel_map, stop_if_abandoned, thread_count
 _BLOCK_VALUES = 1 << 21
 # Below this much work, waking a second thread costs more than it saves.
 _PARALLEL_VALUES = 1 << 19
+_CACHED_VALUES = 1 << 22  # an array of so many is multiplied by a vector before another thread has woken
 _PARALLEL_SCORES = 1 << 18
 _FEWEST_PARALLEL_ROWS = 1024
 # An indexed read costs about as much as this many streamed ones.
@@ -30,6 +31,7 @@ _SPARSE_COST = 4
 _SCORE_BLOCKS, _FEWEST_SCORED_ROWS, _FEWEST_SCORES = 32, 64, 1 << 17
 # NumPy converts a smaller matrix a hundred times in the second that Numba takes to load.
 _FEWEST_VALUES_FOR_KERNELS = 1 << 21
+_NOT_INHERITED = ("_spans", "_sparse_blocks", "_one_block")  # by a view
 
 
 class Source(Protocol):
@@ -45,7 +47,7 @@ class Source(Protocol):
 
 
 class LocalRows(Rows):
-    _fewest_blocks = 1
+    _fewest_blocks, _one_block = 1, False
 
     def __init__(self, source: Source, meter: Meter | None = None) -> None:
         self._source: Any = source
@@ -109,6 +111,16 @@ class LocalRows(Rows):
         view._fewest_blocks = max(min(_SCORE_BLOCKS, self.n_rows // self._fewest_scored_rows(outputs)), 1)
         return view
 
+    def for_vectors(self, only: bool = True) -> Self:
+        cached = (
+            isinstance(resident_matrix(self), np.ndarray) and self.n_rows * self.n_features <= _CACHED_VALUES
+        )
+        if self._one_block == (only and cached):
+            return self
+        view = self._view()
+        view._one_block = only
+        return view
+
     def _fewest_scored_rows(self, outputs: int) -> int:
         return max(_FEWEST_SCORED_ROWS, _FEWEST_SCORES // outputs)
 
@@ -155,9 +167,7 @@ class LocalRows(Rows):
 
     def _view(self) -> Self:
         view = object.__new__(type(self))
-        view.__dict__ = {
-            name: value for name, value in vars(self).items() if name not in ("_spans", "_sparse_blocks")
-        }
+        view.__dict__ = {name: value for name, value in vars(self).items() if name not in _NOT_INHERITED}
         return view
 
     @cached_property
@@ -168,7 +178,7 @@ class LocalRows(Rows):
         count = max(
             -(-work // max(self._block_values(), 8 * self.n_features * self.is_sparse)), self._fewest_blocks
         )
-        if work >= _PARALLEL_VALUES:
+        if work >= _PARALLEL_VALUES and not self._one_block:
             threads = min(self._threads(), 2 * work // _PARALLEL_VALUES)
             count = -(-count // threads) * threads
         return self._split(count)

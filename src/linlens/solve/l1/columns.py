@@ -96,7 +96,7 @@ class ColumnModel:
                 duals -= coupling[k] * shared
             shift = -(imbalance[k] + duals.sum()) / mass * self._has_intercept
             model = (self._columns[k], figures[span], curvature, mass, self._strength)
-            shift, violation = sweep_columns(X, *model, shift, z[span], duals, scores[k])
+            shift, violation = sweep_columns(X, model, shift, (z[span], duals, scores[k]))
             scores[k] += shift
             intercepts[k] += shift
             worst = max(worst, violation)

@@ -12,11 +12,13 @@ from linlens.rows.threads import parallel_map
 from linlens.solve.l1.columns import ColumnModel, row_terms
 from linlens.solve.l1.grams import Patch, centred_grams, class_coupling
 from linlens.solve.l1.objective import L1Objective, L1Point
-from linlens.solve.l1.quasi_newton import MEMORY, QuasiNewton
-from linlens.solve.l1.working_set import model_columns
+from linlens.solve.l1.quasi_newton import QuasiNewton
+from linlens.solve.l1.working_set import chosen_columns
 from linlens.solve.minimize import Batch, Iterate
 from linlens.solve.newton import costs
 
+# A model takes up to this many columns beside an output's support, or that many times the support.
+_GROWTH = (64, 1.0)
 _ROWS_PER_COLUMN, _MORE_EFFORT = 16, 2
 # A wider working set is cut into patches, and so are many that would together hold too many values.
 _WIDEST_PATCH, _PATCH_VALUES = 4096, 1 << 26
@@ -25,7 +27,7 @@ _WIDEST_COUPLING, _CHEAP_STEPS = 2048, 2
 # A step cut below this length shows that the model is wrong, and so does a fall of the losses by that share.
 _SHORT_STEP, _DRIFT = 0.3, 0.5
 # A model that is not the Hessian learns from its steps. It lasts for this many, or that share of all so far.
-_SHORTEST_LIFE, _LIFE_PER_STEP = 3, 0.6
+_SHORTEST_LIFE, _LIFE_PER_STEP = 5, 0.6
 # See `L1Objective.curvature`. It is this at first and after a cut step, and falls with each whole one.
 _CAUTION, _CAUTION_DECAY, _LEAST_CAUTION = 0.25, 0.3, 1e-8
 # Sparse columns are swept if there are more than this. It grows by that factor each time that sweeps crawl.
@@ -33,8 +35,6 @@ _NARROW_GRAM, _CRAWL_FACTOR = 128, 1.3
 _MOST_COLUMN_VALUES = 1 << 29
 # Sweeps are compiled, which cannot pay for so few values.
 _FEWEST_COMPILED_VALUES, _FEWEST_SWEPT = 1 << 15, 3
-# Earlier steps are kept for the next model if each has at most this many values.
-_REMEMBERED_VALUES = 1 << 18
 # Of a step, in seconds as in `costs`: each block's calls, and each of its entries.
 _BLOCK_SECONDS, _ENTRY_SECONDS = 5e-5, 3e-9
 
@@ -47,7 +47,6 @@ class _Subproblem:
     outputs: slice
     model: QuasiNewton | ColumnModel | None = None
     columns: list[np.ndarray] = field(default_factory=list)
-    history: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
     loss: float = math.inf  # where the model was built
     life: float = 0.0  # the steps that it has left
     effort: float = 1.0  # grows with each model that runs its course, so a hard problem ends with all rows
@@ -61,17 +60,13 @@ class _Subproblem:
         if isinstance(self.model, ColumnModel):
             self.crawls += not self.model.converged
         elif length < _SHORT_STEP:
-            self.life, self.history = 0, []
-        elif self.model is not None:
-            if self.life > 0:
-                self.model.learn(step, change)
-            if step.size <= _REMEMBERED_VALUES:
-                self.history = [*self.history[1 - MEMORY :], (step, change)]
+            self.life = 0
+        elif self.model is not None and self.life > 0:
+            self.model.learn(step, change)
 
     def is_stale(self, point: L1Point) -> bool:
         loss, violation = point.losses[self.index], point.violation[self.outputs, :-1]
         if not abs(loss - self.loss) <= _DRIFT * loss:
-            self.history = []
             return True
         if self.life <= 0:
             self.effort *= _MORE_EFFORT
@@ -118,7 +113,7 @@ class ProximalNewton:
         curvature = objective.curvature(point, max(one.caution for one in stale))
         for one in stale:
             one.model = None  # its memory is free for the next
-            one.columns = model_columns(point, one.outputs)
+            one.columns = chosen_columns(point, one.outputs, _GROWTH)
             one.loss, one.life = point.losses[one.index], 1
         if swept := [one for one in stale if self._suits_columns(one)]:
             own, coupling = row_terms(objective, point, curvature)
@@ -135,12 +130,9 @@ class ProximalNewton:
             coupling = class_coupling(problem, point.scores, patches, grams) if coupled else None
             objective.work.gram_flops += 0 if coupling is None else problem.design.rows.n_rows * coupling.size
             one.model = QuasiNewton(patches, grams, coupling, theta, objective.penalty.strength, sweeps)
-            if len(patches) > 1 and not coupled:
-                one.life = max(_SHORTEST_LIFE, _LIFE_PER_STEP * self._steps)
-                for pair in one.history:
-                    one.model.learn(*pair)
-            elif self._may_compile:
-                one.life = _SHORTEST_LIFE
+            if self._may_compile:
+                learns = len(patches) > 1 and not coupled
+                one.life = max(_SHORTEST_LIFE, _LIFE_PER_STEP * self._steps * learns)
 
     def _suits_columns(self, one: _Subproblem) -> bool:
         """Whether to sweep sparse columns, and build no Gram matrix."""

@@ -23,12 +23,12 @@ from linlens.solve.l1.lasso import Lasso
 
 Result = TypeVar("Result")
 
-MEMORY = 10
+_MOST_PAIRS = 10
 # This share of the diagonal is added, which is more than rounding can take from an eigenvalue.
 _DAMPING = {"float32": 1e-5, "float64": 1e-11}
 # A column that is constant on the curved rows gets this share of its square, and at least that much.
 _CONSTANT_COLUMN, _LEAST_DIAGONAL = 1e-28, 1e-200
-_MOST_TRIALS = 4
+_MOST_TRIALS = 2
 # The trials end once the corrections agree with their step to this share of the model's decrease.
 _AGREEMENT = 0.01
 _SCALES = (1, 2)
@@ -84,7 +84,7 @@ class QuasiNewton:
         )
         curvature = s @ y
         if 0 < curvature < np.inf:
-            self._pairs = [*self._pairs[1 - MEMORY :], np.array([s, y, product]) / np.sqrt(curvature)]
+            self._pairs = [*self._pairs[1 - _MOST_PAIRS :], np.array([s, y, product]) / np.sqrt(curvature)]
             self._scale = float(np.clip(curvature / (s @ product), *_SCALES))
 
     def step(self, theta: np.ndarray, gradient: np.ndarray, thresholds: np.ndarray) -> np.ndarray:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from linlens.rows.arrays import Array
 from linlens.rows.compiling import compiled
 
-Triple = tuple[Array, Array, Array]  # a CSC matrix's arrays, or three with a column for each row
+Triple = tuple[Array, Array, Array]
 
 
 @compiled
@@ -41,25 +43,14 @@ def sweep_gram(
 
 
 @compiled
-def sweep_columns(
-    X: Triple,
-    columns: Array,
-    figures: Array,
-    curvature: Array,
-    mass: float,
-    strength: float,
-    shift: float,
-    z: Array,
-    duals: Array,
-    scores: Array,
-) -> tuple[float, float]:
+def sweep_columns(X: Triple, model: Any, shift: float, state: Triple) -> tuple[float, float]:
     """One sweep over one output's weights z, with its intercept kept at its best by `shift`.
 
     `figures` has each column's centre, curvature, threshold, and gradient less `strength * weight`. `duals`
     and `scores` are the rows' changes but for the shift's part. Returns the shift and the worst violation.
     """
-    indptr, indices, values = X
-    worst = 0.0
+    (indptr, indices, values), (columns, figures, curvature, mass, strength) = X, model
+    (z, duals, scores), worst = state, 0.0
     for j in range(len(columns)):
         center, diagonal, threshold, gradient = figures[j, 0], figures[j, 1], figures[j, 2], figures[j, 3]
         span = slice(indptr[columns[j]], indptr[columns[j] + 1])

@@ -15,10 +15,7 @@ from linlens.rows.reductions import columns_of
 from linlens.rows.views.rescaled import in_small_blocks
 from linlens.solve.l1.objective import L1Objective, L1Point
 
-# A model takes up to this many columns beside an output's support, or that many times the support.
-_MODEL_GROWTH, _GROWTH_OF_MANY = (128, 1.0), (32, 1.0)
-_NEARLY_ALL = 0.85
-# A copy of some columns serves several models.
+# A copy serves several models. It takes up to this many columns beside a support, or that many times it.
 _COPY_GROWTH = (128, 2.0)
 # Once few columns violate their threshold, this share of those comes along, for the late ones among them.
 _SPARE = 0.25
@@ -40,14 +37,6 @@ def chosen_columns(point: L1Point, outputs: slice, growth: tuple[int, float]) ->
         order = np.argpartition(np.where(used, -np.inf, -abs(slopes)), min(count, len(used) - 1))
         chosen.append(np.sort(order[:count]))
     return chosen
-
-
-def model_columns(point: L1Point, outputs: slice) -> list[np.ndarray]:
-    """A model of nearly all columns takes the rest too, and need never be built again for one of them."""
-    every = np.arange(point.theta.shape[1] - 1)
-    growth = _MODEL_GROWTH if outputs.stop - outputs.start == 1 else _GROWTH_OF_MANY
-    chosen = chosen_columns(point, outputs, growth)
-    return [every if len(own) >= _NEARLY_ALL * len(every) else own for own in chosen]
 
 
 def worth_copying(objective: L1Objective, point: L1Point) -> np.ndarray | None:

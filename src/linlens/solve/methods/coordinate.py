@@ -107,9 +107,10 @@ def _matrix(design: Design, cost: np.ndarray) -> _Matrix:
     starts = X.indptr if design.rows.is_sparse else np.arange(n_rows + 1) * width
     ends = [n_rows * share // thread_count() for share in range(thread_count() + 1)]
     pieces = [starts[first : last + 1] for first, last in pairwise(ends)]
-    terms = np.concatenate(parallel_map(lambda piece: row_terms(values, indices, piece, mean), pieces))
+    square = float(mean @ mean)
+    terms = np.vstack(parallel_map(lambda piece: row_terms(values, indices, piece, mean, square), pieces))
     rho = _CONSTRAINT_PENALTY * float(terms[:, 1].mean()) * design.fit_intercept
-    return _Matrix(values, indices, starts, terms, float(mean @ mean), rho, mean)
+    return _Matrix(values, indices, starts, terms, square, rho, mean)
 
 
 class _Run:
@@ -139,7 +140,7 @@ class _Run:
             stop_if_abandoned()
             visits = min(state[kernel.VISITS] + _VALUES_PER_CALL / row_values, most_visits)
             kept = (self._order, self.alpha, self._raw, state)
-            if kernel.sweep(*matrix[:-1], *self._problem, goal, float(visits), most_sweeps, *kept):
+            if kernel.sweep(matrix[:-1], self._problem, kept, goal, float(visits), most_sweeps):
                 self._reached = goal
             work.steps, work.product_flops = int(state[kernel.SWEEPS]), 2 * row_values * state[kernel.VISITS]
         return self._reached <= goal

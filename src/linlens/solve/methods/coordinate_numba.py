@@ -7,6 +7,8 @@ the weights are `raw - s mu`. The intercept's constraint `s = 0` is kept by a mu
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from linlens.rows.compiling import compiled
@@ -59,10 +61,10 @@ def _add(
 
 @compiled
 def row_terms(
-    values: np.ndarray, indices: np.ndarray | None, starts: np.ndarray, mean: np.ndarray
+    values: np.ndarray, indices: np.ndarray | None, starts: np.ndarray, mean: np.ndarray, square: float
 ) -> np.ndarray:
-    """For each row, `x . mu` and `||x - mu||^2`."""
-    terms, square = np.empty((len(starts) - 1, 2)), np.sum(mean * mean)
+    """For each row, `x . mu` and `||x - mu||^2`. `square` is `mu . mu`."""
+    terms = np.empty((len(starts) - 1, 2))
     for i in range(len(terms)):
         row, length = values[starts[i] : starts[i + 1]], 0.0
         for j in range(len(row)):
@@ -113,25 +115,10 @@ def _logistic_step(
 
 
 @compiled
-def sweep(
-    values: np.ndarray,
-    indices: np.ndarray | None,
-    starts: np.ndarray,
-    terms: np.ndarray,
-    mean_square: float,
-    rho: float,
-    sign: np.ndarray,
-    cost: np.ndarray,
-    loss: int,
-    goal: float,
-    most_visits: float,
-    most_sweeps: int,
-    order: np.ndarray,
-    alpha: np.ndarray,
-    raw: np.ndarray,
-    state: np.ndarray,
-) -> bool:
+def sweep(matrix: Any, problem: Any, run: Any, goal: float, most_visits: float, most_sweeps: int) -> bool:
     """Sweep in random order, setting settled rows aside. True once a sweep of all rows is within `goal`."""
+    values, indices, starts, terms, mean_square, rho = matrix
+    (sign, cost, loss), (order, alpha, raw, state) = problem, run
     b, s, along_mean, dual = state[INTERCEPT], state[IMBALANCE], state[ALONG_MEAN], state[DUAL]
     seed, done = np.uint64(state[SEED]), False
     while not done and state[VISITS] < most_visits and state[SWEEPS] < most_sweeps:

@@ -189,9 +189,8 @@ def _round(
             (moved,) = objective.rows.each(_moved, objective.loss, iterate.point.duals, *objective.data[1:])
             state = replace(state, moved=state.slack if problem.loss.softness else float(moved))
             # A diagonal's decrement is no guide, but the residual bounds the true one.
-            if (
-                state.residual if state.model.diagonal else hessian.decrement
-            ) <= INNER_ACCURACY * state.moved:
+            decrement = state.residual if state.model.diagonal else hessian.decrement
+            if decrement <= INNER_ACCURACY * state.moved:
                 stalled = False
                 break
         yield state

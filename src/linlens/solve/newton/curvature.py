@@ -118,7 +118,7 @@ def build(
     count = 1 if shared else outputs
     totals, curved = (to_numpy(part).reshape(-1).tolist() for part in rows.each(_totals, curvature))
     enough = math.inf  # an easy problem needs few rows, since the penalty outweighs what they would add
-    if objective.ridge and not objective.piecewise:
+    if objective.ridge and not objective.piecewise and max(curved) > costs.SMALLEST_SAMPLE:
         enough = float(rows.each(_expected_count, curvature, design.spread / INFLUENTIAL)[0].max())
     size = None if diagonal else costs.sample_size(rows, max(curved), count, seconds, enough)
     if size is None:
@@ -126,7 +126,7 @@ def build(
         factors = [diagonal_factor(objective, *each) for each in zip(columns, totals, curved, strict=True)]
         cost = count * costs.diagonal_seconds(rows)
     else:
-        samples = draw_rows(design, curvature, np.full(count, size))
+        samples = draw_rows(design, curvature, np.full(count, size if size < max(curved) else np.inf))
         noise = rows.n_features * (1 / size - 1 / max(curved)) if size else 0.0
         shrinkage = _FIRST_SHRINKAGE * noise if objective.ridge and not point.has_weights else 0.0
 
@@ -157,12 +157,14 @@ def draw_rows(design: Design, curvature: PerRow, sizes: np.ndarray) -> list[tupl
 
     Where all curved rows fit the sample it takes them all, and the step is Newton's own.
     """
-    totals, curved = (to_numpy(part).reshape(-1) for part in design.rows.each(_totals, curvature))
-    rates = sizes / np.maximum(totals.astype(np.float64), 1e-200)
-    if (curved > sizes).any():  # rows that are certain to be drawn leave room for more of the others
+    rates = sizes
+    if sizes.min() < np.inf:
+        totals, curved = (to_numpy(part).reshape(-1) for part in design.rows.each(_totals, curvature))
+        rates = sizes / np.maximum(totals.astype(np.float64), 1e-200)
+        # Rows that are certain to be drawn leave room for more of the others.
         expected = to_numpy(design.rows.each(_expected_count, curvature, design.rows.place(rates))[0])
         rates = rates * np.minimum(sizes / np.maximum(expected.reshape(-1), 1), _RATE_GROWTH)
-    rates = np.where(curved > sizes, rates, np.inf)
+        rates = np.where(curved > sizes, rates, np.inf)
     (parts,) = design.rows.each(_drawn, curvature, design.positions, rates.tolist())
     return [tuple(map(np.concatenate, zip(*own, strict=True))) for own in zip(*parts, strict=True)]  # type: ignore[misc]
 

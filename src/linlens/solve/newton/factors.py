@@ -53,7 +53,7 @@ def sample_factor(
         if woodbury is not None:
             return woodbury
     if len(picks) == objective.rows.n_rows:
-        rows = objective.rows
+        rows = objective.rows.for_vectors(False)
     elif len(picks) <= min(
         _MOST_COPIED_PER_FEATURE * width, MOST_COPIED_VALUES / (rows.values_per_copy or 1)
     ):

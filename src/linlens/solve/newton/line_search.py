@@ -19,8 +19,8 @@ _SUFFICIENT_DECREASE, _CURVATURE, _APPROXIMATE_DECREASE = 0.1, 0.9, -0.8
 _BACKTRACKING_ACCURACY = 0.2
 # Without an upper end the length grows by at most this factor, and without a lower end it shrinks by that.
 _EXPANSION, _CONTRACTION = 10, 8
-# Newton's method may cycle on a piecewise derivative. After so many trials, bisect.
-_NEWTON_TRIALS = 9
+# Newton's method and the secant may cycle on a piecewise derivative. After so many trials, bisect.
+_NEWTON_TRIALS, _SECANT_TRIALS = 9, 3
 _NARROWEST_BRACKET = 1e-12
 
 
@@ -69,21 +69,27 @@ def _search(
     """
     rows, start = objective.rows, float(dot(point.gradient, direction))
     penalty_curvature = objective.ridge * float(dot(direction[:, :-1], direction[:, :-1]))
-    low, per_row = 0.0, (point.scores, point.duals, change, *objective.data)
+    low, low_slope, high_slope = 0.0, start, math.inf
+    per_row = (point.scores, point.duals, change, *objective.data)
     for trial in range(_MOST_TRIALS):
         first, second = rows.each(_along, objective.loss, length, *per_row)
         slope = start + float(first) + length * penalty_curvature
         curvature = float(second) + penalty_curvature
         if abs(slope) <= -accuracy * start:
             break
-        low, high = (length, high) if slope < 0 else (low, length)
+        if slope < 0:
+            low, low_slope = length, slope
+        else:
+            high, high_slope = length, slope
         if high - low <= _NARROWEST_BRACKET * low:
             break
         length = length - slope / curvature if curvature > 0 else math.inf
         if math.isinf(high):
             length = min(length, _EXPANSION * low if low else 1.0)
         elif not low < length < high or trial >= _NEWTON_TRIALS:
-            length = (low + high) / 2 if low else high / _CONTRACTION
+            length = low + (high - low) * low_slope / (low_slope - high_slope)
+            if not (trial < _SECANT_TRIALS and low < length < high):
+                length = (low + high) / 2 if low else high / _CONTRACTION
     else:
         length = low
     (scores,) = rows.each(moved_scores, point.scores, change, float(length))
@@ -95,4 +101,6 @@ def _along(
 ) -> tuple[Array, Array]:
     change = like(change, scores)
     first, second = loss.along(scores + length * change, change, *data)
+    if scores.ndim == 1:
+        return first - duals @ change, second
     return first.sum() - (duals * change).sum(), second.sum()

@@ -1,4 +1,7 @@
 import json
+import os
+import shlex
+import subprocess
 
 import numpy as np
 import polars as pl
@@ -105,12 +108,14 @@ def test_bad_usage_ends_with_status_2(run, options, message):
 
 
 def test_the_demo_probes_real_digits_and_writes_a_report(run, tmp_path):
-    status, text, _ = run("demo --out out/demo --json")
+    status, text, notes = run("demo --out out/demo --json")
     found = json.loads(text)
     assert (status, found["rows"], found["certificate"]["status"]) == (0, 1797, "certified")
     assert found["test"]["accuracy"] > 0.94
     assert "pixel_" in (tmp_path / "out/demo/report.html").read_text(encoding="utf-8")
     assert load("out/demo/model.safetensors").n_features_in_ == 64
+    suggested = shlex.split(notes.rpartition("next, try: ")[2])
+    assert b"1,797 vectors" in subprocess.check_output(suggested, env={**os.environ, "PATH": ""})
 
 
 @pytest.mark.parametrize("names", [("ok", "fraud"), (7, 3), (True, False)])

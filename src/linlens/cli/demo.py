@@ -6,6 +6,8 @@ The digits are the UCI "Optical Recognition of Handwritten Digits" set, by E. Al
 from __future__ import annotations
 
 import argparse
+import shlex
+import sys
 from pathlib import Path
 
 from linlens.cli import data as reading
@@ -49,5 +51,7 @@ def run(args: argparse.Namespace) -> int:
         data.X, data.y, feature_names=data.feature_names, permutations=999, learning_curve=True
     )
     status = deliver(result, args, data, html=report, model=model)
-    output.note(f"the data is in {features}; next, try: linlens inspect {features}")
+    # `make demo` runs from an environment that is not on the PATH.
+    command = shlex.join([sys.executable, "-m", "linlens", "inspect", str(features)])
+    output.note(f"the data is in {features}; next, try: {command}")
     return status

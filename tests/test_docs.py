@@ -1,13 +1,23 @@
-"""The manual's code runs, and its links lead somewhere."""
+"""The manual's code and commands run, and its links lead somewhere."""
 
 import re
+import shlex
+import shutil
+import sys
 from pathlib import Path
+from string import Template
 
 import pytest
+from support.tiny_models import pretrained
+from support.torch_threads import one_torch_thread  # noqa: F401
+
+from linlens.cli import main
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"(<!-- not run[^\n]*-->\s*)?```python\n(.*?)```", re.DOTALL)
+BLOCK = re.compile(r"(<!-- (?:not run|after the commands)[^\n]*-->\s*)?```python\n(.*?)```", re.DOTALL)
+TYPED = re.compile(r"```sh\n(.*?)```|<!-- after the commands -->\s*```python\n(.*?)```", re.DOTALL)
+SET_UP = ("make demo", "make test", "python3 -m venv ", "pip install ")
 
 
 def runnable_blocks(page):
@@ -21,6 +31,43 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     namespace = {"__name__": "__main__"}
     for number, code in enumerate(runnable_blocks(page), 1):
         exec(compile(code, f"{page.name}, block {number}", "exec"), namespace)
+
+
+def type_in(lines, variables, done):
+    """Run shell lines in this process. A command that an earlier page ran would only give the same again."""
+    for line in lines.replace("\\\n", " ").splitlines():
+        if not line or line.startswith(("#", *SET_UP)):
+            continue
+        words = shlex.split(Template(line).substitute(variables), comments=True)
+        match words:
+            case [assignment] if assignment.startswith(("ENCODER=", "MODEL=")):
+                name, model = assignment.split("=")
+                variables[name] = pretrained(model)
+            case ["mkdir", "-p", folder]:
+                Path(folder).mkdir(exist_ok=True)
+            case ["linlens", *arguments]:
+                assert arguments in done or main(arguments) == 0, line
+                done.append(arguments)
+            case _:
+                pytest.fail(f"This test cannot run: {line}")
+
+
+@pytest.mark.usefixtures("one_torch_thread")
+def test_the_tutorial_and_the_readme_run_as_typed(tmp_path, monkeypatch):
+    clone, done = tmp_path / "clone", []
+    shutil.copytree(ROOT / "examples/data", clone / "examples/data")
+    monkeypatch.chdir(clone)
+    monkeypatch.setenv("LINLENS_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(sys, "path", [str(clone), *sys.path])
+    for page in (ROOT / "docs/tutorial.md", ROOT / "README.md"):
+        variables = {}
+        for lines, code in TYPED.findall(page.read_text(encoding="utf-8")):
+            type_in(lines, variables, done)
+            exec(compile(code, page.name, "exec"), {})
+
+    assert {arguments[0] for arguments in done} >= {"inspect", "sweep", "intervene", "probe", "export"}
+    assert {path.name for path in clone.iterdir()} == {"examples", "out"}
+    assert "/out/" in (ROOT / ".gitignore").read_text(encoding="utf-8").split()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -29,7 +29,9 @@ TEXTS_AT_ONCE = 8192  # so that their tokens do not pile up
 def session_of(model: str | bytes, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 sums overflow without VNNI
+    # An x86 processor without VNNI overflows in the quick int8 products. The safe ones give the same answers.
+    has_vnni = "AVX512_ICL" in np.show_config("dicts")["SIMD Extensions"].get("found", ())
+    options.add_session_config_entry("session.x64quantprecision", "0" if has_vnni else "1")
     slower_when_fused = ["SkipLayerNormFusion"]
     providers = ["CPUExecutionProvider"]
     return onnxruntime.InferenceSession(model, options, providers, disabled_optimizers=slower_when_fused)

@@ -21,6 +21,7 @@ from linlens.evaluation.samples import Sample
 from linlens.evaluation.selection import train
 from linlens.evaluation.settings import Settings
 from linlens.evaluation.splits import fewest_units, hold_out, split_folds
+from linlens.evaluation.verdict import of_cut_inputs
 from linlens.experiments.transfer.pairs import (
     RANDOM_DIRECTIONS,
     Tested,
@@ -106,12 +107,12 @@ def run_transfer(
     left_out = {name: pairs_of(count + at, chosen[count + at])[0] for at, name in enumerate(names)}
     unread = [name for name, one in zip(names, own, strict=True) if one is None or one.side_of_chance() <= 0]
     metric = "r2" if settings.numeric else "auroc"
-    verdict, cut = verdict_of(pairs, left_out, unread, metric), f" {features.cut:,} inputs were cut short."
+    verdict = verdict_of(pairs, left_out, unread, metric)
     digest = hashlib.sha256(
         b"".join(part.tobytes() for part in (whole.values, origin, np.asarray(whole.contents)))
     )
     return TransferResult(
-        verdict=replace(verdict, headline=verdict.headline + cut * bool(features.cut)),
+        verdict=of_cut_inputs(verdict, f"{features.cut:,} inputs") if features.cut else verdict,
         names=names,
         metric=metric,
         direction=direction,

@@ -42,6 +42,7 @@ class Cut:
     threshold: float
     rate: float | None
     negatives: int | None
+    on_background: bool = False  # whether those were unlabelled inputs, and not training rows
 
 
 @dataclass(frozen=True)

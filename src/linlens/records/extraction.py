@@ -95,6 +95,8 @@ class Recipe:
         chosen = {"all": "", "spans": " of the given span", "positions": " at the given position"}[
             self.tokens
         ]
+        windows = f"the mean state of every {self.window} tokens in a row (of all, if there are fewer)"
+        windows = windows if self.window > 1 else "each token's state"
         steps = {
             "apply the tokenizer's chat template": is_chat,
             f"give the template {self.date} as today's date": is_chat and self.date,
@@ -116,8 +118,8 @@ class Recipe:
             "leave out the first token, or a start token put before it where it is needed": self.skip_first,
             "average the parts' vectors": in_parts and self.pool in ("first", "last"),
             f"apply {pooling}" + " to each word's tokens" * (self.kind == "word"): self.direction is None,
-            f"score the mean state of every {self.window} tokens in a row (of all, if there are fewer), and "
-            "keep the one that is furthest towards the positive class": self.direction is not None,
+            f"score {windows}, and keep the one that is furthest towards the positive class": self.direction
+            is not None,
             "apply the steps after pooling, if it is a sentence model": self.sentence_steps is None
             and is_text,
         }

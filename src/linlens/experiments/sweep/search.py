@@ -123,7 +123,8 @@ class Search:
         elif background is not None:
             X = chosen.pooled(background)[setup.background]
         scores = fit.model.scores(fit.mapped(as_rows(X)))
-        return chosen, replace(fit, cut=cut_at(scores[:, 0], rows.target, settings))
+        cut = replace(cut_at(scores[:, 0], rows.target, settings), on_background=background is not None)
+        return chosen, replace(fit, cut=cut)
 
     def final_settings(self, chosen: Candidate) -> Settings:
         """On few rows, C and the scaling are chosen anew as `probe` would: that is cheap, and they matter."""

@@ -169,7 +169,9 @@ def by_length(result: SweepResult) -> Plot | None:
             for length, share in zip(lengths, (getattr(band, field) for band in bands), strict=True):
                 axes.vlines(length, *share.interval, color=colour, linewidth=0.9, alpha=0.6)
             shares = [getattr(band, field).value for band in bands]
-            entries.append((axes.plot(lengths, shares, "o", color=colour)[0], name))
+            entries.append(
+                (axes.plot(lengths, shares, "o" if colour == BLUE else "x", color=colour)[0], name)
+            )
         entries.append((axes.axhline(requested or 0, color=MUTED, linewidth=0.9, linestyle="--"), "set for"))
         marks.log_scale(axes, "x")
         marks.legend(axes, entries)

@@ -1,6 +1,6 @@
 """Where users wait: a whole probe, very many classes, awkward scales, a process's start and a first fit.
 
-    python benchmarks/waiting.py DATA FEATURES [probe] [dense] [classes] [scales] [start] [first]
+    python benchmarks/waiting.py DATA FEATURES [probe] [dense] [classes] [scales] [words] [start] [first]
 
 The probe and the dense suite run beside the last release, which is taken from git. Install linlens with its
 bytecode compiled, as pip does.
@@ -21,6 +21,7 @@ import numpy as np
 from harness.machine import describe, duration, timed
 from harness.workloads import SHAPES, Workload, draw, load_job
 from sklearn import linear_model
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 import linlens
 
@@ -134,6 +135,15 @@ def scales(_args):
             )
 
 
+def words(args):
+    rows = linlens.read(args.data / "trec" / "TREC.train", text=True, label="coarse")
+    X, y = TfidfVectorizer(ngram_range=(1, 2)).fit_transform(rows.texts).sorted_indices(), np.asarray(rows.y)
+    for C in (3, 30):
+        fit = partial(linlens.LogisticRegression(C, l1_ratio=1).fit, X)
+        joint, *each = medians([partial(fit, labels) for labels in (y, *(y == np.unique(y)[:, None]))], 3)
+        print(f"Multinomial L1, C={C}: {duration(joint)}, {joint / sum(each):.2f} of its classes one by one")
+
+
 def start(args):
     file = args.data / "heart_scale" / "heart_scale"
     command = partial(run, Path(sys.executable).with_name("linlens"), "fit", file)
@@ -157,7 +167,7 @@ def first(args):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (probe, dense, classes, scales, start, first)}
+    parts = {part.__name__: part for part in (probe, dense, classes, scales, words, start, first)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("features", type=Path)

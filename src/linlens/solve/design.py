@@ -67,10 +67,6 @@ class Design:
         repaid = outputs >= _MANY_OUTPUTS and outputs * self.rows.n_rows > _LIGHT_VALUES
         return replace(self, precision="float32") if repaid and self.suits_float32 else self
 
-    def for_vectors(self) -> Design:
-        rows = self.rows.for_vectors()
-        return self if rows is self.rows else replace(self, rows=rows)
-
     def on_host(self) -> Design:
         """A copy of rows that are on a device."""
         return prepare(LocalRows(whole_matrix(self.source)), self.fit_intercept)

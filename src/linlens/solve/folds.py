@@ -17,6 +17,9 @@ from linlens.solve.grid_search import GridSearch, SearchSettings
 from linlens.solve.losses import Logistic, Loss
 from linlens.solve.problem import Problem, Solution
 
+# Another fold's factors take about three times the steps, which outweighs a build unless this few do.
+_FEW_STEPS = 3
+
 
 class OneTargetSearch(GridSearch):
     def __init__(self, problem: Problem, settings: SearchSettings) -> None:
@@ -41,14 +44,16 @@ class OneTargetSearch(GridSearch):
         return [solution.part(fold) for fold in range(len(solution.coef))]
 
     def _one_by_one(self, problem: Problem, starts: list[Solution]) -> list[Solution]:
-        solutions: list[Solution] = []
+        solutions, curvature = list[Solution](), None
         for fold, weights in enumerate(problem.weights.T):
             self._report(fold / problem.weights.shape[1])
             start = starts[fold] if starts else None
             if solutions and solutions[-1].multipliers is None and not self._sparse:
                 start = _following(start, starts[:fold], solutions) if start else solutions[-1]
-            # Another fold's factors would take more steps than new ones cost.
-            solutions.append(replace(self._solve(replace(problem, weights=weights), start), curvature=None))
+                start = replace(start, C=problem.C, curvature=curvature)
+            solution = self._solve(replace(problem, weights=weights), start)
+            solutions.append(replace(solution, curvature=None))
+            curvature = solution.curvature if solutions[0].work.steps <= _FEW_STEPS else None
         return solutions
 
     def _figures(self, solutions: list[Solution]) -> np.ndarray:

@@ -63,8 +63,9 @@ def solve(
     polish = polish and size <= (_SMALL_VALUES if tol <= DEFAULT_TOL else _TINY_VALUES)
     if polish and problem.design.rows.on_device:  # so little arithmetic is all waiting there
         problem = replace(problem, design=problem.design.on_host())
-    if problem.target.outputs == 1 and problem.weights.ndim == 1 and not problem.loss.numeric:
-        problem = replace(problem, design=problem.design.for_vectors())
+    is_one = problem.target.outputs == 1 and problem.weights.ndim == 1 and not problem.loss.numeric
+    if is_one and (view := problem.design.rows.for_vectors()) is not problem.design.rows:
+        problem = replace(problem, design=replace(problem.design, rows=view))
     rows, read_before, many = problem.design.rows, problem.design.rows.meter.rows_read, problem.target.many
     request = _starting_at(start, problem, Request(tol, max_iter, Work(), polish, rough=rough and not many))
     with own_threads(), rows.isolated(), np.errstate(all="ignore"), _refusing_overflow(problem):

@@ -23,7 +23,7 @@ _ROWS_PER_COLUMN, _MORE_EFFORT = 16, 2
 # A wider working set is cut into patches, and so are many that would together hold too many values.
 _WIDEST_PATCH, _PATCH_VALUES = 4096, 1 << 26
 # The whole Hessian of a softmax is built up to this side, once it costs no more than the steps so far.
-_WIDEST_COUPLING, _CHEAP_STEPS = 2048, 2
+_WIDEST_COUPLING, _CHEAP_STEPS = 4096, 2
 # A step cut below this length shows that the model is wrong, and so does a fall of the losses by that share.
 _SHORT_STEP, _DRIFT = 0.3, 0.5
 # A model that is not the Hessian learns from its steps. It lasts for this many, or that share of all so far.

@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     predict.add_compute_arguments(parser)
     add = add_group(parser, "what to report", "--positive --keep --html")
     add("--against", metavar="MODEL", help="another model, for a paired comparison and what changed")
+    parser.set_defaults(need_labels=True)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -37,8 +38,6 @@ def run(args: argparse.Namespace) -> int:
         argparse.Namespace(**vars(args) | {"encoder": None}),
     )
     data, findings, _ = predict.read_for(stored, args.model, own_args)
-    if data.y is None:
-        raise InputError(f"{args.data} has no labels; expected some. Name their column with --label.")
     theirs = None
     if other:
         same, more, _ = predict.read_for(other, args.against, other_args)

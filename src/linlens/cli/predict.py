@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top", metavar="K", type=int, help="the K likeliest classes, in place of a score for every class")
     add("--html", metavar="FILE", help="the first texts, with each token shaded by its score")
     add_compute_arguments(parser)
+    parser.set_defaults(need_labels=False)
 
 
 def add_compute_arguments(parser: argparse.ArgumentParser) -> None:
@@ -89,7 +90,7 @@ def _read_features(stored: StoredModel, args: argparse.Namespace, findings: list
     recipe = read_recipe(args.data)
     findings += _mismatch(stored, recipe, args)
     try:
-        data = reading.read_data(args, need_labels=False, like=stored.choices, keep=args.keep)
+        data = reading.read_data(args, need_labels=args.need_labels, like=stored.choices, keep=args.keep)
     except InputError as error:
         if stored.encoder is None or recipe is not None:
             raise

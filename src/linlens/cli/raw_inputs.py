@@ -68,7 +68,7 @@ def encoded(
     _require_trained_shape(recipe, args)
     if front and (args.images or args.audio):
         raise InputError("--html shades the tokens of texts, and DATA holds none. Leave it out.")
-    data = model_arguments.read_inputs(args, need_labels=False, keep=args.keep)
+    data = model_arguments.read_inputs(args, need_labels=args.need_labels, keep=args.keep)
     _require_labelled_lines(stored, data, args)
     selection = model_arguments.selection_of(args, data)
     running = {name: getattr(args, name) for name in ("device", "batch_size", "trust_remote_code")}

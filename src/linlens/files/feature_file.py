@@ -23,9 +23,9 @@ from linlens.records.dataset import Dataset
 from linlens.records.extraction import Recipe
 
 FORMAT = 1
-ROW_NUMBERS, KEPT_PREFIX, TEXT_TAILS = "row_numbers", "kept.", "text_tails"
+ROW_NUMBERS, KEPT_PREFIX, LONG_TEXTS = "row_numbers", "kept.", "long_texts"
 SUFFIXES = (".npz", ".safetensors")
-# NumPy pads every string to the longest, so `text` holds this much. `text_tails` is JSON of the rest, by row.
+# NumPy pads strings to the longest, so `text` holds this much. `long_texts` is JSON of longer ones, by row.
 TEXT_CHARACTERS = 200
 # safetensors refuses a header above 100 MB, and JSON within JSON grows when it is escaped again.
 _MOST_HEADER_CHARACTERS = 40_000_000
@@ -49,10 +49,8 @@ def write_features(
         "target_names": rows.target_names,
     }
     given |= {ROW_NUMBERS: rows.row_numbers} | {KEPT_PREFIX + name: rows.extras[name] for name in keep}
-    if tails := {
-        row: text[TEXT_CHARACTERS:] for row, text in enumerate(rows.texts or ()) if text[TEXT_CHARACTERS:]
-    }:
-        given[TEXT_TAILS] = np.frombuffer(json.dumps(tails).encode(), np.uint8)
+    if whole := {row: text for row, text in enumerate(rows.texts or ()) if len(text) > TEXT_CHARACTERS}:
+        given[LONG_TEXTS] = np.frombuffer(json.dumps(whole).encode(), np.uint8)
     columns = {name: _without_objects(values) for name, values in given.items() if values is not None}
     described = json.dumps({"format": FORMAT, **provenance})
     with atomic_path(path) as temporary:

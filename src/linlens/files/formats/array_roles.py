@@ -13,8 +13,9 @@ import numpy as np
 from scipy import sparse
 
 from linlens.errors import InputError
+from linlens.files.content import refusing_damage
 from linlens.files.counters import check_counters
-from linlens.files.feature_file import KEPT_PREFIX, ROW_NUMBERS, TEXT_TAILS
+from linlens.files.feature_file import KEPT_PREFIX, LONG_TEXTS, ROW_NUMBERS, TEXT_CHARACTERS
 from linlens.files.formats.array_files import Arrays, LazyArray
 from linlens.files.formats.json_documents import names_are_rows
 from linlens.files.limits import require_memory
@@ -72,9 +73,12 @@ def parse_arrays(arrays: Arrays, request: ReadRequest) -> Parsed:
     parsed.mask = _mask(others, X, request)
     if texts := _first(others, _TEXT_NAMES, (parsed.n_rows,)):
         parsed.texts = _words(others[texts].load())
-        if texts == "text" and TEXT_TAILS in others:
-            for row, tail in json.loads(others[TEXT_TAILS].load().tobytes()).items():
-                parsed.texts[int(row)] += tail
+        if texts == "text" and LONG_TEXTS in others:
+            with refusing_damage("feature"):
+                whole = json.loads(others[LONG_TEXTS].load().tobytes())
+                # Someone may have picked rows of the file since, and left this array as it was.
+                pairs = ((text, whole.get(str(row), "")) for row, text in enumerate(parsed.texts))
+                parsed.texts = [long if long[:TEXT_CHARACTERS] == text else text for text, long in pairs]
         parsed.text_source = texts if IDENTIFIER.search(texts) else None
     parsed.identifiers = {
         name: partial(_field, name, arrays[name])

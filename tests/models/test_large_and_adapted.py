@@ -1,5 +1,7 @@
 """Models that are large, in half precision, adapted, packed or static, against their own outputs."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from safetensors.torch import save_file
 from support.tiny_models import SIZES, TEXTS, alone, reviews, text_model, tokenizer
 
 import linlens
+from linlens.cli import main
 from linlens.models.loaded import LoadedModel
 from linlens.models.run_options import Options
 
@@ -180,3 +183,25 @@ def test_a_template_gets_the_form_of_content_that_it_reads(content):
         linlens.embed(
             model, [[{"role": "user", "content": [{"type": "image"}]}]], pool="last", processor=tokens
         )
+
+
+def test_a_chats_tool_definitions_reach_its_template(tmp_path, capsys):
+    model, tokens = text_model("llama"), tokenizer(encoder=False)
+    tokens.chat_template = "{% for m in messages %}this {{ m.content }} {% endfor %}"
+    tools = [{"type": "function", "function": {"name": "song"}}]
+    chats = [{"messages": [{"role": "user", "content": "a film"}], "tools": each} for each in (tools, None)]
+    with pytest.raises(linlens.InputError, match="leaves out the tools' definitions"):
+        linlens.embed(model, chats, pool="last", processor=tokens)
+    tokens.chat_template = "{{ tools[0].function.name if tools }} " + tokens.chat_template
+    wanted = [alone(model, tokens, f"{name}this a film")[-1][-1] for name in ("song ", "")]
+    for part in (model, tokens):
+        part.save_pretrained(folder := str(tmp_path / "model"))
+    np.testing.assert_allclose(linlens.embed(folder, chats, pool="last", role="user"), wanted, atol=1e-5)
+    (path := tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, chats)))
+    command = ["embed", folder, str(path), "--text", "messages", "--chat", "--pool", "last"]
+    command += ["-o", str(tmp_path / "out.npz")]
+    assert main(command) == 2
+    assert "--tools tools" in capsys.readouterr().err
+    for column, rows in (("tools", wanted), ("none", wanted[1:] * 2)):
+        assert main([*command, "--tools", column]) == 0
+        np.testing.assert_allclose(linlens.read(tmp_path / "out.npz").X, rows, atol=1e-5)

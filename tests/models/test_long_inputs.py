@@ -140,3 +140,23 @@ def test_a_long_sound_is_read_in_parts_and_one_out_of_range_is_refused():
     for wrong in (sound * 32768, (sound * 32768).astype(np.int32)):
         with pytest.raises(linlens.InputError, match="from -1 to 1"):
             linlens.embed(model, [wrong], **options)
+
+
+@pytest.mark.filterwarnings("ignore:At least one mel filter")
+def test_a_model_of_one_fixed_size_hears_all_of_a_long_sound():
+    sizes = {"max_length": 32, "num_mel_bins": 16}
+    config = transformers.ASTConfig(
+        hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8, **sizes
+    )
+    model, extractor = transformers.ASTModel(config).eval(), transformers.ASTFeatureExtractor(**sizes)
+    window = 400 + 31 * 160  # 32 frames of 25 ms, every 10 ms
+    sound = np.random.default_rng(0).uniform(-1, 1, 8000) * np.linspace(0, 1, 8000)
+    with torch.no_grad():
+        inputs = extractor([sound[:window], sound[-window:]], sampling_rate=16000, return_tensors="pt")
+        parts = model(**inputs).last_hidden_state.numpy()
+    for pool, each in (("mean", parts.mean(1)), (1, parts[:, 1]), ("max", parts.max(1))):
+        found = linlens.embed(model, [sound, sound[:window]], pool=pool, processor=extractor)
+        whole = each.max(0) if pool == "max" else each.mean(0)
+        np.testing.assert_allclose(found, [whole, each[0]], atol=1e-4)
+    with pytest.raises(linlens.InputError, match="parts overlap"):
+        linlens.embed(model, [sound], pool=None, processor=extractor)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -78,6 +79,7 @@ def add_input_arguments(parser: argparse.ArgumentParser, *, choose_tokens: bool 
     shape("--pair", metavar="COL", help="the column that holds each text's second text")
     shape("--chat", action="store_true", help="the texts are lists of messages, each a role and its content")
     group.add_argument("--role", metavar="NAME", help="pool only what this role says in each chat")
+    group.add_argument("--tools", metavar="COL", help="the column of each chat's tool definitions, or none")
     if not choose_tokens:
         parser.set_defaults(spans=None, positions=None)
         return
@@ -125,7 +127,10 @@ def read_inputs(
         if keep:
             raise InputError("--keep copies a table's column, and DATA is a folder of files. Leave it out.")
         return _read_folder(args, path, need_labels)
-    columns = [*keep, *(args.spans or ()), *filter(None, (args.pair, args.positions))]
+    tools = None if args.tools == "none" else args.tools
+    if tools and not (args.chat or args.role):
+        raise InputError("--tools was given without --chat; expected both or neither.")
+    columns = [*keep, *(args.spans or ()), *filter(None, (args.pair, args.positions, tools))]
     kept = {"keep": list(dict.fromkeys(columns))} if columns else {}
     if like is None:
         dataset = read_data(args, need_labels=need_labels, text=text, **kept)
@@ -138,7 +143,13 @@ def read_inputs(
     if args.pair:
         extras[_INPUTS] = np.fromiter(zip(dataset.texts, _texts(dataset, args.pair), strict=True), object)
     elif args.chat or args.role:
-        extras[_INPUTS] = np.fromiter((_chat(text, row) for row, text in enumerate(dataset.texts)), object)
+        if args.tools is None and "tools" in dataset.choices.header:
+            raise InputError(
+                f"{path} has a column 'tools' beside the chats. Show the model those definitions with "
+                "--tools tools, or leave them out with --tools none."
+            )
+        defined = _texts(dataset, tools) if tools else [""] * len(dataset.texts)
+        extras[_INPUTS] = np.fromiter(map(_chat, dataset.texts, defined, range(len(defined))), object)
     return replace(dataset, X=None, extras=extras)
 
 
@@ -175,7 +186,7 @@ def _texts(dataset: Dataset, name: str) -> list[str]:
     return ["" if cell is None or cell != cell else str(cell) for cell in _column(dataset, name)]
 
 
-def _chat(text: str, row: int) -> Any:
+def _chat(text: str, tools: str, row: int) -> Any:
     try:
         messages = json.loads(text)
     except ValueError:
@@ -185,14 +196,16 @@ def _chat(text: str, row: int) -> Any:
             f'Row {row} holds {text!r:.60}; expected a chat as JSON: [{{"role": "user", "content": "..."}}]. '
             "For plain texts, leave out --chat and --role."
         )
-    return messages
+    with suppress(ValueError):  # tools that are no JSON are refused with the other faults of a chat
+        tools = json.loads(tools)
+    return {"messages": messages, "tools": tools} if tools else messages
 
 
 def _read_folder(args: argparse.Namespace, path: str, need_labels: bool) -> Dataset:
     from linlens.files.image_folder import read_image_folder
 
     kind: Literal["images", "audio"] = "images" if args.images else "audio"
-    for flag in ("label", "labels", "groups", "pair", "chat", "role", "spans", "positions"):
+    for flag in ("label", "labels", "groups", "pair", "chat", "role", "tools", "spans", "positions"):
         if getattr(args, flag, None) not in (None, False):
             raise InputError(
                 f"--{flag} was given with --{kind}, whose labels are the subfolders. Leave it out."

@@ -60,6 +60,13 @@ def explaining(culprit: Any, advice: str) -> Iterator[None]:
         ) from error
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    cause = error.__cause__ if isinstance(error, ModelError) else error
+    # Only CUDA has a class for it.
+    is_said = any(words in str(cause) for words in ("out of memory", "can't allocate memory"))
+    return is_said or isinstance(cause, MemoryError | torch.cuda.OutOfMemoryError)
+
+
 def is_hugging_face(model: Any) -> bool:
     # Some towers are plain modules that follow the same conventions.
     ours = hasattr(model, "main_input_name") or type(model).__module__.startswith("transformers.")

@@ -14,7 +14,7 @@ from torch import nn
 from linlens.errors import InputError
 from linlens.geometry.pooling import pool
 from linlens.models.batches import Batch, Feed, UnevenBatchError
-from linlens.models.forward import ModelError, evaluating, first_weight
+from linlens.models.forward import ModelError, evaluating, first_weight, is_out_of_memory
 from linlens.models.hooks import HookPoint, read_states
 from linlens.models.layers import Layer, LayerChoice, Root, Trace, submodule_names
 from linlens.models.parts import PROJECTION, pads_inside
@@ -133,7 +133,7 @@ class Reader:
         try:
             return self._read(indices, sites, as_reported)
         except ModelError as error:
-            if len(indices) == 1 or not _is_out_of_memory(error.__cause__):
+            if len(indices) == 1 or not is_out_of_memory(error):
                 raise
         # Outside the handler, whose traceback holds the failed pass's tensors.
         half = len(indices) // 2
@@ -144,13 +144,22 @@ class Reader:
         feed, counts = self.feed.parts(indices)
         feed.unpadded |= len(indices) == 1  # as the self-test expects of an input alone
         size = self.batch_size or int(np.clip(feed.batch_length // feed.lengths.max(), 1, feed.batch_size))
-        # An index counts through all parts.
+        is_fixed = feed.positions is None  # each part has the same positions
+        if is_fixed and any(site.pool == POSITIONS for site in sites):
+            raise InputError(
+                f"Input {min(self.feed.in_parts)} is too long for one pass, and its parts overlap, so their "
+                "states make no one sequence. Cut it, or pool them."
+            )
+        # Otherwise an index counts through all parts.
         asked = {
-            site: site if isinstance(site.pool, str) else replace(site, pool=POSITIONS) for site in sites
+            site: site if is_fixed or isinstance(site.pool, str) else replace(site, pool=POSITIONS)
+            for site in sites
         }
         batches, wanted = feed.batches(np.arange(len(feed)), size), list(dict.fromkeys(asked.values()))
         found = replace(self, feed=feed).read_batches(batches, wanted, as_reported=as_reported)
         self.feed.room = feed.room
+        if is_fixed:
+            return {site: _averaged(found[site], counts, site) for site in sites}
         positions = np.split(np.asarray(feed.positions), np.cumsum(counts)[:-1])
         return {site: _joined(found[asked[site]], positions, site, feed.pools_chosen) for site in sites}
 
@@ -280,10 +289,9 @@ class Reader:
         return shorter if shorter in inside else choice
 
 
-def _is_out_of_memory(error: BaseException | None) -> bool:
-    # Only CUDA has a class for it.
-    is_said = any(words in str(error) for words in ("out of memory", "can't allocate memory"))
-    return is_said or isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
+def _averaged(vectors: np.ndarray, counts: list[int], site: Readout) -> np.ndarray:
+    each = np.split(vectors, np.cumsum(counts)[:-1])
+    return np.array([own.max(0) if site.pool == "max" else own.mean(0) for own in each])
 
 
 def _joined(vectors: np.ndarray, positions: list[np.ndarray], site: Readout, is_chosen: bool) -> np.ndarray:

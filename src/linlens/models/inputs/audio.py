@@ -1,13 +1,15 @@
 """Sound files and waveforms as batches: mono, at the model's own sampling rate.
 
 Only clips of one length share a batch, since wav2vec2's first norm would let padding in whatever the mask
-says. Whisper takes 30 seconds whatever the clip, so there the frames after its end are not pooled.
+says. Whisper takes 30 seconds whatever the clip, so there the frames after its end are not pooled. Other
+models of one fixed size have no mask, so a long clip's parts overlap, and none is padded.
 """
 
 from __future__ import annotations
 
 import copy
 import os
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from numbers import Real
@@ -26,6 +28,7 @@ from linlens.records.text import first_few
 
 _SECONDS_PER_BATCH = 60
 _MOST_CHANNELS = 8
+_LONGEST_WINDOW = 120  # seconds
 # Full scale is 1. Gain may pass it a little, while 16-bit samples as floats are in the thousands.
 _LOUDEST = 16
 
@@ -64,16 +67,23 @@ class AudioFeed(Feed):
         elif frames is not None and "input_values" in processor.model_input_names:
             self._count_frames(frames, self._samples)
         elif self._has_fixed_size():
-            self.notes = [
-                f"{type(processor).__name__} pads or cuts every clip to one length, and this model has no "
-                "mask for that: the vectors of short clips include the padding, and long clips lose a part."
-            ]
+            self._frames, self._window = (
+                None,
+                getattr(processor, "nb_max_samples", 0) or self._samples_heard(),
+            )
+            self._fit_window(self._window, in_parts)
+            if self._samples.min() < self._window:
+                self.notes = [
+                    *self.notes,
+                    f"{type(processor).__name__} pads every clip to one length, and this model has no mask "
+                    "for that: the vectors of short clips include the padding.",
+                ]
 
     def batch(self, indices: Sequence[int]) -> Batch:
         keywords = stacked([self._processed(row) for row in indices])
-        if not self._window:
+        if not self._window or self._frames is None:
             return Batch(keywords=keywords, skip_first=self._skip_first)
-        assert self._frames is not None and self.positions is not None
+        assert self.positions is not None
         places = torch.arange(int(self._frames(torch.tensor(keywords["input_features"].shape[-1]))))
         ends = torch.from_numpy(self.positions[list(indices)] + self._skip_first)
         return Batch(keywords=keywords, mask=(places >= self._skip_first) & (places < ends[:, None]))
@@ -81,27 +91,32 @@ class AudioFeed(Feed):
     def parts(self, indices: Sequence[int]) -> tuple[AudioFeed, list[int]]:
         assert self._window is not None
         waveforms = (_waveform(self._clips[row], self._rate, row) for row in indices)
-        each = [np.split(whole, range(self._window, len(whole), self._window)) for whole in waveforms]
+        each = [self._split(whole, self._window) for whole in waveforms]
         feed = copy.copy(self)
         feed._clips = [part for parts in each for part in parts]
         feed._samples = np.array([len(part) for part in feed._clips])
         feed._fit_window(self._window, True)
         return feed, list(map(len, each))
 
+    def _split(self, whole: np.ndarray, window: int) -> list[np.ndarray]:
+        starts = np.arange(0, len(whole), window)
+        if self._frames is None:
+            starts = np.linspace(0, max(len(whole) - window, 0), len(starts), dtype=int)
+        return [whole[start : start + window] for start in starts]
+
     def _fit_window(self, window: int, in_parts: bool) -> None:
-        assert self._frames is not None
-        self.lengths, hop = np.full(len(self._clips), window), self._processor.hop_length
+        self.lengths = np.full(len(self._clips), window)
         cut = np.flatnonzero(self._samples > window).tolist()
         self.applied, self.in_parts = (
             frozenset(["long_texts"] if cut else []),
             frozenset(cut if in_parts else []),
         )
-        self._count_frames(
-            self._frames, -(-(self._samples if in_parts else np.minimum(self._samples, window)) // hop)
-        )
+        if self._frames is not None:
+            heard = self._samples if in_parts else np.minimum(self._samples, window)
+            self._count_frames(self._frames, -(-heard // self._processor.hop_length))
         if self.positions is not None and in_parts:
             self.positions -= self._skip_first * ((self._samples - 1) // window)
-        elif cut:
+        elif cut and not in_parts:
             self.cut = len(cut)
             self.notes = [
                 f"{len(cut):,} of {len(self):,} clips were cut to {window / self._rate:g} seconds (rows "
@@ -120,6 +135,19 @@ class AudioFeed(Feed):
         second = np.zeros(self._rate, np.float32)
         one, two = (stacked([self._features(np.tile(second, times))]) for times in (1, 2))
         return all(one[name].shape == two[name].shape for name in one)
+
+    def _samples_heard(self) -> int:
+        """The length past which a sound's features stop changing, or one that no clip reaches."""
+        length = min(self._samples.max(), _LONGEST_WINDOW * self._rate) + self._rate
+        noise = np.random.default_rng(0).uniform(-1, 1, length).astype(np.float32)
+        whole = self._features(noise)
+
+        def is_enough(count: int) -> bool:
+            return all(torch.equal(part, whole[name]) for name, part in self._features(noise[:count]).items())
+
+        if not is_enough(length - self._rate // 2):
+            return int(self._samples.max()) + 1
+        return bisect_left(range(length), True, self._rate // 10, key=is_enough)
 
     def _processed(self, row: int) -> Any:
         return self._features(_waveform(self._clips[row], self._rate, row))

@@ -16,9 +16,25 @@ from linlens.models.run_options import Options
 
 Chat = list[dict[str, Any]]
 _ASKING = ("user", "tool")  # the roles that the assistant answers
-_PARTS = "<parts>"
+_PARTS, _TOOLS = "<parts>", "<tools>"
 # From a private use area, so that no template holds it.
 _STAND_IN = "\U000f1e25"
+
+
+def as_messages(item: Any) -> Any:
+    """Of a chat given as {"messages": ..., "tools": ...}. Its first message carries the tools."""
+    if not (isinstance(item, Mapping) and "messages" in item):
+        return item
+    messages, tools = item["messages"], item.get("tools")
+    if tools is None or not (_is_records(messages) and len(messages)):
+        return messages
+    if not _is_records(tools):
+        raise InputError(f"A chat's tools are {tools!r:.60}; expected a list of JSON schemas, as dicts.")
+    return [{**messages[0], _TOOLS: list(tools)}, *messages[1:]]
+
+
+def _is_records(value: Any) -> bool:
+    return isinstance(value, list | tuple | np.ndarray) and all(isinstance(each, Mapping) for each in value)
 
 
 def checked_chat(messages: Any, row: int) -> Chat:
@@ -68,18 +84,27 @@ class Template:
                 "model, or join each chat's messages into a text."
             )
         with explaining(tokenizer, "Give it a default chat template."):
-            source = tokenizer.get_chat_template()
+            sources = [
+                tokenizer.get_chat_template(),
+                tokenizer.get_chat_template(tools=[{}]),
+            ]  # some have two
         self._tokenizer, self._opens_answer = tokenizer, options.generation_prompt
-        self.applied = {"date"} if "strftime_now" in source else set()
-        self._source = _on_date(source, options.date) if self.applied and options.date else source
+        self.applied = {"date"} if any("strftime_now" in source for source in sources) else set()
+        self._source, self._for_tools = (
+            _on_date(source, options.date) if self.applied and options.date else source for source in sources
+        )
         self._takes_strings, self._takes_parts = map(self._shows, (_STAND_IN, _as_parts([_STAND_IN])))
 
     def rendered(self, chat: Chat) -> str:
         awaits_answer = chat[-1]["role"] in _ASKING
         self.applied |= {"generation_prompt"} if awaits_answer else set()
-        text = self._applied_to(
-            [self._in_own_form(each) for each in chat], awaits_answer and self._opens_answer
-        )
+        messages, opens_answer = list(map(self._in_own_form, chat)), awaits_answer and self._opens_answer
+        text = self._applied_to(messages, opens_answer, tools := chat[0].get(_TOOLS) or None)
+        if tools and text == self._applied_to(messages, opens_answer):
+            raise InputError(
+                "The chat template leaves out the tools' definitions; expected a model that knows tools. "
+                "Choose one, or write them into the system message."
+            )
         for call in (
             call
             for message in chat
@@ -95,7 +120,7 @@ class Template:
 
     def _in_own_form(self, message: dict[str, Any]) -> dict[str, Any]:
         """A template reads strings, typed parts or both, and may show nothing of the other form."""
-        given = {name: value for name, value in message.items() if name != _PARTS}
+        given = {name: value for name, value in message.items() if name not in (_PARTS, _TOOLS)}
         if self._takes_parts and (_PARTS in message or not self._takes_strings):
             given["content"] = _as_parts(message.get(_PARTS, [message["content"]]))
         return given
@@ -106,10 +131,14 @@ class Template:
             return _STAND_IN in text and f'"{_STAND_IN}"}}' not in text  # and not as JSON
         return False
 
-    def _applied_to(self, chat: Chat, opens_answer: bool) -> str:
+    def _applied_to(self, chat: Chat, opens_answer: bool, tools: Any = None) -> str:
         with explaining(self._tokenizer, "Check that its chat template takes these roles, in this order."):
             return self._tokenizer.apply_chat_template(
-                chat, tokenize=False, add_generation_prompt=opens_answer, chat_template=self._source
+                chat,
+                tools=tools,
+                tokenize=False,
+                add_generation_prompt=opens_answer,
+                chat_template=self._source if tools is None else self._for_tools,
             )
 
     def ending(self, chat: Chat) -> str:

@@ -17,6 +17,7 @@ from linlens.models.batches import Feed, TensorFeed
 from linlens.models.first_token import skips_first
 from linlens.models.forward import first_tensor, is_hugging_face
 from linlens.models.inputs.audio import AudioFeed
+from linlens.models.inputs.chats import as_messages
 from linlens.models.inputs.images import ImageFeed
 from linlens.models.inputs.selection import WHOLE, Selection
 from linlens.models.inputs.texts import TextFeed
@@ -153,7 +154,7 @@ def _items(inputs: Any) -> list[Any]:
     single = isinstance(inputs, str | bytes | os.PathLike | set | frozenset) or hasattr(inputs, "columns")
     if single or not isinstance(inputs, Iterable):
         raise InputError(f"The inputs are one {type(inputs).__name__}; expected {_EXPECTED}.")
-    items = list(inputs)
+    items = list(map(as_messages, inputs))
     if items and isinstance(items[0], Mapping) and "role" in items[0]:
         raise InputError("The inputs are the messages of one chat; expected a list of chats. Pass [chat].")
     if all(isinstance(item, list | tuple) and not item for item in items):

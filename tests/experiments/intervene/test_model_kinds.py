@@ -231,3 +231,19 @@ def test_a_model_with_no_single_answer_needs_a_measure(settings):
     model = with_head("bert", "SequenceClassification", **settings or {})
     with pytest.raises(InputError, match="give measure="):
         intervene(model if settings else model.bert, *TRAIN, processor=ENCODER)
+
+
+def test_a_batch_that_does_not_fit_in_memory_is_halved():
+    model, words = with_head("bert", "SequenceClassification"), tokenizer(encoder=True)
+    options = {"processor": words, "test": TEST, **QUICK}
+    wanted = intervene(model, *TRAIN, **options).layers[0]
+
+    def limited(_, given):
+        if len(given[0]) > 3:
+            raise torch.OutOfMemoryError
+
+    for block in model.bert.encoder.layer:
+        block.output.register_forward_pre_hook(limited)
+    found = intervene(model, *TRAIN, **options).layers[0]
+    assert wanted.damage > 0
+    assert (found.effect, found.damage) == pytest.approx((wanted.effect, wanted.damage), rel=1e-2)

@@ -5,7 +5,7 @@ The model reads and answers an input whole, so inputs are split, even where each
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -23,6 +23,7 @@ from linlens.evaluation.input_sets import InputSet, Sets, fingerprint_of_inputs,
 from linlens.evaluation.splits import split
 from linlens.experiments.intervene.settings import InterventionSettings
 from linlens.models.batches import Batch, Feed
+from linlens.models.forward import is_out_of_memory
 from linlens.models.inputs.kinds import reader_for
 from linlens.models.inputs.selection import Selection
 from linlens.models.loaded import LoadedModel
@@ -120,8 +121,28 @@ class Part:
                 if size is None:
                     alike = np.count_nonzero(lengths[run] >= _LEAST_FILLED * lengths[run[0]])
                     count = min(count, int(max(alike, -(-_FEWEST_TOKENS_PER_BATCH // lengths[run[0]]))))
+                count = max(int(min(count, self.feed.room / lengths[run[0]])), 1)
                 places, run = run[:count], run[count:]
                 yield places, self.feed.batch(self.indices[places].tolist())
+
+    def worked(
+        self, size: int | None, work: Callable[[np.ndarray, Batch], Any], *, padded: bool = True
+    ) -> Iterator[Any]:
+        """What `work` gives for each of the `batches`. One that does not fit in memory is halved."""
+        for first in self.batches(size, padded=padded):
+            waiting = [first]
+            while waiting:
+                places, batch = waiting.pop()
+                try:
+                    done = work(places, batch)
+                except (RuntimeError, MemoryError) as error:
+                    if len(places) == 1 or not is_out_of_memory(error):
+                        raise
+                    self.feed.room = len(places) // 2 * self.feed.lengths[self.indices[places]].max()
+                    halves = np.array_split(places, 2)[::-1]
+                    waiting += [(half, self.feed.batch(self.indices[half].tolist())) for half in halves]
+                else:
+                    yield done
 
 
 @dataclass(frozen=True, eq=False)

@@ -108,8 +108,11 @@ def _prepared(
     is_open = isinstance(settings.tokens, str) and settings.tokens in ("all", "rest")
     if source.options.skip_first or not is_open or parts.train.feed.kind in ("image", "audio"):
         return parts, layers, []
-    _, batch = next(parts.train.batches(min(source.options.batch_size or _EXAMPLES, _EXAMPLES)))
-    if (ratio := sites.worst_first_token(source.model, batch, layers)) <= LARGEST_NORM_RATIO:
+    size = min(source.options.batch_size or _EXAMPLES, _EXAMPLES)
+    ratio = next(
+        parts.train.worked(size, lambda _, batch: sites.worst_first_token(source.model, batch, layers))
+    )
+    if ratio <= LARGEST_NORM_RATIO:
         return parts, layers, []
     said = f"The first token's state is up to {ratio:.0f} times as long as the others'"
     if settings.skip_first is False and settings.tokens == "all":

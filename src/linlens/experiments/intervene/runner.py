@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,6 +26,7 @@ from linlens.experiments.intervene.measures import (
 from linlens.experiments.intervene.parts import Part
 from linlens.experiments.intervene.replay import Replay, after_last_attention, only_at
 from linlens.experiments.intervene.states import PartBatch, States, TokenChoice
+from linlens.models.batches import Batch
 from linlens.models.forward import ModelError, first_weight, is_hugging_face
 from linlens.models.hooks import HookPoint, hooked, read_states, states_in
 from linlens.models.layers import Layer
@@ -69,7 +70,8 @@ class Runner:
         """The clean outcome, and then each edit's."""
         table, done = np.empty((len(edits) + 1, 6, len(part))), 0
         with Replay(self.model, {layer.point for edit in edits for layer in edit}) as replay:
-            for batch in self._batches(part, self.batch_size):
+
+            def measure(batch: PartBatch) -> None:
                 places = batch.places
                 clean = self.measure.read(replay.clean(self.measure.prepared(batch)), batch, None)
                 table[0][:, places] = _compared(clean, clean, batch)
@@ -79,7 +81,9 @@ class Runner:
                     table[number][:, places] = _compared(
                         self.measure.read(output, batch, clean), clean, batch
                     )
-                done += len(places)
+
+            for batch in self._worked(part, measure):
+                done += len(batch.places)
                 report_progress(stage, done, len(part))
         return [Outcome(*figures) for figures in table]
 
@@ -113,15 +117,20 @@ class Runner:
         """One pass, as far as the last of these layers, with the edit `before` them made."""
         by_point, labels, done, own = {each.point: each for each in layers}, [], 0, Path(mkdtemp(dir=folder))
         paths = {layer: own / str(number) for number, layer in enumerate(layers)}
-        for batch in self._batches(part, self.batch_size):
+        rows: dict[Layer, np.ndarray] = {}  # written once the whole pass has found room
+
+        def read(batch: PartBatch) -> None:
+            def keep(point: HookPoint, states: torch.Tensor) -> None:
+                rows[by_point[point]] = batch.rows(by_point[point], states_in(states, point)).copy()
+
             report_progress(stage, done, len(part))
-
-            def write(point: HookPoint, states: torch.Tensor, batch: PartBatch = batch) -> None:
-                with paths[by_point[point]].open("ab") as file:
-                    file.write(batch.rows(by_point[point], states_in(states, point)).tobytes())
-
             with hooked(self.model, batch.changes(before), edits=True):
-                read_states(self.model, batch.tensors, by_point, write)
+                read_states(self.model, batch.tensors, by_point, keep)
+
+        for batch in self._worked(part, read):
+            for layer, own_rows in rows.items():
+                with paths[layer].open("ab") as file:
+                    file.write(own_rows.tobytes())
             labels.append(batch.row_labels())
             done += len(batch.places)
         report_progress(stage, done, done)
@@ -166,6 +175,8 @@ class Runner:
         pair = part.take(np.sort([lengths.argmin(), lengths.argmax()]))
         with listening(None):
             (together,), (alone,) = (replace(self, batch_size=size).run(pair, [], "") for size in (2, 1))
+        if part.feed.room < 2 * lengths.max():  # the two did not fit in one batch
+            return False
         return self.is_same(torch.from_numpy(together.margin), torch.from_numpy(alone.margin))
 
     def is_same(self, output: Any, expected: Any) -> bool:
@@ -177,6 +188,15 @@ class Runner:
 
     def _sample(self, part: Part) -> PartBatch:
         return next(self._batches(part, min(self.batch_size or _CHECKED_INPUTS, _CHECKED_INPUTS)))
+
+    def _worked(self, part: Part, work: Callable[[PartBatch], None]) -> Iterator[PartBatch]:
+        """Each batch, once `work` is done on it."""
+
+        def on(places: np.ndarray, tensors: Batch) -> PartBatch:
+            work(batch := PartBatch(part, places, tensors, self.choice))
+            return batch
+
+        return part.worked(self.batch_size, on, padded=self.padded)
 
     def _batches(self, part: Part, size: int | None) -> Iterator[PartBatch]:
         return (PartBatch(part, *each, self.choice) for each in part.batches(size, padded=self.padded))

@@ -297,3 +297,12 @@ def test_dates_with_a_months_name_or_in_digits_alone(tmp_path, form):
 def test_a_word_among_numeric_labels_is_named(tmp_path):
     data = linlens.read(written(tmp_path, "x,y\n0.5,1\n1.5,#REF!\n2.5,0\n"), label="y")
     assert noted(data, "also holds '#REF!' (line 3)")
+
+
+def test_a_large_quantity_is_not_taken_for_a_unix_time():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": rng.normal(size=40), "revenue": rng.integers(1e9, 2e9, 40)})
+    with pytest.raises(linlens.InputError, match="or a large quantity"):
+        linlens.read(frame)
+    assert linlens.read(frame, include="revenue").feature_names == ["a", "revenue"]
+    assert linlens.read(frame.rename(columns={"revenue": "joined_at"})).feature_names == ["a"]

@@ -103,3 +103,12 @@ def test_no_output_holds_an_identifier_that_was_not_kept(name, form, tmp_path, c
 def test_one_empty_cell_is_one_missing_value(tmp_path):
     path = written(tmp_path, 'plan,v,y\nfree,"[1.5,2]",a\npro,,b\nteam,"[0.5,1]",a\n,"[2.5,0]",b\n')
     assert noted(linlens.read(path, label="y", one_hot="plan", missing="mean"), "2 missing values in 2 rows")
+
+
+def test_a_column_named_for_a_person_is_an_identifier_if_it_holds_codes(tmp_path):
+    for codes in (PATIENT, [f"S{number:02}" for number in PATIENT]):
+        data = linlens.read(saved(tmp_path, Subject=codes), label="y")
+        assert (data.X.shape[1], len(set(data.groups))) == (20, 30)
+    topics = np.array(["art", "law", "music"])[PATIENT % 3]
+    data = linlens.read(saved(tmp_path, subject=topics, patient=PATIENT % 2), label="y")
+    assert (data.groups, data.feature_names[-1]) == (None, "patient")

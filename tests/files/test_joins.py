@@ -285,3 +285,12 @@ def test_bare_json_rows_have_numbered_columns(tmp_path):
     first = read(tmp_path / "v.json", label=-1)
     for data in (first, read(tmp_path / "v.json", like=first)):
         assert (data.X.tolist(), data.y.tolist()) == ([[0.5, 3], [1.5, 1], [2.75, 4]], ["a", "b", "a"])
+
+
+@pytest.mark.parametrize(("stem", "numbers", "absent"), [("rows_", [0, 100, 300], 200), ("part-", [2, 3], 1)])
+def test_a_gap_in_row_offsets_or_a_lost_first_part_is_refused(tmp_path, stem, numbers, absent):
+    for number in numbers:
+        written(tmp_path, "a,b\n1,2\n", f"{stem}{number}.csv")
+    assert f"skips '{absent}'" in refusal(tmp_path)
+    written(tmp_path, "a,b\n1,2\n", f"{stem}{absent}.csv")
+    assert len(linlens.read(tmp_path)) == len(numbers) + 1

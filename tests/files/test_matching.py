@@ -104,6 +104,7 @@ def test_pandas_labels_in_another_order_are_refused():
     [
         linlens.probe,
         linlens.review,
+        lambda X, y: linlens.probe(X, y.to_numpy(), versus=X.sort_index()),
         linlens.inspect,
         linlens.LinearSVM().fit,
         linlens.Eraser().fit,

@@ -136,3 +136,22 @@ def test_numbers_are_written_exactly_and_dropped_rows_stay_empty():
         "1e+16,5,f",
         ",6,g",
     ]
+
+
+@pytest.mark.parametrize(
+    ("command", "first"), [("fit", "output"), ("probe", "name"), ("inspect", "code"), ("review", "row,label")]
+)
+def test_a_table_replaces_its_like_and_any_other_is_refused_before_the_work(tmp_path, capsys, command, first):
+    np.savez(tmp_path / "data.npz", X=np.random.default_rng(0).normal(size=(20, 2)), y=np.arange(20) % 2)
+    for _ in range(2):
+        words = [command, str(tmp_path / "data.npz"), "--csv", str(tmp_path / "out.csv")]
+        assert main(words + ["-C", "1"] * (command != "inspect")) == 0
+    mine = written(tmp_path, f"{first},age\n", "mine.csv")
+    assert main([command, str(tmp_path / "never read.npz"), "--csv", str(mine)]) == 2
+    assert "would replace" in capsys.readouterr().err
+
+
+def test_a_model_is_not_saved_where_it_would_be_loaded_as_an_encoders_weights(tmp_path):
+    written(tmp_path, "weights", "pytorch_model.bin")
+    with pytest.raises(InputError, match="in place of the encoder's pytorch_model"):
+        linlens.save(linlens.LinearSVM().fit([[0], [1]], [0, 1]), tmp_path / "model.safetensors")

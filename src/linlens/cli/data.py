@@ -161,12 +161,12 @@ def check_outputs(args: argparse.Namespace, outputs: Iterable[Any] | None = None
     inputs = [*map(vars(args).get, _INPUT_FILES), *getattr(args, "transfer", ())]
     outputs = [*outputs, args.csv] if outputs else list(map(vars(args).get, _OUTPUT_FILES))
     writing.require_writable(*([path for path in side if path and path != "-"] for side in (outputs, inputs)))
-    # A table's kind is known once it is written.
     kinds = dict.fromkeys(("fit", "probe", "sweep"), writing.MODEL)
     kind = (kinds | {"embed": writing.FEATURES, "export": writing.EXPORT}).get(args.command)
-    for path in filter(None, outputs):
-        if path != getattr(args, "csv", None):
-            writing.require_kind(path, writing.REPORT if path == getattr(args, "html", None) else kind)
+    table = writing.table_kind(args.command)
+    by_flag = {getattr(args, "html", None): writing.REPORT, getattr(args, "csv", None): table}
+    for path in (path for path in outputs if path and path != "-"):
+        writing.require_kind(path, by_flag.get(path, kind or table))
 
 
 def _read(args: argparse.Namespace, path: str, need_labels: bool, options: dict[str, Any]) -> Dataset:

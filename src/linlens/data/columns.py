@@ -56,8 +56,9 @@ def require_same_index(X: Any, **per_row: Any) -> None:
             continue
         # Indices that share no value are two ways to name the rows, and say nothing of their order.
         if index.nlevels == other.nlevels and index.isin(other).any():
+            can_align = other.is_unique and index.isin(other).all()
             raise InputError(
-                f"X and {name} have different pandas indices, so their rows may be in different orders. To "
-                f"pair them by index, pass {name}.loc[X.index]; if the order is right, pass "
-                f"{name}.to_numpy()."
+                f"X and {name} have different pandas indices, so their rows may be in different orders. "
+                + f"If both indices name the same rows, pass {name}.loc[X.index]. " * bool(can_align)
+                + f"If the order is right, as when only one index was reset, pass {name}.to_numpy()."
             )

@@ -86,7 +86,7 @@ def checked_inputs(X: Any, y: Any, arguments: Mapping[str, Any], settings: Setti
         target = matching_target(given.y, rows.n_rows, data.target, f"{name}'s y")
         return _sample(rows, target, given, f"{name}'s ")
 
-    require_same_index(X, y=y, groups=get("groups"))
+    require_same_index(X, y=y, groups=get("groups"), versus=get("versus"))
     rows = rows_of(
         X, get("mask"), "X", 1 if get("device") is None else likely_outputs(y, numeric=settings.numeric)
     )
@@ -114,6 +114,7 @@ def checked_inputs(X: Any, y: Any, arguments: Mapping[str, Any], settings: Setti
         versus = replace(data, rows=other, refill=refills.get("versus"))
         if test is not None:
             require_same_columns(get("versus_test"), column_names(get("versus")))
+            require_same_index(as_dataset(get("test"), "test").X, versus_test=get("versus_test"))
             versus_test = rows_of(get("versus_test"), None, "versus_test")
             _checked(versus_test, "versus_test", count=len(test), width=other.n_features)
     if (unknown := get("unknown")) is not None:

@@ -21,8 +21,10 @@ _SHORTEST_RUN = 64
 _COLLISION_EXPONENT = 7
 # Ids with gaps keep this near to a straight line, as a share of their span. A sorted measurement bends.
 _STRAIGHT = 0.1
-# Seconds since 1970, from 1998 to 2039.
+# Seconds since 1970, from 1998 to 2039. A finer unit may count them too.
 _UNIX_TIMES = (9e8, 2.2e9)
+# Times of a few years differ by less than this share of their size. Revenues and byte counts spread further.
+_NARROW_SPAN = 0.1
 # A spreadsheet's count of days, from 1980 to 2040. Salaries lie there too, so only sorted ones are dates.
 _SERIAL_DATES = (29_221, 51_136)
 
@@ -34,12 +36,15 @@ def may_count(head: np.ndarray) -> np.ndarray:
         return ~(head < _SERIAL_DATES[0]).any(axis=0) | (differ & ~(np.floor(head) < head).any(axis=0))
 
 
-def counter_kind(values: np.ndarray) -> Literal["date", "row index", "sorted"] | None:
-    """Of finite values. "sorted" may be ids with gaps, or a feature by which the table was sorted."""
+def counter_kind(values: np.ndarray) -> Literal["date", "row index", "sorted", "large"] | None:
+    """Of finite values. "sorted" may be ids with gaps, and "large" Unix times. Either may be a feature."""
     if len(values) < _FEWEST_ROWS or not np.ptp(values):
         return None
     if _are_dates(values):
         return "date"
+    low, high = _UNIX_TIMES
+    if any(low * unit <= values.min() and values.max() <= high * unit for unit in (1, 1e3, 1e6, 1e9)):
+        return "date" if np.ptp(values) < _NARROW_SPAN * values.max() else "large"
     if (values != np.floor(values)).any():
         return None
     steps, distinct, span = np.diff(values), len(np.unique(values)), np.ptp(values) + 1
@@ -54,11 +59,8 @@ def counter_kind(values: np.ndarray) -> Literal["date", "row index", "sorted"] |
 
 
 def _are_dates(values: np.ndarray) -> bool:
-    """As 20240131, as a spreadsheet's 45322, or as Unix time in seconds or a finer unit."""
+    """As 20240131, or as a spreadsheet's 45322."""
     if _SERIAL_DATES[0] <= values[0] and values[-1] <= _SERIAL_DATES[1] and (np.diff(values) >= 0).all():
-        return True
-    low, high = _UNIX_TIMES
-    if any(low * unit <= values.min() and values.max() <= high * unit for unit in (1, 1e3, 1e6, 1e9)):
         return True
     years, months, days = values // 10_000, values // 100 % 100, values % 100
     are_days = np.isin(months, range(1, 13)) & np.isin(days, range(1, 32))

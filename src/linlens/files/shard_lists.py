@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +17,7 @@ from linlens.files.request import SPLIT_NAMES, ReadRequest, listed
 
 PACKED = (".gz", ".bz2", ".xz", ".zst")
 SHARD_NUMBER = re.compile(r"[-_.]?([0-9]+)(?:-of-([0-9]+))?[-_.]?(?=\D*$)")
+_COUNTED = re.compile(r"(?i)(part|shard|chunk|batch)$")
 
 # If a folder holds several kinds, the first of these is its data, and the rest are papers about it.
 _BINARY_KINDS = (
@@ -116,10 +118,14 @@ def _check_numbers(shards: list[Path], request: ReadRequest) -> None:
             "come twice. Remove the older ones."
         )
     for (_, stem, count), numbers in runs.items():
+        # Shards may be named by their first row, and a part or a chunk is counted from 0 or 1.
+        step = (math.gcd(*numbers) if 0 in numbers and len(numbers) > 2 else 1) or 1
+        first = min(*numbers, 1) if _COUNTED.search(stem) else min(numbers)
+        expected = range(first, max(numbers) + 1, step)
         if count and len(numbers) != int(count):
             lack = f"has {len(numbers):,} of the {int(count):,} shards that their names count"
-        elif len(numbers) < max(numbers) - min(numbers) + 1 <= 2 * len(numbers):
-            absent = sorted(set(range(min(numbers), max(numbers))) - set(numbers))
+        elif len(numbers) < len(expected) <= 2 * len(numbers):
+            absent = sorted(set(expected) - set(numbers))
             lack = f"skips {listed(absent)} among the numbers of its shards {stem!r}"
         else:
             continue

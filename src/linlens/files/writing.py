@@ -18,6 +18,29 @@ PathLike = str | os.PathLike[str]
 # The key of the metadata that marks a safetensors file as one of our models.
 MODEL_KEY = "linlens.model"
 MODEL, FEATURES, REPORT, EXPORT = "a linlens model", "a feature file", "a report", "an export"
+# How each command's CSV begins. Users' own tables often share the first column's name.
+TABLE_HEADERS = {
+    "predict": "prediction|top_1",
+    "review": "row,label,suggested,doubt",
+    "evaluate": "row,label,predicted",
+    "probe": "(label,)?name,metric,score",
+    "fit": "output,feature,weight",
+    "inspect": "code,severity,message",
+    "sweep": "layer,pool,features",
+    "intervene": "layer,module,effect",
+    "transfer": "trained_on,tested_on",
+    "export": "name,dtype,shape",
+    "embed": "output,rows,features",
+}
+# transformers would load a new file of the first name in place of these weights.
+_SHADOWED = {
+    "model.safetensors": (
+        "model.safetensors.index.json",
+        "pytorch_model.bin",
+        "pytorch_model.bin.index.json",
+    ),
+    "adapter_model.safetensors": ("adapter_model.bin",),
+}
 _HEAD_BYTES = 1 << 16
 
 
@@ -70,6 +93,10 @@ def require_kind(path: PathLike, kind: str | None) -> None:
         )
 
 
+def table_kind(command: str | None) -> str | None:
+    return f"a table that {command} wrote" if command in TABLE_HEADERS else None
+
+
 def _kind_of(path: Path) -> str | None:
     """What a file holds, in words. None for a placeholder, which is empty or a few plain words."""
     with path.open("rb") as file:
@@ -93,8 +120,9 @@ def _kind_of(path: Path) -> str | None:
     first = re.match(rb"([^\0,\n]{0,40})[,\n]", head)
     if first is None or b"\0" in head:
         return "a file that linlens did not write"
-    if re.match(rb"prediction|top_1", first[1]):
-        return "a table of predictions"
+    for command, header in TABLE_HEADERS.items():
+        if re.match(header.encode(), head):
+            return table_kind(command)
     return f"a file that begins with {first[1].decode(errors='replace')!r}"
 
 
@@ -127,6 +155,11 @@ def _require_place(target: Path) -> None:
         raise InputError(f"The output {target} is a folder; expected a file. Add a file name.")
     if target.exists() and not target.is_file():
         return
+    for weights in (name for name in _SHADOWED.get(target.name, ()) if (folder / name).exists()):
+        raise InputError(
+            f"The output {target} would be loaded in place of the encoder's {weights} beside it; expected a "
+            "path of its own. Choose another name."
+        )
     if not folder.is_dir():
         raise InputError(f"Cannot write {target}: there is no folder {target.parent}. Create it first.")
     if not os.access(folder, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):

@@ -26,7 +26,14 @@ _INDEX_NAME = re.compile(r"index|idx|level 0|row(id|names| nr| number)?|#|no|nr"
 _DATE = rf"^\s*([0-9]{{1,4}}[-/.][0-9]{{1,2}}[-/.][0-9]{{1,4}}|[0-9]{{1,2}}:[0-9]{{2}}|{WITH_MONTH_NAME})"
 _CODE = r"^\s*0[0-9]+\s*$"  # a leading zero, as in a postcode
 _TIME_NAME = re.compile(r"\b(dates?|datetime|timestamp|datum|fecha|dob|born|birthday|(cre|upd)ated)\b")
-_CLOCK_NAME = re.compile(r"\b(time|ts|epoch)\b")
+_CLOCK_NAME = re.compile(r"\b(time|ts|epoch|at$)\b")
+_WHO = re.compile(r"(patient|subject|participant|speaker|customer)( ?#)?")
+_AMBIGUOUS = {
+    "sorted": "moves steadily from the first row to the last: it is an id, which would give sorted labels "
+    "away, or a feature that the table was sorted by",
+    "large": "lies in the range of Unix times: it is a time, which may give the labels away, or a large "
+    "quantity",
+}
 # Dates as numbers: 20240131, and a spreadsheet's count of days (1954 to 2119).
 _DATE_SPANS = ((1900_01_01, 2100_12_31), (20_000, 80_000))
 _VECTOR_NAME = re.compile(r"(?i)(embedding|vector)s?$")
@@ -104,14 +111,13 @@ def _counters(table: Table, selection: Selection, *, is_all: bool) -> dict[int, 
             if is_time and len(np.unique(values)) > SCREENED_ROWS and (np.diff(values) >= 0).all():
                 found[position] = "date"
             elif kind := counter_kind(values):
-                found[position] = kind
+                found[position] = "date" if is_time and kind == "large" else kind
     if is_all and len(found) == len(selection):
         return {}
-    for name in (table.names[position] for position, kind in found.items() if kind == "sorted"):
+    for name, doubt in ((table.names[at], _AMBIGUOUS[one]) for at, one in found.items() if one in _AMBIGUOUS):
         raise InputError(
-            f"Column {quoted(name)} moves steadily from the first row to the last: it is an id, which would "
-            "give sorted labels away, or a feature that the table was sorted by. Leave it out with "
-            f"--drop {name!r}, or use it with --include {name!r}."
+            f"Column {quoted(name)} {doubt}. Leave it out with --drop {name!r}, or use it with "
+            f"--include {name!r}."
         )
     return found
 
@@ -201,6 +207,15 @@ def likely_label(names: list[str]) -> str | None:
     return next((name for name in names if plain_name(name.rpartition(".")[2]) in LABEL_NAMES), None)
 
 
+def is_identifier(table: Table, position: int) -> bool:
+    """By its name. A plain `subject` may be a topic and `patient` a yes or no, so those must hold codes."""
+    name, column = table.names[position], table.columns[position]
+    if not (_WHO.fullmatch(name.strip().lower()) and (is_text(column) or is_number(column.type))):
+        return bool(IDENTIFIER.search(name))
+    cells = column.unique().drop_null()[:_SAMPLE_CELLS].to_pylist()
+    return sum(bool(re.fullmatch(r"\S*[0-9]\S*", str(cell))) for cell in cells) > max(len(cells) / 2, 2)
+
+
 def _kind(table: Table, position: int) -> str:
     column = table.columns[position]
     if column.null_count == len(column):
@@ -219,7 +234,7 @@ def _kind(table: Table, position: int) -> str:
         if not len(sample):
             return "empty"
     share = table.numerals(position).share if may_be_numbers else 0.0
-    if share < 1 and IDENTIFIER.search(table.names[position]):
+    if share < 1 and is_identifier(table, position):
         return "identifier"
     if share < 1 and 2 * contains(sample, _DATE).sum() > len(sample):
         return "date"
@@ -241,7 +256,8 @@ def _bookkeeping(table: Table, position: int, request: ReadRequest) -> str | Non
     if is_text(column) and contains(column, _CODE).any() and not contains(column, "[.,]").any():
         return "identifier"
     maybe_index = _INDEX_NAME.fullmatch(plain) or _UNNAMED.fullmatch(name)
-    if not (maybe_index or IDENTIFIER.search(name) or _TIME_NAME.search(plain)):
+    is_id = is_identifier(table, position)
+    if not (maybe_index or is_id or _TIME_NAME.search(plain)):
         return None
     values = _values(table, position)
     if len(values) and _TIME_NAME.search(plain):
@@ -253,7 +269,7 @@ def _bookkeeping(table: Table, position: int, request: ReadRequest) -> str | Non
             )
     if not len(values) or not (values == np.floor(values)).all():
         return None
-    if IDENTIFIER.search(name):
+    if is_id:
         return "identifier"
     is_index = len(np.unique(values)) == len(values) or plain == "index" or name.startswith(("Unn", "__"))
     return "row index" if maybe_index and is_index else None

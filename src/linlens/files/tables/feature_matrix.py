@@ -16,7 +16,7 @@ from scipy import sparse
 from linlens.errors import InputError
 from linlens.files.limits import require_memory
 from linlens.files.parsed import Field, Parsed, Place
-from linlens.files.request import IDENTIFIER, TEXT_NAMES, ReadRequest, listed, plain_name, quoted
+from linlens.files.request import TEXT_NAMES, ReadRequest, listed, plain_name, quoted
 from linlens.files.tables.arrow_cells import (
     TEXT,
     Cells,
@@ -28,7 +28,13 @@ from linlens.files.tables.arrow_cells import (
 )
 from linlens.files.tables.categories import one_hot
 from linlens.files.tables.cell_text import to_name, to_text
-from linlens.files.tables.column_choice import Selection, guess_features, likely_label, match_features
+from linlens.files.tables.column_choice import (
+    Selection,
+    guess_features,
+    is_identifier,
+    likely_label,
+    match_features,
+)
 from linlens.files.tables.dates import to_days
 from linlens.files.tables.numbers import DECIMAL_COMMA_NOTE, is_missing
 from linlens.files.tables.sparse_vectors import is_sparse, sparse_matrix, with_sparse_vectors
@@ -116,7 +122,7 @@ def assign_fields(table: Table, request: ReadRequest) -> tuple[Table, Parsed, se
     parsed.identifiers = {
         name: partial(table.field, at)
         for at, name in enumerate(table.names)
-        if IDENTIFIER.search(name) and at not in taken and not is_opaque(table.columns[at])
+        if is_identifier(table, at) and at not in taken and not is_opaque(table.columns[at])
     }
     if request.label and len(labels) == 1:
         _note_other_name(table, request.label, labels[0], request)
@@ -126,7 +132,9 @@ def assign_fields(table: Table, request: ReadRequest) -> tuple[Table, Parsed, se
         position = table.lookup.find(name) if is_given else table.lookup.named(name)
         if position is not None:
             taken.add(position)
-            parsed.fields[name] = table.field(position)
+            parsed.fields[name] = field = table.field(position)
+            if name in kept and holds_records(field.values):  # such as a chat's tools
+                parsed.fields[name] = replace(field, values=_as_json(field.values))
             _note_other_name(table, name, position, request)
     header = tuple(distinct_names(table.names, request))
     parsed.choices = Choices(header=header, named=table.named, key=table.key)
@@ -195,7 +203,7 @@ def _with_texts(table: Table, parsed: Parsed, taken: set[int], request: ReadRequ
         raise InputError(f"The table has no column of text among {listed(table.names)}. Name it with --text.")
     column = table.columns[position]
     if holds_records(column):  # such as chat messages
-        column = pa.array([_as_json(records) for records in column.to_pylist()], TEXT)
+        column = _as_json(column)
     if is_opaque(column):
         raise InputError(f"Column {quoted(table.names[position])} holds {column.type}; expected text.")
     if column.null_count:
@@ -212,11 +220,12 @@ def _with_texts(table: Table, parsed: Parsed, taken: set[int], request: ReadRequ
     return parsed
 
 
-def _as_json(records: list[Any] | None) -> str | None:
-    if records is None:
-        return None
-    texts = (one if isinstance(one, str) else json.dumps(one, default=str) for one in records)
-    return f"[{', '.join(texts)}]"
+def _as_json(column: Cells) -> Cells:
+    def spelled(records: list[Any]) -> str:
+        texts = (one if isinstance(one, str) else json.dumps(one, default=str) for one in records)
+        return f"[{', '.join(texts)}]"
+
+    return pa.array([None if records is None else spelled(records) for records in column.to_pylist()], TEXT)
 
 
 def _numbers(table: Table, position: int, shown: set[str], request: ReadRequest) -> Cells:

@@ -63,3 +63,16 @@ def test_unused_columns_change_nothing_but_the_width(model):
         assert model.certificate_.primal == pytest.approx(narrow[1].primal, rel=2e-6)
     if narrow[2] is not None:
         assert model.coefs_paths_[..., [*places, width]] == pytest.approx(narrow[2], abs=1e-2)
+
+
+def test_unused_columns_change_nothing_of_a_probes_influence():
+    rng, width = np.random.default_rng(0), 70_000
+    X = sparse.csr_array(rng.normal(size=(40, 3)) * (rng.random((40, 3)) < 0.7))
+    y, places = X.toarray()[:, 1] > 0, np.array([3, 50_000, width - 1])
+    narrow, wide = (
+        linlens.probe(rows, y, C=1, controls=False, inspect=False).influence
+        for rows in (X, sparse.csr_array((X.data, places[X.indices], X.indptr), (40, width)))
+    )
+    assert wide.top[0].name == "x50000"
+    assert wide.patterns[:, places] == pytest.approx(narrow.patterns, abs=1e-3)
+    assert not np.delete(wide.correlations, places, axis=1).any()

@@ -169,7 +169,10 @@ def _runs(pairs: list[tuple[Sample, Sample]], settings: Settings, stage: str) ->
     for done, (training, test) in enumerate(pairs):
         report_progress(stage, done, len(pairs))
         with listening(None):
-            runs.append(scored(train(training, settings), test))
+            fit = train(training, settings)
+            if fit.choice and done + 1 < len(pairs):  # only a final fit's inner folds are read again
+                fit = replace(fit, choice=replace(fit.choice, fold_coefs=[], start=None))
+            runs.append(scored(fit, test))
     report_progress(stage, len(pairs), len(pairs))
     return runs
 

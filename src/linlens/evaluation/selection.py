@@ -21,6 +21,7 @@ from linlens.fitting.fitted_model import FittedModel
 from linlens.records.probe import Candidate
 from linlens.rows import Rows
 from linlens.rows.views.affine import moments
+from linlens.rows.views.used_columns import used_columns
 from linlens.solve import Criterion, Problem, Solution
 from linlens.solve.criterion import TIE
 
@@ -158,6 +159,7 @@ def scalings_to_try(rows: Rows, settings: Settings) -> tuple[str, ...]:
     if settings.degrees != (1,):
         return ("standard",)
     # Standardising gives a deviation of 1 to every coordinate but the dead ones, which do not count.
+    rows, _ = used_columns(rows) or (rows, None)
     deviation = moments(rows).deviation
     live = deviation[np.isclose(deviation, standard_scaling(rows)[1], rtol=0.01, atol=0)]
     # In the same units, a sparse feature that occurs once spreads sqrt(rows) times less than a common one.

@@ -19,6 +19,7 @@ from linlens.rows import Block, Rows
 from linlens.rows.arrays import Array, like, to_numpy
 from linlens.rows.blocks import block_of
 from linlens.rows.views.rescaled import float64_matrix, in_small_blocks
+from linlens.rows.views.used_columns import used_columns
 
 # Rankings are compared over this many leading features.
 _LEADERS = 5
@@ -39,6 +40,17 @@ def influence(
 ) -> Influence:
     """The influence of each feature of `rows` under W [k, d]."""
     require_width(rows, W.shape[1])
+    width = rows.n_features
+    # The first columns stay, to fill a ranking that the used ones do not.
+    needed = np.append(np.flatnonzero(W.any(axis=0)), np.arange(min(max(top, _LEADERS), width)))
+    rows, columns = used_columns(rows, needed) or (rows, np.arange(width))
+    W = W if len(columns) == width else W[:, columns]
+
+    def widened(values: np.ndarray) -> np.ndarray:
+        wide = np.zeros((len(values), width))
+        wide[:, columns] = values
+        return wide
+
     magnitude, deviation, with_scores, of_scores = _moments(in_small_blocks(rows), W)
     score_deviation = np.sqrt(np.diag(of_scores))[:, None]
     standardized = W * deviation
@@ -55,8 +67,8 @@ def influence(
         for j in np.argsort(-size.max(axis=0), kind="stable")[:count].tolist():
             k = size[:, j].argmax()
             figures = (float(x[k, j]) for x in (W, standardized, contributions, patterns, correlations))
-            name = f"x{j}" if names is None else str(names[j])
-            found.append(FeatureInfluence(j, name, labels[k], *figures))
+            name = f"x{columns[j]}" if names is None else str(names[columns[j]])
+            found.append(FeatureInfluence(int(columns[j]), name, labels[k], *figures))
         return tuple(found)
 
     by_weight, by_correlation = (ranked(x, max(top, _LEADERS)) for x in (standardized, correlations))
@@ -69,15 +81,15 @@ def influence(
     )
     return Influence(
         rows=rows.n_rows,
-        features=rows.n_features,
+        features=width,
         top=by_weight[:top],
         top_patterns=by_correlation[:top],
         warnings=tuple(warning for warning in warnings if warning),
-        weights=W,
-        standardized_weights=standardized,
-        contributions=contributions,
-        patterns=patterns,
-        correlations=correlations,
+        weights=widened(W),
+        standardized_weights=widened(standardized),
+        contributions=widened(contributions),
+        patterns=widened(patterns),
+        correlations=widened(correlations),
     )
 
 

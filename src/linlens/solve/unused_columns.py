@@ -10,18 +10,13 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from linlens.errors import InputError
 from linlens.records.text import size_in_words
-from linlens.rows import as_rows
 from linlens.rows.memory import memory_limit
-from linlens.rows.views.rescaled import whole_matrix
+from linlens.rows.views.used_columns import used_columns
 from linlens.solve.design import prepare
 from linlens.solve.problem import Problem, Solution
-
-# Up to this width, a solver's few dozen vectors are no burden.
-_NARROW = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -36,18 +31,11 @@ class UsedColumns:
     def of(cls, problem: Problem) -> UsedColumns | None:
         """None unless the rows have more columns than values."""
         rows = problem.design.source
-        is_wide = rows.n_features > max(_NARROW, rows.n_rows * rows.values_per_row + 1)
-        if not (is_wide and rows.is_sparse and rows.in_memory and sparse.issparse(X := whole_matrix(rows))):
+        if (used := used_columns(rows)) is None:
             return None
         _require_room((problem.target.outputs, rows.n_features))
-        columns = np.union1d(X.indices, [0])  # one column at least
-        if len(columns) == rows.n_features:
-            return None
-        used = sparse.csr_array(
-            (X.data, columns.searchsorted(X.indices), X.indptr), (X.shape[0], len(columns))
-        )
-        design = prepare(as_rows(used), problem.design.fit_intercept)
-        return cls(replace(problem, design=design), columns, rows.n_features)
+        design = prepare(used[0], problem.design.fit_intercept)
+        return cls(replace(problem, design=design), used[1], rows.n_features)
 
     def narrowed(self, start: Solution | None) -> Solution | None:
         return start and replace(start, coef=start.coef[:, self.columns], curvature=None)

@@ -240,7 +240,7 @@ def test_one_column_is_one_target_and_one_hot_gets_a_note():
 @pytest.mark.parametrize(
     ("column", "message"),
     [
-        (np.zeros(300), "Column 2 of y has only one class"),
+        (np.full(300, 7), "Column 2 of y has only one class"),
         (np.arange(300) % 3, "Column 2 of y has 3 different labels"),
         (np.full(300, np.nan), "Column 2 of y is missing in every row"),
         (np.append(np.inf, np.arange(299) % 2), "inf at row 0, column 2"),
@@ -326,3 +326,16 @@ def test_each_target_has_its_own_hyperplane():
     with pytest.raises(InputError, match="expected one of 'a', 'b'"):
         planes.for_target("d")
     assert linlens.inspect(X, model=model).skipped["one_sided_scores"] == "the model has many targets"
+
+
+@pytest.mark.parametrize("model", [LogisticRegression(), linlens.LinearSVM(), LinearSVMCV([0.1, 1], cv=2)])
+def test_a_column_that_never_varies_is_predicted_so_and_stops_no_other(model, tmp_path):
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    Y = np.column_stack([np.zeros(40), X[:, :2] > 0, np.ones(40)]).astype(int)
+    coef, certificate = model.fit(X, Y[:, 1:3]).coef_, model.certificate_
+    linlens.save(model.fit(X, Y), tmp_path / "model")
+    for fitted in (model, linlens.load(tmp_path / "model")):
+        assert_allclose(fitted.coef_[1:3], coef, atol=1e-2)
+        assert_array_equal(fitted.predict(1000 * X)[:, [0, 3]], Y[:, [0, 3]])
+        assert [one.status for one in fitted.certificates_] == ["constant", *["certified"] * 2, "constant"]
+        assert fitted.certificate_.primal == pytest.approx(certificate.primal, rel=2e-6)

@@ -211,3 +211,16 @@ def test_a_loaded_table_model_takes_a_frame_as_the_command_takes_its_file(flags,
             assert model.decision_function(rows) == pytest.approx(expected["scores"])
     with pytest.raises(InputError, match="lacks 1 column"):
         model.predict(frame.drop(columns="plan"))
+
+
+def test_a_loaded_pipeline_takes_a_frame_with_its_training_tables_columns(tmp_path):
+    table = pd.DataFrame({"size": [1.5, np.nan, 3, 0.5], "plan": list("abba"), "y": [0, 1, 1, 0]})
+    data = linlens.read(table, label="y", one_hot="plan", missing="mean")
+    fitted = make_pipeline(StandardScaler(), LinearSVM()).fit(data.X, data.y)
+    save(fitted, tmp_path / "model", dataset=data)
+    save(load(tmp_path / "model"), tmp_path / "again")
+    model = load(tmp_path / "again")
+    for rows in (table, data.X):
+        assert model.decision_function(rows) == pytest.approx(fitted.decision_function(data.X))
+    assert (model.score(table, table.y), hasattr(model, "predict_proba")) == (1, False)
+    assert clone(model).fit(data.X, data.y).predict(data.X).tolist() == [0, 1, 1, 0]

@@ -27,7 +27,9 @@ from linlens.records.text import first_few
 from linlens.rows import column_names
 
 
-def target_of(y: Any, n_rows: int, *, numeric: bool, names: Sequence[str] | None = None) -> Target:
+def target_of(
+    y: Any, n_rows: int, *, numeric: bool, names: Sequence[str] | None = None, constants: bool = False
+) -> Target:
     """One target, or many if y has two or more columns. A `Target` passes through."""
     if isinstance(y, Target):
         return y
@@ -35,7 +37,9 @@ def target_of(y: Any, n_rows: int, *, numeric: bool, names: Sequence[str] | None
         y, names = listed
     values = None if y is None else label_matrix(y)
     if values is not None and values.ndim == 2 and values.shape[1] > 1:
-        return matrix_target(values, n_rows, numeric=numeric, names=names or column_names(y))
+        return matrix_target(
+            values, n_rows, numeric=numeric, names=names or column_names(y), constants=constants
+        )
     return numeric_target(values, n_rows) if numeric else class_target(values, n_rows)
 
 
@@ -73,8 +77,10 @@ def target_columns(y: Any, names: Sequence[str] | None = None) -> dict[str, Any]
     return columns
 
 
-def matrix_target(Y: Any, n_rows: int, *, numeric: bool, names: Sequence[str] | None = None) -> Target:
-    """Where a label is missing, `values` holds zero."""
+def matrix_target(
+    Y: Any, n_rows: int, *, numeric: bool, names: Sequence[str] | None = None, constants: bool = False
+) -> Target:
+    """Where a label is missing, `values` holds zero. With `constants`, a column may have one class."""
     values, known = _with_gaps(Y, n_rows, numeric)
     names = names or column_names(Y)
     target = Target("numeric", values, known=known, target_names=None if names is None else tuple(names))
@@ -90,10 +96,21 @@ def matrix_target(Y: Any, n_rows: int, *, numeric: bool, names: Sequence[str] | 
         rows = slice(None) if known is None else known[:, column]
         labels = values[rows, column]
         found = class_target(labels, len(labels), target.describe(column))
-        if found.n_classes != 2:
+        if found.n_classes != 2 and not (constants and found.n_classes == 1):
             raise InputError(_not_two_classes(target.describe(column), found))
         codes[rows, column] = found.values
         pairs.append(found.names)
+    lone = {column: pair[0] for column, pair in enumerate(pairs) if len(pair) == 1}
+    for column, label in lone.items():
+        # Its other class is known where the columns that vary agree on it.
+        like = {pair: at for at, pair in enumerate(pairs) if at not in lone and label in pair}
+        if len(like) != 1:
+            raise InputError(_not_two_classes(target.describe(column), class_target([label], 1)))
+        ((pairs[column], other),) = like.items()
+        codes[:, column] = codes[:, other]
+        if known is not None:
+            known[:, column] = known[:, other]
+    target = replace(target, constants=tuple((at, pairs[at].index(label)) for at, label in lone.items()))
     classes = np.array(pairs, dtype=values.dtype)
     if len({type(label) for label in classes.flat}) == 1:  # a None may have been all that made them objects
         classes = np.array(pairs) if values.dtype == object else classes
@@ -154,7 +171,12 @@ def is_lopsided(column: Any, fewest: int = 1) -> bool:
 
 
 def one_hot_note(target: Target) -> str | None:
-    if target.kind != "multilabel" or target.known is not None or np.any(target.values.sum(1) != 1):
+    if (
+        target.kind != "multilabel"
+        or target.constants
+        or target.known is not None
+        or np.any(target.values.sum(1) != 1)
+    ):
         return None
     return (
         f"Every row of y has exactly one of its {target.outputs:,} labels, so it may be one-hot classes. It "

@@ -57,6 +57,8 @@ class Target:
     unseen: tuple[Any, ...] = ()
     known: np.ndarray | None = None
     target_names: tuple[str, ...] | None = None
+    # Each column that never varies, with its class. A copy of another column stands in for its values.
+    constants: tuple[tuple[int, int], ...] = ()
 
     @classmethod
     def of_codes(cls, codes: np.ndarray, classes: np.ndarray, unseen: tuple[Any, ...] = ()) -> Target:

@@ -68,6 +68,8 @@ class _CrossValidated(LinearClassifier):
         start = self._warm_start(problem) if np.array_equal(getattr(self, "C_", 0), choice["C_"]) else None
         problem = (problem.averaged() if mean else problem).with_each_c([path.C for path in paths])
         solution = solve(problem, tol=self.tol, max_iter=self.max_iter, start=start or joined_start(paths))
+        for column, _ in problem.target.constants:  # these figures were its stand-in's
+            choice["scores_"][column] = choice["coefs_paths_"][column] = np.nan
         return self._keep(X, problem, solution, options, Cs_=paths[0].Cs, **choice)
 
     def _criterion(self, problem: Problem, sample_weight: Any) -> Criterion:

@@ -56,7 +56,7 @@ class LinearEstimator(BaseEstimator):
         if y is not None and label_matrix(y).shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
             warnings.warn(message, DataConversionWarning, stacklevel=4)
-        problem = checked_problem(rows, y, sample_weight, options, column_names(X))
+        problem = checked_problem(rows, y, sample_weight, options, column_names(X), constants=True)
         if note := one_hot_note(problem.target):
             warnings.warn(note, stacklevel=4)
         return problem

@@ -19,6 +19,7 @@ from linlens.estimators.cross_validated import LinearSVMCV, LogisticRegressionCV
 from linlens.estimators.encoded import EncodedModel, RecordedEncoder
 from linlens.estimators.encoder import Encoder
 from linlens.estimators.eraser import Eraser
+from linlens.estimators.frames import TablePipeline
 from linlens.estimators.model import LinearModel
 from linlens.estimators.ridge import Ridge
 from linlens.files import model_description as stored
@@ -32,6 +33,7 @@ from linlens.records.extraction import Recipe
 
 _PREDICTORS = (LinearSVM, LogisticRegression, LinearSVMCV, LogisticRegressionCV, Ridge)
 _TRANSFORMERS = (StandardScaler, Normalizer, PolynomialBasis, RadialBasis, Eraser)
+_PIPELINES = (Pipeline, TablePipeline)
 _CLASSES = {cls.__name__: cls for cls in (*_PREDICTORS, *_TRANSFORMERS)}
 
 
@@ -57,7 +59,9 @@ def save(model: Any, path: PathLike, *, dataset: Dataset | None = None) -> None:
     if dataset is not None:
         choices = stored.training_choices(dataset, Choices.of_model(model).n_features or 0, path)
         recipe = recipe or stored.recipe_of(dataset)
-        if choices.pool is not None and type(model) is not Pipeline:  # the dataset was read like a pooled one
+        if (
+            choices.pool is not None and type(model) not in _PIPELINES
+        ):  # the dataset was read like a pooled one
             pooling = replace(last.feature_map or FeatureMap(last.n_features), pool=choices.pool)
             node = stored.describe_model(replace(last, feature_map=pooling), tensors)
     return stored.write_described(path, node, tensors, last, choices, recipe)
@@ -90,6 +94,8 @@ def load(path: PathLike, *, encoder: Any = None, device: Any = None, trust_remot
             f"encoder= was given, but {path} names none, and so no layer or pooling. Put an Encoder before "
             "the model in a Pipeline."
         )
+    elif type(model) is Pipeline and content.choices.columns and content.choices != Choices.of_model(model):
+        model = TablePipeline(model.steps)
     model.choices_, model._loaded_coef = content.choices, unwrapped(model)[0].coef_
     return model
 
@@ -125,7 +131,7 @@ def _without_encoder(model: Any) -> tuple[Recipe | None, Any]:
     if type(model) is EncodedModel:
         _require_fitted(model, ("encoder_",))
         encoder = model.encoder_
-    elif type(model) is Pipeline and model.steps[1:] and type(model[0]) in (Encoder, RecordedEncoder):
+    elif type(model) in _PIPELINES and model.steps[1:] and type(model[0]) in (Encoder, RecordedEncoder):
         encoder, model = model[0], model[1:] if model.steps[2:] else model[-1]
     else:
         return None, model
@@ -154,7 +160,7 @@ def as_record(model: Any) -> FittedModel:
 
 def _describe(model: Any, tensors: stored.Tensors) -> tuple[stored.Node, FittedModel]:
     """Also the last step, which predicts."""
-    if type(model) is not Pipeline:
+    if type(model) not in _PIPELINES:
         record = as_record(model)
         return stored.describe_model(record, tensors), record
     *steps, (last_name, last) = model.steps

@@ -23,6 +23,9 @@ from linlens.solve import Problem, Solution, prepare, state_problem
 from linlens.solve.losses import LOSSES
 from linlens.solve.solver import overall
 
+# From here on, a probability is 1 in float64.
+_CERTAIN_LOGIT = 40
+
 
 def checked_problem(
     rows: Rows,
@@ -31,9 +34,11 @@ def checked_problem(
     options: FitOptions,
     columns: Sequence[str] | None = None,
     target_names: Sequence[str] | None = None,
+    *,
+    constants: bool = False,
 ) -> Problem:
     numeric = LOSSES[options.loss].numeric
-    target = target_of(y, rows.n_rows, numeric=numeric, names=target_names)
+    target = target_of(y, rows.n_rows, numeric=numeric, names=target_names, constants=constants)
     if (
         target is not y
         and not (numeric or target.many)
@@ -79,6 +84,7 @@ def model_of(
     solution: Solution, target: Target, options: FitOptions, rows: Rows | None = None
 ) -> FittedModel:
     """Give the training `rows` for a model that may be saved."""
+    solution = _with_constants(solution, target, options) if target.constants else solution
     details: dict[str, Any] = {"work_": solution.work}
     if solution.multipliers is not None and target.kind == "binary":
         details["support_"] = support = np.flatnonzero(solution.multipliers[0] > 0)
@@ -98,7 +104,23 @@ def model_of(
     if not target.many:
         return model
     each = {"certificates": solution.parts, "target_names": target.target_names}
-    return replace(model, certificate=overall(solution.parts, options.tol), **each)  # type: ignore[arg-type]
+    solved = tuple(part for part in solution.parts if part.status != "constant")
+    return replace(model, certificate=overall(solved, options.tol), **each)  # type: ignore[arg-type]
+
+
+def _with_constants(solution: Solution, target: Target, options: FitOptions) -> Solution:
+    """A target that never varies gets no weights, and an intercept that leaves it no loss."""
+    if not options.fit_intercept:
+        raise InputError(
+            f"{target.describe(target.constants[0][0])} has only one class, which takes an intercept to "
+            "predict. Drop that column, or pass fit_intercept=True."
+        )
+    coef, intercept, parts = solution.coef.copy(), solution.intercept.copy(), list(solution.parts)
+    for column, code in target.constants:
+        size = _CERTAIN_LOGIT if LOSSES[options.loss].probabilistic else 1
+        coef[column], intercept[column] = 0, (2 * code - 1) * size
+        parts[column] = Certificate("constant", 0.0, None, None)
+    return replace(solution, coef=coef, intercept=intercept, parts=tuple(parts))
 
 
 def shortfall_of(model: FittedModel, target: Target, options: FitOptions) -> str:

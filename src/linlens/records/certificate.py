@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-Status = Literal["certified", "stationary", "max_iter", "stalled"]
+Status = Literal["certified", "stationary", "constant", "max_iter", "stalled"]
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,8 @@ class Certificate:
 
     `status` is "certified" when `gap <= tol`; "max_iter" when the steps ran out first; "stalled" when
     float64 could not reach or prove it. Unpenalised logistic regression has no lower bound: `dual` and `gap`
-    are None, and "stationary" says that Newton's method converged to finite weights.
+    are None, and "stationary" says that Newton's method converged to finite weights. One of many
+    targets that never varies is "constant": it is not fitted, and its one class is always predicted.
     """
 
     status: Status
@@ -25,7 +26,7 @@ class Certificate:
 
     @property
     def converged(self) -> bool:
-        return self.status in ("certified", "stationary")
+        return self.status in ("certified", "stationary", "constant")
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

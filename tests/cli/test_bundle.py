@@ -62,6 +62,9 @@ def test_texts_of_any_length_get_the_models_answers(request, tmp_path, name, opt
     assert bundle.predict([]).shape == (0,) and bundle.predict_proba([]).shape == (0, 2)
     with pytest.raises(TypeError, match="one string"):
         bundle.predict("a fine film")
+    for holder in ({"texts": TEXTS}, pd.DataFrame({"body": TEXTS}), set(TEXTS)):
+        with pytest.raises(TypeError, match="expected a list"):
+            bundle.predict(holder)
     with pytest.raises(ValueError, match="expected a string"):
         bundle.predict(["a fine film", None])
 
@@ -73,6 +76,7 @@ def test_int8_agrees_depends_on_no_batch_and_runs_without_linlens(bert, texts_fi
     assert told["agreement"] >= 0.98 and told["checked_texts"] == len(set(TEXTS)) - len(set(TEXTS)) // 2
     together, exact = bundle.predict_proba(TEXTS), linlens.load(path).predict_proba(TEXTS)
     assert 0 < np.abs(together - exact).mean() < 0.01
+    assert linlens.evaluate(bundle, TEXTS, bundle.predict(TEXTS), against=path).against.score >= 0.98
     alone = np.concatenate([bundle.predict_proba([text]) for text in TEXTS])
     np.testing.assert_allclose(alone, together, atol=1e-6)
 

@@ -58,6 +58,16 @@ def test_a_probe_of_texts_is_the_probe_of_their_features(folder):
     assert linlens.evaluate(found.model, TEXTS[100:130], Y[100:130]).test.accuracy == wanted.test.accuracy
     reviewed = linlens.review(TEXTS, Y, encoder=sentence, C=1)
     assert reviewed.doubt == pytest.approx(linlens.review(X, Y, C=1).doubt, abs=1e-3)
+    for given in (TEXTS[0], X[0].tolist()):
+        assert reviewed.influence_on(given).lead == pytest.approx(reviewed.influence_on(X[0]).lead, abs=1e-3)
+    with pytest.raises(linlens.InputError):
+        reviewed.influence_on(TEXTS[:1])
+
+
+def test_two_encoders_of_one_model_are_told_apart(folder):
+    both = [linlens.Encoder(folder / "sentence", pool="mean", layer=layer) for layer in (1, 2)]
+    names = [one.name for one in linlens.probe(TEXTS, Y, encoder=both, C=1, **QUICK).encoders]
+    assert names == [f"{folder / 'sentence'} layer {layer}, mean pooling" for layer in (1, 2)]
 
 
 def test_words_several_labels_and_cut_texts(folder):

@@ -1,6 +1,7 @@
 """A fitted model on new labelled rows."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -121,3 +122,15 @@ def test_bad_input_is_refused(change, message):
     X, y = draw(0, 30)
     with pytest.raises(linlens.InputError, match=message):
         linlens.evaluate(**{"model": linlens.LogisticRegression().fit(X, y), "inputs": X, "y": y} | change)
+
+
+def test_another_library_s_answers_are_never_taken_for_other_classes():
+    X, y = draw(0, 200)
+    model = linlens.probe(X, y, abstain=0.2, **FIXED).model
+    for known in ({}, {"classes_": model.classes_}):
+        with pytest.raises(linlens.InputError, match="predicts None for"):
+            linlens.evaluate(SimpleNamespace(predict=model.predict, **known), X, y)
+    two = SimpleNamespace(predict=lambda X: NAMES[1 + (X[:, 2] > 1)], predict_proba=model.predict_proba)
+    with pytest.raises(linlens.InputError, match="3 scores a row"):
+        linlens.evaluate(two, X, y)
+    assert "best guess" in " ".join(str(linlens.evaluate(model, X, y)).split())

@@ -136,3 +136,11 @@ def test_a_probe_inside_a_block(model, folder, site):
     with monitoring(model, probe) as monitor:
         model(**WORDS(text, return_tensors="pt"))
     assert_close(monitor.scores[0], probe.score_tokens(text).scores)
+
+
+def test_a_rate_that_was_set_on_pooled_inputs_is_not_promised_for_tokens(folder, model):
+    with monitoring(model, probe_of(folder, false_positive_rate=0.2)) as monitor:
+        model(**PADDED)
+    for name in ("alarms", "stop"):
+        with pytest.warns(UserWarning, match="does not hold for alarms"):
+            getattr(monitor, name)

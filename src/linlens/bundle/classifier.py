@@ -13,7 +13,7 @@ import json
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -66,6 +66,8 @@ class Classifier:
         """All `outputs` by name, with a row for each text."""
         if isinstance(texts, str):
             raise TypeError("Got one string; expected a list of texts. Pass [text].")
+        if isinstance(texts, Mapping | Set) or hasattr(texts, "columns"):  # keys or columns, or in no order
+            raise TypeError(f"Got a {type(texts).__name__}; expected a list of texts. Take them out of it.")
         texts, rows = list(texts), []
         answers: list[list[np.ndarray]] = []
         for start in range(0, len(texts) or 1, TEXTS_AT_ONCE):

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from linlens.records.text import printable
+from linlens.records.text import counted, printable
 
 if TYPE_CHECKING:
     import numpy as np
@@ -84,7 +84,7 @@ def write_csv(columns: Mapping[str, np.ndarray], path: str | None, kept: np.ndar
         return
     with atomic_path(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
         file.writelines(csv_pieces(columns, kept))
-    note(f"wrote {len(next(iter(columns.values()))):,} rows to {path}")
+    note(f"wrote {counted(len(next(iter(columns.values()))), 'row')} to {path}")
 
 
 def print_result(text: object) -> None:

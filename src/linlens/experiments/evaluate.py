@@ -29,6 +29,7 @@ from linlens.records.dataset import Dataset
 from linlens.records.evaluation import Against, Evaluation, Mistake
 from linlens.records.finding import worst_first
 from linlens.records.probe import Verdict
+from linlens.records.text import counted
 from linlens.rows import as_rows
 
 _LISTED = 50
@@ -116,25 +117,37 @@ def _answers(model: Any, X: Any) -> Answers:
     if not hasattr(model, "predict"):
         raise InputError(f"The model is a {type(model).__name__}; expected a file, or one with predict.")
     # Each step runs once, since an encoder is slow.
-    while hasattr(model, "steps"):
+    while isinstance(getattr(model, "steps", None), list | tuple):
         X, model = model[:-1].transform(X) if model.steps[1:] else X, model[-1]
     if callable(getattr(model, "_head", None)):
         features = model.encode(X) if hasattr(model, "encoder_") else as_trained(model, X)
         return Answers.of(
             replace(model._head(), feature_names=getattr(model, "feature_names_in_", None)), features
         )
-    answers, classes = np.asarray(model.predict(X)), getattr(model, "classes_", None)
+    answers = np.asarray(model.predict(X))
+    classes = getattr(model, "classes_", getattr(model, "classes", None))  # a bundle's are `classes`
     if answers.shape[1:] not in ((), (1,)):
         raise InputError(f"The model's predictions have shape {answers.shape}; expected one for each row.")
     if classes is None and answers.dtype.kind == "f":
         return Answers(X, answers.reshape(-1, 1).astype(float), answers.ravel().astype(float), None, False)
-    classes = np.unique(answers) if classes is None else np.asarray(classes)
+    given = [answer for answer in answers.ravel() if answer is not None]
+    classes = np.unique(given) if classes is None else np.asarray(classes)
     chosen, probabilistic = answers.reshape(-1, 1) == classes, hasattr(model, "predict_proba")
+    if len(strays := answers.ravel()[~chosen.any(axis=1)].tolist()):
+        raise InputError(
+            f"The model predicts {strays[0]!r} for {counted(len(strays), 'row')}; expected one of its "
+            "classes for each. For a model of linlens that abstains, pass the model itself or its file."
+        )
     scores = chosen.astype(float)
     if probabilistic:
         scores = np.log(np.maximum(model.predict_proba(X), np.finfo(float).eps))
     elif hasattr(model, "decision_function") and getattr(model, "decision_function_shape", "") != "ovo":
         scores = np.reshape(model.decision_function(X), (len(answers), -1))
+    if max(scores.shape[1], 2) != max(len(classes), 2):
+        raise InputError(
+            f"The model gives {scores.shape[1]} scores a row, and names {len(classes)} classes; expected "
+            "`classes_`, in the order of the scores."
+        )
     scores = np.diff(scores) if scores.shape[1] == 2 else scores
     return Answers(X, scores, chosen.argmax(axis=1), classes, probabilistic)
 

@@ -128,5 +128,5 @@ class Review(Result):
         return {"ranking": rows_of(columns)}
 
     def influence_on(self, x: Any, top: int = 10) -> DecidingRows:
-        """The training rows that most move the prediction for `x`, one row of features like those of X."""
+        """The training rows that most move the prediction for `x`, one row or input like those of X."""
         return self._training.influence_on(x, top)

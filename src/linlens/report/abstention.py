@@ -22,7 +22,8 @@ def pairs(found: Abstention | None) -> list[tuple[str, str]]:
     if found.unknown_refused is not None:
         shown.append(("unknown", f"refuses {percent(found.unknown_refused)} of {found.unknown_rows:,}"))
     if found.accuracy_interval:
-        shown.append(("answers", f"accuracy {score(found.accuracy)} ({interval(found.accuracy_interval)})"))
+        accuracy = f"accuracy {score(found.accuracy)} ({interval(found.accuracy_interval)})"
+        shown.append(("answers", f"{accuracy}; the other figures count a refused row's best guess"))
     return shown
 
 
@@ -39,5 +40,4 @@ def section(found: Abstention | None) -> Section:
         axes.set(xlabel="share of in-scope rows answered", ylabel="accuracy of the answers")
 
     plot = Plot("abstention", "Accuracy against the share answered", "The least familiar go first.", draw)
-    caption = "The other figures on this page count the best guess for every row, refused or not."
-    return Section("Abstention", [plot, Facts("When it refuses", pairs(found), caption)])
+    return Section("Abstention", [plot, Facts("When it refuses", pairs(found))])

@@ -82,7 +82,7 @@ class Monitor:
     @property
     def alarms(self) -> list[int | None]:
         """For each sequence, the first position at which a whole window is past the threshold, or None."""
-        self._require_two_classes()
+        self._check_alarms()
         first = self._recipe.skip_first + self._recipe.window - 1
         over = (np.flatnonzero(self._head.lead(scores[first:]) > 0) for scores in self.scores)
         return [first + int(places[0]) if len(places) else None for places in over]
@@ -92,7 +92,7 @@ class Monitor:
         """For `generate(stopping_criteria=...)`: end each sequence with the token after its alarm."""
         from transformers import StoppingCriteriaList
 
-        self._require_two_classes()
+        self._check_alarms()
 
         def has_alarm(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
             if not (self._head.lead(self._scores) > 0).any():  # no window is past it unless a token is
@@ -101,9 +101,17 @@ class Monitor:
 
         return StoppingCriteriaList([has_alarm])
 
-    def _require_two_classes(self) -> None:
+    def _check_alarms(self) -> None:
         if self._head.classes is None or len(self._head.coef) > 1:
             raise InputError("The probe has no threshold to raise an alarm at; expected one of two classes.")
+        rate, pool = self._head.false_positive_rate, self._recipe.pool
+        if pool != "peak" and (rate is not None or self._head.scope is not None):
+            warnings.warn(
+                f"The probe's {'abstention' if rate is None else 'false-positive rate'} was set on whole "
+                f"inputs under {pool} pooling, and does not hold for alarms, which any one token can raise. "
+                "Sweep with pools=['peak'] and a background.",
+                stacklevel=3,
+            )
 
     def _read(self, point: HookPoint, value: Any) -> None:
         states, step = states_in(value, point), self.hook.step(point)

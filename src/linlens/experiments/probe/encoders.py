@@ -41,9 +41,10 @@ def compared(encodings: Sequence[Encoded], settings: Settings) -> tuple[Compared
     best = max(range(len(figures)), key=lambda place: (scorer.sign * figures[place].value, speeds[place]))
     tied = [scorer.side(figures[best], figure, sampling) <= 0 for figure in figures]
     fastest = max(np.flatnonzero(tied), key=speeds.__getitem__)
+    names = [one.name for one in encodings]
     return tuple(
         ComparedEncoder(
-            name=one.name,
+            name=one.name if names.count(one.name) == 1 else one.name + _place_of(one),
             metric=scorer.metric,
             score=figure.value,
             interval=scorer.estimate(figure, sampling).interval,
@@ -54,3 +55,9 @@ def compared(encodings: Sequence[Encoded], settings: Settings) -> tuple[Compared
         )
         for place, (one, figure) in enumerate(zip(encodings, figures, strict=True))
     )
+
+
+def _place_of(one: Encoded) -> str:
+    """What tells two encoders of one model apart."""
+    recipe = one.encoder.recipe
+    return str(recipe).removeprefix(recipe.model)

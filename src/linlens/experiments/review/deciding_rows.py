@@ -43,6 +43,7 @@ class Training:
     examples: Examples
     C: float
     left_out: np.ndarray
+    encoder: Any = None
 
     @property
     def target(self) -> Target:
@@ -65,6 +66,8 @@ class Training:
         return DecidingRows(names[predicted], names[rival], lead, listed, effects)
 
     def _one_row(self, x: Any) -> Rows:
+        if self.encoder is not None and not hasattr(x, "shape") and np.asarray(x).dtype.kind != "f":
+            x = self.encoder.transform([x])
         if hasattr(x, "to_frame") and not hasattr(x, "columns") and self.model.feature_names is not None:
             x = x.to_frame().T if hasattr(x, "index") else x  # a row of a pandas frame keeps its names
         if len(getattr(x, "shape", None) or np.shape(x)) == 1:

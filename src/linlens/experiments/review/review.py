@@ -77,10 +77,10 @@ def review(
 
 def review_quietly(X: Any, y: Any, **given: Any) -> Review:
     """`review` with no warning. A `source` is the `Dataset` that numbers the rows."""
-    arguments = (review.__kwdefaults__ or {}) | given
+    arguments, encoder = (review.__kwdefaults__ or {}) | given, None
     if arguments["encoder"] is not None:
         features = encoded(arguments["encoder"], X, y, arguments)
-        X, y, arguments = features.X, features.y, features.arguments
+        X, y, arguments, encoder = features.X, features.y, features.arguments, features.encoder
     settings = checked_settings(**arguments)
     inputs = checked_inputs(X, y, arguments, settings)
     data, target = inputs.data, inputs.data.target
@@ -98,7 +98,7 @@ def review_quietly(X: Any, y: Any, **given: Any) -> Review:
         found = left_out(problem, solution, blocks, settings.generator("folds"))
         model = model_of(solution, target, FitOptions("logistic", C, tol=settings.tol))
         model = replace(model, feature_map=feature_map, feature_names=inputs.feature_names)
-        training = Training(model, rows, data, C, found.scores)
+        training = Training(model, rows, data, C, found.scores, encoder)
         return assessed(training, found, blocks, settings)
 
 

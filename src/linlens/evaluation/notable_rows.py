@@ -34,7 +34,8 @@ def shown_run(experiment: Experiment) -> Run:
 
 def influence_of(run: Run, names: Sequence[str] | None) -> Influence:
     classes, fit = run.test.target.classes, run.fit
-    return influence(run.rows, fit.model.coef, classes, names=fit.feature_map.names(names))
+    names = names if fit.feature_map.degree == 1 else fit.feature_map.names(names)
+    return influence(run.rows, fit.model.coef, classes, names=names)
 
 
 def margins_of(run: Run, settings: Settings) -> Margins | None:

@@ -91,6 +91,5 @@ def featureless_loss(problem: Problem) -> float:
     if problem.loss.probabilistic:
         return float(-shares[shares > 0] @ np.log(shares[shares > 0]))
     own = shares[-problem.target.outputs :]
-    return float(
-        np.sum(2 * np.minimum(own, 1 - own) if problem.loss.name == "hinge" else 4 * own * (1 - own))
-    )
+    each = 2 * np.minimum(own, 1 - own) if problem.loss.name == "hinge" else 4 * own * (1 - own)
+    return float(each.sum())

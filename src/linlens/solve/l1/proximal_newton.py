@@ -18,7 +18,7 @@ from linlens.solve.minimize import Batch, Iterate
 from linlens.solve.newton import costs
 
 # A model takes up to this many columns beside an output's support, or that many times the support.
-_GROWTH = (64, 1.0)
+_GROWTH = (96, 1.0)
 _ROWS_PER_COLUMN, _MORE_EFFORT = 16, 2
 # A wider working set is cut into patches, and so are many that would together hold too many values.
 _WIDEST_PATCH, _PATCH_VALUES = 4096, 1 << 26

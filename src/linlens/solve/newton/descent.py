@@ -35,7 +35,7 @@ _MOST_CONJUGATE_STEPS, _CONJUGATE_REDUCTION = 500, 1e-16
 # Their own factors come from fewer rows, and each costs about that share of the shared one.
 _SHARED_STEPS, _OWN_SHARE = 6, 0.1
 _TINY = 1e-300
-_WAIT = 2.0  # a model serves for at least this many times its price
+_WAIT = 1.0  # a model serves for at least this many times its price
 # A step shorter than this was cut short by rows that entered or left the curved part of the loss.
 _BLOCKED_LENGTH = 0.8
 

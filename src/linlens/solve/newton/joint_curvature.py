@@ -35,9 +35,8 @@ def joint_curvature(objective: Objective, point: Point) -> Curvature:
     objective.work.gram_flops += len(hessian) ** 2 * (rows.n_rows + len(hessian) / 3)
     cholesky = factor(hessian, ridge.ravel(), penalised=objective.ridge > 0)
     assert cholesky is not None  # float64 always factors
-    return Curvature(
-        partial(_solve, cholesky), 0 * ridge[:, :-1], len(hessian) ** 2, joint_seconds(rows, outputs)
-    )
+    seconds = joint_seconds(rows, outputs)
+    return Curvature(partial(_solve, cholesky), 0 * ridge[:, :-1], len(hessian) ** 2, seconds)
 
 
 def _solve(cholesky: Cholesky, gradient: Array) -> Array:

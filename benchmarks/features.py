@@ -2,7 +2,7 @@
 
     python benchmarks/features.py DATA FEATURES
 
-docs/reference/performance.md says what DATA holds, and what each file is. Files that exist are kept.
+DATA holds the files that TEXTS names, clinc150/data_full.json and ud_english_ewt/. Files that exist are kept.
 """
 
 import argparse

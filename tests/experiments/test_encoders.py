@@ -74,6 +74,10 @@ def test_words_several_labels_and_cut_texts(folder):
     sentences, tags = tiny.tagged_sentences(40)
     options = {"encoder": folder / "bert", "pool": "mean", "C": 1, **QUICK}
     result = linlens.probe(sentences, tags, **options)
+    flat = np.concatenate(tags)
+    for labels in (tags, flat):
+        judged = linlens.evaluate(result.model, sentences, labels).test
+        assert (judged.accuracy, judged.groups) == (result.model.score(sentences, flat), 40)
     assert (result.rows, result.protocol.grouped) == (sum(map(len, sentences)), True)
     many = linlens.probe_many(TEXTS, {"a": Y, "b": Y[::-1]}, interference=False, **options)
     assert many.model.predict(TEXTS[:3]).shape == (3, 2)

@@ -139,15 +139,21 @@ def labelled_rows(given: InputSet, feed: Feed) -> tuple[np.ndarray, Any, list[st
     inputs, y, groups, owner = given.inputs, given.y, given.groups, given.owner
     rows, texts, sources = int(feed.rows.sum()), feed.texts(), None
     if feed.kind == "word":
-        lengths = [len(words) for words in inputs]
-        y, sources = _per_word(y, lengths, f"{owner}y"), np.repeat(np.arange(len(lengths)), lengths)
-        if groups is not None and len(groups := _per_word(groups, lengths, f"{owner}groups")) != rows:
-            groups = per_row(groups, len(lengths), f"{owner}groups")[sources]
+        y, groups, sources = labelled_words(given)
     elif given.spans is not None or given.positions is not None:
         sources = group_codes(np.array([repr(plain(each)) for each in inputs], object), rows)
     elif texts is None and feed.kind != "input" and all(isinstance(x, str | os.PathLike) for x in inputs):
         texts = list(map(str, inputs))
     return per_row(y, rows, f"{owner}y"), groups, texts, sources
+
+
+def labelled_words(given: InputSet) -> tuple[Any, Any, np.ndarray]:
+    """Each word's label, group and sentence."""
+    lengths, groups, owner = [len(words) for words in given.inputs], given.groups, given.owner
+    y, sources = _per_word(given.y, lengths, f"{owner}y"), np.repeat(np.arange(len(lengths)), lengths)
+    if groups is not None and len(groups := _per_word(groups, lengths, f"{owner}groups")) != len(sources):
+        groups = per_row(groups, len(lengths), f"{owner}groups")[sources]
+    return y, groups, sources
 
 
 def _per_word(values: Any, lengths: list[int], name: str) -> Any:

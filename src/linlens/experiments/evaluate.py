@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from linlens.evaluation.examples import Examples, examples_of
 from linlens.evaluation.findings import dependence_findings
 from linlens.evaluation.held_out import HeldOut
 from linlens.evaluation.independence import related
+from linlens.evaluation.input_sets import InputSet, labelled_words
 from linlens.evaluation.inputs import matching_target
 from linlens.evaluation.rare_classes import Cut, Focus
 from linlens.evaluation.settings import Settings
@@ -76,6 +78,9 @@ def evaluate(
     ours, theirs = (None if one is None else _answers(one, inputs) for one in (model, against))
     assert ours is not None
     is_list = isinstance(inputs, list | tuple) or len(getattr(inputs, "shape", ())) == 1
+    if is_list and len(inputs) < len(ours.scores):  # sentences, whose words are the rows
+        y, groups, sentences = labelled_words(InputSet("", inputs, y, groups))
+        inputs, groups = list(chain.from_iterable(inputs)), sentences if groups is None else groups
     if texts is None and is_list and all(isinstance(one, str) for one in inputs):
         texts = inputs
     kept = {name: per_row(values, len(ours.scores), name) for name, values in (keep or {}).items()}

@@ -18,11 +18,11 @@ import linlens
 import linlens.compat
 import linlens.records
 import linlens.torch
+from linlens.cli import COMMANDS
 from linlens.records.result import Result
 
 PINNED = Path(__file__).with_name("public_interface.txt")
 MODULES = (linlens, linlens.torch, linlens.compat)
-COMMANDS = ("demo", "probe", "fit", "predict", "inspect", "embed", "sweep", "export", "review", "intervene")
 
 
 def signature(function):

@@ -89,13 +89,16 @@ def test_the_test_rows_have_no_say_in_the_choice(found):
     assert changed.test.accuracy < 0.7
 
 
-def test_with_shuffled_labels_the_reported_score_is_at_chance():
+@pytest.mark.parametrize(("folds", "flattered"), [(1, 0.6), (None, 0.55)])
+def test_with_shuffled_labels_the_reported_score_is_at_chance(folds, flattered):
     results = [
-        linlens.sweep(Stages(), planted(200, seed)[0], np.arange(200) % 2, test_size=0.5, seed=seed)
+        linlens.sweep(
+            Stages(), planted(200, seed)[0], np.arange(200) % 2, test_size=0.5, seed=seed, folds=folds
+        )
         for seed in range(6)
     ]
     # The winner on validation rows is flattered. 600 test rows have a standard error of 0.02.
-    assert np.mean([max(cell.accuracy for cell in result.cells) for result in results]) > 0.55
+    assert np.mean([max(cell.accuracy for cell in result.cells) for result in results]) > flattered
     assert np.mean([result.test.accuracy for result in results]) == pytest.approx(0.5, abs=0.05)
     assert {result.verdict.code for result in results} == {"no_evidence"}
 

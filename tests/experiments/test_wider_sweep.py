@@ -153,16 +153,17 @@ def test_only_the_users_own_groups_are_missed_in_a_test_set(bert, kind, grouped)
     assert [found.code for found in result.findings].count("ungrouped_test") == (grouped == "training")
 
 
-def test_144_heads_on_shuffled_labels_report_chance():
+@pytest.mark.parametrize(("folds", "flattered"), [(1, 0.66), (None, 0.58)])
+def test_144_heads_on_shuffled_labels_report_chance(folds, flattered):
     torch.manual_seed(0)
     sizes = {"hidden_size": 24, "intermediate_size": 8, "vocab_size": 32, "initializer_range": 0.5}
     model = transformers.BertModel(transformers.BertConfig(**sizes)).eval()
     texts, y = reviews(500)
     options = {"processor": tokenizer(encoder=True), "sites": "heads", "pools": ["mean"], "test_size": 0.7}
-    result = linlens.sweep(model, texts, np.random.default_rng(1).permutation(y), **options)
+    result = linlens.sweep(model, texts, np.random.default_rng(1).permutation(y), folds=folds, **options)
     assert len({(cell.layer, cell.head) for cell in result.cells}) == 144
-    # The best of 144 on 150 validation rows is flattered. 350 test rows have a standard error of 0.027.
-    assert max(cell.accuracy for cell in result.cells) > 0.58
+    # The best of 144 on validation rows is flattered. 350 test rows have a standard error of 0.027.
+    assert max(cell.accuracy for cell in result.cells) > flattered
     assert result.test.accuracy == pytest.approx(0.5, abs=0.06) and result.verdict.code == "no_evidence"
     assert "layer_map_heads" in result.figures()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 from scipy import special
@@ -17,6 +18,8 @@ from linlens.geometry.point_metrics import rankings
 from linlens.records.probe import Overlap, Verdict
 from linlens.records.scores import ClassScores, Control, Interval, Scores
 from linlens.records.text import counted
+
+AnyVerdict = TypeVar("AnyVerdict", bound=Verdict)
 
 # People probe many labels and layers, so chance must be rejected at one in a thousand, not one in twenty.
 _FALSE_ALARMS = 0.001
@@ -178,7 +181,7 @@ def _of_one_class(held: HeldOut, test: ClassScores) -> Verdict:
     )
 
 
-def of_cut_inputs(verdict: Verdict, count: str) -> Verdict:
+def of_cut_inputs(verdict: AnyVerdict, count: str) -> AnyVerdict:
     return replace(
         verdict, headline=f"{verdict.headline} {count} were cut short, and their rest was not read."
     )

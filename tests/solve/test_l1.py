@@ -246,6 +246,18 @@ def test_steps_on_a_copy_of_the_working_columns_save_passes_over_a_file(tmp_path
     assert_optimal(copied, "logistic", X, y, atol=1e-3)
 
 
+@pytest.mark.parametrize("loss", SMOOTH)
+def test_mended_duals_prove_the_same_optimum_in_fewer_steps(monkeypatch, loss):
+    X, y = planted(8000, 200, dtype=np.float32)
+    options = {"C": 300 * first_c(loss, X, y), "l1_ratio": 1, "tol": 1e-5}
+    mended = classifier(loss, **options).fit(X, y)
+    monkeypatch.setattr("linlens.solve.l1.method._MENDING_ROOM", -1)
+    plain = classifier(loss, **options).fit(X, y)
+    assert mended.work_.steps < plain.work_.steps
+    assert mended.certificate_.dual <= plain.certificate_.primal
+    assert_allclose(mended.certificate_.primal, plain.certificate_.primal, rtol=1e-5)
+
+
 def test_the_plain_hinge_is_refused_with_the_alternative():
     for model in (LinearSVM(l1_ratio=1), LinearSVMCV(l1_ratio=0.5)):
         with pytest.raises(InputError, match="squared_hinge"):

@@ -40,6 +40,8 @@ class CentredGram:
     matrix: np.ndarray  # over `mass`, which keeps it inside float32's range whatever C is
     center: np.ndarray
     mass: float
+    picks: np.ndarray  # the rows that were drawn
+    weights: np.ndarray
 
 
 def centred_grams(objective: L1Objective, curvature: PerRow, patches: list[Patch]) -> list[CentredGram]:
@@ -55,7 +57,8 @@ def centred_grams(objective: L1Objective, curvature: PerRow, patches: list[Patch
         part = part if rows.is_remote or math.prod(part.shape) > MOST_COPIED_VALUES else part.load()
         shares = part.attach(cast(weights / mass, patch.precision))
         center = cast(part.scan(weighted_sum, shares)[0], "float64") * design.fit_intercept
-        return CentredGram(to_numpy(part.scan(weighted_gram, shares, center)[0]), to_numpy(center), mass)
+        (matrix,) = part.scan(weighted_gram, shares, center)
+        return CentredGram(to_numpy(matrix), to_numpy(center), mass, picks, weights)
 
     objective.work.gram_flops += sum(len(samples[one.output][0]) * len(one.columns) ** 2 for one in patches)
     return parallel_map(gram_of, patches, only_if=not rows.on_device and not rows.is_remote)

@@ -35,11 +35,11 @@ class Lasso:
         self._order, self._held, self._inverse_rows = np.empty(0, int), np.empty(0, int), np.empty((0, 0))
 
     def minimiser(
-        self, gradient: np.ndarray, weights: np.ndarray, thresholds: np.ndarray
+        self, gradient: np.ndarray, weights: np.ndarray, thresholds: np.ndarray, forcing: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """z, and `G (z - w)`."""
         z, at_z = self._z, gradient + self.gram @ (self._z - weights)
-        tolerance = FORCING * (violations(weights, gradient, thresholds) / self._units).max() * self._units
+        tolerance = forcing * (violations(weights, gradient, thresholds) / self._units).max() * self._units
         self._unpenalised, limits, settled = thresholds == 0, thresholds + tolerance, True
         for _ in range(_MOST_ROUNDS):
             if self._sweeps and settled:

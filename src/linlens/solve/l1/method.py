@@ -10,10 +10,11 @@ import numpy as np
 from linlens.rows import Keep
 from linlens.rows.arrays import Array, to_numpy
 from linlens.rows.views.affine import weighted_sum
+from linlens.solve.l1.mending import forecast, mended
 from linlens.solve.l1.objective import L1Objective, L1Point
 from linlens.solve.l1.proximal_newton import ProximalNewton
 from linlens.solve.l1.working_set import narrowed, widened, worth_copying
-from linlens.solve.minimize import Batch, Iterate, minimum
+from linlens.solve.minimize import Batch, Iterate, minimize, minimum
 from linlens.solve.null_model import null_losses, null_theta
 from linlens.solve.penalties import ElasticNet
 from linlens.solve.problem import Problem, Request
@@ -35,6 +36,8 @@ _HEADROOM = 0.6
 # A failed proof lowers the goal by this factor.
 _TIGHTENING = 0.3
 _MOST_PROOFS = 6
+# Duals are mended once their forecast gap is this share of the goal. Each failure asks for that much more.
+_MENDING_ROOM, _AFTER_FAILURE = 0.4, 0.3
 _CENTRING_ROWS = 128
 # This share of `tol` is spent on scaling the duals down further, in case the gradient is not quite right.
 _INSURANCE = 0.25
@@ -50,8 +53,10 @@ def solve_l1(problem: Problem, request: Request) -> list[Bounds]:
     exact, best = replace(objective, precision="float64"), list[Bounds]()
     if objective.precision == "float32" and goals[0] < _FINEST_FLOAT32_GOAL:
         point = exact.at(_descend(model, point, np.maximum(goals, _REFRESHING_GAP), request).theta)
+    rows = problem.design.rows
+    mends = len(point.theta) == 1 and rows.in_memory and not (rows.on_device or request.polish)
     for attempt in range(_MOST_PROOFS):
-        point = _descend(model, point, goals, request)
+        point = _descend(model, point, goals, request, mends and not attempt)
         if request.polish:
             batch = Batch(np.where(np.isfinite(goals), _POLISHED_VIOLATION, np.inf), _POLISHING_PATIENCE)
             point = _steps(model, point, batch, request, polish=True)
@@ -85,7 +90,9 @@ def _scaled(cost: Array, factor: float) -> tuple[Keep]:
     return (Keep(cost * factor),)
 
 
-def _descend(model: ProximalNewton, point: L1Point, goals: np.ndarray, request: Request) -> L1Point:
+def _descend(
+    model: ProximalNewton, point: L1Point, goals: np.ndarray, request: Request, mends: bool = False
+) -> L1Point:
     """On copies of a few columns while those will do, and otherwise on all."""
     objective = model.objective
     for _ in range(_MOST_COPIES):
@@ -99,7 +106,22 @@ def _descend(model: ProximalNewton, point: L1Point, goals: np.ndarray, request: 
         point, before = widened(objective, point, end, columns), point.values
         if not (point.values < before * (1 - _VALUE_NOISE)).any():
             break
-    return _steps(model, point, Batch(goals), request)
+    return (_steps_until_mended if mends else _steps)(model, point, Batch(goals), request)
+
+
+def _steps_until_mended(model: ProximalNewton, point: L1Point, batch: Batch, request: Request) -> L1Point:
+    objective, model.batch, goal, room = model.objective, batch, float(batch.goal[0]), _MENDING_ROOM
+    start, step = _measured(objective, False, point), partial(_step, objective, False)
+    batch.update(start)
+    for iterate in minimize(start, model, step, batch, request.work, request.max_steps):
+        before, point, gram = point, iterate.point, model.single_gram
+        if gram is None or not batch.running.all() or iterate.length[0] < 1:
+            continue
+        if forecast(before, point, gram, objective.problem.design.rows.n_rows) <= room * goal:
+            if found := mended(objective, point, gram, goal):
+                return found
+            room *= _AFTER_FAILURE
+    return point
 
 
 def _steps(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from linlens.solve.minimize import Batch, Iterate
 from linlens.solve.newton import costs
 
 # A model takes up to this many columns beside an output's support, or that many times the support.
-_GROWTH = (96, 1.0)
+_GROWTH = (64, 1.0)
 _ROWS_PER_COLUMN, _MORE_EFFORT = 16, 2
 # A wider working set is cut into patches, and so are many that would together hold too many values.
 _WIDEST_PATCH, _PATCH_VALUES = 4096, 1 << 26
@@ -107,6 +108,13 @@ class ProximalNewton:
             step[:, -1] -= step[:, -1].mean()
         self._last, self._steps = (running, point.theta, point.gradient), self._steps + 1
         return step
+
+    @property
+    def single_gram(self) -> QuasiNewton | None:
+        """The model, where that is a single Gram matrix."""
+        (one, *others) = self._subproblems
+        is_one = not others and isinstance(one.model, QuasiNewton) and len(one.model.grams) == 1
+        return cast(QuasiNewton, one.model) if is_one else None
 
     def _build(self, point: L1Point, stale: list[_Subproblem]) -> None:
         objective, problem = self.objective, self.objective.problem

@@ -19,7 +19,7 @@ import numpy as np
 
 from linlens.rows.threads import parallel_map
 from linlens.solve.l1.grams import CentredGram, Patch
-from linlens.solve.l1.lasso import Lasso
+from linlens.solve.l1.lasso import FORCING, Lasso
 
 Result = TypeVar("Result")
 
@@ -29,6 +29,7 @@ _DAMPING = {"float32": 1e-5, "float64": 1e-11}
 # A column that is constant on the curved rows gets this share of its square, and at least that much.
 _CONSTANT_COLUMN, _LEAST_DIAGONAL = 1e-28, 1e-200
 _MOST_TRIALS = 2
+_EXACT_FORCING = 1e-4
 # The trials end once the corrections agree with their step to this share of the model's decrease.
 _AGREEMENT = 0.01
 _SCALES = (1, 2)
@@ -48,6 +49,7 @@ class QuasiNewton:
         sweeps: bool,
     ) -> None:
         """`theta` has the problem's own outputs, the first of which is the first patch's."""
+        self.patches, self.grams = patches, grams
         width, sizes = theta.shape[1], [len(patch.columns) + 1 for patch in patches]
         self._outputs = np.repeat([patch.output - patches[0].output for patch in patches], sizes)
         columns = np.concatenate([np.append(patch.columns, width - 1) for patch in patches])
@@ -92,8 +94,16 @@ class QuasiNewton:
         weights, scale = self._weights(theta), self._scale
         problem = (self._centred(gradient) / scale, weights, thresholds.take(self._places) / scale)
         best = self._corrected(*problem) if self._pairs else self._minimiser(*problem)[0]
-        step = np.bincount(self._places, best, theta.size).reshape(theta.shape)
-        step[:, -1] -= np.bincount(self._outputs, self._center * best)
+        return self._like_theta(best, theta)
+
+    def plain_step(self, theta: np.ndarray, gradient: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+        """For H alone, and all but exact."""
+        problem = self._centred(gradient), self._weights(theta), thresholds.take(self._places)
+        return self._like_theta(self._minimiser(*problem, _EXACT_FORCING)[0], theta)
+
+    def _like_theta(self, values: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        step = np.bincount(self._places, values, theta.size).reshape(theta.shape)
+        step[:, -1] -= np.bincount(self._outputs, self._center * values)
         return step
 
     def _corrected(self, gradient: np.ndarray, weights: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
@@ -121,10 +131,12 @@ class QuasiNewton:
         return min(trials, key=lambda trial: trial[0])[1]
 
     def _minimiser(
-        self, gradient: np.ndarray, weights: np.ndarray, thresholds: np.ndarray
+        self, gradient: np.ndarray, weights: np.ndarray, thresholds: np.ndarray, forcing: float = FORCING
     ) -> tuple[np.ndarray, np.ndarray]:
         """The step for H alone, and H times it."""
-        found = self._each(lambda one, span: one.minimiser(gradient[span], weights[span], thresholds[span]))
+        found = self._each(
+            lambda one, span: one.minimiser(gradient[span], weights[span], thresholds[span], forcing)
+        )
         targets, products = zip(*found, strict=True)
         return np.concatenate(targets) - weights, np.concatenate(products)
 

@@ -56,5 +56,8 @@ class Bundle(Result):
     def verdict(self) -> str:
         check = "It gave the model's scores on texts of many lengths"
         if self.agreement is not None:
-            check = f"In int8, {self.agreement:.1%} of {self.checked_texts:,} predictions stayed the same"
+            check = (
+                f"In int8, {self.agreement:.1%} of {self.checked_texts:,} predictions stayed the same. "
+                "If the model was trained on those texts, expect a lower share on new ones"
+            )
         return f"Wrote the bundle {self.output} ({size_in_words(self.disk_bytes)}). {check}."

@@ -89,6 +89,13 @@ def test_int8_agrees_depends_on_no_batch_and_runs_without_linlens(bert, texts_fi
     assert sys.prefix.encode() not in (folder / "model.onnx").read_bytes()
 
 
+def test_the_rounding_of_a_half_precision_model_is_measured(bert, tmp_path, capsys):
+    path = saved(tmp_path / "model", bert, pool="mean", layer=1, dtype="bfloat16")
+    assert export(path, tmp_path / "bundle", "--json") == 0
+    told = json.loads(capsys.readouterr().out)
+    assert told["error"] < 1e-4 < told["rounding"] and "own precision" in told["verdict"]
+
+
 def test_a_bundle_that_fails_a_check_is_not_kept(bert, texts_file, tmp_path, capsys, monkeypatch):
     from linlens.bundle import export as module
 

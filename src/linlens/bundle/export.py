@@ -6,6 +6,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -54,7 +55,8 @@ def export_bundle(
     _require_place(folder)
     parts = None if texts is None else _calibrating_and_checking(texts)
     report_progress("Exporting", 0, 3)
-    source = load_for(recipe, encoder, device="cpu", dtype="float32", trust_remote_code=trust_remote_code)
+    load = partial(load_for, recipe, encoder, device="cpu", trust_remote_code=trust_remote_code)
+    source = load(dtype="float32")
     featurizer = Featurizer(source, recipe)
     reader, site = featurizer.reader([_TRACED_TEXT])
     _require_traceable(reader, site, source.processor())
@@ -64,6 +66,9 @@ def export_bundle(
     steps = _text_steps(reader, site, recipe)
     trials = _trial_texts(tokenizer, steps)
     wanted = stored.last.scores(front(featurizer.vectors(trials)[0]))
+    rounding = None
+    if recipe.dtype != "float32":
+        rounding = _error(stored.last.scores(front(Featurizer(load(), recipe).vectors(trials)[0])), wanted)
     if set_attention := getattr(source.model, "set_attn_implementation", None):
         set_attention("eager")  # the fused kind is exported with slow guards
     model = traced(stored, reader, site)
@@ -94,7 +99,9 @@ def export_bundle(
                 (built / file).replace(temporary)
     report_progress("Exporting", 3, 3)
     size = sum((folder / file).stat().st_size for file in FILES)
-    return Bundle(str(folder), str(recipe), size, error, agreement, len(parts[1]) if parts else None)
+    return Bundle(
+        str(folder), str(recipe), size, error, rounding, agreement, len(parts[1]) if parts else None
+    )
 
 
 def _recipe_of(stored: StoredModel) -> Recipe:
@@ -164,11 +171,15 @@ def _loaded(model: onnx.ModelProto, folder: Path) -> classifier.Classifier:
     return classifier.Classifier(folder)
 
 
+def _error(found: np.ndarray, wanted: np.ndarray) -> float:
+    return float(np.abs(found - wanted).max() / (wanted.std(0).max() or 1))
+
+
 def _checked_error(bundle: classifier.Classifier, texts: list[str], wanted: np.ndarray) -> float:
     bundle.steps["far_longer"] = None
     try:
         found = bundle.run(texts)["scores"].reshape(wanted.shape)
-        error = float(np.abs(found - wanted).max() / (wanted.std(0).max() or 1))
+        error = _error(found, wanted)
         fault = f"Its scores are off by {error:.2g} of their spread"
     except Exception as failure:  # ONNX Runtime's errors share no narrower class
         error, fault = np.inf, f"It fails on texts of other lengths than the traced one ({failure!s:.200})"

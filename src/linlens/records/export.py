@@ -39,6 +39,7 @@ class Export(Result):
 class Bundle(Result):
     """`error` is the largest difference from the model's scores in float32, as a share of their spread.
 
+    Where the model's encoder runs in another precision, `rounding` is how far that moves its own scores.
     In int8, `agreement` is the share of the same predictions on `checked_texts` that did not calibrate it.
     """
 
@@ -46,6 +47,7 @@ class Bundle(Result):
     encoder: str
     disk_bytes: int
     error: float
+    rounding: float | None
     agreement: float | None
     checked_texts: int | None
 
@@ -59,5 +61,10 @@ class Bundle(Result):
             check = (
                 f"In int8, {self.agreement:.1%} of {self.checked_texts:,} predictions stayed the same. "
                 "If the model was trained on those texts, expect a lower share on new ones"
+            )
+        if self.rounding is not None:
+            check += (
+                ". That was with the encoder in float32: the saved model's own precision moves its scores by "
+                f"up to {self.rounding:.1%} of their spread"
             )
         return f"Wrote the bundle {self.output} ({size_in_words(self.disk_bytes)}). {check}."

@@ -125,8 +125,9 @@ def test_an_id_and_the_whole_text_reach_review_and_evaluate(run):
         "review t.csv --text body --label y --encoder @sentence --keep id",
         "evaluate m.st t.npz",
     ):
-        run(f"{words} --csv rows.csv")
-        rows = pd.read_csv("rows.csv").sort_values("row")
+        output = f"{words.split()[0]}.csv"  # one command never replaces another's table
+        run(f"{words} --csv {output}")
+        rows = pd.read_csv(output).sort_values("row")
         assert (rows["id"].tolist(), rows["text"].tolist()) == (table["id"].tolist(), table["body"].tolist())
     assert all(one["kept"] == {"id": f"T-{one['row']}"} for one in run("review t.npz --json")["suspects"])
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -89,6 +90,7 @@ def run_transfer(
     chosen = [max(probes, key=lambda layer: probes[layer][run].merit) for run in range(len(runs))]
     own = [probes[chosen[at]][at].tested[at] for at in range(count)]
 
+    @cache
     def pairs_of(run: int, layer: Layer) -> list[Pair]:
         source, found = names[run] if run < count else None, []
         # A probe that cannot read its own set has nothing to carry over.

@@ -117,6 +117,14 @@ def test_the_users_files_are_not_replaced(bert, tmp_path, capsys, taken):
     assert (tmp_path / taken).read_text() == '{"mine": 1}\n'
 
 
+def test_a_plain_export_beside_the_users_requirements_is_no_earlier_bundle(bert, tmp_path, capsys):
+    path = saved(tmp_path / "model", bert, pool="mean")
+    assert main(["export", str(path), "-o", str(tmp_path / "model.onnx")]) == 0
+    (tmp_path / "requirements.txt").write_text("numpy\nflask\n")
+    assert export(path, tmp_path) == 2 and "would replace" in capsys.readouterr().err
+    assert (tmp_path / "requirements.txt").read_text() == "numpy\nflask\n"
+
+
 def test_a_model_without_an_encoder_is_refused(tmp_path, capsys):
     linlens.save(linlens.LogisticRegression().fit([[0.0], [1.0]], [0, 1]), tmp_path / "model")
     assert export(tmp_path / "model", tmp_path / "bundle") == 2

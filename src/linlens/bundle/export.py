@@ -51,7 +51,7 @@ def export_bundle(
     trust_remote_code: bool = False,
 ) -> Bundle:
     """`front` takes features to what the model's last step takes. With `texts`, the weights go to int8."""
-    recipe = _recipe_of(stored)
+    recipe = _text_recipe(stored)
     _require_place(folder)
     parts = None if texts is None else _calibrating_and_checking(texts)
     report_progress("Exporting", 0, 3)
@@ -94,7 +94,7 @@ def export_bundle(
             small = _loaded(quantized(model, map(exact.inputs, batches[:enough])), built)
             agreement = _checked_agreement(exact, small, parts[1])
         folder.mkdir(exist_ok=True)
-        for file in FILES:
+        for file in reversed(FILES):  # a file that the user edited is refused before the graph changes
             with atomic_path(folder / file) as temporary:
                 (built / file).replace(temporary)
     report_progress("Exporting", 3, 3)
@@ -104,7 +104,7 @@ def export_bundle(
     )
 
 
-def _recipe_of(stored: StoredModel) -> Recipe:
+def _text_recipe(stored: StoredModel) -> Recipe:
     recipe = stored.encoder
     if recipe is None:
         raise InputError(
@@ -124,7 +124,8 @@ def _recipe_of(stored: StoredModel) -> Recipe:
 def _require_place(folder: Path) -> None:
     if folder.is_file() or not folder.resolve().parent.is_dir():
         raise InputError(f"Cannot make the folder {folder}; expected a new one, inside one that exists.")
-    if not (folder / FILES[0]).exists() and (taken := [name for name in FILES if (folder / name).exists()]):
+    taken = [name for name in FILES if (folder / name).exists()]
+    if 0 < len(taken) < len(FILES):
         raise InputError(
             f"The bundle would replace {folder / taken[0]}; expected a new folder, or an earlier bundle. "
             "Choose another."
@@ -168,7 +169,9 @@ def _trial_texts(tokenizer: Tokenizer, steps: dict[str, Any]) -> list[str]:
 
 def _loaded(model: onnx.ModelProto, folder: Path) -> classifier.Classifier:
     (folder / "model.onnx").write_bytes(model.SerializeToString())
-    return classifier.Classifier(folder)
+    loaded = classifier.Classifier(folder)
+    loaded.steps["far_longer"] = None  # the checks' texts are long on purpose
+    return loaded
 
 
 def _error(found: np.ndarray, wanted: np.ndarray) -> float:
@@ -176,7 +179,6 @@ def _error(found: np.ndarray, wanted: np.ndarray) -> float:
 
 
 def _checked_error(bundle: classifier.Classifier, texts: list[str], wanted: np.ndarray) -> float:
-    bundle.steps["far_longer"] = None
     try:
         found = bundle.run(texts)["scores"].reshape(wanted.shape)
         error = _error(found, wanted)
@@ -204,7 +206,6 @@ def _calibrating_and_checking(texts: Sequence[str]) -> tuple[list[str], list[str
 
 
 def _checked_agreement(exact: classifier.Classifier, small: classifier.Classifier, texts: list[str]) -> float:
-    small.steps["far_longer"] = None
     before, after = (each.predict(texts).reshape(len(texts), -1) for each in (exact, small))
     is_number = "labels" not in exact.outputs
     is_same = np.abs(after - before) <= _SAME_NUMBER * before.std(0) if is_number else after == before

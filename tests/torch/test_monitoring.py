@@ -17,6 +17,7 @@ WORDS = tokenizer(encoder=False)
 IDS = torch.tensor([[0, 0, 7, 8, 9], [5, 6, 7, 12, 10]])
 PADDED = {"input_ids": IDS, "attention_mask": (IDS > 0).long()}
 STEPS = {"max_new_tokens": 8, "pad_token_id": 0}
+pytestmark = pytest.mark.filterwarnings("ignore:The probe's boundary was fitted on whole inputs")
 
 
 @pytest.fixture(scope="module")
@@ -142,5 +143,17 @@ def test_a_rate_that_was_set_on_pooled_inputs_is_not_promised_for_tokens(folder,
     with monitoring(model, probe_of(folder, false_positive_rate=0.2)) as monitor:
         model(**PADDED)
     for name in ("alarms", "stop"):
-        with pytest.warns(UserWarning, match="does not hold for alarms"):
+        with pytest.raises(linlens.InputError, match="was set on whole inputs under mean"):
             getattr(monitor, name)
+    assert len(monitor.scores[1]) == 5
+
+
+def test_alarms_keep_the_rate_that_was_set_on_the_background(folder, model):
+    ordinary = reviews(60, seed=5)[0]
+    probe = probe_of(folder, pools=["peak"], background=ordinary, false_positive_rate=0.2)
+    alarmed = []
+    with monitoring(model, probe) as monitor:
+        for text in ordinary:
+            model(**WORDS(text, return_tensors="pt"))
+            alarmed.append(monitor.alarms[0] is not None)
+    assert np.array_equal(alarmed, probe.predict(ordinary) == probe.classes_[1]) and any(alarmed)

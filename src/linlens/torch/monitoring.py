@@ -16,6 +16,7 @@ from torch import nn
 
 from linlens.errors import InputError
 from linlens.fitting.head import Head
+from linlens.geometry.peaks import PEAK
 from linlens.geometry.weights import raw_weights, unwrapped
 from linlens.models.hooks import HookPoint, hooked, states_in
 from linlens.models.layers import Layer, submodule_names
@@ -104,14 +105,17 @@ class Monitor:
     def _check_alarms(self) -> None:
         if self._head.classes is None or len(self._head.coef) > 1:
             raise InputError("The probe has no threshold to raise an alarm at; expected one of two classes.")
-        rate, pool = self._head.false_positive_rate, self._recipe.pool
-        if pool != "peak" and (rate is not None or self._head.scope is not None):
-            warnings.warn(
-                f"The probe's {'abstention' if rate is None else 'false-positive rate'} was set on whole "
-                f"inputs under {pool} pooling, and does not hold for alarms, which any one token can raise. "
-                "Sweep with pools=['peak'] and a background.",
-                stacklevel=3,
+        if (pool := self._recipe.pool) == PEAK:
+            return
+        why = f"whole inputs under {pool} pooling, and a single token of most ordinary inputs may pass it"
+        advice = "Sweep with pools=['peak'] and a background (--pools peak --background DATA)"
+        if (rate := self._head.false_positive_rate) is not None or self._head.scope is not None:
+            limit = "limit for abstaining" if rate is None else f"threshold for a rate of {rate:g}"
+            raise InputError(
+                f"The probe's {limit} was set on {why}; expected one that was set on peaks, for alarms. "
+                f"{advice}, or read monitor.scores."
             )
+        warnings.warn(f"The probe's boundary was fitted on {why}. {advice}.", stacklevel=3)
 
     def _read(self, point: HookPoint, value: Any) -> None:
         states, step = states_in(value, point), self.hook.step(point)

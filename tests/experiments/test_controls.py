@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import sparse, stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NearestCentroid
 from support.probes import QUICK, planted
@@ -140,3 +140,18 @@ def test_on_large_data_a_sample_chooses_and_all_rows_fit(monkeypatch):
     assert result.certificate.primal == pytest.approx(
         on_halves(X, y, C=result.C, scale="none").certificate.primal
     )
+
+
+def test_unused_columns_change_no_figure():
+    rng = np.random.default_rng(0)
+    narrow = sparse.random_array((200, 30), density=0.2, format="csr", rng=rng)
+    y, columns = (narrow @ rng.normal(size=30) > 0) * 1, np.sort(rng.choice(200_000, 30, replace=False))
+    wide = sparse.csr_array((narrow.data, columns[narrow.indices], narrow.indptr), (200, 200_000))
+    few, many = (probe(X, y, C=1, scale="standard", test_size=0.3) for X in (narrow, wide))
+    assert many.controls["mean_difference"].score == few.controls["mean_difference"].score
+    for kind in ("probe", "mean_difference"):
+        np.testing.assert_allclose(many.direction(kind)[columns], few.direction(kind), atol=1e-3)
+        assert np.count_nonzero(many.direction(kind)) == 30
+    for name in ("cosines", "centred_cosines"):
+        means = [getattr(one.inspection.statistics, name).mean for one in (few, many)]
+        assert means[0] == pytest.approx(means[1], abs=0.01)

@@ -152,12 +152,16 @@ def row_gram(X: Any, center: np.ndarray | None = None, scale: np.ndarray | None 
         Z = X if center is None else X - center
         Z = Z if scale is None else Z * scale
         return Z @ Z.T
-    center = np.zeros(X.shape[1]) if center is None else center
-    scale = np.ones(X.shape[1]) if scale is None else scale
+    # A column that these rows never use adds the same to every product, and wide rows have millions.
+    used, places = np.unique(X.indices, return_inverse=True)
+    unused = np.zeros(0) if center is None else np.delete(center if scale is None else center * scale, used)
+    X = sparse.csr_array((X.data, places, X.indptr), (X.shape[0], len(used)))
+    center = np.zeros(len(used)) if center is None else center[used]
+    scale = np.ones(len(used)) if scale is None else scale[used]
     # Only a column that is mostly filled can carry an offset that would cancel, so those are centred first.
     full = np.bincount(X.indices, minlength=X.shape[1]) > X.shape[0] / 2
     rest_scale = np.where(full, 0.0, scale)
     rest, shift = X @ sparse.diags_array(rest_scale), center * rest_scale
     along = rest @ shift
-    gram = (rest @ rest.T).toarray() - along - along[:, None] + shift @ shift
+    gram = (rest @ rest.T).toarray() - along - along[:, None] + (shift @ shift + unused @ unused)
     return gram + row_gram(X[:, np.flatnonzero(full)].toarray(), center[full], scale[full])

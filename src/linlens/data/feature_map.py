@@ -19,6 +19,7 @@ from linlens.rows.views.affine import moments, standardized
 from linlens.rows.views.monomials import Monomials
 from linlens.rows.views.polynomial import expanded
 from linlens.rows.views.rescaled import densified, rescaled_sparse, row_lengths, unit_length
+from linlens.rows.views.used_columns import used_columns, widened
 
 SCALINGS = ("none", "standard", "unit")
 # A solver holds about this many float64 vectors as long as the weights.
@@ -162,8 +163,9 @@ def dead_share(rows: Rows) -> float:
 
 def standard_scaling(rows: Rows, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """`center` and `scale` for `(x - center) / scale`. A feature that does not vary stays negligible."""
+    used, columns = used_columns(rows) or (rows, None)
     with np.errstate(over="ignore", invalid="ignore"):
-        found = moments(rows, weights)
+        found = moments(used, weights)
     mean, deviation = found.mean, found.deviation
     require_finite_result(rows, deviation)
     varies = deviation > np.abs(mean) * 2.0 ** -_MANTISSA_BITS.get(rows.dtype, _SUMMED_BITS)
@@ -171,4 +173,9 @@ def standard_scaling(rows: Rows, weights: np.ndarray | None = None) -> tuple[np.
     varies &= deviation > typical * dead_share(rows)
     stays_sparse = rows.is_sparse and rows.values_per_row < _CENTRED_DENSITY * rows.n_features
     center = np.zeros_like(mean) if stays_sparse else mean
-    return center, np.where(varies, deviation, np.maximum(np.abs(mean), max(typical, 1.0)))
+    spread = np.where(varies, deviation, np.maximum(np.abs(mean), max(typical, 1.0)))
+    if columns is None:
+        return center, spread
+    return widened(center, columns, rows.n_features), widened(
+        spread, columns, rows.n_features, max(typical, 1.0)
+    )

@@ -24,6 +24,7 @@ from linlens.records.scores import Control
 from linlens.rows import Rows
 from linlens.rows.arrays import to_numpy
 from linlens.rows.views.affine import weighted_sum
+from linlens.rows.views.used_columns import used_columns, widened
 
 # With this many, a product costs more than gathering its rows.
 _MANY_OUTPUTS = 16
@@ -69,20 +70,22 @@ def control_labels(types: np.ndarray, labels: np.ndarray, rng: np.random.Generat
 
 
 def direction_control(experiment: Experiment) -> Control:
-    predicted = experiment.pooled(
-        lambda run: run.fit.model.decide(
-            scores_of(run.rows, *moment_weights(run.fit.learner.rows, run.fit.sample.target))
-        )
-    )
+    def decided(run: Run) -> np.ndarray:
+        weights = moment_weights(run.fit.learner.rows, run.fit.sample.target)
+        return run.fit.model.decide(scores_of(run.rows, *weights))
+
     description = "The nearest class mean: the direction between the means, with nothing fitted."
     if experiment.held.target.classes is None:
         description = "The direction of the features' covariance with the target, with only a slope fitted."
-    score = metrics.score_of(experiment.held.values, predicted)
+    score = metrics.score_of(experiment.held.values, experiment.pooled(decided))
     return as_control(description, score, experiment.held.score, experiment.held.sampling)
 
 
 def moment_weights(rows: Rows, target: Target) -> tuple[np.ndarray, np.ndarray]:
     """The weights and intercepts that first moments alone give."""
+    if used := used_columns(rows):
+        coef, intercept = moment_weights(used[0], target)
+        return widened(coef, used[1], rows.n_features), intercept
     values = target.values
     if target.classes is None:
         return _covariance_weights(rows, values)
@@ -98,20 +101,24 @@ def moment_weights(rows: Rows, target: Target) -> tuple[np.ndarray, np.ndarray]:
 def directions_of(experiment: Experiment) -> dict[str, np.ndarray]:
     """What `ProbeResult.direction` gives: its model's, in the units of the raw features."""
     fit = experiment.shipped or experiment.final
-    rows, values, feature_map = fit.sample.rows, fit.sample.values, fit.feature_map
-    if fit.model.classes is None:
-        found = {"mean_difference": _covariance(rows, values) / (values.var() or 1.0)}
-    else:
-        shares, means = np.bincount(values)[:, None] / len(values), class_means(rows, values)
-        from_rest = (means - shares.T @ means) / (1 - shares)
-        found = {"mean_difference": from_rest[-len(fit.model.coef) :]}
-    if feature_map.degree == 1:
-        found["probe"] = fit.model.coef / (1.0 if feature_map.spread is None else feature_map.spread)
+    found = {"mean_difference": _mean_difference(fit.sample.rows, fit.sample.target)}
+    if fit.feature_map.degree == 1:
+        found["probe"] = fit.direction
     if len(fit.model.coef) > 1:
         return found
-    return {
-        kind: weights[0] * (-1 if experiment.focus.positive == 0 else 1) for kind, weights in found.items()
-    }
+    sign = -1 if experiment.focus.positive == 0 else 1
+    return {kind: sign * weights[0] for kind, weights in found.items()}
+
+
+def _mean_difference(rows: Rows, target: Target) -> np.ndarray:
+    """Each class's mean less that of the rest; or for a number, the change in the mean per unit."""
+    if used := used_columns(rows):
+        return widened(_mean_difference(used[0], target), used[1], rows.n_features)
+    values = target.values
+    if target.classes is None:
+        return _covariance(rows, values) / (values.var() or 1.0)
+    shares, means = np.bincount(values)[:, None] / len(values), class_means(rows, values)
+    return ((means - shares.T @ means) / (1 - shares))[-target.outputs :]
 
 
 def stability_of(fit: Fit, settings: Settings) -> Stability:
@@ -142,11 +149,11 @@ def _weights_from(fit: Fit, kept: np.ndarray) -> np.ndarray:
 
 
 def _cosine(first: np.ndarray, second: np.ndarray) -> float | None:
-    lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    lengths = np.sqrt(np.vecdot(first, first)) * np.sqrt(np.vecdot(second, second))
     defined = lengths > 0
     if not defined.any():
         return None
-    return float(np.clip(np.sum(first * second, axis=1)[defined] / lengths[defined], -1, 1).mean())
+    return float(np.clip(np.vecdot(first, second)[defined] / lengths[defined], -1, 1).mean())
 
 
 def refitted(run: Run, values: np.ndarray) -> FittedModel:

@@ -61,6 +61,11 @@ class Fit:
             cut = {"threshold": self.cut.threshold, "false_positive_rate": self.cut.rate}
         return replace(self.model, scope=self.scope, **cut)
 
+    @property
+    def direction(self) -> np.ndarray:
+        """The weights of a probe of degree 1, in the units of the raw features."""
+        return self.model.coef / (1.0 if self.feature_map.spread is None else self.feature_map.spread)
+
     def repeating(self, settings: Settings) -> Settings:
         """The settings that make this fit's choices again, on other rows."""
         return replace(

@@ -19,7 +19,7 @@ from linlens.rows import Block, Rows
 from linlens.rows.arrays import Array, like, to_numpy
 from linlens.rows.blocks import block_of
 from linlens.rows.views.rescaled import float64_matrix, in_small_blocks
-from linlens.rows.views.used_columns import used_columns
+from linlens.rows.views.used_columns import used_columns, widened
 
 # Rankings are compared over this many leading features.
 _LEADERS = 5
@@ -45,11 +45,6 @@ def influence(
     needed = np.append(np.flatnonzero(W.any(axis=0)), np.arange(min(max(top, _LEADERS), width)))
     rows, columns = used_columns(rows, needed) or (rows, np.arange(width))
     W = W if len(columns) == width else W[:, columns]
-
-    def widened(values: np.ndarray) -> np.ndarray:
-        wide = np.zeros((len(values), width))
-        wide[:, columns] = values
-        return wide
 
     magnitude, deviation, with_scores, of_scores = _moments(in_small_blocks(rows), W)
     score_deviation = np.sqrt(np.diag(of_scores))[:, None]
@@ -85,11 +80,11 @@ def influence(
         top=by_weight[:top],
         top_patterns=by_correlation[:top],
         warnings=tuple(warning for warning in warnings if warning),
-        weights=widened(W),
-        standardized_weights=widened(standardized),
-        contributions=widened(contributions),
-        patterns=widened(patterns),
-        correlations=widened(correlations),
+        weights=widened(W, columns, width),
+        standardized_weights=widened(standardized, columns, width),
+        contributions=widened(contributions, columns, width),
+        patterns=widened(patterns, columns, width),
+        correlations=widened(correlations, columns, width),
     )
 
 

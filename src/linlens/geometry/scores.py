@@ -45,7 +45,9 @@ def large_offset(rows: Rows, W: np.ndarray, b: np.ndarray, scores: Any = None) -
     sizes = abs(_plain_scores(rows.select(picks), W, b) if scores is None else scores[picks]).max(axis=1)
     middle = np.argsort(sizes)[len(picks) // 2]
     row = to_numpy(rows.select(picks[[middle]]).dense("float64"))[0]
-    cancels = abs(row) * abs(W).max(axis=0) / LARGE_OFFSET > sizes[middle]
+    filled = np.flatnonzero(row != 0) if rows.is_sparse else slice(None)
+    cancels = np.zeros(len(row), bool)
+    cancels[filled] = abs(row[filled]) * abs(W[:, filled]).max(axis=0) / LARGE_OFFSET > sizes[middle]
     return np.where(cancels, row, 0.0) if cancels.any() else None
 
 

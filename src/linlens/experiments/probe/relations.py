@@ -16,7 +16,7 @@ from linlens.evaluation.rare_classes import Focus
 from linlens.evaluation.runs import Experiment, scored
 from linlens.evaluation.samples import Sample
 from linlens.evaluation.scorer import Scorer, without_threshold
-from linlens.evaluation.selection import Fit, train
+from linlens.evaluation.selection import train
 from linlens.evaluation.settings import Settings
 from linlens.evaluation.splits import hold_out
 from linlens.experiments.probe.labels import Label, with_every_class
@@ -137,8 +137,7 @@ def _experiment(evaluation: Scheme, pairs: Sequence[tuple[Sample, Sample]], prob
 def _direction(probed: Probed, half: Sample) -> np.ndarray:
     if probed.label.known[half.positions].sum() < 2:
         return np.zeros((1, half.rows.n_features))
-    fit: Fit = train(probed.label.of(half), probed.settings)
-    return fit.model.coef / (1.0 if fit.feature_map.spread is None else fit.feature_map.spread)
+    return train(probed.label.of(half), probed.settings).direction
 
 
 def _basis(directions: np.ndarray) -> np.ndarray:

@@ -24,3 +24,11 @@ def used_columns(rows: Rows, also: Any = (0,)) -> tuple[Rows, np.ndarray] | None
         return None
     used = sparse.csr_array((X.data, columns.searchsorted(X.indices), X.indptr), (X.shape[0], len(columns)))
     return as_rows(used), columns
+
+
+def widened(values: np.ndarray, columns: np.ndarray, width: int, fill: float = 0.0) -> np.ndarray:
+    """Values for these columns, with `fill` for all the others."""
+    shape = (*values.shape[:-1], width)
+    whole = np.full(shape, fill) if fill else np.zeros(shape)  # zeros take no memory until they are written
+    whole[..., columns] = values
+    return whole

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 from itertools import compress
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -34,8 +35,7 @@ def build_dataset(parsed: Parsed, request: ReadRequest) -> Dataset:
         # The file itself says that these rows have no label, so they are no fault.
         request.note(f"left out the rows that {quoted(parsed.labels.name)} marks as unlabelled, with -1")
         dropped |= labels.absent
-    parsed.groups = _groups(parsed, labels, request)
-    groups = _per_row(parsed.groups, parsed.n_rows, request) if parsed.groups else None
+    parsed.groups, groups = _groups(parsed, labels, request) or (None, None)
     if groups and request.like and not request.groups and labels is None and groups.absent.any():
         parsed.groups = groups = None  # rows to predict need none
     silent = replace(request, notes=[])
@@ -130,42 +130,50 @@ def _labels(parsed: Parsed, request: ReadRequest) -> RowValues | None:
     return None if may_wait and labels.absent.any() else labels
 
 
-def _groups(parsed: Parsed, labels: RowValues | None, request: ReadRequest) -> Field | None:
+def _groups(parsed: Parsed, labels: RowValues | None, request: ReadRequest) -> tuple[Field, RowValues] | None:
     """Those that were named, or that the file gives; else the one identifier that repeats."""
     if request.no_groups:
         return None
     given = parsed.fields.get(request.groups_name or "", parsed.groups)
     if given or request.like is not None:
-        return given
+        return (given, _per_row(given, parsed.n_rows, request)) if given else None
     features, found = {column.name for column in parsed.choices.columns}, []
     for name, load in parsed.identifiers.items():
-        if name not in features and name != parsed.choices.text and not _NAMES_A_CATEGORY.search(name):
-            found += [field] if _repeats(field := load(), labels) else []
+        if name in features or name == parsed.choices.text or _NAMES_A_CATEGORY.search(name):
+            continue
+        field, trial = load(), replace(request, notes=[])
+        if _has_equal_cells(field.values) and _repeats(ids := labels_of(field, trial), labels):
+            found.append((field, ids, trial.notes))
     if len(found) > 1:
+        names = [field.name for field, _, _ in found]
         raise InputError(
-            f"The identifiers {listed(field.name for field in found)} each repeat, so rows that share one "
-            "may be alike. Say which must stay on one side of every split, as in "
-            f"--groups {found[0].name}; or that none must, with --no-groups (in Python, groups=False)."
+            f"The identifiers {listed(names)} each repeat, so rows that share one may be alike. Say which "
+            f"must stay on one side of every split, as in --groups {names[0]}; or that none must, with "
+            "--no-groups (in Python, groups=False)."
         )
-    if found:
-        request.note(f"took {quoted(found[0].name)}, which repeats, for the groups; --no-groups ignores it")
-    return found[0] if found else None
+    if not found:
+        return None
+    ((field, ids, notes),) = found
+    request.note(f"took {quoted(field.name)}, which repeats, for the groups; --no-groups ignores it", *notes)
+    return field, _require_rows(field, ids, parsed.n_rows)
 
 
-def _repeats(field: Field, labels: RowValues | None) -> bool:
+def _has_equal_cells(cells: Any) -> bool:
+    return len(cells.unique() if hasattr(cells, "unique") else np.unique(cells)) < len(cells)
+
+
+def _repeats(ids: RowValues, labels: RowValues | None) -> bool:
     """An id that most rows lack says little about them, and one that is the label's number says nothing."""
-    cells = field.values
-    if len(cells.unique() if hasattr(cells, "unique") else np.unique(cells)) == len(cells):
-        return False  # the usual case, and quick to tell
-    ids = labels_of(field, ReadRequest())
     values = ids.values[~ids.absent]
-    distinct, codes = np.unique(values, return_inverse=True)
-    if not 1 < len(distinct) < len(values) or 2 * len(values) < len(ids.values):
+    distinct = len(np.unique(values if ids.codes is None else ids.codes[~ids.absent]))
+    if not 1 < distinct < len(values) or 2 * len(values) < len(ids.values):
         return False
     if labels is None or labels.values.shape != ids.values.shape:
         return True
-    classes, class_codes = np.unique(labels.values[~ids.absent], return_inverse=True)
-    return not len(distinct) == len(classes) == len(np.unique(codes * len(classes) + class_codes))
+    classes = (labels.values if labels.codes is None else labels.codes)[~ids.absent]
+    return (
+        not distinct == len(np.unique(classes)) == len({*zip(values.tolist(), classes.tolist(), strict=True)})
+    )
 
 
 def _per_row(field: Field, n_rows: int, request: ReadRequest) -> RowValues:

@@ -60,9 +60,8 @@ class ReadRequest:
     labels: Path | None = None  # the file that holds them, if they have their own
     notes: list[str] = field(default_factory=list)
 
-    def note(self, message: str) -> None:
-        if message not in self.notes:
-            self.notes.append(message)
+    def note(self, *messages: str) -> None:
+        self.notes.extend(message for message in messages if message not in self.notes)
 
     @property
     def label_name(self) -> str | None:

@@ -25,6 +25,7 @@ class RowValues:
     absent: np.ndarray  # True where the file has no value; `values` holds a filler there
     spellings: tuple[tuple[float, str], ...] = ()
     classes: tuple[str, ...] = ()  # the names that the file's codes stood for
+    codes: np.ndarray | None = None  # of a column of text, one for each spelling; quicker to compare
 
 
 def labels_of(field: Field, request: ReadRequest, *, as_text: bool | None = None) -> RowValues:
@@ -86,7 +87,7 @@ def _as_written(field: Field, request: ReadRequest, as_text: bool | None) -> Row
     if distinct is None and field.untyped and as_text is None:
         _note_words_among_numbers(words, codes, field, request)
     distinct = distinct or _as_words(words.to_pylist(), field, request)
-    return RowValues(distinct.values[codes], distinct.absent[codes], distinct.spellings)
+    return RowValues(distinct.values[codes], distinct.absent[codes], distinct.spellings, codes=codes)
 
 
 def _from_array(field: Field, request: ReadRequest, as_text: bool | None) -> RowValues:
@@ -127,7 +128,9 @@ def _as_numbers(words: Any, name: str, request: ReadRequest) -> RowValues | None
     if contains(present, "(?i)^(?:true|false)$").all():
         truths = contains(bare, "(?i)^true$")
         return RowValues(truths, ~given) if len(np.unique(truths[given])) == n_spellings else None
-    if not contains(present, r"\p{Nd}").all() or contains(present, "^[-+]?0[0-9]|^[0-9]+[eE][0-9]").any():
+    # Codes have a letter, a leading zero, or the look of 12E3.
+    is_code = contains(present, r"[^\PLeE]|^[-+]?0[0-9]|^[0-9]+[eE][0-9]")
+    if is_code.any() or not contains(present, r"\p{Nd}").all():
         return None
     numerals = Numerals.parse(bare)
     if request.decimal is None and numerals.mark is None and "," in (numerals.doubtful or ""):
@@ -177,9 +180,11 @@ def _as_words(words: list[str], field: Field, request: ReadRequest) -> RowValues
 
 def note_near_twins(words: list[str], name: str, request: ReadRequest) -> None:
     groups: dict[str, list[str]] = {}
-    for word in words:
-        folded = "".join(unicodedata.normalize("NFKC", word).casefold().split()).rstrip(".")
-        groups.setdefault(folded, []).append(word)
+    folded = ["".join(unicodedata.normalize("NFKC", word).casefold().split()).rstrip(".") for word in words]
+    if len(set(folded)) == len(words):
+        return
+    for key, word in zip(folded, words, strict=True):
+        groups.setdefault(key, []).append(word)
     twins = [" and ".join(map(quoted, group[:4])) for group in groups.values() if len(group) > 1]
     if twins:
         more = f"; and {len(twins) - 3} more" if len(twins) > 3 else ""

@@ -71,8 +71,7 @@ def checking_the_header(read: Callable[[ReadRequest], Table], request: ReadReque
             return read(replace(request, header=False))
         first = quoted(" | ".join(table.names))
         trial.note(f"took the first row, {first}, for a header; --no-header says that it is data")
-    for note in trial.notes:
-        request.note(note)
+    request.note(*trial.notes)
     return table
 
 

@@ -290,3 +290,76 @@ def test_a_table_gives_the_same_scores_in_every_format(run, trained_on):
     wanted = table(run(f"predict tabular t.{trained_on}"))
     for suffix in ("csv", "parquet", "jsonl", "arrow"):
         np.testing.assert_allclose(table(run(f"predict tabular t.{suffix}")).score, wanted.score)
+
+
+def test_every_verdict_on_cut_texts_says_so(run, bert):  # noqa: F811
+    embed = f"embed {bert} rows.csv --text text --label y --pool mean --max-length 4 --no-cache -o"
+    run(f"{embed} cut.npz"), run(f"{embed} again.npz"), run("fit cut.npz -o cut.model")
+    said = "of the inputs were cut short"
+    for words, count in {
+        "evaluate cut.model rows.csv --text text --label y": "60",
+        "evaluate cut.model cut.npz": "Some",
+        "transfer cut.npz again.npz": "Some",
+    }.items():
+        assert f"{count} {said}" in json.loads(run(f"{words} --json").out)["verdict"]["headline"]
+    assert said not in run("evaluate model rows.csv --text text --label y --json").out
+    model = linlens.load("cut.model")
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="were cut"):
+            assert f"60 {said}" in linlens.evaluate(model, TEXTS, Y).verdict.headline
+    with pytest.warns(UserWarning, match="were cut"):
+        encoder = linlens.Encoder(bert, pool="mean", max_length=4)
+        many = linlens.probe_many(TEXTS, {"a": Y, "b": np.roll(Y, 1)}, encoder=encoder, C=1, controls=False)
+    assert said in many.notes[-1] and all(said in one.verdict.headline for one in many.results.values())
+
+
+def test_a_file_that_two_models_read_has_its_notes_once(run):
+    notes = run("evaluate model rows.csv --text text --label y --against model").err.splitlines()
+    assert sum("left out the column 'id'" in line for line in notes) == 1
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "embed {} gaps.csv --pool mean -o gaps.npz",
+        "sweep {} gaps.csv --layers 1 --pools mean",
+        "probe gaps.csv --encoder {} --pool mean -C 1",
+    ],
+)
+def test_an_empty_text_is_named_by_its_row_in_the_file(run, bert, command):  # noqa: F811
+    rows = pd.DataFrame({"text": TEXTS, "y": Y}).astype(object)
+    rows.loc[[1, 2], "y"], rows.loc[7, "text"] = None, ""
+    rows.to_csv("gaps.csv", index=False)
+    assert "are empty (rows 7)" in run(f"{command.format(bert)} --text text --label y --missing drop").err
+
+
+def test_every_shard_keeps_its_whole_texts(run, bert):  # noqa: F811
+    Path("shards").mkdir()
+    texts = [text + " very" * 50 * (row % 7 == 3) for row, text in enumerate(TEXTS)]
+    for part, rows in enumerate((slice(3), slice(3, 30), slice(30, 60))):
+        pd.DataFrame({"text": texts[rows], "y": Y[rows]}).to_csv("part.csv", index=False)
+        run(f"embed {bert} part.csv --text text --label y --pool mean -o shards/part-{part}.npz")
+    data = linlens.read("shards")
+    assert data.texts == texts and not any("long_texts" in note for note in data.notes)
+
+
+def test_plain_lines_of_unknown_inputs_do_not_lose_their_first_word(run, bert):  # noqa: F811
+    Path("plain.txt").write_text("".join(f"{word} {text}\n" for word in ("how", "why") for text in TEXTS))
+    Path("marked.txt").write_text("".join(f"oos {text}\n" for text in TEXTS))
+    probe = f"probe rows.csv --text text --label y --encoder {bert} --pool mean -C 1 --no-controls"
+    probe += " --abstain 0.1 --unknown"
+    assert "reads as 'label text' lines" in run(f"{probe} plain.txt", 2).err
+    sweep = f"sweep {bert} rows.csv --text text --label y --false-positive-rate 0.1 --background plain.txt"
+    assert "reads as 'label text' lines" in run(sweep, 2).err
+    assert json.loads(run(f"{probe} marked.txt --json").out)["abstention"]["unknown_rows"] == 60
+
+
+def test_a_cell_is_found_by_its_layer_as_that_was_asked_for(bert):  # noqa: F811
+    options = {"pools": ["mean"], "cache": False, "folds": 1}
+    for layers in (None, [1, -1]):
+        result = linlens.sweep(bert, TEXTS, Y, layers=layers, **options)
+        assert result.cell(-1, "mean") is result.cells[-1]
+    named = linlens.sweep(bert, TEXTS, Y, layers=["encoder.layer.1"], **options)
+    assert named.cell("encoder.layer.1", "mean") is named.best
+    with pytest.raises(KeyError, match="it has the layers 1 and the poolings mean"):
+        linlens.sweep(bert, TEXTS, Y, layers=[1], **options).cell(-1, "mean")

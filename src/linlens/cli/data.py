@@ -182,8 +182,7 @@ def _read(args: argparse.Namespace, path: str, need_labels: bool, options: dict[
             f"{name} holds labelled text; expected numeric features. Turn it into features first: "
             f"linlens embed MODEL_NAME {path} --pool mean -o features.npz"
         )
-    for note in dataset.notes:
-        output.note(f"{name}: {note}")
+    output.reading_notes(name, dataset.notes)
     if _identifies(dataset) and dataset.text_source not in dataset.extras:
         dataset = replace(dataset, texts=None)  # so that no report quotes them unasked
     if getattr(args, "pool", None) is not None and dataset.X is not None and len(dataset.X.shape) > 2:

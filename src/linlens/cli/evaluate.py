@@ -33,19 +33,16 @@ def run(args: argparse.Namespace) -> int:
 
     stored, other = read_stored(args.model), args.against and read_stored(args.against)
     # Reading for a model may fill in flags, and --encoder is where the first model's has moved.
-    own_args, other_args = (
-        argparse.Namespace(**vars(args)),
-        argparse.Namespace(**vars(args) | {"encoder": None}),
-    )
-    data, findings, _ = predict.read_for(stored, args.model, own_args)
+    other_args = argparse.Namespace(**vars(args) | {"encoder": None})
+    data, findings, cut, _ = predict.read_for(stored, args.model, args)
     theirs = None
     if other:
-        same, more, _ = predict.read_for(other, args.against, other_args)
+        same, more, *_ = predict.read_for(other, args.against, other_args)
         if not np.array_equal(same.numbers, data.numbers):
             raise InputError("The two models leave out different rows with missing values. Drop those rows.")
         theirs, findings = Answers.of(other.last, same.X), findings + more
     positive = args.positive and label_written(args.positive, data, "--positive")
-    result = evaluation_of(with_one_label(data), Answers.of(stored.last, data.X), theirs, positive)
+    result = evaluation_of(with_one_label(data), Answers.of(stored.last, data.X, cut), theirs, positive)
     result = replace(result, findings=(*findings, *result.findings))
     output.show(result, args)
     output.write_report(result, args.html)

@@ -57,6 +57,24 @@ def label_written(word: str, data: Dataset, flag: str) -> Any:
     raise InputError(f"{flag} names {word!r}; expected one of the labels, {first_few(labels, 8)}.")
 
 
+def require_whole_texts(data: Dataset, path: str, first: Dataset, *, own_labels: bool = False) -> None:
+    """Plain lines would be read as 'label text' too, and each would lose its first word.
+
+    A file may have `own_labels` that are plainly no words of its texts: numbers, or one for all lines.
+    """
+    if data.format != "label-text" or data.y is None or first.y is None:
+        return
+    strangers = {*map(str, data.y)} - {*map(str, first.y)}
+    are_labels = len(strangers) == 1 or all(
+        re.fullmatch(r"[-+.0-9]+|__label__.+|.+:.+", one) for one in strangers
+    )
+    if strangers and not (own_labels and are_labels):
+        raise InputError(
+            f"{path} reads as 'label text' lines, but some begin with no label of DATA. For texts alone, "
+            "write a CSV whose header names the column as in DATA."
+        )
+
+
 def with_one_label(data: Dataset) -> Dataset:
     from linlens.data.many_targets import has_many_targets
 

@@ -149,16 +149,18 @@ def read_inputs(
                 "--tools tools, or leave them out with --tools none."
             )
         defined = _texts(dataset, tools) if tools else [""] * len(dataset.texts)
-        extras[_INPUTS] = np.fromiter(map(_chat, dataset.texts, defined, range(len(defined))), object)
+        extras[_INPUTS] = np.fromiter(map(_chat, dataset.texts, defined, dataset.numbers), object)
     return replace(dataset, X=None, extras=extras)
 
 
 def inputs_of(dataset: Dataset) -> Any:
     """What the model is shown: paths, pairs, chats, sentences of words, or texts."""
+    from linlens.records.dataset import NumberedInputs
+
     if dataset.format in ("images", "audio"):
         return list(dataset.paths)
-    return (
-        dataset.extras[_INPUTS].tolist() if _INPUTS in dataset.extras else dataset.sentences or dataset.texts
+    return dataset.sentences or NumberedInputs(
+        dataset.extras.get(_INPUTS, dataset.texts or ()), dataset.numbers
     )
 
 
@@ -211,8 +213,7 @@ def _read_folder(args: argparse.Namespace, path: str, need_labels: bool) -> Data
                 f"--{flag} was given with --{kind}, whose labels are the subfolders. Leave it out."
             )
     dataset = read_image_folder(path, kind)
-    for note in dataset.notes:
-        output.note(f"{path}: {note}")
+    output.reading_notes(path, dataset.notes)
     if need_labels and dataset.y is None:
         raise InputError(f"The files in {path} have no labels; expected a subfolder for each class.")
     return dataset

@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -24,8 +24,19 @@ if TYPE_CHECKING:
     from linlens.records.result import Result
 
 
+# A command may read one file several times, as for each of two models.
+_notes_on_files: set[tuple[str, str]] = set()
+
+
 def note(message: str) -> None:
     _say("note", message)
+
+
+def reading_notes(name: str, notes: Iterable[str]) -> None:
+    for message in notes:
+        if (name, message) not in _notes_on_files:
+            _notes_on_files.add((name, message))
+            note(f"{name}: {message}")
 
 
 def warning(message: str) -> None:
@@ -111,6 +122,7 @@ def reporting(*, progress: bool) -> Iterator[None]:
     """While a command runs, show warnings as plain lines, and the progress of long work."""
     from linlens.cli.progress_bars import showing_progress
 
+    _notes_on_files.clear()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file or a pipe gets UTF-8, whatever the locale. A terminal keeps its own encoding.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from linlens.cli import data as reading
 from linlens.cli import output, predictions, raw_inputs
@@ -54,27 +54,36 @@ def run(args: argparse.Namespace) -> int:
 
     stored = read_stored(args.model)
     predictions.require_columns(stored.last, args)
-    data, findings, report = read_for(stored, args.model, args, shade=bool(args.html))
-    predictions.deliver(stored, data, findings, args)
-    if report is not None:
-        output.write_report(report, args.html)
+    found = read_for(stored, args.model, args, shade=bool(args.html))
+    predictions.deliver(stored, found.data, found.findings, args)
+    if found.shaded is not None:
+        output.write_report(found.shaded, args.html)
     return 0
 
 
-def read_for(
-    stored: StoredModel, path: str, args: argparse.Namespace, *, shade: bool = False
-) -> tuple[Dataset, list[Finding], ScoredTexts | None]:
-    """DATA as the last step of the model at `path` takes it, and its shaded texts if they are asked for."""
+class ModelInput(NamedTuple):
+    """DATA as a model's last step takes it. `cut` counts the inputs that lost their end, and None is some."""
+
+    data: Dataset
+    findings: list[Finding]
+    cut: int | None
+    shaded: ScoredTexts | None
+
+
+def read_for(stored: StoredModel, path: str, args: argparse.Namespace, *, shade: bool = False) -> ModelInput:
+    from linlens.files.model_description import cut_inputs
+
     findings: list[Finding] = []
-    front, report = front_of(stored, path), None
+    front, shaded = front_of(stored, path), None
+    cut: int | None
     data = None if raw_inputs.were_named(args) else _read_features(stored, args, findings)
     if data is None:
-        data, report = raw_inputs.encoded(stored, path, args, front if shade else None)
+        data, cut, shaded = raw_inputs.encoded(stored, path, args, front if shade else None)
     elif shade:
         raise InputError("--html shades the tokens of texts, and DATA holds features. Leave it out.")
     else:
-        data = replace(data, X=_features(stored, data, args))
-    return replace(data, X=front(data.X)), findings, report
+        data, cut = replace(data, X=_features(stored, data, args)), cut_inputs(data)
+    return ModelInput(replace(data, X=front(data.X)), findings, cut, shaded)
 
 
 def _read_features(stored: StoredModel, args: argparse.Namespace, findings: list[Finding]) -> Dataset | None:

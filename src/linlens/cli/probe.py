@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from linlens.cli import data as reading
 from linlens.cli import encoding, output
 from linlens.cli.flags import add_group, keywords_for, list_of
-from linlens.cli.label_arguments import rare_class_options, without_rare_tags
+from linlens.cli.label_arguments import rare_class_options, require_whole_texts, without_rare_tags
 from linlens.cli.model_arguments import inputs_of, read_inputs
 from linlens.errors import InputError
 
@@ -73,7 +72,6 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("--versus with --test needs --versus-test, and --versus-test needs both of them.")
 
     from linlens.experiments.probe.probe import any_probe, probe
-    from linlens.records import probe as records
 
     keep, files = [args.control_task] if args.control_task else [], _OtherFiles(args)
     read = read_inputs if encoding.is_asked(args) else reading.read_data
@@ -88,7 +86,9 @@ def run(args: argparse.Namespace) -> int:
         options["types"] = data.extras[args.control_task]
         options["test_types"] = test.extras[args.control_task] if args.test else None
     if args.unknown:
-        options["unknown"] = _ready(files.read(args.unknown, data, args.data, need_labels=False), args).X
+        unknown = files.read(args.unknown, data, args.data, need_labels=False)
+        require_whole_texts(unknown, args.unknown, data, own_labels=True)
+        options["unknown"] = _ready(unknown, args).X
     tables = {"X": data}
     if args.versus:
         tables["versus"] = other = _read_versus(args, data)
@@ -104,11 +104,7 @@ def run(args: argparse.Namespace) -> int:
         name: partial(_refilled, one, args) for name, one in tables.items() if one.gaps is not None
     }
     result, encoder = any_probe(_ready(data, args).X, data.y, **options)
-    if isinstance(result, records.ProbeResult):
-        result = files.added_to(result, data)
-    else:
-        probes = {name: files.added_to(one, data) for name, one in result.results.items()}
-        result = replace(result, results=probes, findings=files.before(result.findings))
+    result = files.added_to(result, data)
     return deliver(result, args, data, html=args.html, model=args.output, encoder=encoder and encoder.recipe)
 
 
@@ -144,6 +140,7 @@ class _OtherFiles:
     def __init__(self, args: argparse.Namespace) -> None:
         self._args = args
         self._findings: list[Finding] = []
+        self._datasets: list[Dataset] = []
 
     def read(self, path: str, first: Dataset, name: str, transfer: bool = False, **options: Any) -> Dataset:
         from linlens.checks.findings.encoders import encoder_mismatch
@@ -164,24 +161,28 @@ class _OtherFiles:
             # Carrying a probe to other features may be the very question of a transfer.
             self._findings.append(replace(finding, severity="warning") if transfer else finding)
             output.warning(f"{finding.code}: {finding.message}")
+        self._datasets.append(dataset)
         return dataset
 
-    def added_to(self, result: ProbeResult, data: Dataset) -> ProbeResult:
+    def added_to(self, result: Any, data: Dataset) -> Any:
         """With what only the files say of their features."""
-        from linlens.evaluation.verdict import of_cut_inputs, withheld
-        from linlens.files.model_description import recipe_of
+        from linlens.evaluation.verdict import of_cut_inputs
+        from linlens.files.model_description import cut_inputs
 
-        if (recipe := recipe_of(data)) and recipe.long_texts == "cut" and "long_texts" in recipe.applied:
-            result = replace(result, verdict=of_cut_inputs(result.verdict, "Some of the inputs"))
-        if any(finding.at_least("error") for finding in self._findings):
-            cause = "the training and test features come from different encoders"
-            result = replace(result, verdict=withheld(result.verdict, cause))
-        return replace(result, findings=self.before(result.findings))
+        return self._with_findings(of_cut_inputs(result, cut_inputs(data, *self._datasets)))
 
-    def before(self, findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    def _with_findings(self, result: Any) -> Any:
+        from linlens.evaluation.verdict import withheld
+        from linlens.records.concepts import ManyProbes
         from linlens.records.finding import worst_first
 
-        return worst_first([*self._findings, *findings])
+        if isinstance(result, ManyProbes):
+            each = {name: self._with_findings(one) for name, one in result.results.items()}
+            result = replace(result, results=each)
+        elif any(finding.at_least("error") for finding in self._findings):
+            cause = "the training and test features come from different encoders"
+            result = replace(result, verdict=withheld(result.verdict, cause))
+        return replace(result, findings=worst_first([*self._findings, *result.findings]))
 
 
 def _ready(dataset: Dataset, args: argparse.Namespace) -> Dataset:

@@ -48,8 +48,8 @@ def holds_only_texts(args: argparse.Namespace) -> bool:
 
 def encoded(
     stored: StoredModel, path: str, args: argparse.Namespace, front: Callable[[Any], Any] | None
-) -> tuple[Dataset, ScoredTexts | None]:
-    """DATA with its features, and its token scores if the model's `front` is given."""
+) -> tuple[Dataset, int, ScoredTexts | None]:
+    """DATA with its features, how many inputs were cut, and given the model's `front`, token scores."""
     import numpy as np
 
     from linlens.models.run_options import require_torch_extra
@@ -81,7 +81,7 @@ def encoded(
     if data.sentences or args.images or args.audio:  # rows that are no lines of a file
         extras = {"word" if data.sentences else "file": np.array(data.texts), **extras}
     data = replace(data, X=X, extras=extras, notes=(*data.notes, *notes))
-    return data, _shaded(stored, data, inputs, featurizer, front) if front else None
+    return data, featurizer.cut, _shaded(stored, data, inputs, featurizer, front) if front else None
 
 
 def _require_trained_shape(recipe: Recipe, args: argparse.Namespace) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from linlens.cli import output
 from linlens.cli.data import check_outputs, pooling
 from linlens.cli.flags import add_group, keywords_for, list_of
-from linlens.cli.label_arguments import rare_class_options, with_one_label
+from linlens.cli.label_arguments import rare_class_options, require_whole_texts, with_one_label
 from linlens.cli.model_arguments import (
     add_model_arguments,
     inputs_of,
@@ -85,12 +85,7 @@ def input_set(args: argparse.Namespace, data: Dataset) -> dict[str, Any]:
 
 def _background(args: argparse.Namespace, first: Dataset) -> Any:
     data = read_inputs(args, need_labels=False, like=first, path=args.background)
-    # Plain lines would be read as 'label text' too, and each would lose its first word.
-    if data.format == "label-text" and not {*map(str, data.y)} <= {*map(str, first.y)}:  # type: ignore[arg-type]
-        raise InputError(
-            f"{args.background} reads as 'label text' lines, but some begin with no label of DATA. For texts "
-            "alone, write a CSV whose header names the column as in DATA."
-        )
+    require_whole_texts(data, args.background, first)
     return inputs_of(data)
 
 

@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from linlens.evaluation.verdict import of_cut_inputs
     from linlens.experiments.transfer.transfer import transfer
 
     reading.check_outputs(args)
@@ -42,15 +43,17 @@ def run(args: argparse.Namespace) -> int:
         first = with_one_label(read_inputs(args, need_labels=True))
         others = [read_inputs(args, need_labels=True, like=first, path=path) for path in args.transfer]
         sets: list[Any] = [input_set(args, one) for one in (first, *others)]
+        cut: int | None = 0  # `transfer` counts those that it cuts itself
     elif raw_inputs.were_named(args):
         raise InputError("The sets hold raw inputs; expected features, or a model: give --encoder NAME.")
     else:
-        sets, findings = _features(args)
+        sets, findings, cut = _features(args)
         options["pool"] = None
     stems = [Path(path).stem for path in paths]
     result = transfer(
         dict(zip(stems if len(set(stems)) == len(stems) else paths, sets, strict=True)), **options
     )
+    result = of_cut_inputs(result, cut)
     result = output.with_call(replace(result, findings=(*findings, *result.findings)), args)
     for note in result.notes:
         output.warning(note)
@@ -59,10 +62,10 @@ def run(args: argparse.Namespace) -> int:
     return int(any(finding.code == "not_certified" for finding in result.findings))
 
 
-def _features(args: argparse.Namespace) -> tuple[list[Any], list[Finding]]:
+def _features(args: argparse.Namespace) -> tuple[list[Any], list[Finding], int | None]:
     """Carrying a probe to another encoder's features may be the very question, so that is only told."""
     from linlens.checks.findings.encoders import encoder_mismatch
-    from linlens.files.model_description import recipe_of
+    from linlens.files.model_description import cut_inputs, recipe_of
 
     first = with_one_label(reading.read_data(args, need_labels=True))
     others = {path: reading.read_like(args, path, first, need_labels=True) for path in args.transfer}
@@ -70,4 +73,5 @@ def _features(args: argparse.Namespace) -> tuple[list[Any], list[Finding]]:
         encoder_mismatch(recipe_of(first), recipe_of(one), (args.data, path)) for path, one in others.items()
     )
     sets = [(reading.features_of(one, args), one.y, one.groups) for one in (first, *others.values())]
-    return sets, [replace(finding, severity="warning") for finding in found if finding]
+    findings = [replace(finding, severity="warning") for finding in found if finding]
+    return sets, findings, cut_inputs(first, *others.values())

@@ -17,6 +17,7 @@ from linlens.errors import InputError
 from linlens.evaluation.examples import Examples, examples_of
 from linlens.evaluation.independence import related
 from linlens.evaluation.inputs import matching_target, with_types
+from linlens.records.dataset import NumberedInputs
 from linlens.records.result import plain
 from linlens.rows import as_rows
 
@@ -47,6 +48,8 @@ class InputSet:
         )
         if isinstance(self.inputs, Iterator):
             object.__setattr__(self, "inputs", list(self.inputs))
+        if isinstance(self.inputs, list) and np.shape(self.row_numbers) == (len(self.inputs),):
+            object.__setattr__(self, "inputs", NumberedInputs(self.inputs, self.row_numbers))
 
 
 @dataclass(frozen=True, eq=False)

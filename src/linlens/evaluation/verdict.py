@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -15,11 +15,10 @@ from linlens.evaluation.intervals import TAIL, Sampling, Statistic
 from linlens.evaluation.scorer import Scorer, constant_scores
 from linlens.evaluation.splits import group_labels
 from linlens.geometry.point_metrics import rankings
+from linlens.records.concepts import ManyProbes
 from linlens.records.probe import Overlap, Verdict
 from linlens.records.scores import ClassScores, Control, Interval, Scores
 from linlens.records.text import counted
-
-AnyVerdict = TypeVar("AnyVerdict", bound=Verdict)
 
 # People probe many labels and layers, so chance must be rejected at one in a thousand, not one in twenty.
 _FALSE_ALARMS = 0.001
@@ -181,10 +180,19 @@ def _of_one_class(held: HeldOut, test: ClassScores) -> Verdict:
     )
 
 
-def of_cut_inputs(verdict: AnyVerdict, count: str) -> AnyVerdict:
-    return replace(
-        verdict, headline=f"{verdict.headline} {count} were cut short, and their rest was not read."
-    )
+def of_cut_inputs(result: Any, count: int | None, which: str = "of the inputs") -> Any:
+    """The result with verdicts that tell of so many cut inputs. None is some, as a feature file says."""
+    if count == 0:
+        return result
+    if isinstance(result, ManyProbes):
+        each = {name: of_cut_inputs(one, count, which) for name, one in result.results.items()}
+        return replace(result, results=each, notes=(*result.notes, _cut_short(count, which)))
+    headline = f"{result.verdict.headline} {_cut_short(count, which)}"
+    return replace(result, verdict=replace(result.verdict, headline=headline))
+
+
+def _cut_short(count: int | None, which: str) -> str:
+    return f"{'Some' if count is None else f'{count:,}'} {which} were cut short, and their rest was not read."
 
 
 def withheld(verdict: Verdict, cause: str) -> Verdict:

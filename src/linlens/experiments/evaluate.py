@@ -25,6 +25,7 @@ from linlens.evaluation.input_sets import InputSet, labelled_words
 from linlens.evaluation.inputs import matching_target
 from linlens.evaluation.rare_classes import Cut, Focus
 from linlens.evaluation.settings import Settings
+from linlens.evaluation.verdict import of_cut_inputs
 from linlens.fitting.head import Head
 from linlens.geometry.scores import log_probabilities
 from linlens.records.dataset import Dataset
@@ -98,14 +99,15 @@ class Answers:
     classes: np.ndarray | None
     probabilistic: bool
     head: Head | None = None
+    cut: int | None = 0  # inputs that the encoder cut short; None is some
 
     @classmethod
-    def of(cls, head: Head, X: Any) -> Answers:
+    def of(cls, head: Head, X: Any, cut: int | None = 0) -> Answers:
         if head.many_targets:
             raise InputError("The model has several targets; expected one. linlens predict scores them all.")
         scores = head.scores(X)
         predicted = scores[:, 0] if head.classes is None else head.codes(scores)
-        return cls(X, scores, predicted, head.classes, head.probabilistic, head)
+        return cls(X, scores, predicted, head.classes, head.probabilistic, head, cut)
 
     def target(self, y: Any) -> Target:
         """The labels in this model's codes."""
@@ -121,6 +123,19 @@ def _answers(model: Any, X: Any) -> Answers:
         model = load(model)
     if not hasattr(model, "predict"):
         raise InputError(f"The model is a {type(model).__name__}; expected a file, or one with predict.")
+    before = _cut_so_far(model)
+    return replace(_answers_of_fitted(model, X), cut=_cut_so_far(model) - before)
+
+
+def _cut_so_far(model: Any) -> int:
+    """How many inputs the encoders within this model have cut short since they were loaded."""
+    if isinstance(getattr(model, "steps", None), list | tuple):
+        return sum(_cut_so_far(step) for _, step in model.steps)
+    loaded = getattr(getattr(model, "encoder_", model), "_loaded", None)
+    return getattr(getattr(loaded, "featurizer", None), "cut", 0)
+
+
+def _answers_of_fitted(model: Any, X: Any) -> Answers:
     # Each step runs once, since an encoder is slow.
     while isinstance(getattr(model, "steps", None), list | tuple):
         X, model = model[:-1].transform(X) if model.steps[1:] else X, model[-1]
@@ -166,7 +181,7 @@ def evaluation_of(given: Dataset, ours: Answers, theirs: Answers | None, positiv
     answered = np.ones(len(held.values), bool) if held.familiarity is None else held.familiarity >= 0
     wrong = np.flatnonzero(answered & (held.predicted != held.values))
     texts = {} if given.texts is None else {"text": given.texts}
-    return replace(
+    result = replace(
         judged,
         verdict=verdict,
         findings=worst_first([*dependence_findings(held.examples, None), *judged.findings]),
@@ -174,6 +189,7 @@ def evaluation_of(given: Dataset, ours: Answers, theirs: Answers | None, positiv
         against=_against(held, ours, theirs, given.y) if theirs else None,
         _columns={**texts, **given.extras},
     )
+    return of_cut_inputs(result, ours.cut)
 
 
 def _examples(given: Dataset, answers: Answers) -> Examples:

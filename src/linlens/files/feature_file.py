@@ -50,7 +50,7 @@ def write_features(
     }
     given |= {ROW_NUMBERS: rows.row_numbers} | {KEPT_PREFIX + name: rows.extras[name] for name in keep}
     if whole := {row: text for row, text in enumerate(rows.texts or ()) if len(text) > TEXT_CHARACTERS}:
-        given[LONG_TEXTS] = np.frombuffer(json.dumps(whole).encode(), np.uint8)
+        given[LONG_TEXTS] = as_json_bytes(whole)
     columns = {name: _without_objects(values) for name, values in given.items() if values is not None}
     described = json.dumps({"format": FORMAT, **provenance})
     with atomic_path(path) as temporary:
@@ -59,6 +59,10 @@ def write_features(
             np.savez(temporary, **arrays)
         else:
             _write_safetensors(temporary, X, columns, described)
+
+
+def as_json_bytes(texts: Mapping[int, str]) -> np.ndarray:
+    return np.frombuffer(json.dumps(texts).encode(), np.uint8)
 
 
 def read_recipe(path: PathLike) -> Recipe | None:

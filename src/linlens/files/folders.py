@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from bisect import bisect_right
@@ -17,8 +18,8 @@ from scipy import sparse
 
 from linlens.errors import InputError
 from linlens.files import detection, limits
-from linlens.files.content import naming, open_content
-from linlens.files.feature_file import ROW_NUMBERS, read_recipe
+from linlens.files.content import naming, open_content, refusing_damage
+from linlens.files.feature_file import LONG_TEXTS, ROW_NUMBERS, as_json_bytes, read_recipe
 from linlens.files.formats.array_files import Arrays, LazyArray
 from linlens.files.formats.array_roles import as_one_matrix, described, feature_key, parse_arrays
 from linlens.files.parsed import Parsed
@@ -153,6 +154,7 @@ def _joined_arrays(files: list[Path], kind: str, request: ReadRequest) -> Arrays
     shards = [_shapes_of(path, kind, request) for path in files]
     for shard in shards:
         shard.pop(ROW_NUMBERS, None)  # each counts in a file of its own
+    long_texts = _long_texts(shards)
     key = feature_key(shards[0], request)
     if not shards[0][key].shape:
         return shards[0]
@@ -171,9 +173,22 @@ def _joined_arrays(files: list[Path], kind: str, request: ReadRequest) -> Arrays
             )
     _require_same_origin(shards, files, per_row, request)
     lazy = _in_first_order(shards, files, key, request) and kind == "safetensors"
-    return shards[0] | {
+    joined = {
         name: _joined(files, [one[name] for one in shards], name, lazy and name == key) for name in per_row
     }
+    return shards[0] | joined | long_texts
+
+
+def _long_texts(shards: list[Arrays]) -> Arrays:
+    """Taken out of the shards, which each number their own rows, and numbered through all of them."""
+    whole, start = dict[int, str](), 0
+    for shard in (shard for shard in shards if "text" in shard):
+        if LONG_TEXTS in shard:
+            with refusing_damage("feature"):
+                own = json.loads(shard.pop(LONG_TEXTS).load().tobytes())
+                whole |= {start + int(row): text for row, text in own.items()}
+        start += sum(shard["text"].shape[:1])
+    return {LONG_TEXTS: LazyArray.of(as_json_bytes(whole))} if whole else {}
 
 
 def _joined(files: list[Path], parts: list[LazyArray], key: str | None, lazy: bool) -> LazyArray:

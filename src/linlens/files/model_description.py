@@ -134,7 +134,15 @@ def recipe_of(dataset: Dataset) -> Recipe | None:
     if dataset.X is None or dataset.choices.key not in (None, "X"):
         return None
     recipes = [recipe for recipe in map(read_recipe, dataset.paths) if recipe is not None]
-    return recipes[0] if recipes and not any(recipes[0].differences(other) for other in recipes) else None
+    if not recipes or any(map(recipes[0].differences, recipes)):
+        return None
+    # A step such as a cut may have changed the inputs of a later shard only.
+    return replace(recipes[0], applied=tuple(dict.fromkeys(step for one in recipes for step in one.applied)))
+
+
+def cut_inputs(*datasets: Dataset) -> int | None:
+    """0, or None if some inputs were cut when these were embedded: a feature file does not count them."""
+    return None if any(recipe and recipe.has_cut for recipe in map(recipe_of, datasets)) else 0
 
 
 def read_stored(path: PathLike) -> StoredModel:

@@ -61,6 +61,8 @@ class Featurizer:
     and again for a batch with a longer input than any before: some models treat long inputs differently.
     """
 
+    cut = 0  # how many of all the inputs so far lost their end
+
     def __init__(self, source: LoadedModel, asked: Recipe) -> None:
         self._direction = None if asked.direction is None else np.array(asked.direction)
         pooling = checked_pooling(asked.pool) if asked.direction is None else POSITIONS
@@ -92,6 +94,7 @@ class Featurizer:
         with self.source.lock, evaluating(self.source.model, self._modules):
             reader = self._reader(inputs, selection)
             feed, checked = reader.feed, self._check(reader)
+            self.cut += feed.cut
             self._recipe = self._recipe or recipe_of(self.source, reader, checked.site, selection, feed.kind)
             if self._asked.kind is None:  # no probe stands behind it yet, so these may be training inputs
                 longest = max(self._recipe.long_input or 0, long_input(feed) or 0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -19,6 +19,14 @@ class Sentence(list[str]):
     """A sentence's words. `unspaced` holds the places of those that the next follows without a space."""
 
     unspaced: frozenset[int] = frozenset()
+
+
+class NumberedInputs(list[Any]):
+    """Raw inputs of which some were dropped. Messages call each by its row's number in the user's file."""
+
+    def __init__(self, inputs: Iterable[Any], numbers: Iterable[int]) -> None:
+        super().__init__(inputs)
+        self.numbers = [int(number) for number in numbers]
 
 
 @dataclass(frozen=True)

@@ -129,6 +129,11 @@ class Recipe:
     def far_longer(self) -> int | None:
         return self.long_input and _FAR_LONGER * self.long_input
 
+    @property
+    def has_cut(self) -> bool:
+        """Whether some of the inputs that it made features of lost their end."""
+        return self.long_texts == "cut" and "long_texts" in self.applied
+
     def length_notes(self, lengths: Sequence[int]) -> tuple[str, ...]:
         """What to tell of inputs of so many tokens, if some are far longer than those it was set on."""
         far = [length for length in lengths if length > (self.far_longer or math.inf)]

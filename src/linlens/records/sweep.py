@@ -17,6 +17,7 @@ from linlens.records.finding import Finding
 from linlens.records.probe import ProbeResult, Reproduction, Threshold, Verdict
 from linlens.records.result import NOT_IN_JSON, Result, named
 from linlens.records.scores import Control, Estimate, Interval, Scores
+from linlens.records.text import first_few
 
 
 @dataclass(frozen=True)
@@ -165,7 +166,7 @@ class SweepResult(Result):
     background_rows: int = 0
     by_length: tuple[LengthBand, ...] = ()
     _model: Any = field(default=None, metadata=NOT_IN_JSON)
-
+    _layer_numbers: dict[int | str, int] | None = None  # of the other ways to name a layer
     top_level = True
     json_properties = ("selectivity", "transfer", "threshold")
     main_table = "cells"
@@ -192,14 +193,21 @@ class SweepResult(Result):
         """The chosen cell's probe behind its encoder: it predicts from raw inputs, and can be saved."""
         return self.best.model if self._model is None else self._model
 
-    def cell(self, layer: int, pool: str | int, site: Site | None = None, head: int | None = None) -> Cell:
-        """`site` is by default the first that was swept."""
+    def cell(
+        self, layer: int | str, pool: str | int, site: Site | None = None, head: int | None = None
+    ) -> Cell:
+        """`layer` is given as to `sweep`, so -1 is the model's last. `site` is by default the first swept."""
         site = site or ("heads" if head is not None else self.cells[0].site)
+        wanted = (self._layer_numbers or {}).get(layer, layer), pool, site, head
         for cell in self.cells:
-            if (cell.layer, cell.pool, cell.site, cell.head) == (layer, pool, site, head):
+            if (cell.layer, cell.pool, cell.site, cell.head) == wanted:
                 return cell
         within = "" if site == "residual" else f" ({site}, head={head})"
-        raise KeyError(f"the sweep has no cell for layer {layer}{within} with {pool!r} pooling")
+        layers = first_few(sorted({cell.layer for cell in self.cells}), 40)
+        raise KeyError(
+            f"the sweep has no cell for layer {layer}{within} with {pool!r} pooling; it has the layers "
+            f"{layers} and the poolings {first_few(self.pools, 8)}"
+        )
 
     def best_cells(self) -> list[Cell]:
         """One for each of `layers`."""

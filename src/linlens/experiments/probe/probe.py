@@ -171,8 +171,7 @@ def any_probe(X: Any, y: Any, many: bool = False, **given: Any) -> tuple[Any, Re
     result, recipe = any_probe(chosen.X, chosen.y, many, **chosen.arguments)[0], chosen.encoder.recipe
     if isinstance(result, ProbeResult):
         result = replace(result, encoders=encoders)
-        if chosen.cut:
-            result = replace(result, verdict=of_cut_inputs(result.verdict, f"{chosen.cut:,} of the inputs"))
+    result = of_cut_inputs(result, chosen.cut)
     asked = reproduction_of(probe, "inputs, y", given, _ARRAYS)
     versions = versions_of(("numpy", "scipy", "torch", "transformers")) | {chosen.name: str(recipe.revision)}
     call = replace(asked, versions=versions, fingerprint=result.reproduce.fingerprint)

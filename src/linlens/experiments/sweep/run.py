@@ -28,12 +28,12 @@ from linlens.experiments.sweep.setup import Setup
 from linlens.geometry.peaks import PEAK
 from linlens.models.batches import Feed
 from linlens.models.job import Job
-from linlens.models.layers import LayerChoice
+from linlens.models.layers import Layer, LayerChoice
 from linlens.models.loaded import LoadedModel
 from linlens.models.readout import Pooling, Readout
 from linlens.models.recipe import long_input
 from linlens.records.concepts import SparseProbe
-from linlens.records.extraction import Extraction, Site
+from linlens.records.extraction import Site
 from linlens.records.probe import ProbeResult, Reproduction, Verdict
 from linlens.records.progress import listening, report_progress
 from linlens.records.scores import Estimate
@@ -123,8 +123,8 @@ def run_sweep(
         )
         for each in candidates
     )
-    return SweepResult(
-        verdict=_of_cut_inputs(_verdict(result, cells, others), record),
+    whole = SweepResult(
+        verdict=_verdict(result, cells, others),
         best=cells[candidates.index(best)],
         test=result.test,
         controls=result.controls | {name: each.control for name, each in baselines.items()},
@@ -146,7 +146,9 @@ def run_sweep(
         background_rows=0 if ordinary is None else len(ordinary),
         by_length=tuple(_by_length(search, refitted, experiment, feeds, background)),
         _model=shipped,
+        _layer_numbers=_layer_numbers(job, request, [each.site.layer for each in leaders]),
     )
+    return of_cut_inputs(whole, record.cut, f"of the {record.rows:,} {record.kind}s")
 
 
 def _sites(job: Job, request: Request) -> tuple[list[list[Readout]], list[Readout]]:
@@ -159,6 +161,15 @@ def _sites(job: Job, request: Request) -> tuple[list[list[Readout]], list[Readou
     if request.layers is None and request.sites[0] == "residual":
         return swept, swept[0]
     return swept, sites_of(job.layers([0])[0], request.pools, job.feed.kind)
+
+
+def _layer_numbers(job: Job, request: Request, layers: Sequence[Layer]) -> dict[int | str, int]:
+    """Each layer's number by its submodule's name, or by its place from the end if the end was loaded."""
+    if layers[0].is_named:
+        return {layer.choice: layer.number for layer in layers}
+    first = -1 if request.layers is None else int(min(request.layers))
+    count = job.layers([first])[0].number - first
+    return {layer.number - count: layer.number for layer in layers} if first < 0 else {}
 
 
 def _behind_encoder(job: Job, background: Job | None, chosen: Candidate, estimator: Any) -> Any:
@@ -228,11 +239,6 @@ def _swept(leader: Candidate, untrained: Candidate | None, sparse: tuple[SparseP
     return SweptLayer(
         layer.number, layer.name, layer.normalized, cell.pool, cell.site, cell.head, control, sparse
     )
-
-
-def _of_cut_inputs(verdict: Verdict, record: Extraction) -> Verdict:
-    count = f"{record.cut:,} of the {record.rows:,} {record.kind}s"
-    return of_cut_inputs(verdict, count) if record.cut else verdict
 
 
 def _verdict(result: ProbeResult, cells: Sequence[Cell], baselines: dict[str, Baseline]) -> Verdict:

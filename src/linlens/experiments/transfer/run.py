@@ -109,12 +109,11 @@ def run_transfer(
     left_out = {name: pairs_of(count + at, chosen[count + at])[0] for at, name in enumerate(names)}
     unread = [name for name, one in zip(names, own, strict=True) if one is None or one.side_of_chance() <= 0]
     metric = "r2" if settings.numeric else "auroc"
-    verdict = verdict_of(pairs, left_out, unread, metric)
     digest = hashlib.sha256(
         b"".join(part.tobytes() for part in (whole.values, origin, np.asarray(whole.contents)))
     )
-    return TransferResult(
-        verdict=of_cut_inputs(verdict, f"{features.cut:,} inputs") if features.cut else verdict,
+    result = TransferResult(
+        verdict=verdict_of(pairs, left_out, unread, metric),
         names=names,
         metric=metric,
         direction=direction,
@@ -127,6 +126,7 @@ def run_transfer(
         notes=features.notes,
         reproduce=replace(call, fingerprint=digest.hexdigest()[:16]),
     )
+    return of_cut_inputs(result, features.cut, "inputs")
 
 
 def _joined(features: Features) -> tuple[Examples, np.ndarray]:

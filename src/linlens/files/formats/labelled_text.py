@@ -124,6 +124,8 @@ def _labelled(numbers: list[int], whole: Cells, texts: list[str], request: ReadR
         columns |= {"coarse": replaced(whole, ":.*", ""), "fine": whole}
     fields = {name: Field("label", cells, line_place(numbers), True) for name, cells in columns.items()}
     parsed = Parsed(None, len(texts), fields.get(request.label_name or "label"), fields, texts=texts)
+    if request.like and not (request.label or request.need_labels or request.like.targets):
+        parsed.labels = parsed.labels or fields["label"]  # so that a command can tell that they are none
     parsed.lack = lambda name: f"a file of 'label text' lines has only {listed(set(columns) - {'0'})}."
     return parsed
 

@@ -25,6 +25,7 @@ from linlens.models.inputs.words import WordFeed
 from linlens.models.loaded import LoadedModel
 from linlens.models.parts import INPUT_NAMES, frames_of, leading_tokens
 from linlens.models.readout import OwnEmbedding, Reader
+from linlens.records.dataset import NumberedInputs
 from linlens.records.extraction import AUDIO_SUFFIXES, Kind
 
 _EXPECTED = (
@@ -159,7 +160,7 @@ def _items(inputs: Any) -> list[Any]:
         raise InputError("The inputs are the messages of one chat; expected a list of chats. Pass [chat].")
     if all(isinstance(item, list | tuple) and not item for item in items):
         raise InputError(f"There are no inputs; expected {_EXPECTED}.")
-    return items
+    return NumberedInputs(items, inputs.numbers) if isinstance(inputs, NumberedInputs) else items
 
 
 def _input_name(source: LoadedModel, items: list[Any]) -> str:

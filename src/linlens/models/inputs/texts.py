@@ -41,7 +41,8 @@ class TextFeed(TokenFeed):
     ) -> None:
         super().__init__(source, skip_first)
         self.kind, self._selection, self._sentence = kind, selection, source.sentence
-        self._items = [_checked(item, kind, row) for row, item in enumerate(items)]
+        self._numbers: Sequence[int] = getattr(items, "numbers", range(len(items)))  # for messages
+        self._items = [_checked(item, kind, row) for row, item in zip(self._numbers, items, strict=True)]
         selection.require_rows(len(items))
         if selection.role is not None and kind != "chat":
             raise InputError(f"A role was given with {kind}s; expected one only with chats. Leave it out.")
@@ -60,8 +61,8 @@ class TextFeed(TokenFeed):
         self._cuts = source.options.long_texts == "cut" or bool(source.options.max_length or source.sentence)
         sizes = [_size(item) for item in self._items]
         if not (self._cuts and self._limit):
-            require_size(max(sizes), f"Input {np.argmax(sizes)}", _OR_CUT)
-        cut, empty = self._survey(sizes)
+            require_size(max(sizes), f"Input {self._numbers[np.argmax(sizes)]}", _OR_CUT)
+        cut, empty = ([self._numbers[row] for row in rows] for rows in self._survey(sizes))
         self.cut = len(cut)
         self.applied |= self._template.applied if kind == "chat" else set()
         remarks = {
@@ -214,7 +215,7 @@ class TextFeed(TokenFeed):
                 )
                 return replace(shown, text=kept) if text is shown.text else replace(shown, second=kept)
             size *= 4
-        require_size(sum(map(len, texts)), f"Input {row}", "Shorten it.")
+        require_size(sum(map(len, texts)), f"Input {self._numbers[row]}", "Shorten it.")
         return shown
 
     def _cut(self, tokens: Tokens, shown: _Shown, row: int, offsets: bool) -> Tokens:
@@ -234,7 +235,8 @@ class TextFeed(TokenFeed):
         if self._is_one_pass or room < limit / 4:
             cause = "its own output needs one pass" if self._is_one_pass else "too little of it can be split"
             raise InputError(
-                f"Input {row} has {count:,} tokens and the model reads {limit:,}, and {cause}. {_OR_CUT}"
+                f"Input {self._numbers[row]} has {count:,} tokens and the model reads {limit:,}, and "
+                f"{cause}. {_OR_CUT}"
             )
         chosen = np.array(tokens.pooled[0])
         inside = chosen.clip(before, after - 1)
@@ -316,8 +318,8 @@ class TextFeed(TokenFeed):
         if positions is not None:
             if not -count <= positions[row] < count:
                 raise InputError(
-                    f"Position {positions[row]} is not in input {row}, which has {count} tokens, special "
-                    f"ones included; expected {-count} to {count - 1}.{limit}"
+                    f"Position {positions[row]} is not in input {self._numbers[row]}, which has {count} "
+                    f"tokens, special ones included; expected {-count} to {count - 1}.{limit}"
                 )
             return [int(positions[row]) % count]
         if shown.ranges is None:
@@ -338,8 +340,8 @@ class TextFeed(TokenFeed):
         if not chosen or is_cut:
             what = "The span" if self._selection.spans is not None else f"What {self._selection.role!r} says"
             raise InputError(
-                f"{what} in input {row} is not among the tokens that the model reads; expected at least one "
-                f"token, and all of a span.{limit or ' Drop the row.'}"
+                f"{what} in input {self._numbers[row]} is not among the tokens that the model reads; "
+                f"expected at least one token, and all of a span.{limit or ' Drop the row.'}"
             )
         return chosen
 

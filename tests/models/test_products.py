@@ -21,7 +21,9 @@ def wide_model(kind):
     if kind == "gpt2":
         return GPT2Model(GPT2Config(vocab_size=50, n_embd=128, n_layer=2, n_head=4)).eval()
     sizes = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 256}
-    return BertModel(BertConfig(vocab_size=50, initializer_range=0.1, **sizes)).eval()
+    return BertModel(
+        BertConfig(vocab_size=50, max_position_embeddings=520, initializer_range=0.1, **sizes)
+    ).eval()
 
 
 def inputs(length):
@@ -36,7 +38,7 @@ def fast(model, keywords, **options):
 
 
 @pytest.mark.parametrize("kind", ["bert", "gpt2"])
-@pytest.mark.parametrize("length", [40, 330])
+@pytest.mark.parametrize("length", [40, 330, 520])
 @pytest.mark.parametrize("is_own", [False, True])
 def test_the_fast_pass_gives_the_models_own_states_and_repeats_them(kind, length, is_own):
     model, keywords = wide_model(kind), inputs(length)
@@ -47,9 +49,35 @@ def test_the_fast_pass_gives_the_models_own_states_and_repeats_them(kind, length
         found = fast(model, keywords)
     operators = {event.key for event in ran.key_averages()}
     assert "mkldnn::_linear_pointwise" in operators
-    assert any("flash_attention" in name for name in operators) == (length == 40)
+    assert any("flash_attention" in name for name in operators) == (
+        length != 330 or not products._batches_exactly()
+    )
     torch.testing.assert_close(found, expected, atol=2e-5, rtol=0)
     assert torch.equal(found, fast(model, keywords))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("length", "seen"), [(9, 9), (5, 70), (300, 300), (530, 530)])
+@pytest.mark.parametrize("form", ["plain", "causal", "mask", "hidden row", "bias", "grouped"])
+def test_attention_is_torchs_own_to_rounding(dtype, length, seen, form):
+    torch.manual_seed(0)
+    query = torch.randn(2, length, 4, 32).to(dtype).transpose(1, 2)
+    key, value = torch.randn(2, 2, 2 if form == "grouped" else 4, seen, 32).to(dtype)
+    mask = (torch.rand(2, 1, length, seen) < 0.7).index_fill(3, torch.tensor(0), True)
+    options = {
+        "plain": {},
+        "causal": {"is_causal": True},
+        "mask": {"attn_mask": mask, "scale": 0.3},
+        "hidden row": {"attn_mask": mask.index_fill(2, torch.tensor(1), False)},
+        "bias": {"attn_mask": torch.randn(4, length, seen).to(dtype)},
+        "grouped": {"enable_gqa": True, "attn_mask": mask},
+    }[form]
+    attend = nn.functional.scaled_dot_product_attention
+    expected = attend(query, key, value, **options)
+    with torch.no_grad(), products.fast_products(query):
+        found = attend(query, key, value, **options)
+    torch.testing.assert_close(found, expected, atol=1e-5 if dtype == torch.float32 else 0.02, rtol=0)
+    assert torch.backends.mkldnn.matmul.fp32_precision == "none"
 
 
 @pytest.mark.parametrize("is_own", [False, True])
@@ -88,7 +116,7 @@ def test_reduced_products_leave_the_first_and_last_tokens_exact():
     x = torch.randn(2, 40, 256)
     with torch.no_grad():
         expected = layer(x)
-        with products.fast_products(reduced=True, mask=keywords["attention_mask"]):
+        with products.fast_products(reduced={layer.weight}, mask=keywords["attention_mask"]):
             errors = (layer(x) - expected).norm(dim=2) / expected.norm(dim=2)
     assert (errors < 1e-5).nonzero().tolist() == [[0, 0], [0, 39], [1, 0], [1, 32]]
     assert errors.max() < 0.01

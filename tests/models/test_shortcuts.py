@@ -53,6 +53,15 @@ def test_the_encoder_shares_it_too_and_an_input_may_begin_otherwise():
     assert embedded_and_run(*text_model("gpt2"), texts, "mean", encode) < 0.7
 
 
+@pytest.mark.parametrize("form", ["texts", "tensors"])
+def test_the_encoder_runs_a_repeated_input_once(form):
+    def encode(model, texts, *, processor, skip_first, pool):
+        inputs = texts if form == "texts" else processor(texts, padding=True, return_tensors="pt")
+        return linlens.Encoder(model, processor=processor, pool=pool).transform(inputs)
+
+    assert embedded_and_run(*text_model("bert"), distinct(30) * 8, "mean", encode) < 0.3
+
+
 @pytest.mark.parametrize("fault", ["looks ahead", "forgets its place"])
 def test_a_model_that_cannot_share_a_prefix_runs_every_input_whole(fault):
     model, tokens = text_model("bert" if fault == "looks ahead" else "gpt2")

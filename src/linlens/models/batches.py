@@ -17,7 +17,7 @@ from linlens.records.extraction import Kind
 
 # Bounds the activations of a batch of long texts; short ones reach `batch_size` first.
 TOKENS_PER_BATCH = 4096
-_TOKENS_PER_THREAD, _IMAGES_PER_THREAD = 512, 2  # their activations stay in the processor's cache
+_TOKENS_PER_THREAD, _IMAGES_PER_THREAD = 256, 2  # their activations stay in the processor's cache
 _PASS_IN_TOKENS = 24  # what starting a pass costs, for each thread
 # From lengths in samples or in spectrogram columns, to the frames that an audio model makes of them.
 Frames = Callable[[torch.Tensor], torch.Tensor]
@@ -35,7 +35,7 @@ class Batch:
     # With a vector per word, the mask is [words, pieces], and this holds each piece's place in B * T.
     pieces: torch.Tensor | None = None
     skip_first: int = 0  # the leading tokens to leave out, where there is no mask to say so
-    reduced: bool = False  # the products with weights may be made in bfloat16
+    reduced: frozenset[torch.Tensor] = frozenset()  # the weights whose products may be made in bfloat16
 
 
 class Feed(ABC):

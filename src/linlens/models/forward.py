@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from inspect import Parameter, signature
@@ -14,7 +13,7 @@ from torch import nn
 
 from linlens.errors import InputError, LinlensError
 from linlens.models.batches import Batch
-from linlens.models.products import fast_products
+from linlens.models.products import fast_products, process_wide
 
 # What processors and data sets put beside a model's inputs. Any other stray keyword is the model's to refuse.
 _BY_PRODUCTS = (
@@ -28,9 +27,6 @@ _BY_PRODUCTS = (
 )
 _OFFERED = ("attention_mask", "token_type_ids", "output_hidden_states", "return_dict")
 _MOST_QUOTED_CHARACTERS = 600
-
-_eager_lock = threading.Lock()
-_eager_undos: list[ExitStack] = []
 
 
 class ModelError(InputError, RuntimeError):
@@ -96,24 +92,18 @@ def first_tensor(value: Any) -> torch.Tensor | None:
     return next((tensor for part in parts if (tensor := first_tensor(part)) is not None), None)
 
 
-@contextmanager
+@process_wide
 def eager() -> Iterator[None]:
     """Run every submodule as written. Compiled code skips the hooks that were added since it was traced, and
     nn.TransformerEncoder's fast path hands its layers nested tensors, without the padding.
-
-    Both switches are global, so the last of several threads to leave restores them.
     """
-    with _eager_lock:
-        _eager_undos.append(undo := ExitStack())
-        if len(_eager_undos) == 1:
-            undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
-            torch.backends.mha.set_fastpath_enabled(False)
-            undo.enter_context(torch.compiler.set_stance("force_eager"))
+    was_fast = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
     try:
-        yield
+        with torch.compiler.set_stance("force_eager"):
+            yield
     finally:
-        with _eager_lock:
-            _eager_undos.pop().close()
+        torch.backends.mha.set_fastpath_enabled(was_fast)
 
 
 @contextmanager
@@ -159,11 +149,11 @@ def forward(model: nn.Module, batch: Batch, *, hidden_states: bool) -> Any:
     with explaining(model, advice), ExitStack() as undo:
         keywords = {name: placed(value) for name, value in batch.keywords.items()}
         arguments = tuple(map(placed, batch.arguments))
+        inputs = first_tensor((arguments, keywords))
         if is_hugging_face(model):
             asked = {"output_hidden_states": hidden_states, "return_dict": True}
-            steadying = _steadied(model, first_tensor((arguments, keywords)), undo)
-            keywords = accepted(model.forward, asked | steadying | keywords)
-        with fast_products(reduced=batch.reduced, mask=keywords.get("attention_mask")):
+            keywords = accepted(model.forward, asked | _steadied(model, inputs, undo) | keywords)
+        with fast_products(inputs, reduced=batch.reduced, mask=keywords.get("attention_mask")):
             return model(*arguments, **keywords)
 
 

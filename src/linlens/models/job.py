@@ -94,7 +94,7 @@ class Job:
             scratch, matrices, disk_bytes = self._matrices(root, sites, sample)
             with scratch.writing():
                 reused = self._fill(reader, matrices, recipe, cache, disk_bytes)
-            stored_error = _check_stored(cache, matrices, sample, reader.reduced)
+            stored_error = _check_stored(cache, matrices, sample, bool(reader.reduced))
             first_tokens = massive_first_tokens(self.reader, sample.indices, sites)
         record = Extraction(
             model=self.source.name + self.source.variant,
@@ -146,7 +146,7 @@ class Job:
     ) -> int:
         """Each distinct input comes from the cache or is run. Returns the rows that the cache gave."""
         feed, names = self.feed, {site: _name(site) for site in matrices}
-        keys = np.arange(len(feed)) if feed.settings is None else feed.keys(recipe)
+        keys = reader.keys(recipe)
         firsts, copy_of = np.unique(keys, return_index=True, return_inverse=True)[1:]
         is_cached, stage = np.zeros(len(firsts), bool), f"Extracting {size_in_words(size)} of features"
         firsts_in_order = np.sort(firsts)
@@ -186,7 +186,7 @@ class Job:
             **{name: value for name, value in settings.items() if name not in _OF_A_SITE},
             **{name: version(name) for name in libraries},
             "run": (FORMAT, self.source.digest, self.feed.settings, first_weight(reader.model).device.type),
-            "reduced": reader.reduced,
+            "reduced": len(reader.reduced),
         }
         return short_hash(json.dumps(key, sort_keys=True).encode())
 

@@ -7,10 +7,10 @@ are redirected in one thread and for one pass, and a model that the user holds i
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache, partial
-from itertools import product
+import threading
+from collections.abc import Callable, Iterator, Set
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache, partial, wraps
 from typing import Any
 
 import torch
@@ -20,11 +20,14 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 # Below these, oneDNN's cost for each call outweighs its gain.
 _LEAST_WEIGHTS, _LEAST_MULTIPLICATIONS = 2**14, 2**20
-# The same for attention, which takes two calls a head. Past the end, a head's scores take over 64 MB.
-_ATTENDED_LENGTHS = range(320, 4097)
+_LEAST_BATCHED_VALUES = 96  # the same for attention, as a count of a batch's token ids or pixels
+# Past this many scores for a head, torch's own attention is faster, as it takes them a block at a time.
+_MOST_SCORES = 512**2
+_CACHED_SCORES, _VECTOR_WIDTH = 2**19, 16  # softmax is several times slower on rows shorter than a vector
 # A copy of a larger model could be what fills the memory.
 _MOST_COPIED_BYTES = 2**30
 
+_SDPA = nn.functional.scaled_dot_product_attention
 _copies = WeakIdKeyDictionary()  # for each weight that may be copied, its copies by precision
 
 
@@ -43,6 +46,50 @@ def has_fast_bfloat16() -> bool:
     return bool(_processor().get("avx512_bf16")) and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
+def process_wide(setting: Callable[[], Iterator[None]]) -> Callable[[], AbstractContextManager[None]]:
+    """As `contextmanager`, for a global setting: the first thread in makes it, and the last out undoes it."""
+    lock, undos = threading.Lock(), list[ExitStack]()
+
+    @wraps(setting)
+    def held() -> Iterator[None]:
+        with lock:
+            undo = ExitStack()
+            if not undos:
+                undo.enter_context(contextmanager(setting)())
+            undos.append(undo)
+        try:
+            yield
+        finally:
+            with lock:
+                undos.pop().close()
+
+    return contextmanager(held)
+
+
+@process_wide
+def _batched_by_onednn() -> Iterator[None]:
+    """Torch hands `bmm` to oneDNN only along with leave to round to bfloat16, which needs AMX to be used."""
+    matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before, matmul.fp32_precision = matmul.fp32_precision, "bf16"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = before
+
+
+@cache
+def _batches_exactly() -> bool:
+    fine = torch.full((2, 256, 256), 1 + 2**-12, dtype=torch.float32, device="cpu")  # 1 in bfloat16
+    with _batched_by_onednn(), torch.autocast("cpu", enabled=False):
+        return not _processor().get("amx_bf16") and bool((fine @ fine > 256.1).all())
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a large block it keeps smaller ones, which spares each layer its page faults."""
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")  # it learns from blocks of up to 32 MB
+
+
 def prepare_own(model: nn.Module, *, copy_half: bool = False) -> None:
     """For a model that linlens loaded. Anyone else could write through `.data`, which leaves no trace."""
     weights, is_half_copied = list(model.parameters()), copy_half and has_fast_bfloat16()
@@ -54,18 +101,29 @@ def prepare_own(model: nn.Module, *, copy_half: bool = False) -> None:
             module.forward = partial(nn.functional.gelu, approximate="tanh")
 
 
-def fast_products(*, reduced: bool = False, mask: Any = None) -> AbstractContextManager[Any]:
-    """With `reduced`, float32 weights multiply in bfloat16. `mask` is the batch's attention mask."""
+@contextmanager
+def fast_products(
+    inputs: Any = None, *, reduced: Set[Tensor] = frozenset(), mask: Any = None
+) -> Iterator[None]:
+    """The `reduced` weights multiply in bfloat16. `inputs` and `mask` are the batch's."""
     is_followed = torch.is_grad_enabled() or torch.compiler.is_exporting() or torch.jit.is_tracing()
-    if is_followed or not torch.backends.mkldnn.enabled or not (reduced or has_fast_float32()):
-        return nullcontext()
-    return _Redirection(reduced, mask)
+    with ExitStack() as stack:
+        if not is_followed:
+            _keep_freed_memory()
+        if not is_followed and torch.backends.mkldnn.enabled and (reduced or has_fast_float32()):
+            is_large = (
+                isinstance(inputs, Tensor) and inputs.is_cpu and inputs.numel() >= _LEAST_BATCHED_VALUES
+            )
+            if attends := is_large and has_fast_float32() and _batches_exactly():
+                stack.enter_context(_batched_by_onednn())
+            stack.enter_context(_Redirection(reduced, mask, attends))
+        yield
 
 
 class _Redirection(TorchFunctionMode):
-    def __init__(self, reduced: bool, mask: Any) -> None:
+    def __init__(self, reduced: Set[Tensor], mask: Any, attends: bool) -> None:
         super().__init__()
-        self._reduced, self._tokens = reduced, 0
+        self._reduced, self._attends, self._tokens = reduced, attends, 0
         if reduced and isinstance(mask, Tensor) and mask.ndim == 2:
             starts = torch.arange(len(mask)) * mask.shape[1]
             self._tokens, self._ends = mask.numel(), torch.cat([starts, starts + mask.cumsum(1).argmax(1)])
@@ -76,7 +134,7 @@ class _Redirection(TorchFunctionMode):
             found = self._linear(*args)
         elif func is torch.addmm and not kwargs and len(args) == 3:  # as in transformers' Conv1D
             found = self._linear(args[1], args[2], args[0], transposed=True)
-        elif func is nn.functional.scaled_dot_product_attention and len(args) == 3:
+        elif func is _SDPA and self._attends:
             found = _attention(*args, **kwargs or {})
         return func(*args, **kwargs or {}) if found is None else found
 
@@ -96,7 +154,7 @@ class _Redirection(TorchFunctionMode):
             return nn.functional.linear(rows, weight.T if transposed else weight, bias)
 
         has_mask = x.numel() == self._tokens * inputs
-        if not self._reduced or not (has_mask or x.ndim == 3):
+        if weight not in self._reduced or not (has_mask or x.ndim == 3):
             return exact(x) if has_fast_float32() else None
         # An input's first and last tokens stay exact. They are the attention sinks and the special tokens,
         # whose states vary so little between inputs that bfloat16 would lose a tenth of their spread.
@@ -107,23 +165,45 @@ class _Redirection(TorchFunctionMode):
 
 
 def _attention(
-    query: Any, key: Any, value: Any, attn_mask: Any = None, scale: float | None = None, **options: Any
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
 ) -> Tensor | None:
-    """softmax(Q K' scale) V a head at a time, in float32. Torch's own kernel skips half of a causal one."""
+    """softmax(Q K' scale + mask) V, in float32 whatever the model's precision."""
     is_usual = query.dtype in (torch.float32, torch.bfloat16) and _are_plain(query.dtype, query, key, value)
-    if not is_usual or query.ndim != 4 or query.shape[2] not in _ATTENDED_LENGTHS or not has_fast_float32():
+    if not is_usual or query.ndim != 4 or dropout_p or (is_causal and attn_mask is not None):
         return None
-    if any(options.values()) or not query.shape == key.shape == value.shape:
+    (count, heads, length, width), seen = query.shape, key.shape[-2]
+    if not key.shape == value.shape == (count, key.shape[1] if enable_gqa else heads, seen, width):
         return None
-    if attn_mask is not None:
-        if attn_mask.dtype != torch.bool or attn_mask.ndim != 4 or not attn_mask.any(-1).all():
+    if length * seen > _MOST_SCORES:
+        mask = attn_mask if attn_mask is None or attn_mask.dtype == torch.bool else attn_mask.float()
+        exact = (each.float() for each in (query, key, value))
+        return _SDPA(*exact, mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa).to(query.dtype)
+    mask = torch.ones(length, seen, dtype=torch.bool).tril() if is_causal else attn_mask
+    if mask is not None:
+        mask = torch.where(mask, 0.0, -torch.inf) if mask.dtype == torch.bool else mask
+        if not mask.amax(-1).isfinite().all():  # a token that attends to none
             return None
-        attn_mask = torch.where(attn_mask, 0.0, -torch.inf).expand(*query.shape[:2], -1, -1)
-    found, scale = torch.empty_like(query), query.shape[3] ** -0.5 if scale is None else scale
-    for head in product(*map(range, query.shape[:2])):
-        scores = _product(query[head].float() * scale, key[head].float().contiguous())
-        scores = scores if attn_mask is None else scores.add_(attn_mask[head])
-        found[head] = _product(scores.softmax(1), value[head].float().T.contiguous())
+        mask = mask.expand(count, heads, length, seen)
+    found, step = torch.empty_like(query), max(_CACHED_SCORES // max(heads * length * seen, 1), 1)
+    for part in (slice(start, start + step) for start in range(0, count, step)):
+        q, k, v = (
+            torch.empty(x[part].shape, dtype=torch.float32).copy_(x[part]) for x in (query, key, value)
+        )
+        # The heads that share their keys count as one, with more queries.
+        q = q.mul_(width**-0.5 if scale is None else scale).view(*k.shape[:2], -1, width)
+        scores = (q @ k.mT).view(-1, heads, length, seen)
+        scores = scores if mask is None else scores.add_(mask[part])
+        if seen < _VECTOR_WIDTH:
+            scores = nn.functional.pad(scores, (0, _VECTOR_WIDTH - seen), value=-torch.inf)
+        weights = scores.softmax(3)[..., :seen].contiguous().view(*k.shape[:2], -1, seen)
+        found[part] = (weights @ v).view(-1, heads, length, width)
     return found
 
 

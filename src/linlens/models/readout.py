@@ -14,7 +14,7 @@ from torch import nn
 from linlens.errors import InputError
 from linlens.geometry.pooling import pool
 from linlens.models.batches import Batch, Feed, UnevenBatchError
-from linlens.models.forward import ModelError, evaluating, first_weight, is_out_of_memory
+from linlens.models.forward import ModelError, evaluating, first_weight, is_hugging_face, is_out_of_memory
 from linlens.models.hooks import HookPoint, read_states
 from linlens.models.layers import Layer, LayerChoice, Root, Trace, submodule_names
 from linlens.models.parts import PROJECTION, pads_inside
@@ -60,7 +60,7 @@ class Reader:
     projection: nn.Module | None = None
     own: OwnEmbedding | None = None
     doubts: Sequence[Doubt] = ()
-    reduced: bool = False
+    reduced: frozenset[torch.Tensor] = frozenset()
     prefix: SharedPrefix | None = None
     _traces: dict[Root, Trace] = field(default_factory=dict, compare=False, repr=False)
 
@@ -207,11 +207,20 @@ class Reader:
         return {site: np.concatenate([part[site] for part in parts]) for site in sites}
 
     def read_all(self, sites: Sequence[Readout]) -> Vectors:
-        """Every input's vectors, in memory and in the order given."""
-        order = self.feed.order()
-        found = self.read_batches(self.batches(order), sites)
-        rows = np.argsort(np.repeat(order, self.feed.rows[order]), kind="stable")
+        """Every input's vectors, in memory and in the order given. Equal inputs are run once."""
+        if len(feed := self.feed) == 1:
+            return self.read([0], sites)
+        firsts, copy_of = np.unique(self.keys(b""), return_index=True, return_inverse=True)[1:]
+        order, ends = feed.order(), np.zeros_like(feed.rows)
+        order = order[np.isin(order, firsts)]
+        found, ends[order] = self.read_batches(self.batches(order), sites), feed.rows[order].cumsum()
+        rows = np.repeat(ends[firsts[copy_of]] - feed.rows.cumsum(), feed.rows) + np.arange(feed.rows.sum())
         return {site: vectors[rows] for site, vectors in found.items()}
+
+    def keys(self, recipe: bytes) -> np.ndarray:
+        """Equal inputs share one. Another module's tensors may take longer to hash than to run."""
+        is_hashed = self.feed.settings is not None or is_hugging_face(self.model)
+        return self.feed.keys(recipe) if is_hashed else np.arange(len(self.feed))
 
     def positions(
         self, activations: torch.Tensor, layer: Layer, batch: Batch, count: int

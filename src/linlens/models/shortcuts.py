@@ -12,9 +12,10 @@ import torch
 
 from linlens.models.forward import first_weight
 from linlens.models.products import has_fast_bfloat16
-from linlens.models.readout import Reader, Readout
-from linlens.models.self_test import LARGEST_ERROR, Unbatched, rounding_of
+from linlens.models.readout import Reader, Readout, Vectors
+from linlens.models.self_test import FLOAT32_ROUNDING, LARGEST_ERROR, Unbatched, rounding_of
 from linlens.models.shared_prefix import LEAST_SHARED, SharedPrefix, shared_tokens
+from linlens.models.sites import ATTENTION_CLASS
 
 # With fewer inputs, a trial costs about what its shortcut saves.
 _FEWEST_TO_SHARE, _FEWEST_TO_REDUCE = 12, 400
@@ -48,24 +49,34 @@ def with_shared_prefix(reader: Reader, sites: Sequence[Readout]) -> Reader:
 def with_reduced_products(reader: Reader, sites: Sequence[Readout]) -> tuple[Reader, float | None]:
     """In bfloat16 if that moves no layer's vectors by more than 1% of their spread; and the largest move.
 
-    Both are root mean squares, over the inputs and over the poolings that are read of the layer.
+    Failing that, it tries with the attention's projections exact, which are a third of the work.
     """
     feed, weight = reader.feed, first_weight(reader.model)
     is_exact = weight.is_cpu and weight.dtype == torch.float32 and reader.prefix is None
     if not (is_exact and has_fast_bfloat16() and len(feed) >= _FEWEST_TO_REDUCE):
         return reader, None
-    reducing, batches = replace(reader, reduced=True), list(reader.batches(_spaced(reader, _REDUCED_SAMPLE)))
-    exact, reduced = (each.read_batches(batches, sites) for each in (reader, reducing))
-    layers: dict[object, np.ndarray] = {}
-    for site in sites:
+    attention = (each for each in reader.model.modules() if ATTENTION_CLASS.search(type(each).__name__))
+    every = frozenset[torch.Tensor](reader.model.parameters())
+    others = every.difference(*(each.parameters() for each in attention))
+    batches = list(reader.batches(_spaced(reader, _REDUCED_SAMPLE)))
+    exact = reader.read_batches(batches, sites)
+    for reducing in (replace(reader, reduced=weights) for weights in dict.fromkeys([every, others])):
+        of_layer, of_pooling = _moves(exact, reducing.read_batches(batches, sites))
+        if 0 < of_layer <= LARGEST_ERROR and of_pooling <= _LARGEST_POOLING_ERROR:
+            return reducing, of_layer
+    return reader, None
+
+
+def _moves(exact: Vectors, reduced: Vectors) -> tuple[float, float]:
+    """The largest in a layer and in one of its poolings, as root mean squares over the vectors' spread."""
+    layers, poolings = dict[object, np.ndarray](), []
+    for site in exact:
         vectors = exact[site].astype(np.float64)
-        floor = (rounding_of(weight) / LARGEST_ERROR) ** 2 * (vectors**2).sum(1).mean() + np.finfo(float).tiny
-        squares = np.array([((reduced[site] - vectors) ** 2).sum(1).mean(), max(vectors.var(0).sum(), floor)])
-        if not squares[0] <= _LARGEST_POOLING_ERROR**2 * squares[1]:
-            return reader, None
-        layers[site.layer] = layers.get(site.layer, 0) + squares
-    error = max(float(np.sqrt(moved / spread)) for moved, spread in layers.values())
-    return (reducing, error) if 0 < error <= LARGEST_ERROR else (reader, None)
+        floor = (FLOAT32_ROUNDING / LARGEST_ERROR) ** 2 * (vectors**2).sum(1).mean() + np.finfo(float).tiny
+        poolings.append([((reduced[site] - vectors) ** 2).sum(1).mean(), max(vectors.var(0).sum(), floor)])
+        layers[site.layer] = layers.get(site.layer, 0) + np.array(poolings[-1])
+    of_layer, of_pooling = (np.divide(*np.transpose(each)).max() for each in ([*layers.values()], poolings))
+    return float(np.sqrt(of_layer)), float(np.sqrt(of_pooling))
 
 
 def _spaced(reader: Reader, count: int) -> list[int]:

@@ -16,7 +16,7 @@ from torch import nn
 from linlens.models.hooks import HookPoint, lineage
 from linlens.models.recording import Recording, Signature, weight_axes
 
-_ATTENTION_CLASS = re.compile(r"(Attention|Attn)\d?$")
+ATTENTION_CLASS = re.compile(r"(Attention|Attn)\d?$")
 _MLP_NAME = re.compile(r"(^|\.)(mlp|ffn?|feed_?forward)\.")
 _HEAD_COUNTS = ("num_heads", "num_attention_heads", "n_heads", "n_head")
 _HEAD_SIZES = ("v_head_dim", "head_dim", "attention_head_size")
@@ -104,6 +104,6 @@ def _linear_layers(recording: Recording, start: HookPoint, end: HookPoint) -> li
         # An adapter's own layers lie inside the linear layer that it adapts.
         if event.point.side == "input" and is_linear(name) and not any(map(is_linear, parents)):
             classes = {parent: type(recording.modules[parent]).__name__ for parent in parents}
-            attention = next((parent for parent in parents if _ATTENTION_CLASS.search(classes[parent])), None)
+            attention = next((parent for parent in parents if ATTENTION_CLASS.search(classes[parent])), None)
             found.append(Projected(event.point, event.signature, attention))
     return found

@@ -18,7 +18,7 @@ import linlens
 import linlens.compat
 import linlens.records
 import linlens.torch
-from linlens.cli import COMMANDS
+from linlens.cli.commands import COMMANDS
 from linlens.records.result import Result
 
 PINNED = Path(__file__).with_name("public_interface.txt")
@@ -66,7 +66,7 @@ def result_fields():
 def flags():
     for command in COMMANDS:
         parser = argparse.ArgumentParser(add_help=False)
-        import_module(f"linlens.cli.{command}").add_arguments(parser)
+        COMMANDS[command][0](parser)
         for action in parser._actions:
             default = "" if action.default in (None, False, (), []) else f" = {action.default}"
             yield f"linlens {command} {' '.join(action.option_strings) or action.dest.upper()}{default}"

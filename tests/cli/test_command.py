@@ -8,14 +8,15 @@ import sys
 import pytest
 
 import linlens
-from linlens.cli import COMMANDS, fit, main, output
+from linlens.cli import fit, main, output
 from linlens.cli import progress_bars as progress
+from linlens.cli.commands import COMMANDS
 from linlens.records.progress import report_progress
 
 
 def test_help_imports_nothing_heavy():
     script = (
-        "import sys; from linlens.cli import COMMANDS, main\n"
+        "import sys; from linlens.cli import main; from linlens.cli.commands import COMMANDS\n"
         "assert not any(main([*words, '--help']) for words in [[], *([name] for name in COMMANDS)])\n"
         "assert not {'numpy', 'rich', 'polars', 'sklearn', 'torch'} & sys.modules.keys()"
     )

@@ -19,6 +19,7 @@ COMMANDS = {
     "probe rows.csv --label y -C 0.1,1 --test rows.csv -o probe --html probe.html": 0,
     "probe rows.csv --label a --loss squared -o ridge": 0,
     **{f"predict {model} rows.csv": 0 for model in ("fit", "probe", "ridge")},
+    "evaluate probe rows.csv --against fit": 0,
     "predict pooled tokens.npz": 0,
     "inspect rows.csv --label y --model fit": 0,
     "inspect rows.csv --model ridge": 0,

@@ -1,4 +1,4 @@
-"""The options that commands share for reading DATA, and the reading itself."""
+"""Reading DATA as the flags say, and checking the outputs against it."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ import argparse
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from linlens.cli import output
 from linlens.errors import InputError
-
-if TYPE_CHECKING:
-    from linlens.records.dataset import Choices, Dataset
+from linlens.files import writing
+from linlens.files.request import IDENTIFIER
+from linlens.geometry.pooling import pool
+from linlens.records.dataset import Choices, Dataset
+from linlens.rows import as_rows, on_cluster
 
 # These say how a file is written, so they hold for every file of one command.
 _DIALECT = (
@@ -20,89 +22,12 @@ _DIALECT = (
     *("index_base", "label_separator", "quotes", "date_order", "by_position", "some_shards"),
 )
 _INPUT_FILES = (
-    "data",
-    "labels",
-    "model",
-    "test",
-    "test_labels",
-    "versus",
-    "versus_test",
-    "against",
-    "unknown",
-    "background",
+    *("data", "labels", "model", "test", "test_labels", "versus", "versus_test"),
+    *("against", "unknown", "background"),
 )
 _OUTPUT_FILES = ("output", "html", "csv")
 _ROLES = ("format", "label", "labels", "groups", "text", "features", "include", "drop", "one_hot")
 _PERSONAL = re.compile(r"(?i)name|mail|phone|address|ssn|user|patient|customer|subject|person")
-
-
-def add_data_arguments(
-    parser: argparse.ArgumentParser, *, groups: bool = False, text: bool = False, one_hot: bool = True
-) -> None:
-    """DATA and how to read it. With `text`, DATA holds labelled texts and not features."""
-    parser.add_argument("data", metavar="DATA", help="a file, a folder of shards, or - for standard input")
-    add = parser.add_argument_group("what to read (COL is a name, or a number counted from 0)").add_argument
-    add("--label", metavar="COL", help="the column or array that holds the labels; a,b,c for several")
-    add("--labels", metavar="FILE", help="labels in a file of their own, one for each row")
-    if groups:
-        add("--groups", metavar="COL", help="rows that share this value stay on one side of every split")
-        add("--no-groups", dest="groups", action="store_const", const=False, help="though an id repeats")
-    else:
-        parser.set_defaults(groups=False)
-    if not text:
-        add("--features", metavar="COLS", action="append", help="use only these columns: a,b or 'emb_*'")
-        add("--include", metavar="COLS", action="append", help="use these ids, counters or dates too")
-        add("--drop", metavar="COLS", action="append", help="leave these columns out")
-    if one_hot and not text:
-        add("--one-hot", metavar="COLS", action="append", help="make a 0/1 feature of each category")
-    _add_dialect_arguments(parser)
-
-
-def _add_dialect_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("how the file is written (guessed where possible)").add_argument
-    add("--key", metavar="NAME", help="the array or sheet to read, when the file holds several")
-    add(
-        "--missing",
-        choices=("drop", "mean", "indicator"),
-        help="drop rows with a missing value; fill in the mean; or do that and add a was-missing feature",
-    )
-    add("--format", metavar="NAME", help="table, libsvm, word-vectors, label-text, conll(u), arff or jsonl")
-    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
-    add("--separator", metavar="CHAR", help="between columns: a character, 'tab' or 'space'")
-    add("--quotes", action=argparse.BooleanOptionalAction, help="whether quotation marks enclose cells")
-    add("--date-order", choices=("dmy", "mdy"), help="for dates like 01/02/2024 that --include names")
-    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
-    add("--encoding", metavar="NAME", help="such as utf-8, cp1252 or shift_jis")
-    add("--by-position", action="store_true", help="pair --labels with the rows in order, whatever their ids")
-    add("--some-shards", action="store_true", help="read a folder though some of its shards are missing")
-    add("--index-base", type=int, choices=(0, 1), help="the first feature index of a LIBSVM file")
-    add(
-        "--label-separator", metavar="CHAR", help="between the labels of a cell that holds several, as in a|b"
-    )
-
-
-def add_compute_arguments(parser: argparse.ArgumentParser, *, pool: bool = True) -> None:
-    add = parser.add_argument_group("where and how to compute").add_argument
-    if pool:
-        add(
-            "--pool",
-            metavar="HOW",
-            type=pooling,
-            help="for [B, T, D] data: mean, max, first, last or an index",
-        )
-    add("--device", help="a torch device, such as cuda")
-    add("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers can read DATA")
-
-
-def pooling(word: str) -> str | int:
-    if word in ("mean", "max", "first", "last"):
-        return word
-    try:
-        return int(word)
-    except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"got {word!r}; expected mean, max, first, last or an index"
-        ) from None
 
 
 def read_data(args: argparse.Namespace, *, need_labels: bool, **overrides: Any) -> Dataset:
@@ -127,9 +52,6 @@ def read_like(
 
 def features_of(dataset: Dataset, args: argparse.Namespace) -> Any:
     """The [rows, features] matrix: pooled as --pool says, and placed as --device or --scheduler says."""
-    from linlens.geometry.pooling import pool
-    from linlens.rows import as_rows, on_cluster
-
     X, how, scheduler = dataset.X, getattr(args, "pool", None), getattr(args, "scheduler", None)
     shape = list(X.shape)
     if how is None and len(shape) > 2:
@@ -154,8 +76,6 @@ def features_of(dataset: Dataset, args: argparse.Namespace) -> Any:
 
 def check_outputs(args: argparse.Namespace, outputs: Iterable[Any] | None = None) -> None:
     """Call before the work starts: every output can be written, and replaces nothing but its like."""
-    from linlens.files import writing
-
     if getattr(args, "test_labels", None) and not args.test:
         raise InputError("--test-labels was given without --test; expected both or neither.")
     inputs = [*map(vars(args).get, _INPUT_FILES), *getattr(args, "transfer", ())]
@@ -170,7 +90,7 @@ def check_outputs(args: argparse.Namespace, outputs: Iterable[Any] | None = None
 
 
 def _read(args: argparse.Namespace, path: str, need_labels: bool, options: dict[str, Any]) -> Dataset:
-    from linlens.files.reading import read_for_command
+    from linlens.files.reading import read_for_command  # an export may read no data
 
     options = {name: value for name, value in options.items() if value is not None}
     dataset = read_for_command(
@@ -192,8 +112,6 @@ def _read(args: argparse.Namespace, path: str, need_labels: bool, options: dict[
 
 def _identifies(dataset: Dataset) -> bool:
     """Whether the rows' texts say whose they are: by their column's name, or as codes and addresses do."""
-    from linlens.files.request import IDENTIFIER
-
     if dataset.text_source is None or not dataset.texts:
         return False
     sample = dataset.texts[:100]

@@ -8,33 +8,21 @@ from __future__ import annotations
 import argparse
 import shlex
 import sys
-from pathlib import Path
+
+import numpy as np
+from sklearn.datasets import load_digits
 
 from linlens.cli import data as reading
 from linlens.cli import output
 from linlens.cli.probe import deliver
+from linlens.experiments.probe.probe import probe_as_record
+from linlens.files.reading import read
+from linlens.files.writing import atomic_path
 
 _SIDE = 8
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--out",
-        metavar="DIR",
-        type=Path,
-        default=Path("linlens-demo"),
-        help="where to write the report, the model and the data (default linlens-demo)",
-    )
-
-
 def run(args: argparse.Namespace) -> int:
-    import numpy as np
-    from sklearn.datasets import load_digits
-
-    from linlens.experiments.probe.probe import probe_as_record
-    from linlens.files.reading import read
-    from linlens.files.writing import atomic_path
-
     report, model, features = (args.out / name for name in ("report.html", "model.safetensors", "digits.npz"))
     args.out.mkdir(parents=True, exist_ok=True)
     reading.check_outputs(args, [report, model, features])

@@ -3,28 +3,16 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from linlens.cli import data as reading
-from linlens.cli import model_arguments
-from linlens.cli.flags import layer_choice, list_of
+from linlens.cli.inputs import inputs_of, model_keywords
 from linlens.errors import InputError
-
-if TYPE_CHECKING:
-    from linlens.records.dataset import Dataset
-    from linlens.records.extraction import Recipe
+from linlens.records.dataset import Dataset
+from linlens.records.extraction import Recipe
 
 _OF_RAW_INPUTS = ("text", "images", "audio", "pair", "chat", "role", "layer", "prefix", "max_length")
 _OF_FEATURES = ("features", "include", "drop", "one_hot", "scheduler", "versus", "axes")
-
-
-def add_arguments(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
-    add = parser.add_argument_group("raw inputs, in place of features").add_argument
-    more = "; A,B compares them" * several
-    add("--encoder", metavar="NAME", type=list_of(str), help=f"a Hugging Face model or its folder{more}")
-    add("--layer", metavar="L", type=layer_choice, help="a number or a submodule (-1); --pool pools it")
-    model_arguments.add_input_arguments(parser, choose_tokens=False)
-    model_arguments.add_running_arguments(parser, device=False)
 
 
 def is_asked(args: argparse.Namespace) -> bool:
@@ -42,7 +30,7 @@ def is_asked(args: argparse.Namespace) -> bool:
 
 def keywords(args: argparse.Namespace) -> dict[str, Any]:
     """Those of `probe` and `review` that say how to encode."""
-    options = model_arguments.model_keywords(args) | {"role": args.role, "device": args.device or "auto"}
+    options = model_keywords(args) | {"role": args.role, "device": args.device or "auto"}
     encoder = args.encoder if args.encoder[1:] else args.encoder[0]
     return {"encoder": encoder, "layer": args.layer, "pool": args.pool, "encoder_options": options}
 
@@ -53,6 +41,6 @@ def features_of(data: Dataset, args: argparse.Namespace) -> tuple[Any, Recipe | 
         return reading.features_of(data, args), None
     from linlens.evaluation.encoding import encoded
 
-    found = encoded(args.encoder[0], model_arguments.inputs_of(data), None, keywords(args))
+    found = encoded(args.encoder[0], inputs_of(data), None, keywords(args))
     args.pool = args.device = None
     return found.X, found.encoder.recipe

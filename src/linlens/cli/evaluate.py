@@ -5,32 +5,20 @@ from __future__ import annotations
 import argparse
 from dataclasses import replace
 
+import numpy as np
+
 from linlens.cli import data as reading
-from linlens.cli import output, predict, raw_inputs
-from linlens.cli.flags import add_group
-from linlens.cli.label_arguments import label_written, with_one_label
+from linlens.cli import output, predict
+from linlens.cli.labels import label_written, with_one_label
 from linlens.errors import InputError
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="what 'probe -o', 'fit -o' or 'sweep -o' wrote")
-    reading.add_data_arguments(parser, groups=True, one_hot=False)
-    raw_inputs.add_arguments(parser)
-    predict.add_compute_arguments(parser)
-    add = add_group(parser, "what to report", "--positive --keep --html")
-    add("--against", metavar="MODEL", help="another model, for a paired comparison and what changed")
-    parser.set_defaults(need_labels=True)
+from linlens.experiments.evaluate import Answers, evaluation_of
+from linlens.files.model_description import read_stored
 
 
 def run(args: argparse.Namespace) -> int:
     reading.check_outputs(args)
     if args.against and args.data == "-":
         raise InputError("--against reads DATA once for each model; expected a file, and not standard input.")
-    import numpy as np
-
-    from linlens.experiments.evaluate import Answers, evaluation_of
-    from linlens.files.model_description import read_stored
-
     stored, other = read_stored(args.model), args.against and read_stored(args.against)
     # Reading for a model may fill in flags, and --encoder is where the first model's has moved.
     other_args = argparse.Namespace(**vars(args) | {"encoder": None})

@@ -5,33 +5,18 @@ from __future__ import annotations
 import argparse
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from linlens.cli import output
 from linlens.cli.data import check_outputs, read_data
 from linlens.cli.saved_model import front_of
 from linlens.errors import InputError, MissingExtraError
+from linlens.files.model_description import StoredModel, read_stored
+from linlens.files.writing import atomic_path
+from linlens.models.run_options import require_torch_extra
+from linlens.records.export import Export, GraphValue
+from linlens.records.result import Result
 from linlens.records.text import first_few
-
-if TYPE_CHECKING:
-    from linlens.files.model_description import StoredModel
-    from linlens.records.export import GraphValue
-    from linlens.records.result import Result
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("model", metavar="MODEL", help="what 'fit -o', 'probe -o', 'sweep -o' or linlens.save wrote")
-    either = parser.add_mutually_exclusive_group(required=True).add_argument
-    either("-o", "--output", metavar="FILE.onnx", help="write all that follows the encoder, as ONNX")
-    either("--bundle", metavar="FOLDER", help="write a text classifier that runs without torch or linlens")
-    add("--input-type", choices=("float32", "float64"), help="default float32, unless an offset needs more")
-    add("--html", metavar="FILE", help="a page on the graph's input and outputs")
-    add = parser.add_argument_group("a bundle").add_argument
-    add("--int8", dest="data", metavar="DATA", help="8-bit weights, calibrated and checked on these texts")
-    add("--text", metavar="COL", help="the column of DATA that holds the texts")
-    add("--encoder", metavar="FOLDER", help="where the encoder is now, if it has moved")
-    add("--trust-remote-code", action="store_true", help="allow code from its repository to run")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -42,8 +27,6 @@ def run(args: argparse.Namespace) -> int:
     if args.text and not args.data:
         raise InputError("--text was given without --int8 DATA, whose column it names. Give both or neither.")
     check_outputs(args)
-    from linlens.files.model_description import read_stored
-
     result = (_bundle if args.bundle else _graph)(read_stored(args.model), args)
     output.show(result, args)
     output.write_report(result, args.html)
@@ -51,8 +34,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _bundle(stored: StoredModel, args: argparse.Namespace) -> Result:
-    from linlens.models.run_options import require_torch_extra
-
     require_torch_extra("A bundle")
     texts = args.data and read_data(args, need_labels=False, text=args.text or True).texts
     if args.data and texts is None:
@@ -65,8 +46,6 @@ def _bundle(stored: StoredModel, args: argparse.Namespace) -> Result:
 
 def _graph(stored: StoredModel, args: argparse.Namespace) -> Result:
     from linlens.files.onnx_graph import onnx_model
-    from linlens.files.writing import atomic_path
-    from linlens.records.export import Export
 
     model = onnx_model(stored, args.input_type)
     with atomic_path(args.output) as temporary:
@@ -77,8 +56,6 @@ def _graph(stored: StoredModel, args: argparse.Namespace) -> Result:
 
 def _value(info: Any) -> GraphValue:
     from onnx import helper
-
-    from linlens.records.export import GraphValue
 
     tensor = info.type.tensor_type
     dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name

@@ -4,54 +4,30 @@ from __future__ import annotations
 
 import argparse
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from linlens.cli import data as reading
 from linlens.cli import encoding, output
-from linlens.cli.flags import add_group
-from linlens.cli.label_arguments import class_weight_of, without_rare_tags
-from linlens.cli.model_arguments import read_inputs
+from linlens.cli.inputs import read_inputs
+from linlens.cli.labels import class_weight_of, without_rare_tags
+from linlens.data.expansion import warn_of_raw_powers
+from linlens.data.feature_map import FeatureMap
+from linlens.data.many_targets import one_hot_note
+from linlens.data.row_weights import row_weights
 from linlens.errors import InputError
-
-if TYPE_CHECKING:
-    from linlens.fitting.fitted_model import FittedModel
-    from linlens.records.dataset import Dataset
-    from linlens.records.fit import FitResult
-    from linlens.solve import Problem
+from linlens.fitting.fitted_model import FittedModel
+from linlens.fitting.options import FitOptions
+from linlens.fitting.training import checked_problem, model_of, shortfall_of
+from linlens.geometry.scores import scores_of
+from linlens.records.dataset import Dataset
+from linlens.records.fit import FitResult, TargetFit
+from linlens.rows import as_rows
+from linlens.solve import Problem, solve
 
 # The names of a wider expansion would outweigh the weights.
 _MOST_NAMES = 100_000
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    reading.add_data_arguments(parser)
-    add = add_group(parser, "what to fit", "--loss --l1-ratio --class-weight --tol")
-    add(
-        "-C",
-        "--C",
-        type=float,
-        metavar="VALUE",
-        help="the loss's weight (default 1); inf: no penalty, or the hard margin",
-    )
-    add(
-        "--scale",
-        choices=("none", "standard", "unit"),
-        default="none",
-        help="standardise each feature, or give rows length 1 (default none)",
-    )
-    add("--degree", type=int, default=1, metavar="N", help="add the monomials up to this degree")
-    add(
-        "--reduction",
-        choices=("sum", "mean"),
-        default="sum",
-        help="whether C weighs the summed or the mean loss",
-    )
-    add("--weights", metavar="COL", help="the column or array with a weight for each row")
-    add("--no-intercept", action="store_true", help="keep the boundary through the origin")
-    add("--max-iter", type=int, metavar="N", help="the most solver steps")
-    encoding.add_arguments(parser)
-    reading.add_compute_arguments(parser)
-    parser.add_argument("-o", "--output", metavar="MODEL", help="save the model, for linlens predict")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -81,26 +57,9 @@ def run(args: argparse.Namespace) -> int:
 
 def _fitted(X: Any, data: Dataset, weights: Any, args: argparse.Namespace) -> tuple[FittedModel, Problem]:
     """X is pooled already."""
-    from linlens.data.expansion import warn_of_raw_powers
-    from linlens.data.feature_map import FeatureMap
-    from linlens.data.many_targets import one_hot_note
-    from linlens.data.row_weights import row_weights
-    from linlens.fitting.options import FitOptions
-    from linlens.fitting.training import checked_problem, model_of, shortfall_of
-    from linlens.rows import as_rows
-    from linlens.solve import solve
-
-    limits = {name: value for name in ("tol", "max_iter") if (value := getattr(args, name)) is not None}
-    loss = args.loss.replace("-", "_")
-    options = FitOptions(
-        loss,
-        args.C,
-        args.reduction,
-        not args.no_intercept,
-        class_weight_of(args, data),
-        l1_ratio=args.l1_ratio,
-        **limits,
-    )
+    given = {name: value for name in ("tol", "max_iter") if (value := getattr(args, name)) is not None}
+    given |= {"class_weight": class_weight_of(args, data), "l1_ratio": args.l1_ratio}
+    options = FitOptions(args.loss.replace("-", "_"), args.C, args.reduction, not args.no_intercept, **given)
     rows = as_rows(X)
     shares = row_weights(weights, rows.n_rows)
     feature_map = FeatureMap.fit(rows, scale=args.scale, degree=args.degree, pool=args.pool, weights=shares)
@@ -118,11 +77,6 @@ def _fitted(X: Any, data: Dataset, weights: Any, args: argparse.Namespace) -> tu
 
 def _on_training_rows(model: FittedModel, problem: Problem, y: Any, weights: Any) -> dict[str, Any]:
     """The fields of the result that say how well the model fits."""
-    import numpy as np
-
-    from linlens.geometry.scores import scores_of
-    from linlens.records.fit import TargetFit
-
     target, numeric = problem.target, model.classes is None
     scores = scores_of(problem.design.source, model.coef, model.intercept)
     found: dict[str, Any] = {"training_accuracy": None if numeric else model.accuracy(scores, y, weights)}
@@ -137,8 +91,6 @@ def _on_training_rows(model: FittedModel, problem: Problem, y: Any, weights: Any
 
 
 def _result(model: FittedModel, fit: dict[str, Any], data: Dataset, args: argparse.Namespace) -> FitResult:
-    from linlens.records.fit import FitResult
-
     names, support = data.feature_names, model.details.get("support_")
     if model.feature_map is not None and args.degree > 1:
         names = model.feature_map.names(names) if model.coef.shape[1] <= _MOST_NAMES else None

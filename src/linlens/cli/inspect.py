@@ -7,42 +7,28 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from linlens.checks.findings.encoders import CODE, encoder_mismatch
+from linlens.checks.inspector import checked_codes, failing, inspect
 from linlens.cli import data as reading
 from linlens.cli import encoding, output
-from linlens.cli.flags import add_group
-from linlens.cli.model_arguments import read_inputs
+from linlens.cli.inputs import read_inputs
 from linlens.cli.saved_model import pipeline_of
+from linlens.data.many_targets import has_many_targets
 from linlens.errors import InputError
+from linlens.files.model_description import read_stored, recipe_of
+from linlens.records.dataset import Dataset
+from linlens.records.finding import worst_first
+from linlens.records.inspection import Inspection
 from linlens.records.text import printable
-
-if TYPE_CHECKING:
-    from linlens.records.dataset import Dataset
-    from linlens.records.inspection import Inspection
 
 _TEXTS_PER_FINDING = 10
 _LONGEST_TEXT = 300
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    reading.add_data_arguments(parser)
-    add = add_group(parser, "what to check", "--seed")
-    add("--axes", metavar="NAMES", help="a name for each axis, such as batch,token,feature")
-    add("--model", metavar="MODEL", help="a saved model, for its scores and margins on these rows")
-    add("--against", metavar="DATA", help="a second set, such as the test rows, for overlap and drift")
-    encoding.add_arguments(parser)
-    reading.add_compute_arguments(parser)
-    add = add_group(parser, "what to report", "--html")
-    add("--fail-on", choices=("warning", "error"), help="exit with status 1 on a finding this serious")
-    add("--ignore", metavar="CODES", action="append", default=[], help="findings that do not fail it: a,b")
-
-
 def run(args: argparse.Namespace) -> int:
     reading.check_outputs(args)
-
-    from linlens.checks.findings.encoders import CODE
-    from linlens.checks.inspector import checked_codes, failing
 
     ignored = frozenset(code.strip() for codes in args.ignore for code in codes.split(","))
     checked_codes(ignored - {CODE})
@@ -53,10 +39,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _inspection(args: argparse.Namespace) -> Inspection:
-    from linlens.checks.inspector import inspect
-    from linlens.data.many_targets import has_many_targets
-    from linlens.files.model_description import read_stored, recipe_of
-
     stored = read_stored(args.model) if args.model else None
     # Missing values are what the inspector is there to report, so they are kept and not refused.
     options: dict[str, Any] = {"need_labels": False, "missing": args.missing or "keep"}
@@ -101,9 +83,6 @@ def _inspection(args: argparse.Namespace) -> Inspection:
 
 def _with_encoders(inspection: Inspection, recipes: list[tuple[Any, str, Any, str]]) -> Inspection:
     """The inspector sees arrays, so what their files say of their making is compared here."""
-    from linlens.checks.findings.encoders import CODE, encoder_mismatch
-    from linlens.records.finding import worst_first
-
     known = [(ours, theirs, (owner, name)) for ours, owner, theirs, name in recipes if ours and theirs]
     found = [finding for each in known if (finding := encoder_mismatch(*each))]
     passed = (*inspection.passed, CODE) if known and not found else inspection.passed
@@ -136,8 +115,7 @@ def _vectors(dataset: Dataset, args: argparse.Namespace) -> tuple[Any, Any]:
     if args.scheduler:
         raise InputError(
             f"--scheduler was given for data of shape {tuple(dataset.X.shape)}; expected [rows, "
-            "features] on a "
-            "cluster. Add --pool, or leave out --scheduler."
+            "features] on a cluster. Add --pool, or leave out --scheduler."
         )
     return dataset.X, dataset.mask
 

@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from linlens.cli.progress_bars import clear_progress, showing_progress
 from linlens.records.text import counted, printable
 
 if TYPE_CHECKING:
@@ -39,8 +40,9 @@ def reading_notes(name: str, notes: Iterable[str]) -> None:
             note(f"{name}: {message}")
 
 
-def warning(message: str) -> None:
-    _say("warning", message)
+def warning(*messages: str) -> None:
+    for message in messages:
+        _say("warning", message)
 
 
 def error(message: str) -> None:
@@ -99,7 +101,7 @@ def write_csv(columns: Mapping[str, np.ndarray], path: str | None, kept: np.ndar
 
 
 def print_result(text: object) -> None:
-    _clear_progress()
+    clear_progress()
     print(printable(text, keep_lines=True))
 
 
@@ -107,21 +109,19 @@ def print_json(result: Mapping[str, Any]) -> None:
     """One strict JSON object. NaN and infinity become null."""
     from linlens.records.result import SCHEMA, plain
 
-    _clear_progress()
+    clear_progress()
     print(json.dumps({"schema": SCHEMA, **plain(result)}, allow_nan=False))
 
 
 def print_data(text: str) -> None:
     """A piece of a file: exact in a pipe, and with its control characters spelled out on a terminal."""
-    _clear_progress()
+    clear_progress()
     sys.stdout.write(printable(text, keep_lines=True) if sys.stdout.isatty() else text)
 
 
 @contextmanager
 def reporting(*, progress: bool) -> Iterator[None]:
     """While a command runs, show warnings as plain lines, and the progress of long work."""
-    from linlens.cli.progress_bars import showing_progress
-
     _notes_on_files.clear()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file or a pipe gets UTF-8, whatever the locale. A terminal keeps its own encoding.
@@ -135,11 +135,5 @@ def reporting(*, progress: bool) -> Iterator[None]:
 
 
 def _say(kind: str, message: str) -> None:
-    _clear_progress()
-    print(f"{kind}: {printable(message, keep_lines=True)}", file=sys.stderr)
-
-
-def _clear_progress() -> None:
-    from linlens.cli.progress_bars import clear_progress
-
     clear_progress()
+    print(f"{kind}: {printable(message, keep_lines=True)}", file=sys.stderr)

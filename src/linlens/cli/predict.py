@@ -4,54 +4,22 @@ from __future__ import annotations
 
 import argparse
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from linlens.checks.findings.encoders import encoder_mismatch
 from linlens.cli import data as reading
 from linlens.cli import output, predictions, raw_inputs
-from linlens.cli.flags import add_group
 from linlens.cli.saved_model import front_of
 from linlens.errors import InputError
-
-if TYPE_CHECKING:
-    from linlens.files.model_description import StoredModel
-    from linlens.records.dataset import Dataset
-    from linlens.records.finding import Finding
-    from linlens.records.tokens import ScoredTexts
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "model", metavar="MODEL", help="what 'fit -o', 'probe -o', 'sweep -o' or linlens.save wrote"
-    )
-    reading.add_data_arguments(parser, one_hot=False)
-    raw_inputs.add_arguments(parser)
-    add = add_group(parser, "what to write", "--keep")
-    add("-o", "--output", metavar="FILE.csv", help="the predictions (default: standard output)")
-    add("--probabilities", action="store_true", help="add each class's probability")
-    add("--top", metavar="K", type=int, help="the K likeliest classes, in place of a score for every class")
-    add("--html", metavar="FILE", help="the first texts, with each token shaded by its score")
-    add_compute_arguments(parser)
-    parser.set_defaults(need_labels=False)
-
-
-def add_compute_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("where and how to compute").add_argument
-    add(
-        "--pool",
-        metavar="HOW",
-        type=reading.pooling,
-        help="for [B, T, D] data, if the model holds no pooling",
-    )
-    add("--device", help="a torch device, such as cuda")
-    add(
-        "--ignore", choices=("encoder_mismatch",), help="predict from another encoder's features all the same"
-    )
+from linlens.files.feature_file import read_recipe
+from linlens.files.model_description import StoredModel, cut_inputs, read_stored, recipe_of
+from linlens.records.dataset import Dataset
+from linlens.records.finding import Finding
+from linlens.records.tokens import ScoredTexts
 
 
 def run(args: argparse.Namespace) -> int:
     reading.check_outputs(args)
-    from linlens.files.model_description import read_stored
-
     stored = read_stored(args.model)
     predictions.require_columns(stored.last, args)
     found = read_for(stored, args.model, args, shade=bool(args.html))
@@ -71,8 +39,6 @@ class ModelInput(NamedTuple):
 
 
 def read_for(stored: StoredModel, path: str, args: argparse.Namespace, *, shade: bool = False) -> ModelInput:
-    from linlens.files.model_description import cut_inputs
-
     findings: list[Finding] = []
     front, shaded = front_of(stored, path), None
     cut: int | None
@@ -88,9 +54,6 @@ def read_for(stored: StoredModel, path: str, args: argparse.Namespace, *, shade:
 
 def _read_features(stored: StoredModel, args: argparse.Namespace, findings: list[Finding]) -> Dataset | None:
     """None for a file whose format says that it holds texts."""
-    from linlens.files.feature_file import read_recipe
-    from linlens.files.model_description import recipe_of
-
     if stored.choices.columns and (args.features or args.drop):
         raise InputError(
             "The model names its own columns, so --features and --drop have no effect. Leave them out."
@@ -114,8 +77,6 @@ def _read_features(stored: StoredModel, args: argparse.Namespace, findings: list
 
 
 def _mismatch(stored: StoredModel, recipe: Any, args: argparse.Namespace) -> list[Finding]:
-    from linlens.checks.findings.encoders import encoder_mismatch
-
     finding = encoder_mismatch(stored.encoder, recipe, ("the model", args.data))
     if finding is None:
         return []

@@ -6,17 +6,18 @@ import argparse
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from linlens.cli import output
+from linlens.data.target import class_target, recoded
 from linlens.errors import InputError
+from linlens.files.model_description import StoredModel
+from linlens.fitting.fitted_model import FittedModel
+from linlens.records.dataset import Dataset
+from linlens.records.finding import Finding
+from linlens.records.result import beside
 
 if TYPE_CHECKING:
-    import numpy as np
-
-    from linlens.files.model_description import StoredModel
-    from linlens.fitting.fitted_model import FittedModel
-    from linlens.records.dataset import Dataset
-    from linlens.records.finding import Finding
-
     Columns = dict[str, np.ndarray]
 
 
@@ -39,8 +40,6 @@ def deliver(
     findings: Sequence[Finding],
     args: argparse.Namespace,
 ) -> None:
-    import numpy as np
-
     model, scores = stored.last, stored.last.scores(data.X)
     results = _results(stored, scores, args)
     if data.y is not None and model.classes is not None:
@@ -62,14 +61,10 @@ def deliver(
         kept = {name: _aligned(values, data.kept) for name, values in extras.items()}
         output.print_json({**about, **aligned, "kept": kept, "findings": findings, "notes": data.notes})
     for path in list(filter(None, (args.output, args.csv))) or ([] if args.json else ["-"]):
-        columns = _columns(stored, results)
-        columns |= {f"input_{name}" if name in columns else name: it for name, it in extras.items()}
-        output.write_csv(columns, path, data.kept)
+        output.write_csv(beside(_columns(stored, results), extras), path, data.kept)
 
 
 def _results(stored: StoredModel, scores: np.ndarray, args: argparse.Namespace) -> Columns:
-    import numpy as np
-
     model = stored.last
     results = {"predictions": model.decide(scores)}
     if model.classes is None:
@@ -92,8 +87,6 @@ def _results(stored: StoredModel, scores: np.ndarray, args: argparse.Namespace) 
 
 
 def _note_accuracy(model: FittedModel, scores: np.ndarray, y: np.ndarray) -> None:
-    from linlens.data.target import class_target, recoded
-
     assert model.classes is not None
     try:
         if model.many_targets:
@@ -120,18 +113,8 @@ def _aligned(values: np.ndarray, kept: np.ndarray | None) -> list[Any]:
 
 def _columns(stored: StoredModel, results: Columns) -> Columns:
     """With the best few asked for, no column is written for every class or target."""
-    import numpy as np
-
-    model, spellings, every = stored.last, dict(stored.choices.spellings), "top" not in results
-
-    def spelled(labels: np.ndarray) -> np.ndarray:
-        if model.classes is None:
-            return labels
-        words = [
-            "" if label is None else spellings.get(label, str(label)) for label in labels.ravel().tolist()
-        ]
-        return np.array(words).reshape(labels.shape)
-
+    model, every = stored.last, "top" not in results
+    spelled = np.asarray if model.classes is None else stored.choices.as_written
     names = stored.target_names if model.many_targets or model.classes is None else spelled(model.classes)
     columns = {}
     if every or not model.many_targets:
@@ -139,9 +122,8 @@ def _columns(stored: StoredModel, results: Columns) -> Columns:
     if "abstained" in results:
         columns["abstained"] = results["abstained"].astype(int)
     if every and model.classes is not None:
-        columns |= _spread("score", results["scores"], names) | _spread(
-            "distance", results["distances"], names
-        )
+        columns |= _spread("score", results["scores"], names)
+        columns |= _spread("distance", results["distances"], names)
     if "confidences" in results:
         columns["confidence"] = results["confidences"]
     if "probabilities" in results:

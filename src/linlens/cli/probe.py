@@ -5,73 +5,35 @@ from __future__ import annotations
 import argparse
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+
+from linlens.checks.findings.encoders import encoder_mismatch
 from linlens.cli import data as reading
 from linlens.cli import encoding, output
-from linlens.cli.flags import add_group, keywords_for, list_of
-from linlens.cli.label_arguments import rare_class_options, require_whole_texts, without_rare_tags
-from linlens.cli.model_arguments import inputs_of, read_inputs
+from linlens.cli.inputs import inputs_of, keywords_for, read_inputs
+from linlens.cli.labels import rare_class_options, require_whole_texts, without_rare_tags
 from linlens.errors import InputError
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from linlens.records.concepts import ManyProbes
-    from linlens.records.dataset import Dataset
-    from linlens.records.finding import Finding
-    from linlens.records.probe import ProbeResult
-    from linlens.rows import Rows
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    reading.add_data_arguments(parser, groups=True)
-    switch = argparse.BooleanOptionalAction
-
-    add = add_group(parser, "which rows are held out", "--test --test-labels --test-size --seed")
-    add("--nested", action=switch, help="hold every row out in turn (default: under 1,000 rows or 50 groups)")
-    add("--independent-rows", action="store_true", help="equal rows are separate observations, not copies")
-
-    add = add_group(
-        parser, "the probe, as training rows choose it", "--loss --as-classes --l1-ratio --scale --tol"
-    )
-    add("-C", type=list_of(float), metavar="VALUES", help="such as 1 or 0.1,1,10 (default: follows the data)")
-    add("--degree", type=list_of(int), default=1, metavar="N", help="of the polynomial, or several: 1,2,3,4")
-    add("--folds", type=int, metavar="N", help="for choosing (default 5, or 1 split beyond 20,000 rows)")
-    add("--preset", choices=("mteb", "dinov2"), help="follow that benchmark's protocol")
-    add("--samples-per-label", type=int, metavar="N", help="training rows a class under mteb (default 8)")
-
-    add = add_group(parser, "rare classes", "--scoring --class-weight --positive")
-    add("--false-positive-rate", type=float, metavar="SHARE", help="set and save a threshold for this rate")
-
-    add = add_group(parser, "refusing to answer")
-    add("--abstain", type=float, metavar="SHARE", help="the share of in-scope inputs that it may refuse")
-    add("--unknown", metavar="DATA", help="out-of-scope inputs, only to measure on")
-
-    add = add_group(parser, "what it is compared with", "--transfer")
-    add("--inspect", action=switch, default=True, help="look for faults in the features first (default)")
-    add("--controls", action=switch, default=True, help="shuffled labels, mean difference, stability")
-    add("--permutations", type=int, default=0, metavar="N", help="a p-value from N permutations of labels")
-    add("--control-task", metavar="COL", help="the column of word types, for a control task")
-    add("-k", "--k", type=list_of(int), metavar="N", help="probes on N chosen coordinates, such as 1,4,16")
-    add("--interference", action=switch, help="with several labels, erase each in turn (default: up to 8)")
-    add("--code-length", action="store_true", help="the online code length of the labels")
-    add("--learning-curve", action="store_true", help="the score with fewer training rows")
-    add("--versus", metavar="DATA", help="another representation of the same rows, for a paired comparison")
-    add("--versus-test", metavar="DATA", help="the test rows in that other representation")
-
-    encoding.add_arguments(parser, several=True)
-    reading.add_compute_arguments(parser)
-    add = add_group(parser, "what to write", "--html")
-    add("-o", "--output", metavar="MODEL", help="the fitted probe, for linlens predict")
+from linlens.evaluation.full_probe import uncertified
+from linlens.evaluation.verdict import of_cut_inputs, withheld
+from linlens.experiments.probe.probe import any_probe, probe
+from linlens.files.feature_file import read_recipe
+from linlens.files.missing_values import with_means_of
+from linlens.files.model_description import cut_inputs, recipe_of
+from linlens.files.request import plain_name
+from linlens.fitting.joining import ONE_MODEL_RULE
+from linlens.records.concepts import ManyProbes
+from linlens.records.dataset import Dataset
+from linlens.records.finding import Finding, worst_first
+from linlens.records.probe import ProbeResult
+from linlens.rows import Rows, as_rows
 
 
 def run(args: argparse.Namespace) -> int:
     reading.check_outputs(args)
     if bool(args.versus_test) != bool(args.versus and args.test):
         raise InputError("--versus with --test needs --versus-test, and --versus-test needs both of them.")
-
-    from linlens.experiments.probe.probe import any_probe, probe
 
     keep, files = [args.control_task] if args.control_task else [], _OtherFiles(args)
     read = read_inputs if encoding.is_asked(args) else reading.read_data
@@ -118,12 +80,8 @@ def deliver(
     encoder: Any = None,
 ) -> int:
     """Print the result first, so that a file that cannot be written does not lose it."""
-    from linlens.evaluation.full_probe import uncertified
-    from linlens.fitting.joining import ONE_MODEL_RULE
-
     result = output.with_call(result, args)
-    for message in uncertified(result):
-        output.warning(message)
+    output.warning(*uncertified(result))
     output.show(result, args)
     if model and result.model is not None:
         output.write_model(result.model, model, data, encoder)
@@ -143,10 +101,6 @@ class _OtherFiles:
         self._datasets: list[Dataset] = []
 
     def read(self, path: str, first: Dataset, name: str, transfer: bool = False, **options: Any) -> Dataset:
-        from linlens.checks.findings.encoders import encoder_mismatch
-        from linlens.files.feature_file import read_recipe
-        from linlens.files.model_description import recipe_of
-
         if self._args.encoder:
             wanted = {"need_labels": options.get("need_labels", True), "keep": options.get("keep", ())}
             return read_inputs(self._args, like=first, path=None if "labels" in options else path, **wanted)
@@ -166,16 +120,9 @@ class _OtherFiles:
 
     def added_to(self, result: Any, data: Dataset) -> Any:
         """With what only the files say of their features."""
-        from linlens.evaluation.verdict import of_cut_inputs
-        from linlens.files.model_description import cut_inputs
-
         return self._with_findings(of_cut_inputs(result, cut_inputs(data, *self._datasets)))
 
     def _with_findings(self, result: Any) -> Any:
-        from linlens.evaluation.verdict import withheld
-        from linlens.records.concepts import ManyProbes
-        from linlens.records.finding import worst_first
-
         if isinstance(result, ManyProbes):
             each = {name: self._with_findings(one) for name, one in result.results.items()}
             result = replace(result, results=each)
@@ -191,16 +138,11 @@ def _ready(dataset: Dataset, args: argparse.Namespace) -> Dataset:
 
 
 def _refilled(dataset: Dataset, args: argparse.Namespace, training_rows: np.ndarray) -> Rows:
-    from linlens.files.missing_values import with_means_of
-    from linlens.rows import as_rows
-
     return as_rows(reading.features_of(with_means_of(dataset, training_rows), args))
 
 
 def _read_versus(args: argparse.Namespace, data: Dataset) -> Dataset:
     """The first file's label, groups and word types may be absent here, and must never become features."""
-    from linlens.files.request import plain_name
-
     read = partial(reading.read_like, args, args.versus, None, need_labels=False)
     label = data.choices.label
     try:

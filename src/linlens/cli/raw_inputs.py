@@ -7,29 +7,24 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from linlens.cli import model_arguments, output
+import numpy as np
+
+from linlens.cli import output
+from linlens.cli.inputs import inputs_of, kept_columns, read_inputs, selection_of
 from linlens.errors import InputError
+from linlens.files.model_description import StoredModel
+from linlens.files.reading import read
+from linlens.models.run_options import require_torch_extra
+from linlens.records.dataset import Dataset
+from linlens.records.extraction import Recipe
+from linlens.records.tokens import ScoredTexts
 
 if TYPE_CHECKING:
-    import numpy as np
-
-    from linlens.files.model_description import StoredModel
     from linlens.models.featurizer import Featurizer
-    from linlens.records.dataset import Dataset
-    from linlens.records.extraction import Recipe
-    from linlens.records.tokens import ScoredTexts
 
 _MOST_SHADED = 50
 _INPUT_FLAGS = ("text", "images", "audio", "pair", "chat", "role", "spans", "positions")
 _TEXT_FORMATS = ("label-text", "conllu", "conll")
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    model_arguments.add_input_arguments(parser)
-    add = parser.add_argument_group("the encoder, if the model names one").add_argument
-    add("--encoder", metavar="FOLDER", help="where it is now, if it has moved")
-    add("--batch-size", metavar="N", type=int, help="inputs in a batch (follows their length)")
-    add("--trust-remote-code", action="store_true", help="allow code from its repository to run")
 
 
 def were_named(args: argparse.Namespace) -> bool:
@@ -38,8 +33,6 @@ def were_named(args: argparse.Namespace) -> bool:
 
 def holds_only_texts(args: argparse.Namespace) -> bool:
     """As 'label text' lines and CoNLL-U do, which need no flag. A pipe cannot be read again to find out."""
-    from linlens.files.reading import read
-
     try:
         return args.data != "-" and read(args.data, text=True, format=args.format).format in _TEXT_FORMATS
     except InputError:
@@ -50,10 +43,6 @@ def encoded(
     stored: StoredModel, path: str, args: argparse.Namespace, front: Callable[[Any], Any] | None
 ) -> tuple[Dataset, int, ScoredTexts | None]:
     """DATA with its features, how many inputs were cut, and given the model's `front`, token scores."""
-    import numpy as np
-
-    from linlens.models.run_options import require_torch_extra
-
     if (recipe := stored.encoder) is None:
         raise InputError(
             f"{path} names no encoder, so it takes features and not raw inputs. Run linlens embed "
@@ -68,16 +57,15 @@ def encoded(
     _require_trained_shape(recipe, args)
     if front and (args.images or args.audio):
         raise InputError("--html shades the tokens of texts, and DATA holds none. Leave it out.")
-    data = model_arguments.read_inputs(args, need_labels=args.need_labels, keep=args.keep)
+    data = read_inputs(args, need_labels=args.need_labels, keep=args.keep)
     _require_labelled_lines(stored, data, args)
-    selection = model_arguments.selection_of(args, data)
+    selection = selection_of(args, data)
     running = {name: getattr(args, name) for name in ("device", "batch_size", "trust_remote_code")}
     featurizer = Featurizer(load_for(recipe, args.encoder, **running), recipe)
-    inputs = model_arguments.inputs_of(data)
+    inputs = inputs_of(data)
     X, notes = featurizer.vectors(inputs, **selection)
-    for note in notes:
-        output.warning(note)
-    extras = model_arguments.kept_columns(data, args.keep)
+    output.warning(*notes)
+    extras = kept_columns(data, args.keep)
     if data.sentences or args.images or args.audio:  # rows that are no lines of a file
         extras = {"word" if data.sentences else "file": np.array(data.texts), **extras}
     data = replace(data, X=X, extras=extras, notes=(*data.notes, *notes))
@@ -122,7 +110,6 @@ def _shaded(
     front: Callable[[Any], Any],
 ) -> ScoredTexts:
     from linlens.estimators.token_scores import score_tokens
-    from linlens.records.tokens import ScoredTexts
 
     def score(X: Any) -> np.ndarray:
         return stored.last.scores(front(X))

@@ -4,38 +4,25 @@ from __future__ import annotations
 
 import argparse
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from linlens.cli import data as reading
 from linlens.cli import encoding, output
-from linlens.cli.flags import add_group
-from linlens.cli.label_arguments import with_one_label
-from linlens.cli.model_arguments import inputs_of, kept_columns, read_inputs
+from linlens.cli.inputs import inputs_of, kept_columns, read_inputs
+from linlens.cli.labels import with_one_label
 from linlens.errors import InputError
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from linlens.records.dataset import Dataset
-    from linlens.records.review import Review
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    reading.add_data_arguments(parser, groups=True)
-    add = add_group(parser, "the model that judges the labels", "--scale --as-classes --tol --seed")
-    add("-C", type=float, metavar="VALUE", help="by default it is chosen by left-out scores")
-    encoding.add_arguments(parser)
-    reading.add_compute_arguments(parser)
-    add = add_group(parser, "what to write", "--keep --html")
-    add("-o", "--output", metavar="FILE.csv", help="every row, the most doubtful first; - prints them")
+from linlens.experiments.review.review import review_quietly
+from linlens.records.dataset import Dataset
+from linlens.records.result import beside
+from linlens.records.review import Review
 
 
 def run(args: argparse.Namespace) -> int:
     reading.check_outputs(args)
     if args.json and args.output == "-":
         raise InputError("--json and -o - both write to standard output; expected one. Give -o a file.")
-
-    from linlens.experiments.review.review import review_quietly
 
     options = {name: getattr(args, name) for name in ("C", "scale", "as_classes", "tol", "seed")}
     # Beside features, --text only says what to call each row.
@@ -64,8 +51,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _in_file_order(result: Review, data: Dataset) -> dict[str, Any]:
-    import numpy as np
-
     numbers = data.numbers
     aligned = np.full((2, max(numbers[-1] + 1, 0 if data.kept is None else len(data.kept))), None)
     aligned[0, numbers], aligned[1, numbers] = result.doubt, result.suggested
@@ -73,13 +58,7 @@ def _in_file_order(result: Review, data: Dataset) -> dict[str, Any]:
 
 
 def _columns(result: Review, data: Dataset, args: argparse.Namespace) -> dict[str, np.ndarray]:
-    import numpy as np
-
-    numbers, spellings = data.numbers, dict(data.choices.spellings)
-
-    def as_written(labels: Any) -> np.ndarray:
-        return np.array([spellings.get(label, str(label)) for label in labels.tolist()], dtype=object)
-
+    numbers, as_written = data.numbers, data.choices.as_written
     columns = {
         "row": numbers,
         "label": as_written(data.y),
@@ -91,6 +70,5 @@ def _columns(result: Review, data: Dataset, args: argparse.Namespace) -> dict[st
         columns["group"] = data.groups
     if data.texts is not None:
         columns["text"] = np.array(data.texts, dtype=object)
-    columns |= {f"input_{name}" if name in columns else name: it for name, it in data.extras.items()}
     order = np.searchsorted(numbers, result.ranking)
-    return {name: values[order] for name, values in columns.items()}
+    return {name: values[order] for name, values in beside(columns, data.extras).items()}

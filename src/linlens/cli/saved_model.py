@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from linlens.files.model_description import StoredModel
+from linlens.files.model_description import StoredModel
+from linlens.rows import as_rows
+from linlens.rows.views.rescaled import whole_matrix
 
 
 def pipeline_of(stored: StoredModel, path: str) -> Any:
@@ -21,9 +22,6 @@ def pipeline_of(stored: StoredModel, path: str) -> Any:
 
 def front_of(stored: StoredModel, path: str) -> Callable[[Any], Any]:
     """From features to what the model's last step takes."""
-    from linlens.rows import as_rows
-    from linlens.rows.views.rescaled import whole_matrix
-
     if (pipeline := pipeline_of(stored, path)) is None:
         return lambda X: X
 

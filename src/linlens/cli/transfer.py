@@ -5,35 +5,26 @@ from __future__ import annotations
 import argparse
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from linlens.checks.findings.encoders import encoder_mismatch
 from linlens.cli import data as reading
 from linlens.cli import output, raw_inputs
-from linlens.cli.flags import add_group, keywords_for
-from linlens.cli.label_arguments import with_one_label
-from linlens.cli.model_arguments import add_model_arguments, model_keywords, read_inputs
-from linlens.cli.sweep import input_set
+from linlens.cli.inputs import (
+    input_set,
+    keywords_for,
+    model_keywords,
+    read_inputs,
+)
+from linlens.cli.labels import with_one_label
 from linlens.errors import InputError
-
-if TYPE_CHECKING:
-    from linlens.records.finding import Finding
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_arguments(parser, optional=True)
-    parser.add_argument("transfer", metavar="DATA", nargs="+", help="the other sets, with the same columns")
-    add = add_group(parser, "what to probe", "--layers --loss --as-classes --seed")
-    add("--direction", choices=("probe", "mean-difference"), default="probe", help="default probe")
-    add("--pool", metavar="HOW", type=reading.pooling, help="default a sentence model's own, or mean")
-    add("--test-size", metavar="SHARE", type=float, default=0.3, help="held out of each set (default 0.3)")
-    add_group(parser, "what to write", "--html")
-    parser.set_defaults(loss=None, as_classes=None, test=None)
+from linlens.evaluation.verdict import of_cut_inputs
+from linlens.experiments.transfer.transfer import transfer
+from linlens.files.model_description import cut_inputs, recipe_of
+from linlens.records.finding import Finding
 
 
 def run(args: argparse.Namespace) -> int:
-    from linlens.evaluation.verdict import of_cut_inputs
-    from linlens.experiments.transfer.transfer import transfer
-
     reading.check_outputs(args)
     paths, options, findings = [args.data, *args.transfer], keywords_for(transfer, args), list["Finding"]()
     if len(set(paths)) < len(paths):
@@ -55,8 +46,7 @@ def run(args: argparse.Namespace) -> int:
     )
     result = of_cut_inputs(result, cut)
     result = output.with_call(replace(result, findings=(*findings, *result.findings)), args)
-    for note in result.notes:
-        output.warning(note)
+    output.warning(*result.notes)
     output.show(result, args)
     output.write_report(result, args.html)
     return int(any(finding.code == "not_certified" for finding in result.findings))
@@ -64,9 +54,6 @@ def run(args: argparse.Namespace) -> int:
 
 def _features(args: argparse.Namespace) -> tuple[list[Any], list[Finding], int | None]:
     """Carrying a probe to another encoder's features may be the very question, so that is only told."""
-    from linlens.checks.findings.encoders import encoder_mismatch
-    from linlens.files.model_description import cut_inputs, recipe_of
-
     first = with_one_label(reading.read_data(args, need_labels=True))
     others = {path: reading.read_like(args, path, first, need_labels=True) for path in args.transfer}
     found = (

@@ -14,7 +14,6 @@ import numpy as np
 from linlens.data.columns import require_same_index
 from linlens.data.target import Target, per_row
 from linlens.errors import InputError
-from linlens.estimators.frames import as_trained
 from linlens.evaluation import evaluate as judging
 from linlens.evaluation import metrics
 from linlens.evaluation.examples import Examples, examples_of
@@ -140,6 +139,8 @@ def _answers_of_fitted(model: Any, X: Any) -> Answers:
     while isinstance(getattr(model, "steps", None), list | tuple):
         X, model = model[:-1].transform(X) if model.steps[1:] else X, model[-1]
     if callable(getattr(model, "_head", None)):
+        from linlens.estimators.frames import as_trained  # the command does without scikit-learn
+
         features = model.encode(X) if hasattr(model, "encoder_") else as_trained(model, X)
         return Answers.of(
             replace(model._head(), feature_names=getattr(model, "feature_names_in_", None)), features

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-if TYPE_CHECKING:
-    import numpy as np
+import numpy as np
 
 Missing = Literal["refuse", "drop", "mean", "indicator", "keep"]
 # A row's labels: one cell, a column each, a vector with a value for each target, or a list of names.
@@ -88,6 +87,12 @@ class Choices:
         names = () if columns is None else tuple(map(str, columns))
         return cls(int(n_features), tuple(map(Column, names)), names)
 
+    def as_written(self, labels: Any) -> np.ndarray:
+        """The labels as the file spelled them, and an empty text for None."""
+        spellings, flat = dict(self.spellings), labels.ravel().tolist()
+        words = ["" if label is None else spellings.get(label, str(label)) for label in flat]
+        return np.array(words).reshape(labels.shape)
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
@@ -133,8 +138,6 @@ class Dataset:
     @property
     def numbers(self) -> np.ndarray:
         """Each row's number, from 0, in the user's file: for a feature file, in the one that was embedded."""
-        import numpy as np
-
         return np.arange(len(self)) if self.row_numbers is None else self.row_numbers
 
     def __len__(self) -> int:

@@ -136,6 +136,11 @@ def rows_of(columns: Mapping[str, Iterable[Any]]) -> Iterator[dict[str, Any]]:
     return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
 
 
+def beside(columns: Mapping[str, Any], kept: Mapping[str, Any]) -> dict[str, Any]:
+    """Our columns and then the user's, of which one that has a name of ours gets `input_` before it."""
+    return {**columns, **{f"input_{name}" if name in columns else name: kept[name] for name in kept}}
+
+
 def named(records: Mapping[Any, Any], column: str = "name") -> Iterator[dict[str, Any]]:
     """Each record behind its key. The records of a tuple share their key."""
     for name, held in records.items():

@@ -7,14 +7,14 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from linlens.cli import output
+from linlens.data.many_targets import has_many_targets, is_lopsided
+from linlens.data.target import class_target, missing_labels
 from linlens.errors import InputError
+from linlens.records.dataset import Dataset
 from linlens.records.text import counted, first_few
-
-if TYPE_CHECKING:
-    from linlens.records.dataset import Dataset
 
 # One row to fit on, one to validate on and one to hold out.
 _FEWEST_ROWS = 3
@@ -39,8 +39,6 @@ def class_weight_of(args: argparse.Namespace, data: Dataset) -> Any:
 
 
 def label_written(word: str, data: Dataset, flag: str) -> Any:
-    from linlens.data.target import class_target, missing_labels
-
     labels: list[Any] = []
     for column in data.y.reshape(len(data.y), -1).T if data.y is not None else ():
         known = column[~missing] if (missing := missing_labels(column)).any() else column
@@ -76,8 +74,6 @@ def require_whole_texts(data: Dataset, path: str, first: Dataset, *, own_labels:
 
 
 def with_one_label(data: Dataset) -> Dataset:
-    from linlens.data.many_targets import has_many_targets
-
     if data.target_names and has_many_targets(data.y):
         raise InputError(
             f"The file has several labels for each row ({first_few(data.target_names)}); expected one. Name "
@@ -88,8 +84,6 @@ def with_one_label(data: Dataset) -> Dataset:
 
 def without_rare_tags(data: Dataset, fewest: int = _FEWEST_ROWS) -> Dataset:
     """One of several labels that hardly any row has, or lacks, must not stop the others."""
-    from linlens.data.many_targets import is_lopsided
-
     if data.y is None or not data.target_names:
         return data
     kept = [not is_lopsided(column, fewest) for column in data.y.T]

@@ -1,6 +1,8 @@
 """Numeric targets, transfer sets, random weights, heads and neurons, and the model that a sweep gives."""
 
 import json
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,9 +18,10 @@ from torch import nn
 import linlens
 from linlens.errors import InputError
 from linlens.evaluation.examples import examples_of
+from linlens.evaluation.input_sets import Sets
 from linlens.evaluation.inputs import probe_target
 from linlens.evaluation.settings import checked_settings
-from linlens.evaluation.splits import split_three_ways
+from linlens.experiments.sweep.setup import Setup
 
 
 class Square(nn.Module):
@@ -35,7 +38,10 @@ def rows(count, seed=0):
 
 def plan_of(y, **options):
     settings = checked_settings(test_size=None, tol=1e-3, seed=0, **options)
-    return split_three_ways(examples_of(probe_target(y, len(y), settings, as_classes=False)), None, settings)
+    examples = examples_of(probe_target(y, len(y), settings, as_classes=False))
+    setup = Setup.of(Sets(examples), replace(settings, folds=1))
+    train = setup.training.take(setup.cell_rows)
+    return SimpleNamespace(train=train, validation=setup.validation, refit=setup.training, test=setup.test)
 
 
 def test_a_numeric_target_is_scored_as_an_independent_ridge_scores_it(tmp_path):

@@ -80,16 +80,11 @@ def encoded(
         recorded = RecordedEncoder.of(source, recipe, given.X.shape[1])
         speed = _inputs_per_second(jobs[""], site, raw[""]) if timed else None
         changed["contents"] = [job.feed.row_digests() for name, job in jobs.items() if name != "unknown"]
-    changed |= {
-        "unknown": sets.pop("unknown").X if "unknown" in sets else None,
-        "test": sets.pop("test", None),
-    }
+    changed["unknown"] = sets.pop("unknown").X if "unknown" in sets else None
+    changed["test"] = sets.pop("test", None)
     changed["transfer"] = dict(zip(get("transfer") or (), sets.values(), strict=True)) or None
-    changed |= {
-        "groups": given.groups,
-        "texts": given.texts,
-        **dict.fromkeys(("encoder", "layer", "pool", "device")),
-    }
+    changed |= {"groups": given.groups, "texts": given.texts}
+    changed |= dict.fromkeys(("encoder", "layer", "pool", "device"))
     is_named = isinstance(asked["model"], str | os.PathLike)
     name = os.fspath(asked["model"]) if is_named else source.name
     return Encoded(name, given.X, given.y, {**arguments, **changed}, recorded, cut, speed)
@@ -123,12 +118,8 @@ def _labelled(name: str, given: Dataset, inputs: Any, job: Job) -> Dataset:
     y, groups, texts, sources = labelled_rows(rows, job.feed)
     if sources is not None and (groups is None or given.sentences):
         groups = np.char.add(name, sources.astype(str))
-    return replace(
-        given,
-        y=y if is_plain else given.y,
-        groups=groups,
-        texts=texts if given.texts is None else given.texts,
-    )
+    texts = texts if given.texts is None else given.texts
+    return replace(given, y=y if is_plain else given.y, groups=groups, texts=texts)
 
 
 def _inputs_per_second(job: Job, site: Any, inputs: Any) -> float:

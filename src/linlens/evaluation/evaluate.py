@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from linlens.data.target import Target
 from linlens.evaluation import metrics
 from linlens.evaluation.findings import held_out_findings, overlap_of
 from linlens.evaluation.held_out import HeldOut
@@ -59,7 +58,8 @@ def figures_of(held: HeldOut) -> Scores:
 
 
 def constant_control(held: HeldOut) -> Control:
-    answer, target = _constant_answer(held.training), held.target
+    trained, target = held.training.values, held.target
+    answer = trained.mean() if target.classes is None else np.bincount(trained).argmax()
     what = "the mean" if target.classes is None else f"the most frequent class, {target.names[int(answer)]}"
     score = metrics.score_of(target.values, np.full(len(target), answer))
     return as_control(f"Always answers {what}.", score, held.score, held.sampling)
@@ -69,10 +69,6 @@ def as_control(description: str, score: Statistic, probe: Statistic, sampling: S
     metric: Metric = "r2" if score.most_rows is None else "accuracy"
     interval = metrics.interval_of(score, sampling)
     return Control(description, metric, score.value, interval, sampling.difference(probe, score))
-
-
-def _constant_answer(target: Target) -> np.generic:
-    return target.values.mean() if target.classes is None else np.bincount(target.values).argmax()
 
 
 def _class_scores(held: HeldOut) -> Scores:

@@ -72,10 +72,8 @@ def _overlap(held: HeldOut, overlap: Overlap) -> Finding:
         if held.examples.copied
         else "They were taken for separate observations with equal features. If they are copies, remove "
         "them, or give them one group.",
-        rows=tuple(rows[:MOST_LISTED].tolist()),
         remedies=(remedy,) if remedy else (),
-        all_rows=rows,
-    )
+    ).naming(rows)
 
 
 def not_certified(certificate: Certificate, tol: float, subject: str = "The fit") -> Iterator[Finding]:
@@ -139,11 +137,8 @@ def held_out_findings(
             refused=abstention.refused,
             threshold=abstention.requested,
         )
-    if (
-        threshold
-        and (interval := threshold.false_positive_rate_interval)
-        and interval[0] > (threshold.requested or 1)
-    ):
+    interval = threshold and threshold.false_positive_rate_interval
+    if threshold and interval and interval[0] > (threshold.requested or 1):
         yield _warning(
             "threshold_missed",
             f"The held-out false-positive rate is {threshold.false_positive_rate:.3g}, clearly above the "
@@ -169,8 +164,7 @@ def _shared_groups(data: Examples, test: Examples) -> Iterator[Finding]:
         share=len(rows) / len(test),
     )
     if test.in_training_group is not None:
-        numbers = test.numbers[rows]
-        yield replace(finding, rows=tuple(numbers[:MOST_LISTED].tolist()), all_rows=numbers)
+        yield finding.naming(test.numbers[rows])
         return
     message = (
         "Both sets number their groups from the start, and groups with one number are not alike, so they "

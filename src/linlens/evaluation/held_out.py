@@ -11,7 +11,7 @@ import numpy as np
 from linlens.data.target import Target
 from linlens.evaluation import metrics
 from linlens.evaluation.examples import Examples, concatenated
-from linlens.evaluation.independence import independent_rows, repeats_training
+from linlens.evaluation.independence import independent_rows
 from linlens.evaluation.intervals import CROSS_VALIDATION_INFLATION, Sampling, Statistic
 from linlens.evaluation.rare_classes import Cut, Focus
 from linlens.evaluation.settings import Settings
@@ -37,21 +37,6 @@ class HeldOut:
     folds: np.ndarray | None = None
     draws: int = 1
     familiarity: np.ndarray | None = None  # negative where the model would refuse to answer
-
-    @classmethod
-    def of(
-        cls,
-        examples: Examples,
-        scores: np.ndarray,
-        predicted: np.ndarray,
-        training: Examples,
-        settings: Settings,
-        cut: Cut | None = None,
-        focus: Focus | None = None,
-    ) -> HeldOut:
-        """From the answers of a model that was fitted on `training`."""
-        focus, seen = focus or Focus.of(training.target, settings), repeats_training(examples, training)
-        return cls(examples, scores, predicted, training.target, settings, focus, seen, cut)
 
     @classmethod
     def pooled(cls, parts: Sequence[HeldOut], *, folds: bool) -> HeldOut:

@@ -49,6 +49,10 @@ class Choice:
         return float(self.curve.Cs[self.curve.best])
 
     @property
+    def train(self) -> float:
+        return float(self.curve.train[self.curve.best])
+
+    @property
     def validation(self) -> float:
         return float(self.curve.validation[self.curve.best])
 

@@ -70,11 +70,8 @@ def scope_of(fit: Fit, folds: list[Fold], share: float) -> Scope:
             f"that can be left out in turn; there are {count:,}. Add rows, or raise abstain."
         )
     for kept, held, model in folds:
-        units, means, part = (
-            _towards_classes(model),
-            class_means(rows.select(kept), codes[kept]),
-            rows.select(held),
-        )
+        units, part = _towards_classes(model), rows.select(held)
+        means = class_means(rows.select(kept), codes[kept])
         found.append([scores_of(part, units, -units @ means.mean(axis=0)), squared_distances(part, means)])
     along, distances = np.concatenate(found, axis=1)
     own = np.arange(count), codes[np.concatenate([held for _, held, _ in folds])]

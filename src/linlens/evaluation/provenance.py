@@ -38,12 +38,9 @@ def protocol_of(experiment: Experiment) -> Protocol:
         f"({manner}), then fitted on all rows",
     }[experiment.scheme] + f"; {fit.selection}."
     if fit.cut is not None:
-        rows = (
-            "a background of {:,} inputs"
-            if fit.cut.on_background
-            else "the left-out scores of {:,} negative rows"
-        )
-        description += f" The threshold was set on {rows.format(fit.cut.negatives)}."
+        rows = f"the left-out scores of {fit.cut.negatives:,} negative rows"
+        rows = f"a background of {fit.cut.negatives:,} inputs" if fit.cut.on_background else rows
+        description += f" The threshold was set on {rows}."
     if experiment.shipped is not None:
         description += f" The model that is kept was then fitted on all {len(experiment.data):,} rows."
     if settings.preset == "mteb":

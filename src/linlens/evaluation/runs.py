@@ -16,6 +16,7 @@ from linlens.errors import InputError
 from linlens.evaluation import metrics
 from linlens.evaluation.examples import Examples
 from linlens.evaluation.held_out import HeldOut
+from linlens.evaluation.independence import repeats_training
 from linlens.evaluation.rare_classes import Focus
 from linlens.evaluation.samples import Sample
 from linlens.evaluation.selection import Fit, train
@@ -23,6 +24,7 @@ from linlens.evaluation.settings import Settings
 from linlens.evaluation.splits import Split, fewest_units, split, split_folds, units_per_stratum
 from linlens.records.probe import Scheme
 from linlens.records.progress import listening, report_progress
+from linlens.records.text import counted
 from linlens.rows import Rows
 from linlens.solve import Solution
 
@@ -49,11 +51,10 @@ class Run:
     scores: np.ndarray
 
     def held_out(self, settings: Settings, focus: Focus) -> HeldOut:
-        fit = self.fit
-        held = HeldOut.of(
-            self.test, self.scores, fit.head.decide(self.scores), fit.sample, settings, fit.cut, focus
-        )
-        return replace(held, familiarity=fit.scope.familiarity(self.rows)) if fit.scope else held
+        fit, seen = self.fit, repeats_training(self.test, self.fit.sample)
+        answers = self.test, self.scores, fit.head.decide(self.scores)
+        familiarity = fit.scope.familiarity(self.rows) if fit.scope else None
+        return HeldOut(*answers, fit.sample.target, settings, focus, seen, fit.cut, familiarity=familiarity)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,9 +152,9 @@ def require_units(data: Examples, least: int) -> None:
     runner_up = np.argsort(-counts, kind="stable")[1]
     if counts[runner_up] < least:
         raise InputError(
-            f"Class {data.target.names[runner_up]!r} has {counts[runner_up]} {unit}"
-            f"{'s' * (int(counts[runner_up]) != 1)}; expected two classes with at least {least} {unit}s "
-            f"each, so that some can be held out. Add {unit}s, or merge rare classes."
+            f"Class {data.target.names[runner_up]!r} has {counted(counts[runner_up], unit)}; expected two "
+            f"classes with at least {least} {unit}s each, so that some can be held out. Add {unit}s, or "
+            "merge rare classes."
         )
 
 

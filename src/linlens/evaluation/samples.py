@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from linlens.data.erasure import Erasure
 from linlens.evaluation.examples import Examples
 from linlens.rows import Rows, as_rows
 
@@ -40,6 +41,10 @@ class Sample(Examples):
             rows.meter = self.rows.meter
             sample = replace(self, rows=rows if len(rows) == len(self) else rows.select(self.positions))
         return sample.take(kept), sample.take(held)
+
+    def erased(self, erasure: Erasure) -> Sample:
+        """`take` copies rows that are few, which a probe then need not erase in every pass."""
+        return replace(self, rows=erasure.view(self.rows), refill=None).take(np.arange(len(self)))
 
     def take(self, rows: np.ndarray) -> Sample:
         return replace(super().take(rows), rows=_selected(self.rows, rows))

@@ -89,14 +89,6 @@ class Fit:
         return replace(self.head, classes=self.sample.target.classes, details=details, **raw)
 
 
-@dataclass(frozen=True, eq=False)
-class _Tried:
-    scale: str
-    degree: int
-    feature_map: FeatureMap
-    choice: Choice
-
-
 def train(sample: Sample, settings: Settings, start: Solution | None = None) -> Fit:
     """`start` is for a fit at one C."""
     if settings.false_positive_rate is None and settings.abstain is None:
@@ -119,31 +111,24 @@ def _train(sample: Sample, settings: Settings, start: Solution | None) -> Fit:
         return Fit(sample, feature_map, learner, settings.Cs[0], model, None, (), settings.fixed_how)
 
     folds, criterion = _folds(choosing, settings), criterion_of(choosing.target, settings)
-    tried: list[_Tried] = []
+    choices: list[Choice] = []
     # The widest goes first, so that a degree too large to fit is refused before any work is done.
-    for scale, degree in reversed(options):
-        feature_map, learner = _prepare(choosing, scale, degree, settings)
-        choice = learner.choose(choosing.values, folds, settings, criterion)
-        tried.insert(0, _Tried(scale, degree, feature_map, choice))
-    best = _simplest_of_the_best(tried, learner.problem(choosing.values), folds, criterion)
-    if choosing is not sample or best is not tried[0]:
-        feature_map, learner = _prepare(sample, best.scale, best.degree, settings)
-    start = best.choice.start if choosing is sample else None
-    model = learner.fit(sample.values, best.choice.C, settings.tol, start=start)
+    for option in reversed(options):
+        feature_map, learner = _prepare(choosing, *option, settings)
+        choices.insert(0, learner.choose(choosing.values, folds, settings, criterion))
+    degrees = np.array([degree for _, degree in options])
+    best = _simplest_of_the_best(choices, degrees, learner.problem(choosing.values), folds, criterion)
+    if choosing is not sample or best:
+        feature_map, learner = _prepare(sample, *options[best], settings)
+    choice = choices[best]
+    start = choice.start if choosing is sample else None
+    model = learner.fit(sample.values, choice.C, settings.tol, start=start)
     candidates = tuple(
-        Candidate(
-            scale=one.scale,
-            degree=one.degree,
-            features=one.choice.fold_coefs[0].shape[1],
-            C=one.choice.C,
-            train=float(one.choice.curve.train[one.choice.curve.best]),
-            validation=one.choice.validation,
-            chosen=one is best,
-        )
-        for one in tried
+        Candidate(*option, one.fold_coefs[0].shape[1], one.C, one.train, one.validation, one is choice)
+        for option, one in zip(options, choices, strict=True)
     )
     selection = _describe(options, folds, len(choosing) if choosing is not sample else None)
-    return Fit(sample, feature_map, learner, best.choice.C, model, best.choice, candidates, selection)
+    return Fit(sample, feature_map, learner, choice.C, model, choice, candidates, selection)
 
 
 def _prepare(sample: Sample, scale: str, degree: int, settings: Settings) -> tuple[FeatureMap, Learner]:
@@ -192,13 +177,13 @@ def _folds(sample: Sample, settings: Settings) -> list[Split]:
 
 
 def _simplest_of_the_best(
-    tried: list[_Tried], problem: Problem, folds: list[Split], criterion: Criterion
-) -> _Tried:
+    choices: list[Choice], degrees: np.ndarray, problem: Problem, folds: list[Split], criterion: Criterion
+) -> int:
     """The lowest degree that comes within one standard error of the best; among scalings, just the best.
 
     Among classes, as for C, a near tie never goes against a clearly lower loss.
     """
-    merit, loss = np.array([(one.choice.merit, one.choice.loss) for one in tried]).T
+    merit, loss = np.array([(one.merit, one.loss) for one in choices]).T
     if problem.loss.numeric:
         best = int(merit.argmax())
         # The variance of one row's squared error, were errors normal.
@@ -209,10 +194,7 @@ def _simplest_of_the_best(
         as_good = criterion.contenders(problem, folds, merit)
         ahead = merit[best] + np.array([2 * TIE, 0])
         as_good &= [criterion.choose(problem, folds, ahead, np.array([own, loss[best]])) == 0 for own in loss]
-    simpler = (
-        one for one, good in zip(tried, as_good, strict=True) if good and one.degree < tried[best].degree
-    )
-    return next(simpler, tried[best])
+    return int(next(iter(np.flatnonzero(as_good & (degrees < degrees[best]))), best))
 
 
 def _describe(options: list[tuple[str, int]], folds: list[Split], sampled: int | None) -> str:

@@ -85,7 +85,9 @@ def generator(seed: int, purpose: str) -> np.random.Generator:
     return np.random.default_rng([seed, zlib.crc32(purpose.encode())])
 
 
-def checked_test_size(share: Any) -> float:
+def checked_test_size(share: Any, test: Any = None) -> float:
+    if test is not None and share is not None:
+        raise InputError("A test set was given with test_size; expected one way to hold rows out.")
     _require(share is None or _between(share, 0, 1), "test_size", share, "a share between 0 and 1")
     return share or _DEFAULT_TEST_SIZE
 
@@ -100,38 +102,16 @@ def checked_settings(*, C: Any = None, degree: Any = 1, test_size: Any = None, *
         value = getattr(given, name)
         _require(value in (*choices, getattr(Settings, name)), name, value, f"one of {', '.join(choices)}")
     rate, per_label = given.false_positive_rate, given.samples_per_label
-    _require(
-        rate is None or _between(rate, 0, 1),
-        "false_positive_rate",
-        rate,
-        "a share between 0 and 1, such as 0.01",
-    )
-    _require(
-        per_label is None or given.preset == "mteb",
-        "samples_per_label",
-        per_label,
-        "it only with preset='mteb'",
-    )
-    _require(
-        given.abstain is None or _between(given.abstain, 0, 1),
-        "abstain",
-        given.abstain,
-        "a share such as 0.05",
-    )
-    Cs = None if C is None else _several(C)
-    _require(
-        Cs is None or (len(Cs) > 0 and all(_between(one, 0, math.inf) for one in Cs)),
-        "C",
-        C,
-        "a finite number above 0, or several to choose from",
-    )
-    degrees = _several(degree)
-    _require(
-        len(degrees) > 0 and all(isinstance(one, Integral) and int(one) >= 1 for one in degrees),
-        "degree",
-        degree,
-        "a whole number from 1, or several to choose from",
-    )
+    Cs, degrees = None if C is None else several(C), several(degree)
+    are_Cs = Cs is None or (len(Cs) > 0 and all(_between(one, 0, math.inf) for one in Cs))
+    are_degrees = len(degrees) > 0 and all(isinstance(one, Integral) and int(one) >= 1 for one in degrees)
+    is_rate, is_share = (share is None or _between(share, 0, 1) for share in (rate, given.abstain))
+    _require(is_rate, "false_positive_rate", rate, "a share between 0 and 1, such as 0.01")
+    if given.preset != "mteb":
+        _require(per_label is None, "samples_per_label", per_label, "it only with preset='mteb'")
+    _require(is_share, "abstain", given.abstain, "a share such as 0.05")
+    _require(are_Cs, "C", C, "a finite number above 0, or several to choose from")
+    _require(are_degrees, "degree", degree, "a whole number from 1, or several to choose from")
     _require(_between(given.tol, 0, 1), "tol", given.tol, "a relative gap between 0 and 1")
     if test_size is not None and given.nested:
         raise InputError("Both test_size and nested were given; expected one way to hold rows out.")
@@ -196,7 +176,7 @@ def _with_preset(settings: Settings) -> Settings:
     return replace(settings, Cs=(1.0,), samples_per_label=count)
 
 
-def _several(value: Any) -> list[Any]:
+def several(value: Any) -> list[Any]:
     return np.asarray(value, dtype=object).ravel().tolist()
 
 

@@ -20,7 +20,7 @@ from linlens.evaluation.runs import Experiment, Run, scored
 from linlens.evaluation.samples import Sample
 from linlens.evaluation.scorer import Scorer, without_threshold
 from linlens.evaluation.selection import train
-from linlens.evaluation.settings import Settings, checked_count
+from linlens.evaluation.settings import Settings, checked_count, several
 from linlens.evaluation.splits import split_folds
 from linlens.geometry.point_metrics import rankings
 from linlens.records.concepts import ChosenCoordinate, ExcitingRow, SparseProbe
@@ -42,7 +42,7 @@ def checked_counts(k: Any, n_features: int, settings: Settings) -> tuple[int, ..
     """`k` as ascending numbers of coordinates; none for None."""
     if k is None:
         return ()
-    counts = sorted({checked_count(one, "k", 1) for one in np.asarray(k, dtype=object).ravel().tolist()})
+    counts = sorted({checked_count(one, "k", 1) for one in several(k)})
     if not counts or counts[-1] > n_features:
         raise InputError(f"k is {k!r}; expected numbers of coordinates from 1 to {n_features:,}.")
     if settings.degrees != (1,):
@@ -143,11 +143,9 @@ def _narrow_experiment(
     runs = [
         own.run(run.test, own.columns[:k], settings) for run, own in zip(experiment.runs, ranked, strict=True)
     ]
-    fit = (
-        runs[-1].fit
-        if final is ranked[-1]
-        else train(final.narrowed(final.training, final.columns[:k]), settings)
-    )
+    fit = runs[-1].fit
+    if final is not ranked[-1]:
+        fit = train(final.narrowed(final.training, final.columns[:k]), settings)
     return replace(experiment, runs=runs, final=fit, settings=settings)
 
 

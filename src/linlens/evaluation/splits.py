@@ -6,32 +6,17 @@ fall in one part, its smallest unit stays in training.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Generic
-
 import numpy as np
 from scipy import sparse
 
 from linlens.data.target import Target
 from linlens.errors import InputError
-from linlens.evaluation.examples import Examples, Some
-from linlens.evaluation.settings import Settings
+from linlens.evaluation.examples import Examples
 
 Split = tuple[np.ndarray, np.ndarray]
 
-VALIDATION_SHARE = 0.2
 # Up to this many groups are placed one by one. Dealing balances more of them well enough, and at once.
 _MOST_GROUPS_PLACED = 5000
-
-
-@dataclass(frozen=True, eq=False)
-class ThreeWays(Generic[Some]):
-    """`refit` is `train` and `validation` together. `test` is a part of the same set, or a set of its own."""
-
-    train: Some
-    validation: Some
-    refit: Some
-    test: Some
 
 
 def split(examples: Examples, share: float, rng: np.random.Generator) -> Split:
@@ -49,17 +34,6 @@ def split(examples: Examples, share: float, rng: np.random.Generator) -> Split:
 
 def split_folds(examples: Examples, count: int, rng: np.random.Generator) -> list[Split]:
     return make_folds(examples.target.strata, examples.groups, count, rng)
-
-
-def split_three_ways(
-    examples: Some, test: Some | None, settings: Settings, validation_share: float = VALIDATION_SHARE
-) -> ThreeWays[Some]:
-    """Without a `test` set, the test rows are those that `probe` holds out with these settings."""
-    refit = examples
-    if test is None:
-        refit, test = map(examples.take, split(examples, settings.test_size, settings.generator("held out")))
-    train, validation = map(refit.take, split(refit, validation_share, settings.generator("validation")))
-    return ThreeWays(train, validation, refit, test)
 
 
 def hold_out(strata: np.ndarray, groups: np.ndarray | None, share: float, rng: np.random.Generator) -> Split:

@@ -24,8 +24,7 @@ from linlens.records.progress import report_progress
 Bytes = bytes | mmap.mmap
 
 CHUNK_BYTES = 1 << 24
-HEAD_BYTES = 1 << 16
-
+HEAD_BYTES, _HEAD_LINES = 1 << 16, 200
 _ZIP_END, _ZIP_END_BYTES = b"PK\x05\x06", 22
 
 # A vector in one cell passes the csv module's limit of 128 kB at about 6,000 numbers. The limit belongs to
@@ -123,10 +122,10 @@ def numbered_lines(data: Bytes) -> Iterator[tuple[int, str]]:
     return chain.from_iterable(enumerate(lines, first) for first, lines in line_batches(data))
 
 
-def head_lines(data: Bytes, most: int = 200) -> list[str]:
+def head_lines(data: Bytes) -> list[str]:
     """The first whole lines: at least a few, however long they are."""
     end = 0
-    for count in range(most):
+    for count in range(_HEAD_LINES):
         end = data.find(b"\n", end) + 1 or len(data)
         if end == len(data) or (count >= 20 and end > 4 * HEAD_BYTES):
             break

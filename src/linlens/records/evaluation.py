@@ -8,7 +8,7 @@ from typing import Any
 
 from linlens.records.finding import Finding
 from linlens.records.probe import Abstention, Overlap, Predictions, Threshold, Verdict, held_out_tables
-from linlens.records.result import NOT_IN_JSON, Result, rows_of
+from linlens.records.result import NOT_IN_JSON, Result, beside, rows_of
 from linlens.records.scores import Control, Interval, Scores
 
 
@@ -67,9 +67,5 @@ class Evaluation(Result):
     main_table = "predictions"
 
     def _tables(self) -> dict[str, Any]:
-        found = self.predictions
-        columns = {"row": found.rows, "label": found.labels, "predicted": found.predicted}
-        columns |= {} if found.abstained is None else {"abstained": found.abstained}
-        columns |= {f"input_{name}" if name in columns else name: it for name, it in self._columns.items()}
-        tables = held_out_tables(self.test, {"constant": self.constant}, found)
-        return tables | {"predictions": rows_of(columns)}
+        tables = held_out_tables(self.test, {"constant": self.constant}, self.predictions)
+        return tables | {"predictions": rows_of(beside(self.predictions.columns(), self._columns))}

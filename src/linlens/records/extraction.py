@@ -24,15 +24,8 @@ CONDITIONAL_STEPS = {
 }
 # Fields that name the encoder, or that follow from its files or from the inputs.
 _NO_SETTINGS = {
-    "model",
-    "revision",
-    "digest",
-    "own_prefix",
-    "own_length",
-    "lower_case",
-    "sentence_steps",
-    "applied",
-    "long_input",
+    *("model", "revision", "digest"),
+    *("own_prefix", "own_length", "lower_case", "sentence_steps", "applied", "long_input"),
 }
 # Scores drift with an input's length, and past this multiple of a long training input they drift far.
 _FAR_LONGER = 3
@@ -92,9 +85,7 @@ class Recipe:
         in_parts = self.long_texts == "parts"
         is_text = self.kind not in ("image", "audio", "input")
         place, _, pooling = str(self).rpartition(", ")
-        chosen = {"all": "", "spans": " of the given span", "positions": " at the given position"}[
-            self.tokens
-        ]
+        chosen = {"spans": " of the given span", "positions": " at the given position"}.get(self.tokens, "")
         windows = f"the mean state of every {self.window} tokens in a row (of all, if there are fewer)"
         windows = windows if self.window > 1 else "each token's state"
         steps = {
@@ -183,13 +174,8 @@ class Recipe:
         ignored |= {"kind"} if None in (self.kind, other.kind) else set()
         found = {name: (mine[name], theirs[name]) for name in mine if name not in ignored}
         if not self._is_same_encoder(other):
-            name = (
-                "model"
-                if self.model != other.model
-                else "digest"
-                if self.digest and other.digest
-                else "revision"
-            )
+            files = "digest" if self.digest and other.digest else "revision"
+            name = files if self.model == other.model else "model"
             found = {name: (getattr(self, name), getattr(other, name)), **found}
         return {name: pair for name, pair in found.items() if pair[0] != pair[1]}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -55,6 +55,10 @@ class Finding(Result):
     @property
     def row_count(self) -> int:
         return max(len(self.all_rows), len(self.rows))
+
+    def naming(self, rows: np.ndarray) -> Finding:
+        """The same finding about the rows with these numbers."""
+        return replace(self, rows=tuple(rows[:MOST_LISTED].tolist()), all_rows=rows)
 
     def at_least(self, severity: Severity) -> bool:
         return SEVERITIES.index(self.severity) >= SEVERITIES.index(severity)

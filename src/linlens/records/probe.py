@@ -281,12 +281,15 @@ class Predictions:
     scores: np.ndarray | None = None
     abstained: np.ndarray | None = None  # of a model that may refuse; `predicted` is its best guess
 
+    def columns(self) -> dict[str, np.ndarray]:
+        columns = {"row": self.rows, "label": self.labels, "predicted": self.predicted}
+        return columns if self.abstained is None else columns | {"abstained": self.abstained}
+
 
 def held_out_tables(test: Scores, controls: dict[str, Control], found: Predictions) -> dict[str, Any]:
     """The tables of any model that was judged on held-out rows."""
     own = {"name": "probe", "metric": test.metric, "score": test.score, "interval": test.interval}
-    columns = {"row": found.rows, "label": found.labels, "predicted": found.predicted}
-    columns |= {} if found.abstained is None else {"abstained": found.abstained}
+    columns = found.columns()
     return {
         "scores": [own, *named(controls)],
         "per_class": getattr(test, "per_class", ()),

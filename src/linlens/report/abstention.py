@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from linlens.records.probe import Abstention
 from linlens.report.document import Facts, Plot, Section
-from linlens.report.formatting import interval, percent, score
+from linlens.report.formatting import estimate, interval, percent
 from linlens.report.plots import marks
 from linlens.report.plots.marks import BLUE, ORANGE
 
@@ -22,7 +22,7 @@ def pairs(found: Abstention | None) -> list[tuple[str, str]]:
     if found.unknown_refused is not None:
         shown.append(("unknown", f"refuses {percent(found.unknown_refused)} of {found.unknown_rows:,}"))
     if found.accuracy_interval:
-        accuracy = f"accuracy {score(found.accuracy)} ({interval(found.accuracy_interval)})"
+        accuracy = f"accuracy {estimate(found.accuracy, found.accuracy_interval)}"
         shown.append(("answers", f"{accuracy}; the other figures count a refused row's best guess"))
     return shown
 

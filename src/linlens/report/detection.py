@@ -146,8 +146,7 @@ def _precision_recall(found: Detection) -> Plot:
         if found.precision:
             (used,) = axes.plot(found.recall.value, found.precision.value, "o", color=ORANGE, markersize=6)
             entries.append((used, "as predicted"))
-        entries.append((axes.axhline(found.share, color=MUTED, linewidth=0.9, linestyle="--"), "chance"))
-        marks.legend(axes, entries)
+        marks.legend(axes, [*entries, marks.level(axes, found.share, "chance")])
         axes.set(xlabel="recall", ylabel="precision", ylim=(-0.03, 1.03))
 
     caption = (

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from linlens.records.finding import Finding
+from linlens.records.probe import Verdict
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,6 +17,10 @@ Item = TypeVar("Item")
 Columns = Mapping[str, Callable[[Item], object] | None]
 Tone = Literal["good", "warning", "error", "neutral"]
 
+_TONES: dict[str, Tone] = {
+    **dict.fromkeys(("accessible", "used", "transfers"), "good"),
+    **dict.fromkeys(("weak", "fails"), "warning"),
+}
 # A page with fewer sections is short enough to need no table of contents.
 _FEWEST_LISTED = 4
 
@@ -146,3 +151,9 @@ class Document:
 
     def plots(self) -> Iterator[Plot]:
         return (block for section in self.sections for block in section.blocks if isinstance(block, Plot))
+
+
+def told(verdict: Verdict, *, warn: bool = False) -> dict[str, Any]:
+    """The fields of a `Document` that give a verdict."""
+    tone = "warning" if warn else _TONES.get(verdict.code, "neutral")
+    return {"verdict": verdict.headline, "tone": tone, "reasons": [verdict.evidence, verdict.limits]}

@@ -47,6 +47,10 @@ def interval(bounds: tuple[float, float] | None, *, signed: bool = False) -> str
     return MISSING if bounds is None else " to ".join(score(bound, signed=signed) for bound in bounds)
 
 
+def estimate(value: float | None, bounds: tuple[float, float] | None) -> str:
+    return f"{score(value)} ({interval(bounds)})"
+
+
 def percent(share: float | None) -> str:
     if share is None or math.isnan(share):
         return MISSING

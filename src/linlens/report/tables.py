@@ -16,6 +16,7 @@ from linlens.report.document import Columns, Table
 from linlens.report.formatting import (
     METRICS,
     class_name,
+    estimate,
     feature_name,
     interval,
     number,
@@ -56,14 +57,7 @@ def score_table(entries: dict[str, Scores | Control]) -> Table:
 def other_scores(test: Scores) -> list[tuple[str, str, str]]:
     """Each further figure that exists, as its key, its name and its value."""
     if isinstance(test, ClassScores):
-        keys = (
-            "balanced_accuracy",
-            "macro_f1",
-            "auroc",
-            "average_precision",
-            "log_loss",
-            "calibration_error",
-        )
+        keys = "balanced_accuracy", "macro_f1", "auroc", "average_precision", "log_loss", "calibration_error"
         names = {key: METRICS.get(key, phrase(key)) for key in keys}
     else:
         names = {"rmse": "RMSE", "mae": "MAE", "pearson": "Pearson r", "spearman": "Spearman rho"}
@@ -80,7 +74,7 @@ def kept_columns(names: Iterable[str]) -> Columns[Any]:
 def encoder_pairs(encoders: Sequence[ComparedEncoder]) -> list[tuple[str, str]]:
     def said(one: ComparedEncoder) -> str:
         marks = {"chosen": one.chosen, "tied": one.tied and not one.chosen, "the fastest tied": one.fastest}
-        figures = f"{score(one.score)} ({interval(one.interval)}), {one.inputs_per_second:,.0f} a second"
+        figures = f"{estimate(one.score, one.interval)}, {one.inputs_per_second:,.0f} a second"
         return ", ".join([f"{one.name}: {figures}", *(mark for mark, holds in marks.items() if holds)])
 
     return [("encoder", said(one)) for one in encoders]
@@ -95,10 +89,10 @@ def probe_extras(result: ProbeResult) -> list[tuple[str, str]]:
     """The single figures that a probe gives only on request, or only when they arise."""
     pairs = []
     if overlap := result.overlap:
-        rest = f"the others score {score(overlap.score)} ({interval(overlap.interval)})"
+        rest = f"the others score {estimate(overlap.score, overlap.interval)}"
         pairs.append(("repeated rows", f"{overlap.rows:,} held out; {rest}"))
     if selectivity := result.selectivity:
-        pairs.append(("selectivity", f"{score(selectivity.value)} ({interval(selectivity.interval)})"))
+        pairs.append(("selectivity", estimate(selectivity.value, selectivity.interval)))
     if permutation := result.permutation:
         count = counted(permutation.count, "permutation")
         pairs.append(("permutation", f"p = {number(permutation.p_value)} from {count}"))

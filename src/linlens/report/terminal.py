@@ -14,7 +14,7 @@ from linlens.records.text import counted, printable
 from linlens.report import abstention, detection, screen, tables
 from linlens.report.document import Table
 from linlens.report.documents import coordinates
-from linlens.report.formatting import METRICS, interval, listed, number, phrase, proof, score
+from linlens.report.formatting import METRICS, estimate, interval, listed, number, phrase, proof, score
 
 _MOST_WEIGHTS = 8
 _MOST_FACT_LINES = 10
@@ -158,7 +158,7 @@ def scoreboard(result: ProbeResult | SweepResult, pairs: list[tuple[str, str]]) 
         controls = ", ".join(
             f"{name} {score(one.score)}".replace(" ", screen.NO_BREAK) for name, one in others
         )
-        leading.append(("accuracy", f"{score(own.score)} ({interval(own.interval)}); {controls}"))
+        leading.append(("accuracy", f"{estimate(own.score, own.interval)}; {controls}"))
     head = [*screen.wrapped(result.verdict.headline, most=4), "", *screen.table(table), ""]
     head += screen.facts([*leading, *pairs], room=screen.room_after(head, result.findings))
     return screen.with_findings(head, result.findings, [])

@@ -121,18 +121,10 @@ def found(
     remedies: Sequence[Remedy] = (),
 ) -> Finding:
     """A remedy is left out unless its statistic is defined both before and after."""
-    all_rows = np.sort(np.asarray(rows, np.int64))
-    return Finding(
-        code=code,
-        severity=severity,
-        message=message,
-        evidence=plain(evidence),
-        fix=fix,
-        rows=tuple(all_rows[:MOST_LISTED].tolist()),
-        features=tuple(int(feature) for feature in features[:MOST_LISTED]),
-        remedies=tuple(one for one in remedies if np.isfinite([one.before, one.after]).all()),
-        all_rows=all_rows,
-    )
+    listed = tuple(int(feature) for feature in features[:MOST_LISTED])
+    defined = tuple(one for one in remedies if np.isfinite([one.before, one.after]).all())
+    finding = Finding(code, severity, message, plain(evidence), fix, features=listed, remedies=defined)
+    return finding.naming(np.sort(np.asarray(rows, np.int64)))
 
 
 def naming(noun: str, indices: Any, names: Names = None) -> str:

@@ -63,7 +63,7 @@ def leakage(eraser: Any, X: Any, y: Any, *, groups: Any = None, seed: int = 0) -
 
 def leakage_of(erasure: Erasure, probe: Sample, test: Sample, seed: int) -> Leakage:
     before = readability(probe, test, seed)
-    after = readability(_erased(erasure, probe), _erased(erasure, test), seed)
+    after = readability(probe.erased(erasure), test.erased(erasure), seed)
     lead = before.score - before.constant
     removed = min(max((before.score - after.score) / lead, 0), 1) if before.accessible and lead > 0 else None
     return Leakage(before, after, removed, len(probe), len(test))
@@ -84,8 +84,3 @@ def readability(train: Sample, test: Sample, seed: int) -> Readability:
     if scores.unbalanced and scores.auroc is not None:
         return Readability("auroc", scores.auroc, scores.intervals["auroc"], 0.5, accessible)
     return Readability("accuracy", scores.accuracy, scores.interval, result.constant.score, accessible)
-
-
-def _erased(erasure: Erasure, sample: Sample) -> Sample:
-    """`take` copies rows that are few, which a probe then need not erase in every pass."""
-    return replace(sample, rows=erasure.view(sample.rows)).take(np.arange(len(sample)))

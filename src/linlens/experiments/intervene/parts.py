@@ -66,11 +66,8 @@ class Part:
         return self.first_rows[index] + np.arange(self.feed.rows[index])
 
     def text(self, index: int) -> str | None:
-        return (
-            None
-            if self.rows.identity.texts is None
-            else " ".join(map(str, map(self.rows.text, self.rows_of(index))))
-        )
+        words = [self.rows.text(row) for row in self.rows_of(index)]
+        return None if self.rows.identity.texts is None else " ".join(map(str, words))
 
     def number(self, place: int) -> int:
         """What the user knows an input by: its row in the file, or a sentence's place among the others."""

@@ -187,7 +187,8 @@ class Runner:
         return max(_SAME_OUTPUT, 2 * torch.finfo(first_weight(self.model).dtype).eps)
 
     def _sample(self, part: Part) -> PartBatch:
-        return next(self._batches(part, min(self.batch_size or _CHECKED_INPUTS, _CHECKED_INPUTS)))
+        size = min(self.batch_size or _CHECKED_INPUTS, _CHECKED_INPUTS)
+        return PartBatch(part, *next(part.batches(size, padded=self.padded)), self.choice)
 
     def _worked(self, part: Part, work: Callable[[PartBatch], None]) -> Iterator[PartBatch]:
         """Each batch, once `work` is done on it."""
@@ -197,9 +198,6 @@ class Runner:
             return batch
 
         return part.worked(self.batch_size, on, padded=self.padded)
-
-    def _batches(self, part: Part, size: int | None) -> Iterator[PartBatch]:
-        return (PartBatch(part, *each, self.choice) for each in part.batches(size, padded=self.padded))
 
 
 def _error(output: Any, expected: Any) -> float:

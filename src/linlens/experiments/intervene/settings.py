@@ -63,8 +63,7 @@ def intervention_settings(arguments: Mapping[str, Any]) -> InterventionSettings:
     for name, wanted in {"strengths": "steer", "positive": "steer", "in_turn": "erase"}.items():
         if how != wanted and given[name] is not (False if name == "in_turn" else None):
             raise InputError(f"{name} was given with how={how!r}; expected it only with how={wanted!r}.")
-    if given["test"] is not None and given["test_size"] is not None:
-        raise InputError("A test set was given with test_size; expected one way to hold rows out.")
+    given["test_size"] = checked_test_size(given["test_size"], given["test"])
     for name in ("max_rows", "max_test_rows"):
         given[name] = None if given[name] is None else checked_count(given[name], name, 10)
     given["generate"] = checked_count(given["generate"], "generate", 0)
@@ -88,21 +87,14 @@ def intervention_settings(arguments: Mapping[str, Any]) -> InterventionSettings:
     if layers is not None:
         given["layers"] = [layers] if isinstance(layers, Integral | str) else list(layers)
     given["strengths"] = _strengths(given["strengths"]) if how == "steer" else (1.0,)
-    given["test_size"], given["seed"] = (
-        checked_test_size(given["test_size"]),
-        checked_count(given["seed"], "seed", 0),
-    )
+    given["seed"] = checked_count(given["seed"], "seed", 0)
     return InterventionSettings(**{field.name: given[field.name] for field in fields(InterventionSettings)})
 
 
 def _vector(given: Any) -> np.ndarray:
     vector = np.squeeze(to_numpy(given))
-    if (
-        vector.dtype.kind not in "fiu"
-        or vector.ndim != 1
-        or not np.isfinite(vector).all()
-        or not vector.any()
-    ):
+    is_vector = vector.dtype.kind in "fiu" and vector.ndim == 1
+    if not (is_vector and np.isfinite(vector).all() and vector.any()):
         raise InputError(
             f"direction is a {type(given).__name__} of shape {list(vector.shape)}; expected one vector of "
             "finite numbers, not all 0, in the units of the layer's states. Or a dict of them, by layer."

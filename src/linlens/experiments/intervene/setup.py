@@ -159,11 +159,8 @@ class ModelSetup:
 
     def _require_likely_spelling(self, pair: Sequence[Any], columns: list[int]) -> None:
         """After a word a model says " good", and at the start of its turn "good", which is another token."""
-        if (
-            self._next_logits is None
-            or self._tokenizer is None
-            or not all(isinstance(each, str) for each in pair)
-        ):
+        are_words = all(isinstance(each, str) for each in pair)
+        if self._next_logits is None or self._tokenizer is None or not are_words:
             return
         others = [each[1:] if each.startswith(" ") else f" {each}" for each in pair]
         ids = self._tokenizer(others, add_special_tokens=False)["input_ids"]

@@ -218,9 +218,6 @@ def _findings(results: Mapping[str, ProbeResult]) -> tuple[Finding, ...]:
     merged = []
     for same in found.values():
         finding, names = same[0][1], first_few([name for name, _ in same], spell=repr)
-        merged.append(
-            finding
-            if len(same) == len(results)
-            else replace(finding, message=f"For {names}: {finding.message}")
-        )
+        whose = "" if len(same) == len(results) else f"For {names}: "
+        merged.append(replace(finding, message=whose + finding.message))
     return worst_first(merged)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from linlens.data.concept import concept_matrix
-from linlens.data.erasure import Erasure, fit_erasure
+from linlens.data.erasure import fit_erasure
 from linlens.evaluation.learners import CONTROL_TOL
 from linlens.evaluation.rare_classes import Focus
 from linlens.evaluation.runs import Experiment, scored
@@ -109,7 +109,7 @@ def interference(
             pairs = []
             for part, (own, _, held) in zip(parts, runs, strict=True):
                 erasure = fit_erasure(part.rows, [part.target])
-                pairs.append((_erased(own, erasure), _erased(held, erasure)))
+                pairs.append((own.erased(erasure), held.erased(erasure)))
             for read, other in enumerate(probed):
                 refitted = _experiment(evaluation, pairs, other)
                 after = scorers[read].required(refitted.held.values, refitted.held.scores)
@@ -117,10 +117,6 @@ def interference(
                 costs[erased, read], intervals[erased, read] = cost.value, cost.interval
     report_progress("Erasing", count, count)
     return np.array([figure.value for figure in figures]), costs, intervals
-
-
-def _erased(sample: Sample, erasure: Erasure) -> Sample:
-    return replace(sample, rows=erasure.view(sample.rows), refill=None).take(np.arange(len(sample)))
 
 
 def _experiment(evaluation: Scheme, pairs: Sequence[tuple[Sample, Sample]], probed: Probed) -> Experiment:

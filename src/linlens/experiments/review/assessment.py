@@ -17,7 +17,7 @@ from linlens.experiments.review.deciding_rows import Training
 from linlens.experiments.review.left_out import LeftOut
 from linlens.experiments.review.mistakes import fit_mistakes
 from linlens.geometry.scores import log_probabilities, predicted_codes
-from linlens.records.finding import MOST_LISTED, Finding, Severity, worst_first
+from linlens.records.finding import Finding, worst_first
 from linlens.records.review import ClassDoubt, Review, Suspect
 from linlens.records.scores import Confusion
 from linlens.records.text import counted, first_few
@@ -104,16 +104,15 @@ def _weak_features(logs: np.ndarray, codes: np.ndarray) -> Iterator[Finding]:
 
 
 def _small_classes(target: Target, support: np.ndarray, numbers: np.ndarray) -> Iterator[Finding]:
-    def about(code: str, severity: Severity, is_meant: np.ndarray, message: str, fix: str) -> Finding:
+    def about(code: str, is_meant: np.ndarray, message: str, fix: str) -> Finding:
         labels = [target.names[code] for code in np.flatnonzero(is_meant)]
         rows = numbers[is_meant[target.values]]
         said = f"{message}: {first_few(labels, spell=repr)} ({counted(len(rows), 'row')})."
-        listed = tuple(rows[:MOST_LISTED].tolist())
-        return Finding(code, severity, said, {"classes": labels}, fix, listed, all_rows=rows)
+        return Finding(code, "warning", said, {"classes": labels}, fix).naming(rows)
 
     if (lone := support == 1).any():
         message = "A label that only one row or group carries cannot be judged, and is never flagged"
-        yield about("lone_classes", "warning", lone, message, "Read those rows: it may be a misspelling.")
+        yield about("lone_classes", lone, message, "Read those rows: it may be a misspelling.")
     if (rare := (support > 1) & (support < _FEW_BLOCKS)).any():
         message = f"A label that fewer than {_FEW_BLOCKS} rows or groups carry may be doubted for its rarity"
-        yield about("rare_classes", "warning", rare, message, "Read those rows before you change them.")
+        yield about("rare_classes", rare, message, "Read those rows before you change them.")

@@ -5,14 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from linlens.evaluation.evaluate import as_control
 from linlens.evaluation.examples import Examples
 from linlens.evaluation.held_out import HeldOut
-from linlens.evaluation.input_sets import Sets
 from linlens.evaluation.learners import CONTROL_TOL
 from linlens.evaluation.runs import scored
 from linlens.evaluation.samples import Sample
@@ -53,10 +51,7 @@ def baselines_of(
     """`rivals` are cells, each with the search that found it."""
     setup, kind = search.setup, search.extracted.record.kind
     found = {
-        name: (
-            _DESCRIPTIONS[name].format(cell=rival.cell),
-            _cell_scores(theirs, rival),
-        )
+        name: (_DESCRIPTIONS[name].format(cell=rival.cell), _cell_scores(theirs, rival))
         for name, (theirs, rival) in rivals.items()
     }
     if kind == "word":
@@ -64,9 +59,7 @@ def baselines_of(
         scores = word_scores(setup.training, setup.test)
         found["bag_of_words"] = f"No model: each word's {usual} in training.", scores
     elif kind in ("text", "pair", "chat"):
-        bag = _bag_of_words(setup)
-        scores = _test_scores(setup, bag)
-        found["bag_of_words"] = "No model: the same probe on the TF-IDF of the words.", scores
+        found["bag_of_words"] = "No model: the same probe on the TF-IDF of the words.", _bag_scores(setup)
     return {name: _compared(words, scores, ours, setup.scorer) for name, (words, scores) in found.items()}
 
 
@@ -75,12 +68,6 @@ def _cell_scores(search: Search, rival: Candidate) -> np.ndarray:
     settings = replace(without_threshold(search.final_settings(rival)), tol=CONTROL_TOL)
     rival, fit = search.fitted(rival, search.setup.training, settings)
     return scored(fit, search.setup.test_sample(search.features(rival))).scores
-
-
-def _test_scores(setup: Setup, bag: Sets[Any]) -> np.ndarray:
-    C = CellLearner(setup, bag.given).best().C
-    settings = replace(without_threshold(setup.settings), Cs=(C,), scale="none")
-    return scored(train(Sample.of(setup.training, bag.given), settings), setup.test_sample(bag)).scores
 
 
 def _compared(description: str, theirs: np.ndarray, ours: HeldOut, scorer: Scorer) -> Baseline:
@@ -96,13 +83,16 @@ def _compared(description: str, theirs: np.ndarray, ours: HeldOut, scorer: Score
     return Baseline(control, scorer.metric, rival.value, scorer.side(chosen, rival, sampling))
 
 
-def _bag_of_words(setup: Setup) -> Sets[Any]:
-    """TF-IDF of each text. Test rows add nothing to the vocabulary."""
+def _bag_scores(setup: Setup) -> np.ndarray:
+    """For the test rows, from a probe of each text's TF-IDF. Test rows add nothing to the vocabulary."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     vectorizer = TfidfVectorizer(analyzer=_terms, sublinear_tf=True, dtype=np.float64)
     vectorizer.fit(map(setup.training.text, range(len(setup.training))))
-    return replace(setup.sets, transfer={}).map(lambda one: vectorizer.transform(one.identity.texts))
+    bag = replace(setup.sets, transfer={}).map(lambda one: vectorizer.transform(one.identity.texts))
+    C = CellLearner(setup, bag.given).best().C
+    settings = replace(without_threshold(setup.settings), Cs=(C,), scale="none")
+    return scored(train(Sample.of(setup.training, bag.given), settings), setup.test_sample(bag)).scores
 
 
 def _terms(text: str) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +33,7 @@ from linlens.geometry.scores import predicted_codes
 from linlens.models.matrices import Matrix
 from linlens.models.readout import Readout
 from linlens.records.concepts import SparseProbe
-from linlens.records.finding import MOST_LISTED, Finding, worst_first
+from linlens.records.finding import Finding, worst_first
 from linlens.records.inspection import Inspection
 from linlens.records.probe import ProbeResult, Scheme
 from linlens.records.progress import listening, report_progress
@@ -153,13 +153,9 @@ class Search:
             kept, shipped = self.fitted(best, setup.sets.given, fit.repeating(settings))
         features = self.features(tested)
         samples = setup.sets.holding(list(map(Sample.of, setup.sets, features)))
-        run, scheme = (
-            scored(fit, setup.test_sample(features)),
-            "split" if samples.test is None else "test_set",
-        )
-        experiment = Experiment(
-            cast("Scheme", scheme), samples.given, [run], fit, settings, setup.focus, shipped
-        )
+        run = scored(fit, setup.test_sample(features))
+        scheme: Scheme = "split" if samples.test is None else "test_set"
+        experiment = Experiment(scheme, samples.given, [run], fit, settings, setup.focus, shipped)
         inspection = self._inspect(features.given, None if best.peak else features.test)
         k = k if best.varies else None
         result = probe_result(experiment, transfer=samples.transfer, k=k, inspection=inspection)
@@ -254,11 +250,8 @@ class Search:
         ]
         by_word = features.record.kind == "word"
         rows = first.rows_of(features.matrices[site].values()) if by_word else np.empty(0, int)
-        rows = self.setup.sets.given.numbers[rows]
         cause = replace(
-            first.finding(site.layer),
-            rows=tuple(rows[:MOST_LISTED].tolist()),
-            all_rows=rows,
+            first.finding(site.layer).naming(self.setup.sets.given.numbers[rows]),
             explains=tuple(code for found in symptoms for code in (found.code, *found.explains)),
             remedies=tuple(remedy for found in symptoms for remedy in found.remedies),
         )

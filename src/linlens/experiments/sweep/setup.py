@@ -17,11 +17,11 @@ from linlens.evaluation.rare_classes import Focus, distinct_negatives
 from linlens.evaluation.samples import Sample
 from linlens.evaluation.scorer import Scorer, constant_scores
 from linlens.evaluation.settings import Settings
-from linlens.evaluation.splits import Split, split_folds, split_three_ways
+from linlens.evaluation.splits import Split, split, split_folds
 
 # Below this, one validation fifth is too noisy to rank the cells, and fits are cheap enough to repeat.
 _FEWEST_ROWS_TO_SPLIT = 2000
-_FOLDS = 5
+_FOLDS, _VALIDATION_SHARE = 5, 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,20 +43,23 @@ class Setup:
     @classmethod
     def of(cls, sets: Sets[Examples], settings: Settings, background: np.ndarray | None = None) -> Setup:
         """What these rows cannot give is refused here, and not after the forward pass."""
-        target, parts = sets.given.target, split_three_ways(sets.given, sets.test, settings)
-        focus, training = Focus.of(target, settings), parts.refit
+        target, training, test = sets.given.target, sets.given, sets.test
+        if test is None:  # the rows that `probe` would hold out
+            training, test = map(
+                training.take, split(training, settings.test_size, settings.generator("held out"))
+            )
+        folds = [split(training, _VALIDATION_SHARE, settings.generator("validation"))]
+        focus = Focus.of(target, settings)
         settings = focus.settled(target, settings)
         if isinstance(settings.class_weight, Mapping | str):
             weighted_classes(target, None, settings.class_weight)
         count = settings.folds or (_FOLDS if len(sets.given) < _FEWEST_ROWS_TO_SPLIT else 1)
-        places = training.positions.searchsorted
-        folds = [(places(parts.train.positions), places(parts.validation.positions))]
         if count > 1:
             folds = split_folds(training, count, settings.generator("folds"))
         if settings.false_positive_rate is not None and background is None:
             distinct_negatives(training, settings)
         scorer = Scorer.of(target, settings)
-        setup = cls(sets, training, folds, parts.test, background, scorer, focus, settings)
+        setup = cls(sets, training, folds, test, background, scorer, focus, settings)
         setup.constant  # noqa: B018
         return setup
 

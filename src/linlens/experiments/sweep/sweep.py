@@ -11,7 +11,7 @@ from linlens.errors import InputError
 from linlens.evaluation.input_sets import InputSet, checked_sets
 from linlens.evaluation.learners import CONTROL_TOL
 from linlens.evaluation.provenance import model_and_inputs, pinned, reproduction_of
-from linlens.evaluation.settings import checked_settings
+from linlens.evaluation.settings import checked_settings, checked_test_size
 from linlens.evaluation.sparse_probes import checked_counts
 from linlens.models.run_options import Cache, Options, require_torch_extra
 from linlens.records.extraction import Site
@@ -115,8 +115,7 @@ def sweep(
     from linlens.models.loaded import LoadedModel
 
     sets = checked_sets(InputSet("", inputs, y, groups, spans, positions, row_numbers), test, transfer)
-    if test is not None and test_size is not None:
-        raise InputError("A test set was given with test_size; expected one way to hold rows out.")
+    checked_test_size(test_size, test)
     if ATTENTION in ((listed := checked_pools(pools)) or ()):
         if folds not in (None, 1):
             raise InputError("Attention pooling is trained once, so it needs folds=1. Leave out one of them.")

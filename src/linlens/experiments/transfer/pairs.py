@@ -109,11 +109,8 @@ def closeness(scores: np.ndarray, examples: Examples) -> float:
 def _correlations(scores: np.ndarray, examples: Examples) -> np.ndarray:
     """Of each column of scores with the target, or with each class that has a score of its own."""
     target = examples.target
-    labels = (
-        target.values[:, None] == np.arange(target.n_classes)
-        if target.outputs > 1
-        else target.values[:, None]
-    )
+    labels = target.values[:, None]
+    labels = labels == np.arange(target.n_classes) if target.outputs > 1 else labels
     centred = [side - side.mean(axis=0) for side in (scores, labels)]
     first, second = (
         side / np.maximum(np.linalg.norm(side, axis=0), np.finfo(float).tiny) for side in centred

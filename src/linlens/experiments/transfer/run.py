@@ -148,11 +148,8 @@ def _joined(features: Features) -> tuple[Examples, np.ndarray]:
                 f"{_FEWEST_UNITS}, so that some can be held out. Add some, or leave the set out."
             )
         own = one.positions if one.groups is None else one.groups
-        keys += (
-            [f"{at} {code}" for code in own]
-            if one.given_groups is None
-            else [f"={key}" for key in one.given_groups]
-        )
+        named = one.given_groups
+        keys += [f"{at} {code}" for code in own] if named is None else [f"={key}" for key in named]
     values, contents = (
         np.concatenate([getattr(one, part) for one in features.examples]) for part in ("values", "contents")
     )
@@ -163,11 +160,8 @@ def _joined(features: Features) -> tuple[Examples, np.ndarray]:
 
 def _stacked(matrices: Sequence[Rows]) -> Any:
     parts = [whole_matrix(rows) for rows in matrices]
-    return (
-        sparse.vstack(list(map(sparse.csr_array, parts)))
-        if any(map(sparse.issparse, parts))
-        else np.vstack(parts)
-    )
+    is_sparse = any(map(sparse.issparse, parts))
+    return sparse.vstack(list(map(sparse.csr_array, parts))) if is_sparse else np.vstack(parts)
 
 
 def _at_layer(

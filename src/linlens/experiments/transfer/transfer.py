@@ -126,12 +126,10 @@ def _given_features(sets: Mapping[str, Any], target_of: Callable[[Any, int], Tar
                 f"The set {name} has {rows.n_features:,} features; expected {matrices[0].n_features:,}, "
                 "as in the first. Check that all come from the same model, layer and pooling."
             )
-        count = rows.n_rows
-        target = (
-            matching_target(data.y, count, found[0].target, f"{owner}y")
-            if found
-            else target_of(data.y, count)
-        )
+        if found:
+            target = matching_target(data.y, rows.n_rows, found[0].target, f"{owner}y")
+        else:
+            target = target_of(data.y, rows.n_rows)
         found.append(examples_of(target, data.groups, owner=owner))
         matrices.append(rows)
     return Features(tuple(sets), related(found, matrices), {None: lambda: matrices})
@@ -178,10 +176,5 @@ def _encoded_features(
     notes = dict.fromkeys(
         f"{name}: {note}" for name, one in zip(sets, records, strict=True) for note in one.notes
     )
-    about = (
-        f"{records[0].model}, {pool} pooling",
-        source.revision,
-        tuple(notes),
-        sum(one.cut for one in records),
-    )
-    return Features(tuple(sets), list(examples), by_layer, *about)
+    encoder, cut = f"{records[0].model}, {pool} pooling", sum(one.cut for one in records)
+    return Features(tuple(sets), list(examples), by_layer, encoder, source.revision, tuple(notes), cut)

@@ -63,11 +63,8 @@ def parse_arrays(arrays: Arrays, request: ReadRequest) -> Parsed:
         names := _first(others, _TARGET_NAMES, np.shape(parsed.labels.values)[1:] or (-1,))
     ):
         parsed.labels = replace(parsed.labels, classes=tuple(_words(others[names].load())))
-    if (
-        request.groups_name is None
-        and not request.no_groups
-        and _first(others, ("groups",), (parsed.n_rows,)) == "groups"
-    ):
+    has_groups = _first(others, ("groups",), (parsed.n_rows,)) == "groups"
+    if has_groups and request.groups_name is None and not request.no_groups:
         request.note("took the array 'groups' for the groups; --groups names another")
         parsed.groups = Field("groups", others["groups"].load())
     parsed.mask = _mask(others, X, request)
@@ -97,11 +94,8 @@ def parse_arrays(arrays: Arrays, request: ReadRequest) -> Parsed:
             for name, one in others.items()
             if one.shape == (parsed.n_rows,) and not one.dtype.hasobject
         }
-    if unused := [
-        name
-        for name in others
-        if name not in used and name not in ("linlens", "groups") and plain_name(name) not in _MASK_NAMES
-    ]:
+    used |= {"linlens", "groups"}
+    if unused := [name for name in others if name not in used and plain_name(name) not in _MASK_NAMES]:
         request.note(f"left out the array{'s' * (len(unused) > 1)} {listed(unused)}")
     return _with_columns(parsed, request)
 

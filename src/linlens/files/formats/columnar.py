@@ -206,14 +206,11 @@ def _plain(column: Cells) -> Cells:
             return _plain(stored)
         tensors = stored.combine_chunks()  # one in each cell
         values = tensors.values.slice(tensors.offset * math.prod(shape), len(tensors) * math.prod(shape))
-        if order := getattr(
-            kind, "permutation", None
-        ):  # axis i of the tensor is axis order[i] of the storage
+        # Axis i of the tensor is axis order[i] of the storage.
+        if order := getattr(kind, "permutation", None):
             cell = np.arange(math.prod(shape)).reshape(shape).transpose(order)
-            values, shape = (
-                values.take((np.arange(len(tensors))[:, None] * cell.size + cell.ravel()).ravel()),
-                list(cell.shape),
-            )
+            values = values.take((np.arange(len(tensors))[:, None] * cell.size + cell.ravel()).ravel())
+            shape = list(cell.shape)
         rows = nested(values, shape[1:])
         return pa.FixedSizeListArray.from_arrays(rows, shape[0], mask=tensors.is_null())
     if pa.types.is_dictionary(kind):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 
@@ -86,17 +87,8 @@ def _table(text: DelimitedText, sample: list[tuple[int, Row]], request: ReadRequ
         names = head.names
     is_typed = any(not is_text(column) for column in columns)
     decimal = "," if is_typed and mark == "," else None
-    table = Table(
-        names,
-        columns[: len(names)],
-        place,
-        head.named,
-        separator,
-        decimal,
-        untyped=True,
-        header_in_doubt=head.in_doubt,
-    )
-    return without_filler_rows(table, request)
+    table = Table(names, columns[: len(names)], place, head.named, separator, decimal, untyped=True)
+    return without_filler_rows(replace(table, header_in_doubt=head.in_doubt), request)
 
 
 def _sample(text: DelimitedText) -> list[tuple[int, Row]]:

@@ -113,14 +113,10 @@ def _of_lists(
     shapes = [tuple(lists[name][0]) for name in nested if isinstance(lists[name][0], dict)]
     if len(tables) > 1 or len(set(shapes)) < len(shapes):  # such as "train" and "test"
         raise _several(nested)
-    if not nested and len(set(map(len, lists.values()))) == 1 and _keys_name_rows(lists, request):
+    lengths = set(map(len, lists.values()))
+    if not nested and len(lengths) == 1 and _keys_name_rows(lists, request):
         return _with_ids(list(lists), [{"vector": vector} for vector in lists.values()], always=True)
-    if (
-        not nested
-        and len(lists) > 2
-        and all(map(holds_vector, lists.values()))
-        and len(set(map(len, lists.values()))) > 1
-    ):
+    if not nested and len(lists) > 2 and len(lengths) > 1 and all(map(holds_vector, lists.values())):
         raise InputError(
             f"The lists {listed(lists)} differ in length; expected columns, or vectors, of one length."
         )

@@ -6,6 +6,7 @@ import logging
 import re
 import zipfile
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 import fastexcel
@@ -52,25 +53,15 @@ def _table(columns: list[Cells], sheet: str, request: ReadRequest) -> Table:
     ]
     head = find_head(sample, request)
     columns = [column.slice(head.start) for column in columns]
-    table = Table(
-        head.names,
-        columns,
-        lambda row: f"row {head.start + row + 1}",
-        head.named,
-        untyped=True,
-        key=sheet,
-        header_in_doubt=head.in_doubt,
-    )
-    table = without_filler_rows(table, request)
+    table = Table(head.names, columns, lambda row: f"row {head.start + row + 1}", head.named, untyped=True)
+    table = without_filler_rows(replace(table, key=sheet, header_in_doubt=head.in_doubt), request)
     spelled = spelled_columns(table.names, table.named, request)
     for position in set(head.numeric) - spelled:
         # A cell that the workbook holds as a number has no doubtful decimal mark.
         cells = table.columns[position]
         values = to_floats(cells)
-        if (
-            not contains(cells.filter(values.is_null()), "(?s).").any()
-            and not contains(cells, "^0[0-9]").any()
-        ):
+        has_words = contains(cells.filter(values.is_null()), "(?s).").any()
+        if not has_words and not contains(cells, "^0[0-9]").any():
             table.columns[position] = values
     return table
 

@@ -145,14 +145,11 @@ def _as_numbers(words: Any, name: str, request: ReadRequest) -> RowValues | None
         request.note(f"column {quoted(name)} spells one number in several ways, which are kept apart as text")
         return None
     values = as_whole_numbers(numbers)
-    pairs = (
-        zip(values[given].tolist(), present.to_pylist(), strict=True)
-        if len(present) <= _MOST_SPELLINGS
-        else ()
-    )
-    return RowValues(
-        values, ~given, tuple({value: word for value, word in pairs if str(value) != word}.items())
-    )
+    if len(present) > _MOST_SPELLINGS:
+        return RowValues(values, ~given)
+    pairs = zip(values[given].tolist(), present.to_pylist(), strict=True)
+    spellings = {value: word for value, word in pairs if str(value) != word}
+    return RowValues(values, ~given, tuple(spellings.items()))
 
 
 def _note_words_among_numbers(words: Any, codes: np.ndarray, field: Field, request: ReadRequest) -> None:

@@ -85,14 +85,8 @@ def find_head(rows: list[Row], request: ReadRequest) -> TableHead:
         request.note(f"skipped the row below the header, {_shown(rows[start])}, which holds no numbers")
         start += 1
     numeric = [column for column in numeric if column < len(names)]
-    return TableHead(
-        names,
-        True,
-        start,
-        numeric,
-        _spare([names, *rows[start:]], len(names)),
-        in_doubt and not _has_usual_name(names),
-    )
+    spare = _spare([names, *rows[start:]], len(names))
+    return TableHead(names, True, start, numeric, spare, in_doubt and not _has_usual_name(names))
 
 
 def _has_usual_name(row: Row) -> bool:

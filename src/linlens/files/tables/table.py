@@ -34,9 +34,7 @@ class Table:
     key: str | None = None  # the sheet or the array that it came from
     header_in_doubt: bool = False
     rows_kept: np.ndarray | None = None  # False for each filler row that was skipped
-    classes: Mapping[str, tuple[str, ...]] = field(
-        default_factory=dict
-    )  # the file's names for a column's codes
+    classes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # names for a column's codes
     nominal: tuple[str, ...] = ()  # the columns that the file declares to be categories
     nested: tuple[str, ...] = ()  # the columns that stood inside a record
 

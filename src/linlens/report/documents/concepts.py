@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _LABELS_ON_SCREEN, _PAIRS_ON_SCREEN, _PAIRS_ON_PAGE = 8, 3, 60
 _SPARSE_ON_SCREEN = 3
-_MOST_NAMED, _MOST_WRITTEN = 30, 8
+_MOST_NAMED = 30
 
 _LIMITS = (
     "A small angle or a large cost shows that two labels are read from overlapping directions. Labels that "
@@ -34,11 +34,8 @@ _LIMITS = (
 def summary(result: ManyProbes) -> str:
     labels, pairs = _labels(result), _pairs(result, _PAIRS_ON_SCREEN)
     shown = [row[:5] for row in labels.rows[:_LABELS_ON_SCREEN]]
-    head = [
-        *screen.wrapped(_headline(result)),
-        "",
-        *screen.table(Table("", labels.columns[:5], "llrrr", shown), widest=18),
-    ]
+    head = [*screen.wrapped(_headline(result)), ""]
+    head += screen.table(Table("", labels.columns[:5], "llrrr", shown), widest=18)
     if more := len(labels.rows) - len(shown):
         head.append(f"... and {counted(more, 'more label')}.")
     if sparse := [(name, _best_few(one)) for name, one in result.results.items() if one.sparse]:
@@ -80,9 +77,7 @@ def _headline(result: ManyProbes) -> str:
     return (
         f"{counts['accessible']:,} of {counted(total, 'label')} "
         f"{'is' if counts['accessible'] == 1 else 'are'} linearly accessible under this set-up{weak}."
-        + " The verdicts are corrected for their number."
-        * (total > 1)
-    )
+    ) + " The verdicts are corrected for their number." * (total > 1)
 
 
 def _labels(result: ManyProbes) -> Table:
@@ -148,11 +143,7 @@ def _largest_cost(result: ManyProbes) -> str:
 def _matrix(result: ManyProbes, shades: np.ndarray, texts: np.ndarray, axes: Axes) -> None:
     marks.heat(axes, 0.75 * shades)
     if len(result.names) <= _MOST_NAMED:
-        marks.name_ticks(axes.yaxis, result.names, most=14)
-        marks.name_ticks(axes.xaxis, result.names, most=14)
-        axes.tick_params(axis="x", labelrotation=90 * (len(result.names) > 3))
-    for (i, j), text in np.ndenumerate(texts if len(texts) <= _MOST_WRITTEN else []):
-        marks.note(axes, text, (j, i), (0, 0), ha="center", va="center", fontsize=7.5)
+        marks.named_matrix(axes, result.names, result.names, texts, upright=3)
 
 
 def _angles(result: ManyProbes) -> Plot | None:

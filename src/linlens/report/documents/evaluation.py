@@ -8,9 +8,9 @@ from linlens.records.evaluation import Evaluation, Mistake
 from linlens.records.scores import ClassScores
 from linlens.records.text import counted
 from linlens.report import abstention, detection, screen, tables
-from linlens.report.document import Block, Columns, Document, Facts, Findings, Section, Table
+from linlens.report.document import Block, Columns, Document, Facts, Findings, Section, Table, told
 from linlens.report.documents.classes import class_blocks
-from linlens.report.documents.probe import TONES, figure_pairs
+from linlens.report.documents.probe import figure_pairs
 from linlens.report.formatting import METRICS, brief, score
 from linlens.report.plots import decisions, performance
 
@@ -26,12 +26,7 @@ def summary(result: Evaluation) -> str:
 
 
 def document(result: Evaluation) -> Document:
-    test, verdict, against, entries = (
-        result.test,
-        result.verdict,
-        result.against,
-        tables.compared_scores(result),
-    )
+    test, against, entries = result.test, result.against, tables.compared_scores(result)
     found, is_classes = detection.leading(result), isinstance(result.test, ClassScores)
     tiles = [detection.tile(name, one.score, one.interval) for name, one in entries.items()]
     scores: list[Block] = [performance.controls(entries, METRICS[test.metric]), tables.score_table(entries)]
@@ -42,9 +37,7 @@ def document(result: Evaluation) -> Document:
     return Document(
         "Evaluation",
         counted(test.rows, "row") + f", {len(result.classes or ())} classes" * is_classes,
-        verdict=verdict.headline,
-        tone=TONES[verdict.code],
-        reasons=[verdict.evidence, verdict.limits],
+        **told(result.verdict),
         tiles=[*(detection.tiles(found) if found else []), *tiles],
         sections=[
             Section("Findings", [Findings(result.findings)]),
@@ -68,15 +61,13 @@ def _changes(result: Evaluation) -> list[tuple[str, str]]:
 
 
 def _listed(title: str, mistakes: Sequence[Mistake]) -> Table:
-    kept = mistakes[0].kept if mistakes else {}
+    kept, has_confidence = mistakes[0].kept if mistakes else {}, any(one.confidence for one in mistakes)
     columns: Columns[Mistake] = {
         "row": lambda one: one.row,
         **tables.kept_columns(kept),
         "label": lambda one: brief(one.label),
         "taken for": lambda one: brief(one.prediction),
-        "confidence": (lambda one: score(one.confidence))
-        if any(one.confidence for one in mistakes)
-        else None,
+        "confidence": (lambda one: score(one.confidence)) if has_confidence else None,
         "text": (lambda one: one.text or "") if any(one.text for one in mistakes) else None,
     }
     caption = "The surest wrong answers first. Rows count from 0 in the file."

@@ -12,16 +12,15 @@ from linlens.records.erasure import Guarantee, Leakage
 from linlens.records.intervention import EditedInput, InterventionResult, LayerEffect
 from linlens.records.text import counted
 from linlens.report import screen
-from linlens.report.document import Columns, Document, Facts, Plot, Prose, Section, Table, Tile, Tone
+from linlens.report.document import Columns, Document, Facts, Plot, Prose, Section, Table, Tile, told
 from linlens.report.documents import probe
-from linlens.report.formatting import METRICS, interval, listed, number, percent, score
+from linlens.report.formatting import METRICS, estimate, interval, listed, number, percent, score
 from linlens.report.plots import marks
 from linlens.report.plots.marks import BLUE, MUTED, ORANGE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_TONES: dict[str, Tone] = {"used": "good", "no_evidence": "neutral", "cannot_tell": "warning"}
 _LAYERS_ON_SCREEN = 13
 _GENERATIONS_ON_SCREEN = 2
 _MOST_TICKS = 13
@@ -43,21 +42,15 @@ def summary(result: InterventionResult) -> str:
 
 def leakage_summary(result: Leakage) -> str:
     before, after = result.before, result.after
-    said = (
-        "A refitted probe still reads the label."
-        if after.accessible
-        else "No probe was found to read the label."
-    )
+    said = "A refitted probe still reads" if after.accessible else "No probe was found to read"
     pairs = [
-        (name, f"{score(found.score)} ({interval(found.interval)})")
-        for name, found in ((f"{METRICS[before.metric]} before", before), ("after the erasure", after))
-    ]
-    pairs += [
+        (f"{METRICS[before.metric]} before", estimate(before.score, before.interval)),
+        ("after the erasure", estimate(after.score, after.interval)),
         ("constant answer", score(before.constant)),
         ("share of the lead removed", percent(result.removed)),
+        ("rows", f"{result.probe_rows:,} for the probe and {result.test_rows:,} for the test"),
     ]
-    pairs += [("rows", f"{result.probe_rows:,} for the probe and {result.test_rows:,} for the test")]
-    return "\n".join([f"{said} A non-linear model may read more.", *screen.facts(pairs)])
+    return "\n".join([f"{said} the label. A non-linear model may read more.", *screen.facts(pairs)])
 
 
 def guarantee_summary(result: Guarantee) -> str:
@@ -78,9 +71,7 @@ def document(result: InterventionResult) -> Document:
     return Document(
         "Intervention",
         f"{result.model}: {_rows(result)}.",
-        verdict=verdict.headline,
-        tone=_TONES[verdict.code],
-        reasons=[verdict.evidence, verdict.limits],
+        **told(verdict, warn=verdict.code == "cannot_tell"),
         tiles=tiles,
         sections=[
             Section("Where it can be read, and where it is used", [_readable(result), _used(result)]),
@@ -204,8 +195,7 @@ def _readable(result: InterventionResult) -> Plot | None:
             entries.append(
                 (axes.plot(list(left), list(left.values()), "s:", color=ORANGE)[0], "after erasure")
             )
-        entries.append((axes.axhline(first.constant, color=MUTED, linewidth=0.9, linestyle="--"), "constant"))
-        marks.legend(axes, entries)
+        marks.legend(axes, [*entries, marks.level(axes, first.constant, "constant")])
         _layer_axis(axes, result)
         axes.set(ylabel=METRICS[first.metric])
 

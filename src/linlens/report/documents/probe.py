@@ -23,7 +23,7 @@ from linlens.report.document import (
     Section,
     Table,
     Tile,
-    Tone,
+    told,
 )
 from linlens.report.documents import coordinates
 from linlens.report.documents.classes import class_blocks
@@ -32,19 +32,12 @@ from linlens.report.formatting import METRICS, brief, class_name, interval, numb
 from linlens.report.plots import decisions, performance
 from linlens.report.plots.boundary import boundary
 
-TONES: dict[str, Tone] = {
-    "accessible": "good",
-    "weak": "warning",
-    "no_evidence": "neutral",
-    "cannot_tell": "neutral",
-}
-
 # With one of these, the scores are not what they seem, whatever the verdict.
 _VOIDING = ("reversed", "shared_groups", "encoder_mismatch")
 
 
 def document(result: ProbeResult) -> Document:
-    verdict, inspection = result.verdict, result.inspection
+    inspection = result.inspection
     findings: list[Block] = [Findings(result.findings, inspection.feature_names if inspection else None)]
     if inspection is None:
         findings.append(Prose("The inspector did not run, so the features were not checked."))
@@ -53,9 +46,7 @@ def document(result: ProbeResult) -> Document:
     return Document(
         "Probe",
         f"{size}. {result.protocol.description}",
-        verdict=verdict.headline,
-        tone="warning" if is_misleading else TONES[verdict.code],
-        reasons=[verdict.evidence, verdict.limits],
+        **told(result.verdict, warn=is_misleading),
         tiles=tiles(result),
         sections=[
             Section("Findings", findings),
@@ -174,10 +165,8 @@ def figure_pairs(test: Scores) -> list[tuple[str, str]]:
 
 
 def _figures(result: ProbeResult) -> list[tuple[str, str]]:
-    pairs = [
-        *figure_pairs(result.test),
-        (f"training {METRICS[result.test.metric]}", score(result.train_score)),
-    ]
+    pairs = figure_pairs(result.test)
+    pairs.append((f"training {METRICS[result.test.metric]}", score(result.train_score)))
     if result.repeats:
         pairs.append((f"{len(result.repeats)} repeats", interval((min(result.repeats), max(result.repeats)))))
     return [*pairs, *tables.probe_extras(result)]

@@ -12,9 +12,9 @@ from linlens.records.scores import Estimate
 from linlens.records.sweep import Cell, LengthBand, SweepResult, SweptLayer
 from linlens.records.text import counted
 from linlens.report import screen, tables, terminal
-from linlens.report.document import Columns, Document, Facts, Findings, Prose, Section, Table, Tile
+from linlens.report.document import Columns, Document, Facts, Findings, Prose, Section, Table, Tile, told
 from linlens.report.documents import coordinates, probe
-from linlens.report.formatting import METRICS, MISSING, interval, listed, number, score
+from linlens.report.formatting import METRICS, MISSING, estimate, interval, listed, number, score
 from linlens.report.plots import layers as plots
 from linlens.report.plots.layers import SITES, layer_name, layers_at, sites_swept
 
@@ -68,16 +68,14 @@ def summary(result: SweepResult) -> str:
 
 
 def document(result: SweepResult) -> Document:
-    verdict, best = result.verdict, result.best
+    best = result.best
     notes = dict.fromkeys([*result.notes, *result.extraction.notes])
     drawn = [plot(result, site) for site in sites_swept(result) for plot in (plots.curve, plots.cell_map)]
     within = "" if best.site == "residual" else f"{_within(best)}; "
     return Document(
         "Sweep",
         f"{result.extraction.model}: {counted(len(result.cells), 'cell')}, {_split(result)}.",
-        verdict=verdict.headline,
-        tone=probe.TONES[verdict.code],
-        reasons=[verdict.evidence, verdict.limits],
+        **told(result.verdict),
         tiles=[
             Tile("chosen", f"layer {best.layer}", f"{within}pooling: {best.pool}"),
             *probe.tiles(result.probe),
@@ -131,8 +129,8 @@ def _band_order(band: LengthBand) -> tuple[bool, bool, int]:
 
 
 def _lengths(result: SweepResult) -> Table:
-    def share(estimate: Estimate | None) -> str:
-        return "" if estimate is None else f"{score(estimate.value)} ({interval(estimate.interval)})"
+    def share(found: Estimate | None) -> str:
+        return "" if found is None else estimate(found.value, found.interval)
 
     columns: Columns[LengthBand] = {
         "set": lambda band: band.name,
@@ -234,17 +232,13 @@ def _heads(result: SweepResult) -> Table:
 def _sparse(result: SweepResult) -> Table | None:
     if not (first := max((layer.sparse for layer in result.layers), key=len)):
         return None
-    rows = [
-        [
-            _row_name(layer),
-            *(
-                [f"{score(one.score)} ({score(one.random)})" for one in layer.sparse]
-                or [MISSING] * len(first)
-            ),
-            listed(map(str, layer.sparse[-1].features)) if layer.sparse else "none varies",
-        ]
-        for layer in result.layers
-    ]
+    rows = []
+    for layer in result.layers:
+        scores = [f"{score(one.score)} ({score(one.random)})" for one in layer.sparse] or [MISSING] * len(
+            first
+        )
+        chosen = listed(map(str, layer.sparse[-1].features)) if layer.sparse else "none varies"
+        rows.append([_row_name(layer), *scores, chosen])
     caption = (
         f"Validation {METRICS[first[0].metric]} of k chosen coordinates, and in brackets of k random ones. "
         "Only the chosen cell's are scored on the test rows, further down."
@@ -261,10 +255,7 @@ def _transfer(result: SweepResult) -> Table | None:
     if not result.transfer:
         return None
     rows = [
-        [
-            _row_name(layer),
-            *(f"{score(one.score)} ({interval(one.interval)})" for one in cell.transfer.values()),
-        ]
+        [_row_name(layer), *(estimate(one.score, one.interval) for one in cell.transfer.values())]
         for layer, cell in zip(result.layers, result.best_cells(), strict=True)
     ]
     caption = (

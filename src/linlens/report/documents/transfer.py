@@ -9,7 +9,7 @@ import numpy as np
 
 from linlens.records.transfer import Pair, TransferResult
 from linlens.report import screen
-from linlens.report.document import Columns, Document, Findings, Plot, Prose, Section, Table, Tone
+from linlens.report.document import Columns, Document, Findings, Plot, Prose, Section, Table, told
 from linlens.report.documents.probe import reproduction
 from linlens.report.formatting import METRICS, interval, percent, phrase, score
 from linlens.report.plots import marks
@@ -17,11 +17,10 @@ from linlens.report.plots import marks
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_TONES: dict[str, Tone] = {"transfers": "good", "fails": "warning", "cannot_tell": "neutral"}
 _MARKS = {"reversed": "R", "fails": "F", "threshold_moved": "T", "cannot_tell": "?"}
 _KEY = "F fails, R is reversed, T only the threshold moved, ? cannot tell."
 _OTHERS = "the others"
-_MOST_ON_SCREEN, _MOST_WRITTEN = 6, 8
+_MOST_ON_SCREEN = 6
 
 
 def summary(result: TransferResult) -> str:
@@ -35,25 +34,19 @@ def summary(result: TransferResult) -> str:
     table = Table("", columns, "l" + "r" * (len(columns) - 1), rows)
     caption = f"{METRICS[result.metric]} on each set. {_KEY}"
     caption += f" The first {len(shown)} sets are shown." * (len(shown) < len(result.names))
-    head = [
-        *screen.wrapped(result.verdict.headline),
-        "",
-        *screen.table(table, widest=min(60 // len(shown) - 2, 16)),
-    ]
+    head = [*screen.wrapped(result.verdict.headline), ""]
+    head += screen.table(table, widest=min(60 // len(shown) - 2, 16))
     head += [*screen.wrapped(caption), ""]
     head += screen.wrapped(result.verdict.evidence, most=max(screen.room_after(head, result.findings), 1))
     return screen.with_findings(head, result.findings, [])
 
 
 def document(result: TransferResult) -> Document:
-    verdict = result.verdict
     findings = [Findings(result.findings)] if result.findings else []
     return Document(
         "Transfer",
         f"{result.encoder or 'The given features'}: {len(result.names)} sets, by {phrase(result.direction)}.",
-        verdict=verdict.headline,
-        tone=_TONES[verdict.code],
-        reasons=[verdict.evidence, verdict.limits],
+        **told(result.verdict),
         sections=[
             Section("Findings", [*findings, *map(Prose, result.notes)]),
             Section("Trained on each, tested on each", [_heat_map(result), _curves(result)]),
@@ -102,19 +95,7 @@ def _heat_map(result: TransferResult) -> Plot:
 
     def draw(axes: Axes) -> None:
         marks.heat(axes, 0.7 * np.clip(leads, -1, 1), signed=True)
-        for (row, column), _ in np.ndenumerate(scores if len(result.names) <= _MOST_WRITTEN else []):
-            marks.note(
-                axes,
-                _marked(rows[row][column]),
-                (column, row),
-                (0, 0),
-                ha="center",
-                va="center",
-                fontsize=7.5,
-            )
-        marks.name_ticks(axes.yaxis, names, most=14)
-        marks.name_ticks(axes.xaxis, result.names, most=14)
-        axes.tick_params(axis="x", labelrotation=90 * (len(result.names) > 4))
+        marks.named_matrix(axes, names, result.names, [list(map(_marked, row)) for row in rows], upright=4)
         axes.set(xlabel="tested on", ylabel="trained on")
 
     caption = f"Blue is above chance and orange below. The diagonal is held out. {_KEY}"
@@ -136,12 +117,10 @@ def _curves(result: TransferResult) -> Plot | None:
         entries = [
             (axes.plot(lines, color=colour, linewidth=1, alpha=0.7)[0], name) for lines, colour, name in kinds
         ]
-        chance = axes.axhline(
-            0 if result.metric == "r2" else 0.5, color=marks.MUTED, linewidth=0.9, linestyle="--"
-        )
+        entries.append(marks.level(axes, 0 if result.metric == "r2" else 0.5, "chance"))
         step = -(-len(result.layers) // 13)
         marks.name_ticks(axes.xaxis, result.layers[::step], range(0, len(result.layers), step), most=10)
-        marks.legend(axes, [*entries, (chance, "chance")])
+        marks.legend(axes, entries)
         axes.set(xlabel="layer", ylabel=METRICS[result.metric])
 
     return Plot("transfer_layers", "Each pair by layer", "A line for each pair of sets.", draw, 3.3)

@@ -20,6 +20,7 @@ SITES = {"residual": "residual stream", "heads": "best head", "mlp": "MLP neuron
 _MOST_TICKS = 14
 # A map with more columns has no room for figures.
 _MOST_NUMBERED_COLUMNS = 8
+_BAND_FIGURES = ("recall", "recall", BLUE, "o"), ("false alarms", "false_positive_rate", ORANGE, "x")
 _LINES = [(colour, style) for style in ("-", "--", ":") for colour in (BLUE, ORANGE, INK)]
 
 
@@ -76,8 +77,7 @@ def curve(result: SweepResult, site: str) -> Plot:
             entries.append(marks.chosen(axes, result.best.layer, result.best.score))
         # A floor far away would flatten the curve, so it is then left to the caption.
         if np.abs(bounds - result.validation_majority).min() < np.ptp(bounds):
-            floor = axes.axhline(result.validation_majority, color=MUTED, linewidth=0.9, linestyle="--")
-            entries.append((floor, constant))
+            entries.append(marks.level(axes, result.validation_majority, constant))
         _label(axes, layers, entries, f"validation {METRICS[result.metric]}")
 
     caption = "Each layer under its best pooling, with 95% intervals on the validation rows."
@@ -146,8 +146,8 @@ def transfer(result: SweepResult, site: str) -> Plot | None:
                     places, np.array([one.score for one in found]), style, color=colour, marker="o"
                 )
                 entries.append((line, name))
-        chance = axes.axhline(0 if numeric else 0.5, color=MUTED, linewidth=0.9, linestyle="--")
-        _label(axes, layers, [*entries, (chance, "chance")], METRICS["r2" if numeric else "auroc"])
+        entries.append(marks.level(axes, 0 if numeric else 0.5, "chance"))
+        _label(axes, layers, entries, METRICS["r2" if numeric else "auroc"])
 
     caption = "Each layer's probe on inputs of another kind. The bands are 95% intervals."
     return Plot(_named("layer_transfer", site), _titled("Transfer", site), caption, draw, 3.0)
@@ -160,19 +160,14 @@ def by_length(result: SweepResult) -> Plot | None:
 
     def draw(axes: Axes) -> None:
         entries = []
-        for name, field, colour in (
-            ("recall", "recall", BLUE),
-            ("false alarms", "false_positive_rate", ORANGE),
-        ):
+        for name, field, colour, shape in _BAND_FIGURES:
             bands = [band for band in result.by_length if getattr(band, field)]
             lengths = [(band.shortest * band.longest) ** 0.5 for band in bands]
-            for length, share in zip(lengths, (getattr(band, field) for band in bands), strict=True):
+            shares = [getattr(band, field) for band in bands]
+            for length, share in zip(lengths, shares, strict=True):
                 axes.vlines(length, *share.interval, color=colour, linewidth=0.9, alpha=0.6)
-            shares = [getattr(band, field).value for band in bands]
-            entries.append(
-                (axes.plot(lengths, shares, "o" if colour == BLUE else "x", color=colour)[0], name)
-            )
-        entries.append((axes.axhline(requested or 0, color=MUTED, linewidth=0.9, linestyle="--"), "set for"))
+            entries.append((axes.plot(lengths, [one.value for one in shares], shape, color=colour)[0], name))
+        entries.append(marks.level(axes, requested or 0, "set for"))
         marks.log_scale(axes, "x")
         marks.legend(axes, entries)
         axes.set(xlabel="tokens in an input", ylabel="share flagged", ylim=(-0.03, 1.03))

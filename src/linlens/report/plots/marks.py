@@ -32,6 +32,7 @@ VARIABLES = {
 HEAT, _OPPOSITE_HEAT = (0.24, 0.50, 0.92), (0.90, 0.48, 0.10)
 
 LONGEST_NAME = 26
+_MOST_WRITTEN = 8  # columns of a matrix
 _LEGEND_ACROSS = 62  # characters
 
 
@@ -64,6 +65,11 @@ def legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
     # Given directly, a name that starts with an underscore would be dropped and one with dollars typeset.
     for text, name in zip(box.get_texts(), said, strict=True):
         text.set(text=name, parse_math=False)
+
+
+def level(axes: Axes, y: float, name: str) -> tuple[Any, str]:
+    """A dashed line to read the others against, such as chance. Gives its entry for a legend."""
+    return axes.axhline(y, color=MUTED, linewidth=0.9, linestyle="--"), name
 
 
 def chosen(axes: Axes, x: Any, y: Any) -> tuple[Any, str]:
@@ -107,6 +113,18 @@ def heat(axes: Axes, strengths: np.ndarray, *, signed: bool = False) -> None:
     axes.imshow(colours, interpolation="none", aspect="auto")
     axes.grid(False)
     axes.spines[:].set(visible=True, color=RULE)
+
+
+def named_matrix(
+    axes: Axes, rows: Sequence[str], columns: Sequence[str], texts: Any, *, upright: int
+) -> None:
+    """The names around a `heat` map, and the texts in its cells. Over `upright` names are turned."""
+    if len(columns) <= _MOST_WRITTEN:
+        for (row, column), text in np.ndenumerate(texts):
+            note(axes, text, (column, row), (0, 0), ha="center", va="center", fontsize=7.5)
+    name_ticks(axes.yaxis, rows, most=14)
+    name_ticks(axes.xaxis, columns, most=14)
+    axes.tick_params(axis="x", labelrotation=90 * (len(columns) > upright))
 
 
 def log_scale(axes: Axes, which: str) -> None:

@@ -46,7 +46,7 @@ class Workload:
         return ", ".join((self.source, f"{'L1 ' * (self.suite == 'l1')}{self.loss}", *drawn))
 
 
-_ONE_FILE = FAMILIES["tuning"][-1].file(5)
+_ONE_FILE = FAMILIES["tuning"][3].file(5)
 SHAPES = (
     *(
         Workload(suite, source, loss)

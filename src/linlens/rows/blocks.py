@@ -20,6 +20,9 @@ from linlens.rows.sparse_gram import centred_gram
 # Stored values are converted this many at a time, so that the copy stays in cache.
 _CONVERTED_VALUES = 1 << 18
 _CONVERTED_VALUES_ON_DEVICE = 1 << 26
+# BLAS copies the operands of a larger product than this into its own order, which with a few outputs takes
+# several times as long as the arithmetic.
+_UNPACKED_PRODUCTS, _TALLEST_SLAB = 10**6, 256
 # Between these, a sum of squares has neither overflowed nor lost digits to underflow.
 _SAFE_SQUARES = {"float32": (1e-30, 1e30), "float64": (1e-280, 1e280)}
 _FLOAT32_EPSILON = 2.0**-23
@@ -63,26 +66,19 @@ class DenseBlock:
         self._values = values
 
     def times(self, W: Array) -> Array:
-        if W.ndim == 1 and W.dtype == self._values.dtype:
-            return product(self._values, W)
-        if W.ndim == 2 and W.shape[1] > len(self._values) and W.dtype == self._values.dtype:
-            return product(self._values, W)  # more classes than rows, so a row's scores lie together
-        parts = [product(part, W) if W.ndim == 1 else product(W.T, part.T) for _, part in self._parts(W)]
-        joined = parts[0] if len(parts) == 1 else namespace(W).concatenate(parts, axis=-1)
-        # Column-major scores make the reductions over classes run along memory.
-        return joined if W.ndim == 1 else joined.T
+        if W.dtype == self._values.dtype and (W.ndim == 1 or W.shape[1] > len(self._values)):
+            return product(self._values, W)  # with more classes than rows, a row's scores lie together
+        return _joined([_scores(part, W) for _, part in self._parts(W)])
 
     def transpose_times(self, R: Array) -> Array:
-        if R.ndim == 2:
-            return reduce(add, (product(R[span].T, part) for span, part in self._parts(R))).T
-        if isinstance(R, np.ndarray) and self._values.size > _CONVERTED_VALUES:
+        if R.ndim == 1 and isinstance(R, np.ndarray) and self._values.size > _CONVERTED_VALUES:
             # An SVM's multipliers are mostly zero, and rows that do not count need not be read.
             counted = np.flatnonzero(R)
             if len(counted) < len(R) // 4:
                 return product(R[counted], cast(self._values[counted], precision_of(R)))
         if R.dtype == self._values.dtype:
-            return product(R, self._values)
-        return reduce(add, (product(R[span], part) for span, part in self._parts(R)))
+            return _sums(self._values, R)
+        return reduce(add, (_sums(part, R[span]) for span, part in self._parts(R)))
 
     def gram(self, weights: Array, center: Array) -> Array:
         scaled = self._centred(center, precision_of(weights))
@@ -166,12 +162,48 @@ class SparseBlock:
 
 
 def both_products(block: Block, w: Array, r: Array) -> tuple[Array, Array]:
-    """`X @ w` and `X.T @ r`. For vectors, stored values that need converting are converted only once."""
-    if not isinstance(block, DenseBlock) or w.ndim == 2:
+    """`X @ w` and `X.T @ r`. Stored values that need converting are converted only once."""
+    if not isinstance(block, DenseBlock) or (w.ndim == 2 and w.shape[1] > len(r)):
         return block.times(w), block.transpose_times(r)
-    pairs = ((product(part, w), product(r[span], part)) for span, part in block._parts(w))
-    scores, pulls = zip(*pairs, strict=True)
-    return namespace(w).concatenate(scores), reduce(add, pulls)
+    scores, total = [], 0
+    for span, part in block._parts(w):
+        scores.append(_scores(part, w))
+        total += _sums(part, r[span])
+    return _joined(scores), total
+
+
+def _scores(X: Array, W: Array) -> Array:
+    """`(X @ W).T`. Column-major scores make the reductions over classes run along memory."""
+    if W.ndim == 1:
+        return product(X, W)
+    if not (height := _slab_height(X, W.shape[1])):
+        return product(W.T, X.T)
+    W, whole = np.ascontiguousarray(W), len(X) - len(X) % height
+    slabs, scores = X[:whole].reshape(-1, height, len(W)) @ W, np.empty((W.shape[1], len(X)), W.dtype)
+    scores[:, :whole], scores[:, whole:] = slabs.reshape(whole, -1).T, (X[whole:] @ W).T
+    return scores
+
+
+def _sums(X: Array, R: Array) -> Array:
+    """`X.T @ R`."""
+    if R.ndim == 1:
+        return product(R, X)
+    if not (height := _slab_height(X, R.shape[1])):
+        return product(R.T, X).T
+    R, whole = np.ascontiguousarray(R.T), len(X) - len(X) % height
+    slabs = R[:, :whole].reshape(len(R), -1, height).swapaxes(0, 1) @ X[:whole].reshape(-1, height, X.shape[1])
+    return (slabs.sum(0) + R[:, whole:] @ X[whole:]).T
+
+
+def _slab_height(X: Array, outputs: int) -> int:
+    """The rows that one call of BLAS should multiply by a few vectors, or 0 for all of them."""
+    height = min(_UNPACKED_PRODUCTS // (outputs * X.shape[1]), _TALLEST_SLAB)
+    return height if isinstance(X, np.ndarray) and X.flags.c_contiguous and 3 * outputs <= height < len(X) else 0
+
+
+def _joined(scores: list[Array]) -> Array:
+    whole = scores[0] if len(scores) == 1 else namespace(scores[0]).concatenate(scores, axis=-1)
+    return whole if whole.ndim == 1 else whole.T
 
 
 def block_of(matrix: Any) -> Block:

@@ -73,8 +73,8 @@ class DenseBlock:
     def transpose_times(self, R: Array) -> Array:
         if R.ndim == 1 and isinstance(R, np.ndarray) and self._values.size > _CONVERTED_VALUES:
             # An SVM's multipliers are mostly zero, and rows that do not count need not be read.
-            counted = np.flatnonzero(R)
-            if len(counted) < len(R) // 4:
+            counted = R != 0
+            if np.count_nonzero(counted) < len(R) // 4:
                 return product(R[counted], cast(self._values[counted], precision_of(R)))
         if R.dtype == self._values.dtype:
             return _sums(self._values, R)

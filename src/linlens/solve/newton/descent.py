@@ -57,9 +57,9 @@ class SampledLbfgs(Lbfgs):
         self.decrement = -float(dot(iterate.point.gradient, direction))
         if 0 < self.decrement < math.inf:
             return direction
-        if self._is_fresh and not self._pairs:
+        if self._is_fresh and not self._history:
             return None
-        self._curvature, self._pairs, self._last = None, [], ()
+        self._curvature, self._history, self._last = None, None, ()
         return self.direction(iterate)
 
     def _build(self, point: Point) -> Curvature:

@@ -8,21 +8,55 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from typing import NamedTuple
 
 from linlens.rows.arrays import Array, namespace
 from linlens.solve.minimize import Iterate
 from linlens.solve.newton.curvature import Curvature
-from linlens.solve.newton.objective import Objective, Point, dot, row_dots
+from linlens.solve.newton.objective import Objective, Point
 
 _MOST_PAIRS, _CARRIED_PAIRS = 12, 2  # the latter outlive their preconditioner
 
 
-class _Pair(NamedTuple):
-    move: Array
-    change: Array  # of the gradient
-    solved_change: Array  # the preconditioned change, so that a step needs only one solve
-    product: Array
+class _History:
+    """The last moves s, their changes y of the gradient, and those preconditioned, so a step needs one solve.
+
+    The usual two loops are two products with the inverse of the triangle `R[i, j] = s_i . y_j`, for i up to j
+    (Byrd, Nocedal and Schnabel). Each array's first axis has the separate problems.
+    """
+
+    def __init__(self, theta: Array, separate: bool) -> None:
+        problems, xp = len(theta) if separate else 1, namespace(theta)
+        where = {"dtype": theta.dtype, "device": theta.device}
+        self.vectors = xp.empty((problems, 3, _MOST_PAIRS, math.prod(theta.shape) // problems), **where)
+        self.inverse = xp.zeros((problems, _MOST_PAIRS, _MOST_PAIRS + 1), **where)  # and then R's diagonal
+        self.count = 0
+
+    def add(self, *vectors: Array) -> None:
+        place, self.count = self.count % _MOST_PAIRS, self.count + 1  # the oldest pair's
+        held = min(self.count, _MOST_PAIRS)
+        for kind, vector in enumerate(vectors):
+            self.vectors[:, kind, place] = vector.reshape(len(self.vectors), -1)
+        products = self.vectors[:, 0, :held] @ self.vectors[:, 1, place, :, None]
+        own, inverse = products[:, place], self.inverse[:, :held, :held]
+        # A pair that shows no curvature changes nothing.
+        reciprocal = 1 / namespace(own).where(own > 0, own, math.inf)
+        self.inverse[:, place] = self.inverse[:, :, place] = 0
+        inverse[:, :, place] = (inverse @ products)[..., 0] * -reciprocal
+        inverse[:, place, place], self.inverse[:, place, -1] = reciprocal[:, 0], own[:, 0]
+
+    def latest(self, most: int) -> list[Array]:
+        return [self.vectors[:, :2, age % _MOST_PAIRS] * 1 for age in range(self.count)[-most:]]
+
+    def corrected(self, gradient: Array, solved: Array) -> Array:
+        held, last = min(self.count, _MOST_PAIRS), (self.count - 1) % _MOST_PAIRS
+        moves, changes, solved_changes = self.vectors[:, :, :held].swapaxes(0, 1)
+        inverse, diagonal = self.inverse[:, :held, :held], self.inverse[:, :held, -1:]
+        scale = diagonal[:, last, None] / (changes[:, last, None] @ solved_changes[:, last, :, None])
+        shares = inverse @ (moves @ gradient.reshape(len(moves), -1, 1))
+        result = solved.reshape(len(moves), 1, -1) - shares.mT @ solved_changes
+        result *= namespace(scale).where((scale > 0) & (scale < math.inf), scale, 1.0)
+        result += (diagonal * shares - changes @ result.mT).mT @ inverse @ moves
+        return result.reshape(gradient.shape)
 
 
 class Lbfgs(ABC):
@@ -30,7 +64,7 @@ class Lbfgs(ABC):
 
     def __init__(self, objective: Objective, curvature: Curvature | None = None) -> None:
         self.objective, self.steps, self._curvature = objective, 0, curvature
-        self._pairs: list[_Pair] = []
+        self._history: _History | None = None
         self._last: tuple[Array, ...] = ()  # theta, the gradient, and the preconditioned gradient
 
     @property
@@ -51,38 +85,21 @@ class Lbfgs(ABC):
         if rebuild:
             self._curvature = self._build(iterate.point)
         solved = self.curvature.solve(gradient)
-        if self._last:
-            self._remember(theta - self._last[0], gradient - self._last[1], solved - self._last[2])
-        if rebuild:
-            kept = [] if self.curvature.complete else self._pairs[-_CARRIED_PAIRS:]
-            self._pairs = [pair._replace(solved_change=self.curvature.solve(pair.change)) for pair in kept]
+        if rebuild and self.curvature.complete:
+            self._history = None
+        elif self._last:
+            history = self._history = self._history or _History(theta, self.objective.separate)
+            history.add(theta - self._last[0], gradient - self._last[1], solved - self._last[2])
+            if rebuild:
+                carried, history.count = history.latest(_CARRIED_PAIRS), 0
+                for move, change in (pair.swapaxes(0, 1) for pair in carried):
+                    history.add(move, change, self.curvature.solve(change.reshape(theta.shape)))
         self._last, self.steps = (theta, gradient, solved), self.steps + 1
-        return -self._two_loops(gradient, solved)
+        return -(self._history.corrected(gradient, solved) if self._history else solved)
 
     def keep(self, problems: list[int], objective: Objective) -> None:
         """Go on with only these of the separate problems, whose objective that is."""
         self.objective, self._curvature = objective, self.curvature.among(problems)
-        self._pairs = [_Pair(*(values[problems] for values in pair)) for pair in self._pairs]
         self._last = tuple(values[problems] for values in self._last)
-
-    def _dot(self, a: Array, b: Array) -> Array:
-        return row_dots(a, b)[:, None] if self.objective.separate else dot(a, b)
-
-    def _remember(self, move: Array, change: Array, solved_change: Array) -> None:
-        product = self._dot(move, change)
-        # A pair that shows no curvature gets an infinite product, and then changes nothing.
-        product = namespace(product).where(product > 0, product, math.inf)[()]
-        self._pairs = [*self._pairs[1 - _MOST_PAIRS :], _Pair(move, change, solved_change, product)]
-
-    def _two_loops(self, gradient: Array, solved: Array) -> Array:
-        pairs, shares = self._pairs, []
-        for pair in reversed(pairs):
-            shares.append(self._dot(pair.move, gradient) / pair.product)
-            gradient = gradient - shares[-1] * pair.change
-            solved = solved - shares[-1] * pair.solved_change
-        if pairs:
-            scale = pairs[-1].product / self._dot(pairs[-1].change, pairs[-1].solved_change)
-            solved = solved * namespace(scale).where((scale > 0) & (scale < math.inf), scale, 1.0)
-        for pair, share in zip(pairs, reversed(shares), strict=True):
-            solved += (share - self._dot(pair.change, solved) / pair.product) * pair.move
-        return solved
+        if history := self._history:
+            history.vectors, history.inverse = history.vectors[problems], history.inverse[problems]

@@ -191,14 +191,18 @@ def _sums(X: Array, R: Array) -> Array:
     if not (height := _slab_height(X, R.shape[1])):
         return product(R.T, X).T
     R, whole = np.ascontiguousarray(R.T), len(X) - len(X) % height
-    slabs = R[:, :whole].reshape(len(R), -1, height).swapaxes(0, 1) @ X[:whole].reshape(-1, height, X.shape[1])
+    slabs = R[:, :whole].reshape(len(R), -1, height).swapaxes(0, 1) @ X[:whole].reshape(
+        -1, height, X.shape[1]
+    )
     return (slabs.sum(0) + R[:, whole:] @ X[whole:]).T
 
 
 def _slab_height(X: Array, outputs: int) -> int:
     """The rows that one call of BLAS should multiply by a few vectors, or 0 for all of them."""
     height = min(_UNPACKED_PRODUCTS // (outputs * X.shape[1]), _TALLEST_SLAB)
-    return height if isinstance(X, np.ndarray) and X.flags.c_contiguous and 3 * outputs <= height < len(X) else 0
+    return (
+        height if isinstance(X, np.ndarray) and X.flags.c_contiguous and 3 * outputs <= height < len(X) else 0
+    )
 
 
 def _joined(scores: list[Array]) -> Array:

@@ -6,11 +6,10 @@ import math
 
 import numpy as np
 
-from linlens.rows import Block
-from linlens.rows.arrays import Array, to_numpy
+from linlens.rows.arrays import to_numpy
 from linlens.rows.threads import own_threads
-from linlens.solve.design import transpose_product
-from linlens.solve.losses import Logistic, Smooth
+from linlens.solve.losses import Logistic
+from linlens.solve.newton.objective import evaluated
 from linlens.solve.penalties import ElasticNet
 from linlens.solve.problem import Attached, Problem
 
@@ -48,15 +47,9 @@ def smallest_useful_c(problem: Problem) -> np.ndarray:
     """
     assert isinstance(problem.penalty, ElasticNet) and math.isfinite(problem.C)
     attached, rows = problem.attached(), problem.design.rows
-    intercepts = rows.place(null_intercepts(attached))
+    theta = rows.place(null_theta(attached))
     with own_threads(), np.errstate(all="ignore"):
-        (gradient,) = rows.scan(_null_gradient, problem.loss, intercepts, attached.target, attached.cost)
+        gradient = rows.scan(evaluated, problem.loss, theta, attached.target, attached.cost)[1]
         steepest = abs(to_numpy(gradient)[:, :-1]).max(1)
         steepest = steepest.max(keepdims=True) if problem.loss.coupled else steepest
         return problem.penalty.l1_ratio * problem.C / steepest
-
-
-def _null_gradient(block: Block, loss: Smooth, intercepts: Array, target: Array, cost: Array) -> tuple[Array]:
-    scores = 0 * cost.reshape(len(cost), -1)[:, :1] + intercepts
-    scores = scores if loss.coupled or target.ndim == 2 else scores[:, 0]
-    return (transpose_product(block, loss.value_and_duals(scores, target, cost)[1], "float64"),)

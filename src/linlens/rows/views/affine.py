@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from linlens.rows.arrays import Array, Precision, cast, dtype_name, like, precision_of, to_numpy
+from linlens.rows.arrays import Array, Precision, cast, dtype_name, like, precision_of, stacked, to_numpy
 from linlens.rows.blocks import Block, DenseBlock, SparseBlock, block_of, lengths_of
-from linlens.rows.seam import Rows
+from linlens.rows.seam import Gather, Rows
 from linlens.rows.storage.local import LocalRows, resident_matrix
 
 # Folding the centre into the operand is free, but loses log2(|center| / spread) bits of each score.
@@ -31,6 +31,27 @@ def moments(rows: Rows, weights: np.ndarray | None = None) -> Moments:
     (mean,) = rows.scan(weighted_sum, share)
     (variance,) = rows.scan(weighted_squares, share, mean)
     return Moments(to_numpy(mean), np.sqrt(to_numpy(variance)))
+
+
+def gram_about_mean(rows: Rows, weights: np.ndarray, centred: bool) -> tuple[Array, Array]:
+    """The Gram matrix in the weights' precision, about the weighted mean or zero; and that centre.
+
+    It takes one pass: each block is centred on its own mean, and the scatter of those means is added.
+    """
+    gram, blocks = rows.scan(_block_gram, rows.attach(weights), centred)
+    if len(blocks) == 1:
+        return gram, blocks[0][1]
+    totals, centers = (stacked(list(part)) for part in zip(*blocks, strict=True))
+    center = totals @ centers / totals.sum()
+    scatter = like((centers - center) * totals[:, None] ** 0.5, gram)
+    gram += scatter.T @ (scatter * 1)
+    return gram, center
+
+
+def _block_gram(block: Block, weights: Array, centred: bool) -> tuple[Array, Gather]:
+    total = cast(weights.sum(), "float64")
+    center = cast(block.transpose_times(weights), "float64") * (centred / (total + (total == 0)))
+    return block.gram(weights, center), Gather((total, center))
 
 
 def weighted_sum(block: Block, weights: Array) -> tuple[Array]:

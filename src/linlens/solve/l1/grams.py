@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +12,12 @@ from linlens.rows.arrays import Array, Precision, cast, like, namespace, to_nump
 from linlens.rows.blocks import block_of
 from linlens.rows.reductions import columns_of
 from linlens.rows.threads import parallel_map
-from linlens.rows.views.affine import weighted_gram, weighted_sum
+from linlens.rows.views.affine import gram_about_mean
 from linlens.rows.views.rescaled import in_small_blocks
 from linlens.solve.l1.objective import L1Objective
 from linlens.solve.l1.working_set import on_columns
 from linlens.solve.losses.log_loss import probabilities
 from linlens.solve.newton.curvature import draw_rows
-from linlens.solve.newton.factors import MOST_COPIED_VALUES
 from linlens.solve.problem import Attached
 
 
@@ -54,10 +52,7 @@ def centred_grams(objective: L1Objective, curvature: PerRow, patches: list[Patch
         picks, weights = samples[patch.output]
         part = rows if len(picks) == rows.n_rows else rows.select(picks)
         part, mass = on_columns(part, patch.columns, patch.precision), weights.sum()
-        part = part if rows.is_remote or math.prod(part.shape) > MOST_COPIED_VALUES else part.load()
-        shares = part.attach(cast(weights / mass, patch.precision))
-        center = cast(part.scan(weighted_sum, shares)[0], "float64") * design.fit_intercept
-        (matrix,) = part.scan(weighted_gram, shares, center)
+        matrix, center = gram_about_mean(part, cast(weights / mass, patch.precision), design.fit_intercept)
         return CentredGram(to_numpy(matrix), to_numpy(center), mass, picks, weights)
 
     objective.work.gram_flops += sum(len(samples[one.output][0]) * len(one.columns) ** 2 for one in patches)
@@ -70,17 +65,24 @@ def class_coupling(
     """The softmax's Hessian between different classes. Each class has its columns, and then its intercept."""
     rows, precision = in_small_blocks(problem.design.rows), max(patch.precision for patch in patches)
     wanted = [(rows.place(a.columns), rows.place(b.center)) for a, b in zip(patches, grams, strict=True)]
-    (coupling,) = rows.scan(_coupling, wanted, problem.design.fit_intercept, precision, scores, problem.cost)
-    return to_numpy(coupling)
+    mass = sum(gram.mass for gram in grams)  # which keeps the sums inside float32's range
+    arguments = (wanted, problem.design.fit_intercept, precision, mass, scores, problem.cost)
+    return np.multiply(to_numpy(rows.scan(_coupling, *arguments)[0]), -mass, dtype=np.float64)
 
 
 def _coupling(
-    block: Block, wanted: list[Any], intercept: bool, precision: Precision, scores: Array, cost: Array
+    block: Block,
+    wanted: list[Any],
+    intercept: bool,
+    precision: Precision,
+    mass: float,
+    scores: Array,
+    cost: Array,
 ) -> tuple[Array]:
     xp, matrix, parts = namespace(scores), block.matrix(), []
-    masses = cast(probabilities(cast(scores, "float64")) * xp.sqrt(cost)[:, None], precision)
+    masses = cast(probabilities(cast(scores, "float64")) * xp.sqrt(cost / mass)[:, None], precision)
     for output, (columns, center) in enumerate(wanted):
         values, own = block_of(columns_of(matrix, columns)).dense(precision), masses[:, output, None]
         parts += [(values - like(center, values)) * own, intercept * own]
     spread = xp.concatenate(parts, axis=1)
-    return (-cast(spread.T @ spread, "float64"),)
+    return (spread.T @ spread,)

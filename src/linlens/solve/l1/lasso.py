@@ -10,6 +10,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from linlens.rows.arrays import like
+from linlens.rows.blocks import DenseBlock
 from linlens.rows.reductions import columns_of
 from linlens.solve.newton.cholesky import factor
 
@@ -46,7 +48,7 @@ class Lasso:
                 from linlens.solve.l1.sweeps_numba import sweep_gram
 
                 most = max(int(_SWEPT_VALUES / self.gram.size), _FEWEST_SWEEPS)
-                if sweep_gram(self.gram, thresholds, z, at_z, FORCING * tolerance, most):
+                if sweep_gram(self._factored, thresholds, z, at_z, FORCING * tolerance, most):
                     break
             signs = np.sign(np.where(z != 0, z, -at_z)) * ~self._unpenalised
             self._free((z != 0) | self._unpenalised | (settled & (abs(at_z) > limits)))
@@ -96,7 +98,7 @@ class Lasso:
             reach = np.where(crossing, z / (z - target), np.inf)
             lengths = np.concatenate([_LENGTHS, np.minimum(_MULTIPLES * reach.min(), 1)])
             moves = np.where(reach <= lengths, -z, lengths * (target - z))
-            products = moves.astype(self._factored.dtype) @ self._factored
+            products = DenseBlock(self._factored).transpose_times(like(moves.T, self._factored)).T
             best = np.vecdot(moves, slope + products / 2).argmin()
             z += moves[best]
             slope, new = slope + products[best], np.flatnonzero(reach[order] <= lengths[best])

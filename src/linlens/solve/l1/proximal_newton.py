@@ -20,6 +20,7 @@ from linlens.solve.newton import costs
 
 # A model takes up to this many columns beside an output's support, or that many times the support.
 _GROWTH = (64, 1.0)
+_COUPLED_GROWTH = (48, 0.5)
 _ROWS_PER_COLUMN, _MORE_EFFORT = 16, 2
 # A wider working set is cut into patches, and so are many that would together hold too many values.
 _WIDEST_PATCH, _PATCH_VALUES = 4096, 1 << 26
@@ -37,7 +38,7 @@ _MOST_COLUMN_VALUES = 1 << 29
 # Sweeps are compiled, which cannot pay for so few values.
 _FEWEST_COMPILED_VALUES, _FEWEST_SWEPT = 1 << 15, 3
 # Of a step, in seconds as in `costs`: each block's calls, and each of its entries.
-_BLOCK_SECONDS, _ENTRY_SECONDS = 5e-5, 3e-9
+_BLOCK_SECONDS, _ENTRY_SECONDS = 5e-5, 1e-8
 
 
 @dataclass
@@ -62,7 +63,7 @@ class _Subproblem:
             self.crawls += not self.model.converged
         elif length < _SHORT_STEP:
             self.life = 0
-        elif self.model is not None and self.life > 0:
+        elif self.model is not None and self.life > 0 and len(self.model.grams) > 1:
             self.model.learn(step, change)
 
     def is_stale(self, point: L1Point) -> bool:
@@ -121,7 +122,9 @@ class ProximalNewton:
         curvature = objective.curvature(point, max(one.caution for one in stale))
         for one in stale:
             one.model = None  # its memory is free for the next
-            one.columns = chosen_columns(point, one.outputs, _GROWTH)
+            one.columns = chosen_columns(
+                point, one.outputs, _COUPLED_GROWTH if problem.loss.coupled else _GROWTH
+            )
             one.loss, one.life = point.losses[one.index], 1
         if swept := [one for one in stale if self._suits_columns(one)]:
             own, coupling = row_terms(objective, point, curvature)

@@ -212,4 +212,5 @@ def _drawn(curvature: Array, positions: Array, rates: list[float]) -> tuple[Gath
 
 def uniforms(positions: Array) -> Array:
     """A fixed number in (0, 1) for each row: multiples of the golden ratio, which never cluster."""
-    return (cast(positions, "float64") * _GOLDEN_RATIO + 0.5) % 1
+    multiples = cast(positions, "float64") * _GOLDEN_RATIO + 0.5
+    return multiples - namespace(multiples).floor(multiples)

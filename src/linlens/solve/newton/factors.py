@@ -15,7 +15,7 @@ import numpy as np
 from linlens.rows import PerRow, Rows
 from linlens.rows.arrays import Array, Precision, cast, like, namespace
 from linlens.rows.scaled_sample import ScaledRows, scaled_rows
-from linlens.rows.views.affine import weighted_gram, weighted_squares, weighted_sum
+from linlens.rows.views.affine import gram_about_mean, weighted_squares, weighted_sum
 from linlens.solve.newton.cholesky import Cholesky, factor
 from linlens.solve.newton.objective import Objective
 
@@ -23,7 +23,6 @@ from linlens.solve.newton.objective import Objective
 WIDEST_GRAM = 8192
 # A sample of up to this many values is copied, and a larger one is read in place.
 MOST_COPIED_VALUES = 1 << 26
-_MOST_COPIED_PER_FEATURE = 4
 # Woodbury's formula subtracts, and so loses as many digits as the trace has.
 _WOODBURY_TRACE = {"float32": 3e6, "float64": 1e13}
 
@@ -54,14 +53,8 @@ def sample_factor(
             return woodbury
     if len(picks) == objective.rows.n_rows:
         rows = objective.rows.for_vectors(False)
-    elif len(picks) <= min(
-        _MOST_COPIED_PER_FEATURE * width, MOST_COPIED_VALUES / (rows.values_per_copy or 1)
-    ):
-        rows = rows.load()
     for attempt in (precision, "float64"):
-        weights = rows.attach(cast(curvature, attempt))
-        center = _center(objective, rows, weights, total)
-        (gram,) = rows.scan(weighted_gram, weights, center)
+        gram, center = gram_about_mean(rows, cast(curvature, attempt), objective.design.fit_intercept)
         ridge = objective.ridge + (shrinkage * _capped_at_median(gram.diagonal()) if shrinkage else 0)
         objective.work.gram_flops += len(picks) * rows.values_per_copy**2 + width**3 / 3
         cholesky = factor(gram, ridge, penalised=objective.ridge > 0)
@@ -71,7 +64,9 @@ def sample_factor(
 
 
 def diagonal_factor(objective: Objective, curvature: PerRow, total: float, curved: int) -> Factor:
-    center = _center(objective, objective.rows, curvature, total)
+    center = objective.design.zeros(1)[0, :-1]
+    if objective.design.fit_intercept and total:
+        center = cast(objective.rows.scan(weighted_sum, curvature)[0], "float64") / total
     (squares,) = objective.rows.scan(weighted_squares, curvature, center)
     diagonal = cast(squares, "float64") + objective.ridge
     if curved < len(diagonal) and objective.ridge:
@@ -109,12 +104,6 @@ def _through_rows(
 def _woodbury(scaled: ScaledRows, cholesky: Cholesky, vector: Array) -> Array:
     narrow = like(vector, cholesky.lower)
     return like(narrow - scaled.transpose_times(cholesky.solve(scaled.times(narrow))), vector)
-
-
-def _center(objective: Objective, rows: Rows, weights: PerRow, total: float) -> Array:
-    if not objective.design.fit_intercept or total == 0:
-        return objective.design.zeros(1)[0, :-1]
-    return cast(rows.scan(weighted_sum, weights)[0], "float64") / total
 
 
 def _divide(diagonal: Array, vector: Array) -> Array:

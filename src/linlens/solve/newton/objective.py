@@ -160,7 +160,10 @@ def moved_scores(scores: Array, change: Array, length: Any) -> tuple[Keep]:
 
 
 def evaluated(block: Block, loss: SmoothLoss, theta: Array, *data: Any) -> tuple[Any, ...]:
-    scores = block_scores(block, theta)
+    if isinstance(theta, np.ndarray) and not theta[:, :-1].any():  # as at the start of a fit
+        scores = np.repeat(theta[:, -1:], len(data[0]), axis=1).T.squeeze(1 if len(theta) == 1 else ())
+    else:
+        scores = block_scores(block, theta)
     if not loss.coupled:  # the many scores of a softmax stay narrow, and others follow their costs
         scores = like(scores, data[1])
     losses, duals = loss.value_and_duals(scores, *data)

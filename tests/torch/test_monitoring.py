@@ -131,6 +131,20 @@ def test_a_peaks_score_is_the_highest_whole_window(model, folder, window, skip_f
         assert (monitor.alarms[0] is not None, np.isnan(monitor.scores[0][0])) == (wanted > 0, skip_first)
 
 
+def test_an_input_shorter_than_the_window_is_one_window_but_stops_no_generation(model, folder):
+    probe = probe_of(folder, pools=["peak"])
+    probe.encoder_ = type(probe.encoder_)(replace(probe.encoder_.recipe, window=40), 16)
+    texts = reviews(12, seed=3)[0]
+    probe.estimator_.threshold_ = np.mean(probe.decision_function(texts))
+    flagged = probe.predict(texts) == probe.classes_[1]
+    assert 0 < flagged.sum() < len(texts)
+    for text, is_flagged in zip(texts, flagged, strict=True):
+        with monitoring(model, probe) as monitor:
+            model(**(batch := WORDS(text, return_tensors="pt")))
+        assert monitor.alarms == [batch["input_ids"].shape[1] - 1 if is_flagged else None]
+        assert not monitor.stop(batch["input_ids"], None).any()
+
+
 @pytest.mark.parametrize("site", ["heads", "mlp"])
 def test_a_probe_inside_a_block(model, folder, site):
     probe, text = probe_of(folder, sites=[site]), "this film was very good"

@@ -82,11 +82,12 @@ class Monitor:
 
     @property
     def alarms(self) -> list[int | None]:
-        """For each sequence, the first position at which a whole window is past the threshold, or None."""
+        """For each sequence, the first position at which a window is past the threshold, or None.
+
+        Only whole windows count, but a sequence that is shorter than the window is one, as in `predict`.
+        """
         self._check_alarms()
-        first = self._recipe.skip_first + self._recipe.window - 1
-        over = (np.flatnonzero(self._head.lead(scores[first:]) > 0) for scores in self.scores)
-        return [first + int(places[0]) if len(places) else None for places in over]
+        return [self._alarm(scores, is_finished=True) for scores in self.scores]
 
     @cached_property
     def stop(self) -> Any:
@@ -98,9 +99,17 @@ class Monitor:
         def has_alarm(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
             if not (self._head.lead(self._scores) > 0).any():  # no window is past it unless a token is
                 return torch.zeros(len(ids), dtype=torch.bool, device=ids.device)
-            return torch.tensor([alarm is not None for alarm in self.alarms], device=ids.device)
+            alarms = (self._alarm(scores, is_finished=False) for scores in self.scores)
+            return torch.tensor([alarm is not None for alarm in alarms], device=ids.device)
 
         return StoppingCriteriaList([has_alarm])
+
+    def _alarm(self, scores: np.ndarray, *, is_finished: bool) -> int | None:
+        first = self._recipe.skip_first + self._recipe.window - 1
+        if is_finished:
+            first = min(first, len(scores) - 1)
+        places = np.flatnonzero(self._head.lead(scores[first:]) > 0)
+        return first + int(places[0]) if len(places) else None
 
     def _check_alarms(self) -> None:
         if self._head.classes is None or len(self._head.coef) > 1:

@@ -45,6 +45,17 @@ def test_a_saved_model_gets_the_figures_of_a_probe_on_that_test_set(options, tmp
     assert "missed" in drifted.to_html(tmp_path / "r.html").read_text()
 
 
+def test_the_class_that_is_named_is_detected_though_the_threshold_is_for_the_other():
+    model = linlens.probe(*draw(0, 300, 2), **FIXED, false_positive_rate=0.05, positive="card").model
+    X, y = draw(1, 200, 2)
+    for label in ("card", "fraud"):
+        result = linlens.evaluate(model, X, y, positive=label)
+        assert (result.positive, result.threshold is not None) == (label, label == "card")
+        assert result.test.false_positive_rate == np.mean(model.predict(X)[y != label] == label)
+    with pytest.raises(linlens.InputError, match="positive is 'cart'"):
+        linlens.evaluate(model, X, y, positive="cart")
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("model", [RandomForestClassifier(20, random_state=0), SVC()])
 def test_any_classifier_gets_scikit_learns_figures(model, classes):

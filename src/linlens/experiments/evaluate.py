@@ -207,14 +207,15 @@ def _held_out(examples: Examples, answers: Answers, positive: Any) -> HeldOut:
     loss = "squared" if target.classes is None else "logistic" if answers.probabilistic else "hinge"
     settings, cut, familiarity = Settings(loss, positive=positive), None, None
     if head is not None and head.classes is not None:
-        if head.threshold is not None:
-            cut = Cut(head.threshold, head.false_positive_rate, None)
-        if positive is None or (cut and head.positive is not None):  # a threshold is for its own class
+        if positive is None:
             settings = replace(settings, positive=head.positive_label)
+        # A threshold and its rate are for the model's own class.
+        if positive is None or np.array_equal(positive, head.classes[head.positive_code]):
+            settings = replace(settings, false_positive_rate=head.false_positive_rate)
+            cut = None if head.threshold is None else Cut(head.threshold, head.false_positive_rate, None)
         if head.scope is not None:
             familiarity = head.scope.familiarity(head.view(answers.features))
             settings = replace(settings, abstain=head.scope.share)
-        settings = replace(settings, false_positive_rate=head.false_positive_rate)
     known = (
         target if target.classes is None else target.holding(target.values[target.values < target.n_classes])
     )

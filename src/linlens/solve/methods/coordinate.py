@@ -1,7 +1,7 @@
 """A first try at a two-class problem by coordinate ascent, where Newton's factors would be dear.
 
-On sparse, wide or many-class data that is well conditioned, a few dozen cheap sweeps are enough. Elsewhere
-they crawl, so they get a share of Newton's predicted time, and what they cannot prove is left to Newton.
+A few dozen cheap sweeps are enough for a strongly penalised hinge, and for sparse, wide or many-class data
+that is well conditioned. Elsewhere they crawl, so they get only a share of Newton's predicted time.
 """
 
 from __future__ import annotations
@@ -23,6 +23,9 @@ from linlens.solve.verifier import Bounds
 
 # Below this, Newton's method is done before Numba has loaded.
 _WORTH_SECONDS = 0.5
+# While C times a row's squared length is below this, most of a hinge's multipliers go straight to a bound,
+# and sweeps take a third of Newton's time. From that many values on, some tens of fits repay the loading.
+_EASY_HINGE, _FEWEST_EASY_VALUES = 6.0, 1 << 19
 # Newton's method is predicted to take this many factors, and the sweeps get this share of that time.
 _NEWTON_FACTORS = 15
 _SHARE_OF_NEWTON = 0.3
@@ -35,7 +38,8 @@ _CONSTRAINT_PENALTY = 0.1
 # A call returns after reading this many values, so that Ctrl-C is heard.
 _VALUES_PER_CALL = 2e8
 _MOST_PROOFS = 3
-_FINEST_FLOAT32_GAP = 1e-7
+# The hinge feels a score's rounding error in first order, and the smooth losses only in second.
+_FINEST_FLOAT32_GAP = {"hinge": 1e-5, "squared_hinge": 1e-7, "logistic": 1e-7}
 
 
 class _Matrix(NamedTuple):
@@ -53,7 +57,7 @@ class _Matrix(NamedTuple):
 def try_coordinates(problem: Problem, request: Request) -> dict[int, Bounds]:
     """Certified bounds by output. Newton's method has to take over the others."""
     design, count, results = problem.design, problem.target.outputs, dict[int, Bounds]()
-    passes = _passes_allowed(design, count)
+    passes = _passes_allowed(problem)
     if not passes:
         return results
     matrix, tol = _matrix(design, problem.C * problem.row_weights), request.tol
@@ -83,18 +87,20 @@ def try_coordinates(problem: Problem, request: Request) -> dict[int, Bounds]:
     return results
 
 
-def _passes_allowed(design: Design, outputs: int) -> float:
-    rows, matrix = design.rows, resident_matrix(design.rows)
+def _passes_allowed(problem: Problem) -> float:
+    rows, outputs, matrix = problem.design.rows, problem.target.outputs, resident_matrix(problem.design.rows)
     if matrix is None:
         return 0
     if not rows.is_sparse and not (matrix.flags.c_contiguous and matrix.dtype in (np.float32, np.float64)):
         return 0
-    if not rows.is_sparse and outputs == 1 and rows.n_features < rows.n_rows:
+    easy = isinstance(problem.loss, Hinge) and matrix.size >= _FEWEST_EASY_VALUES
+    easy = easy and problem.cost.mean() * problem.design.spread <= _EASY_HINGE
+    if not (easy or rows.is_sparse or outputs > 1 or rows.n_features >= rows.n_rows):
         return 0
     step = costs.step_seconds(rows, 1)
     newton = _NEWTON_FACTORS * (costs.factor_seconds(rows, min(rows.n_rows, rows.n_features)) + step)
     passes = min(_SHARE_OF_NEWTON * _SWEEPS_PER_STEP * newton / step, _MOST_PASSES)
-    return passes if newton * outputs > _WORTH_SECONDS else 0
+    return passes if easy or newton * outputs > _WORTH_SECONDS else 0
 
 
 def _matrix(design: Design, cost: np.ndarray) -> _Matrix:
@@ -124,8 +130,7 @@ class _Run:
         self._kernel, self._matrix, self._request = kernel, matrix, request
         self._problem = (sign, cost, kernel.LOSSES.index(problem.loss.name))
         self._order = np.flatnonzero(cost > 0)
-        # The hinge feels a score's rounding error in first order, and the smooth losses only in second.
-        narrow = not isinstance(problem.loss, Hinge) and request.tol >= _FINEST_FLOAT32_GAP
+        narrow = request.tol >= _FINEST_FLOAT32_GAP[problem.loss.name]
         self._raw = np.zeros(len(matrix.mean), matrix.values.dtype if narrow else np.float64)
         self._state = np.zeros(kernel.STATE_SIZE)
         self._state[[kernel.ACTIVE, kernel.CUTOFF]] = len(self._order), np.inf

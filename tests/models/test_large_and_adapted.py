@@ -147,7 +147,7 @@ def test_static_embeddings_are_the_librarys(tmp_path):
     model.save(str(tmp_path), create_model_card=False)
     texts = [*TEXTS, "", "good " * 900]
     with pytest.warns(UserWarning, match="empty"):
-        found = [linlens.embed(given, texts, pool="mean") for given in (tmp_path, model)]
+        found = [linlens.embed(given, texts) for given in (tmp_path, model)]
         save_file(
             {"embeddings": static.embedding.weight.data}, tmp_path / "model.safetensors"
         )  # as Model2Vec names it

@@ -16,8 +16,8 @@ LONG = " ".join(WORDS)
 
 def states(kind, *texts):
     with torch.no_grad():
-        ids = tokenizer(encoder=kind == "bert")(*texts)["input_ids"]
-        return text_model(kind)(torch.tensor([ids])).last_hidden_state[0].numpy()
+        given = tokenizer(encoder=kind == "bert")(*texts, return_tensors="pt")
+        return text_model(kind)(**given).last_hidden_state[0].numpy()
 
 
 def parts(words, size):

@@ -118,7 +118,7 @@ def test_reduced_products_leave_the_first_and_last_tokens_exact():
         expected = layer(x)
         with products.fast_products(reduced={layer.weight}, mask=keywords["attention_mask"]):
             errors = (layer(x) - expected).norm(dim=2) / expected.norm(dim=2)
-    assert (errors < 1e-5).nonzero().tolist() == [[0, 0], [0, 39], [1, 0], [1, 32]]
+    assert (errors < 1e-5).nonzero().tolist() == [[0, 0], [0, 38], [0, 39], [1, 0], [1, 31], [1, 32]]
     assert errors.max() < 0.01
 
 

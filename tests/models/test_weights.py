@@ -17,6 +17,7 @@ def without_a_weight(folder, weights):
 
 
 def with_a_further_weight(folder, weights):
+    weights |= {f"bert.{name}": weights.pop(name) for name in list(weights) if name != "cls.bias"}
     weights[f"bert.{BLOCK}.q_norm.weight"] = torch.ones(8)
     return "hold the weight .*q_norm"
 

@@ -134,7 +134,7 @@ def inspect(parser: ArgumentParser) -> None:
 
 def embed(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--pool", metavar="HOW", type=pooling, required=True, help="mean, max, first, last or an index")
+    add("--pool", metavar="HOW", type=pooling, help="mean, max, first, last or an index (the model's own)")
     add("--layer", metavar="N", type=list_of(layer_choice), default=[-1], help="or a submodule; 0,6 for both")
     add("--site", choices=("residual", "heads", "mlp"), default="residual", help="where in the block to read")
     add("--head", metavar="N", type=int, help="with --site heads: one head (all, side by side)")

@@ -41,7 +41,8 @@ def run(args: argparse.Namespace) -> int:
     chosen = {name: getattr(args, name) for name in names} | selection_of(args, dataset)
     if (args.spans or args.positions) and dataset.groups is None:
         dataset = _grouped_by_text(dataset)
-    embeddings = embed_layers(args.model, inputs_of(dataset), layers, args.pool, options, **chosen)
+    pool = "auto" if args.pool is None else args.pool
+    embeddings = embed_layers(args.model, inputs_of(dataset), layers, pool, options, **chosen)
     record = embeddings[0].extraction
     output.warning(*record.notes)
     for remark in embeddings[0].remarks:
@@ -57,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
     labels = "no labels" if dataset.y is None else "labels"
     lines = [
         f"Wrote {file['output']}: {file['rows']:,} x {file['features']:,}, a vector per {record.kind}, with "
-        f"{labels}.\n{record.model}, layer {file['layer']} ({file['layer_name']}), {args.pool} pooling; "
+        f"{labels}.\n{record.model}, layer {file['layer']} ({file['layer_name']}), {file['pool']} pooling; "
         f"{record.from_cache:,} rows came from the cache."
         for file in files
     ]

@@ -16,7 +16,6 @@ from linlens.data.many_targets import has_many_targets
 from linlens.errors import InputError
 from linlens.evaluation.input_sets import InputSet, labelled_rows
 from linlens.evaluation.inputs import as_dataset
-from linlens.geometry.pooling import checked_pooling
 from linlens.models.run_options import Options, require_torch_extra
 from linlens.records.dataset import Dataset
 
@@ -58,13 +57,7 @@ def encoded(
     }
     sets |= {} if get("unknown") is None else {"unknown": Dataset(get("unknown"))}
     with LoadedModel(asked["model"], Options.among(asked | {"layers": [asked["layer"]]})) as source:
-        pool = source.sentence.pool if asked["pool"] is None and source.sentence else asked["pool"]
-        if pool is None:
-            raise InputError(
-                f"{source.name} declares no pooling; expected pool= (--pool): mean, max, first, last or an "
-                "index. linlens sweep compares them."
-            )
-        source.options = replace(source.options, pools=[checked_pooling(pool)])
+        pool = source.choose_pooling(asked["pool"])
         raw = {name: _inputs_of(one) for name, one in sets.items()}
         jobs = {name: Job(source, one, role=asked.get("role")) for name, one in raw.items()}
         sets = {name: _labelled(name, sets[name], raw[name], job) for name, job in jobs.items()}

@@ -17,7 +17,7 @@ from linlens.records.extraction import Kind
 
 # Bounds the activations of a batch of long texts; short ones reach `batch_size` first.
 TOKENS_PER_BATCH = 4096
-_TOKENS_PER_THREAD, _IMAGES_PER_THREAD = 256, 2  # their activations stay in the processor's cache
+_TOKENS_PER_THREAD, _IMAGES_PER_THREAD = 512, 2  # their activations stay in the processor's cache
 _PASS_IN_TOKENS = 24  # what starting a pass costs, for each thread
 # From lengths in samples or in spectrogram columns, to the frames that an audio model makes of them.
 Frames = Callable[[torch.Tensor], torch.Tensor]

@@ -28,6 +28,7 @@ from linlens.records.cache import CachedModel, CacheUsage
 FORMAT = 3
 DTYPE = np.dtype("<f4")
 DEFAULT_LIMIT_GB = 20
+TRIAL = "trial"  # in place of a site, for the outcome of a trial of precision
 _FOLDER, _INDEX = "vectors", "index.sqlite"
 _INDEX_BYTES = 160  # for each input, besides the sizes of its matrices
 _BLOCK_BYTES = 4096  # what a disk may add to a file
@@ -188,9 +189,9 @@ def usage(root: Path, *, clear: bool = False) -> CacheUsage:
     elif (folder / _INDEX).is_file():
         query = """SELECT model, count(DISTINCT key), datetime(max(used), 'unixepoch', 'localtime'),
             (SELECT sum(bytes) FROM files AS own WHERE own.model = files.model)
-            FROM files JOIN inputs ON file = id GROUP BY model ORDER BY max(used) DESC"""
+            FROM files JOIN inputs ON file = id WHERE sites != ? GROUP BY model ORDER BY max(used) DESC"""
         with suppress(sqlite3.Error), closing(sqlite3.connect(folder / _INDEX, _SECONDS_TO_WAIT)) as index:
-            models = [CachedModel(*row) for row in index.execute(query)]
+            models = [CachedModel(*row) for row in index.execute(query, (TRIAL,))]
     return CacheUsage(str(root), 0 if clear else size, size_limit(), size if clear else None, tuple(models))
 
 

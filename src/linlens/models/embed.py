@@ -37,7 +37,7 @@ def embed(
     inputs: Any,
     *,
     layer: int | str | Sequence[int | str] = -1,
-    pool: str | int | None,
+    pool: str | int | None = "auto",
     skip_first: bool | None = None,
     prefix: str | None = None,
     max_length: int | None = None,
@@ -70,6 +70,7 @@ def embed(
     layer : 0 is the embedding layer and -1 the model's output. A string names a submodule, and "projection"
         is a two-tower model's shared embedding. A list gives a dict of matrices by layer, from one pass.
     pool : "mean", "max", "first", "last" or an index, over a text's tokens, a word's pieces or a grid.
+        By default, the one that a sentence model declares; other models need one.
         None gives a list with each input's [tokens, features], which stay on disk.
     skip_first : Leave the first token out of the pooling. By default, where it dwarfs the others.
     prefix : Put before every text, such as "query: ". A sentence-transformers model may have its own.
@@ -124,12 +125,13 @@ def embed_layers(
     from linlens.models.loaded import LoadedModel
     from linlens.models.readout import POSITIONS, Readout
 
-    pool = POSITIONS if pool is None else checked_pooling(pool)
+    pool = POSITIONS if pool is None else None if pool == "auto" else checked_pooling(pool)
     if not layers:
         raise InputError("No layers were given; expected at least one.")
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"The seed is {seed!r}; expected a whole number from 0 up.")
     with LoadedModel(model, replace(options, layers=layers, pools=[pool])) as source:
+        pool = source.choose_pooling(None) if pool is None else pool
         job = Job(source.with_random_weights(int(seed)) if random_weights else source, inputs, **selection)
         sites = [Readout(job.reader.layer(each, site, head, feature_axis), pool) for each in layers]
         if pool == POSITIONS and (job.feed.kind == "word" or any(each.layer.axes == 2 for each in sites)):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from linlens.models.readout import POSITIONS, Reader, Readout
 from linlens.models.recipe import long_input, recipe_of
 from linlens.models.self_test import self_test
 from linlens.models.shortcuts import with_shared_prefix
+from linlens.models.tape import LONGEST_TAPED, Tapes
 from linlens.records.extraction import Recipe
 
 # Enough tokens to tell the layers apart, and of unlike lengths, so that the self-test meets padding.
@@ -51,6 +52,7 @@ class _Checked:
     notes: tuple[str, ...]
     longest: int = 0  # of the inputs in any batch that passed the self-test
     unpadded: bool = False
+    tapes: Tapes = field(default_factory=Tapes)
 
 
 class Featurizer:
@@ -68,6 +70,8 @@ class Featurizer:
         pooling = checked_pooling(asked.pool) if asked.direction is None else POSITIONS
         self.source, self._asked = source, replace(asked, pool=pooling)
         self._modules = list(source.model.modules())
+        is_own = source.revision is not None and not source.options.trust_remote_code
+        self._may_tape = is_own and all(each.is_cpu for each in source.model.parameters())
         self._checked: dict[nn.Module, _Checked] = {}
         self._recipe = asked if asked.kind else None
 
@@ -100,6 +104,8 @@ class Featurizer:
                 longest = max(self._recipe.long_input or 0, long_input(feed) or 0)
                 self._recipe = replace(self._recipe, long_input=longest or None)
             site, direction = checked.site, self._direction
+            is_short = len(feed) == 1 and feed.kind == "text" and feed.lengths[0] <= LONGEST_TAPED
+            reader = replace(reader, tapes=checked.tapes) if is_short and self._may_tape else reader
             reader = with_shared_prefix(reader, [site])
             found = (
                 reader.read_all([site])[site] if direction is None else self._peaks(reader, site, direction)

@@ -160,6 +160,8 @@ def forward(model: nn.Module, batch: Batch, *, hidden_states: bool) -> Any:
 def _steadied(model: Any, inputs: Any, undo: ExitStack) -> dict[str, Any]:
     """Make one pass depend on its input alone, where evaluation mode does not. Returns keywords for it."""
     config = model.config
+    if getattr(getattr(config, "text_config", config), "num_kv_shared_layers", 0):
+        return {"use_cache": True}  # transformers 4 hands the shared keys on only through the cache
     if config.model_type == "vit_mae":
         # It hides a random share of the patches, and shuffles the rest in the order of `noise`.
         undo.callback(setattr, config, "mask_ratio", config.mask_ratio)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -26,15 +27,17 @@ from linlens.models.layers import Layer, LayerChoice
 from linlens.models.loaded import LoadedModel
 from linlens.models.matrices import Matrix, Scratch
 from linlens.models.placement import AUTO
+from linlens.models.precision import error_of_dtype, with_reduced_products
 from linlens.models.readout import POSITIONS, Pooling, Reader, Readout
 from linlens.models.recipe import recipe_of
-from linlens.models.self_test import SelfTestError, Unbatched, self_test
-from linlens.models.shortcuts import with_reduced_products, with_shared_prefix
+from linlens.models.self_test import LARGEST_ERROR, SelfTestError, Unbatched, self_test
+from linlens.models.shortcuts import with_shared_prefix
 from linlens.records.extraction import Extraction, Recipe, Site
 from linlens.records.progress import report_progress
 from linlens.records.text import first_few, size_in_words
 
 _OF_A_SITE = ("layer", "site", "head", "feature_axis", "pool")
+_BYTES_AT_A_TIME = 2**22
 _REDUCED_ROUNDING = 2.0**-5  # of a vector's norm: several times what passed the trial
 
 
@@ -86,11 +89,19 @@ class Job:
         with evaluating(self.source.model), ExitStack() as stack:
             sample, error = self_test(self.reader, sites)
             reader = with_shared_prefix(self.reader, sites)
-            reader, moved = with_reduced_products(reader, sites) if may_reduce else (reader, None)
             recipe, root, cache = self._key(reader, sites[0]), Path(tempfile.gettempdir()), None
             if self.is_kept:
                 root = root_folder(self.source.options.cache)
                 cache = stack.enter_context(closing(Cache(root, self.source.name, recipe.hex())))
+            if may_reduce:
+                name = recipe + repr(list(map(_name, sites))).encode()
+                reader, moved = with_reduced_products(reader, sites, cache, name)
+                recipe = self._key(reader, sites[0])
+            elif (moved := error_of_dtype(self.source, self.reader, sites)) and moved > LARGEST_ERROR:
+                notes.append(
+                    f"In {self.recipe(sites[0]).dtype}, a layer's vectors differ from those in float32 by "
+                    f"{moved:.1%} of their spread. For exact ones, leave dtype out."
+                )
             scratch, matrices, disk_bytes = self._matrices(root, sites, sample)
             with scratch.writing():
                 reused = self._fill(reader, matrices, recipe, cache, disk_bytes)
@@ -150,10 +161,16 @@ class Job:
         firsts, copy_of = np.unique(keys, return_index=True, return_inverse=True)[1:]
         is_cached, stage = np.zeros(len(firsts), bool), f"Extracting {size_in_words(size)} of features"
         firsts_in_order = np.sort(firsts)
-        for place, found in cache.found(keys[firsts_in_order], list(names.values())) if cache else ():
-            is_cached[copy_of[index := int(firsts_in_order[place])]] = True
+        cached = enumerate(cache.found(keys[firsts_in_order], list(names.values())) if cache else ())
+        most = max(_BYTES_AT_A_TIME * len(feed) // size, 1)
+        # Neighbours are written at once.
+        for _, run in groupby(cached, lambda each: (firsts_in_order[each[1][0]] - each[0], each[0] // most)):
+            places, found = zip(*(each for _, each in run), strict=True)
+            is_cached[copy_of[firsts_in_order[list(places)]]] = True
             for site, matrix in matrices.items():
-                matrix.write(index, found[names[site]])
+                matrix.write(
+                    firsts_in_order[places[0]], np.concatenate([each[names[site]] for each in found])
+                )
         is_first, order = firsts[copy_of] == np.arange(len(feed)), feed.order()
         order = order[(is_first & ~is_cached[copy_of])[order]]
         done = len(feed) - len(order)
@@ -251,10 +268,10 @@ def _check_stored(
         "The features were discarded. If this happens again, the model's activations depend on the batch: "
         "set the batch size to 1."
     )
+    if is_reduced:  # the odd input then moves by a tenth of the spread, which is no fault in what is stored
+        sample = replace(sample, rounding=_REDUCED_ROUNDING, over_rows=np.median)
     try:
-        error = (replace(sample, rounding=_REDUCED_ROUNDING) if is_reduced else sample).error(
-            stored, explanation
-        )
+        error = sample.error(stored, explanation)
     except SelfTestError:
         if cache:
             cache.forget()

@@ -12,11 +12,13 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
 from torch import nn
 
 from linlens.errors import InputError
+from linlens.geometry.pooling import checked_pooling
 from linlens.models import adapters, identity, sentence_models
 from linlens.models.forward import first_weight, is_hugging_face
 from linlens.models.loading import (
@@ -75,7 +77,8 @@ class LoadedModel(ExitStack):
             self.name = str(folder) if folder.exists() else os.fspath(model)
             self._load(base_of)
             # A checkpoint that is in half precision by default may be so because memory is short.
-            prepare_own(self.model, copy_half=options.dtype not in AUTO)
+            if options.packs:
+                prepare_own(self.model, copy_half=options.dtype not in AUTO)
         else:
             raise InputError(
                 f"The model is a {type(model).__name__}; expected a Hugging Face model's name or folder, "
@@ -92,6 +95,31 @@ class LoadedModel(ExitStack):
             head: Any = with_random_weights(self.sentence.head, seed)
             twin.sentence = replace(self.sentence, head=head, library=None, unsupported=())
         return twin
+
+    def in_float32(self) -> nn.Module | None:
+        """The model as it was saved, if that was in float32 and it was loaded in half precision.
+
+        Its weights fill no memory: they are mapped from their files, and a GPU gets them a layer at a time.
+        """
+        import accelerate
+        import transformers
+
+        weight, options, files = first_weight(self.model), self.options, self.base or self
+        if self.revision is None or options.dtype in AUTO or weight.dtype == torch.float32:
+            return None
+        subfolder = self.sentence.folder if self.sentence else ""
+        with loading(f"the model {self.name}"):
+            config = transformers.AutoConfig.from_pretrained(
+                files.name, **{"subfolder": subfolder} | files._pinned
+            )
+        if config.dtype not in (None, torch.float32) or hasattr(config, "quantization_config"):
+            return None
+        options = replace(options, dtype="float32", device="cpu", revision=self._pinned.get("revision"))
+        options = replace(
+            options, packs=False, processor=next(iter(self._processors.values()), options.processor)
+        )
+        model = LoadedModel(self.name, options, with_head=self.with_head).model
+        return model if weight.is_cpu else accelerate.cpu_offload(model, weight.device, offload_buffers=True)
 
     def _hold(self, model: nn.Module) -> None:
         """`encoder`, `reads` and `projection` take the name of an input, such as "input_ids"."""
@@ -126,6 +154,17 @@ class LoadedModel(ExitStack):
         if role == "tokenizer" and len(processor) <= len(processor.all_special_ids):
             raise InputError(f"{self.name} has no tokenizer files. Save the tokenizer beside the model.")
         return self._processors.setdefault(role, processor)
+
+    def choose_pooling(self, asked: Any) -> str | int:
+        """The one that will be read: a sentence model's own, unless another was asked for."""
+        if asked is None and self.sentence is None:
+            raise InputError(
+                f"{self.name} declares no pooling; expected pool= (--pool): mean, max, first, last or an "
+                "index. linlens sweep compares them."
+            )
+        pool = self.sentence.pool if asked is None and self.sentence else checked_pooling(asked)
+        self.options = replace(self.options, pools=[pool])
+        return pool
 
     def token_limit(self, tokenizer: Any, asked: int | None = None) -> int | None:
         encoder: Any = self.encoder("input_ids")

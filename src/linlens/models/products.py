@@ -27,7 +27,7 @@ _CACHED_SCORES, _VECTOR_WIDTH = 2**19, 16  # softmax is several times slower on 
 # A copy of a larger model could be what fills the memory.
 _MOST_COPIED_BYTES = 2**30
 
-_SDPA = nn.functional.scaled_dot_product_attention
+_SDPA: Any = nn.functional.scaled_dot_product_attention
 _copies = WeakIdKeyDictionary()  # for each weight that may be copied, its copies by precision
 
 
@@ -125,8 +125,9 @@ class _Redirection(TorchFunctionMode):
         super().__init__()
         self._reduced, self._attends, self._tokens = reduced, attends, 0
         if reduced and isinstance(mask, Tensor) and mask.ndim == 2:
-            starts = torch.arange(len(mask)) * mask.shape[1]
-            self._tokens, self._ends = mask.numel(), torch.cat([starts, starts + mask.cumsum(1).argmax(1)])
+            last, starts = mask.cumsum(1).argmax(1), torch.arange(len(mask)) * mask.shape[1]
+            ends = torch.stack([0 * last, (last - 1).clamp(0), last]) + starts
+            self._tokens, self._ends = mask.numel(), ends.unique()
 
     def __torch_function__(self, func: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None) -> Any:
         found = None
@@ -156,8 +157,8 @@ class _Redirection(TorchFunctionMode):
         has_mask = x.numel() == self._tokens * inputs
         if weight not in self._reduced or not (has_mask or x.ndim == 3):
             return exact(x) if has_fast_float32() else None
-        # An input's first and last tokens stay exact. They are the attention sinks and the special tokens,
-        # whose states vary so little between inputs that bfloat16 would lose a tenth of their spread.
+        # An input's first and last two tokens stay exact: the special tokens and the full stop. They are the
+        # attention sinks, and vary so little between inputs that bfloat16 would lose a tenth of their spread.
         ends = self._ends if has_mask else torch.arange(len(x)) * x.shape[1]
         rows = x.reshape(-1, inputs)
         found = _product(rows.bfloat16(), _laid_out(weight, torch.bfloat16, transposed), bias).float()

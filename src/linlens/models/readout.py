@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +23,7 @@ from linlens.models.layers import Layer, LayerChoice, Root, Trace, submodule_nam
 from linlens.models.parts import PROJECTION, pads_inside
 from linlens.models.sentence_models import SentenceModel
 from linlens.models.shared_prefix import SharedPrefix
+from linlens.models.tape import Tapes
 from linlens.models.weights import Doubt, poisoned
 from linlens.records.extraction import Site
 
@@ -62,7 +66,13 @@ class Reader:
     doubts: Sequence[Doubt] = ()
     reduced: frozenset[torch.Tensor] = frozenset()
     prefix: SharedPrefix | None = None
+    tapes: Tapes | None = None
     _traces: dict[Root, Trace] = field(default_factory=dict, compare=False, repr=False)
+
+    def copied(self, modules: dict[int, Any]) -> Reader:
+        """For a model of the same structure, whose `modules` stand under the `id` of this one's."""
+        model, whole, projection = deepcopy((self.model, self.whole, self.projection), modules)
+        return replace(self, model=model, whole=whole, projection=projection)
 
     def root(self, root: Root) -> nn.Module:
         other = {"whole": self.whole, "projection": self.projection}.get(root)
@@ -192,13 +202,20 @@ class Reader:
                 states, mask = self.positions(activations, by_point[point][0].layer, batch, len(indices))
                 found.update({site: self._pooled(states, mask, site) for site in by_point[point]})
 
-            read = read_states if self.prefix is None else self.prefix.read_states
-            read(self.root(root), batch, by_point, pool_sites)
+            shortcut = self.prefix or self.tapes
+            (shortcut.read_states if shortcut else read_states)(self.root(root), batch, by_point, pool_sites)
         return found
 
     def batches(self, indices: Sequence[int] | np.ndarray) -> Iterator[list[int]]:
-        is_small = first_weight(self.model).is_cpu and self.prefix is None
-        return self.feed.batches(np.asarray(indices), self.batch_size, torch.get_num_threads() * is_small)
+        """Of a run of the feed's `order()`."""
+        indices, threads = np.asarray(indices, int), torch.get_num_threads() * first_weight(self.model).is_cpu
+        if self.prefix is None:
+            return self.feed.batches(indices, self.batch_size, threads)
+        indices = indices[np.argsort(self.prefix.groups[indices], kind="stable")]
+        groups = np.split(indices, np.flatnonzero(np.diff(self.prefix.groups[indices])) + 1)
+        # Behind a prefix, an input is far shorter than its length.
+        sizes = (threads * (not self.prefix.groups[group].any()) for group in groups)
+        return chain(*map(self.feed.batches, groups, repeat(self.batch_size), sizes))
 
     def read_batches(
         self, batches: Iterable[list[int]], sites: Sequence[Readout], *, as_reported: bool = False
@@ -212,8 +229,8 @@ class Reader:
             return self.read([0], sites)
         firsts, copy_of = np.unique(self.keys(b""), return_index=True, return_inverse=True)[1:]
         order, ends = feed.order(), np.zeros_like(feed.rows)
-        order = order[np.isin(order, firsts)]
-        found, ends[order] = self.read_batches(self.batches(order), sites), feed.rows[order].cumsum()
+        order = np.concatenate(batches := list(self.batches(order[np.isin(order, firsts)])))
+        found, ends[order] = self.read_batches(batches, sites), feed.rows[order].cumsum()
         rows = np.repeat(ends[firsts[copy_of]] - feed.rows.cumsum(), feed.rows) + np.arange(feed.rows.sum())
         return {site: vectors[rows] for site, vectors in found.items()}
 

@@ -36,6 +36,7 @@ class Options:
     # What will be read, where that is known before loading.
     layers: Any = None
     pools: Any = None
+    packs: bool = True  # whether weights may be copied into the layout that multiplies fastest
 
     def __post_init__(self) -> None:
         for name in ("max_length", "batch_size"):

@@ -11,8 +11,9 @@ bug that ruins the vectors can leave their raw cosine at 0.99.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -45,6 +46,7 @@ class Unbatched:
     indices: list[int]
     alone: Vectors
     rounding: float  # the relative error that the model's precision explains
+    over_rows: Callable[[np.ndarray], Any] = np.max
 
     def errors(self, batched: Vectors) -> dict[Readout, float]:
         errors = {}
@@ -56,7 +58,7 @@ class Unbatched:
                     "activations. If the model runs in float16, use float32 or bfloat16."
                 )
             same_shape = vectors.shape == alone.shape
-            distance = np.linalg.norm(vectors - alone, axis=1).max() if same_shape else np.inf
+            distance = self.over_rows(np.linalg.norm(vectors - alone, axis=1)) if same_shape else np.inf
             spread = np.sqrt(alone.var(0).sum())
             floor = self.rounding * np.linalg.norm(alone, axis=1).max() / LARGEST_ERROR
             errors[site] = float(

@@ -8,6 +8,7 @@ from dataclasses import replace
 from inspect import signature
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -29,7 +30,8 @@ def shared_tokens(batch: Batch) -> int:
 class SharedPrefix:
     """It holds the latest prefix, which serves until a batch begins otherwise, or shares much more."""
 
-    def __init__(self) -> None:
+    def __init__(self, groups: np.ndarray) -> None:
+        self.groups = groups  # a code for each input; a batch holds those of one, and 0 share nothing
         self._prefix: dict[str, torch.Tensor] = {"input_ids": torch.empty(1, 0, dtype=torch.long)}
         self._states: dict[HookPoint, torch.Tensor] = {}
         self._cache: Any = None

@@ -212,8 +212,8 @@ class Extraction:
 
     `cut` texts lost their end. `self_test` is the largest distance between a batched vector and the same
     input run alone, as a share of the vectors' spread. `from_cache` rows were not computed again.
-    `precision` is that of the products with the weights. Where that is below the model's own, it moved a
-    layer's vectors by at most `precision_error` of their spread.
+    `precision` is that of the products with the weights. Where that is below the checkpoint's, it moved a
+    layer's vectors by at most `precision_error` of their spread, as a root mean square over a sample.
     """
 
     model: str

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from linlens.models.batches import Batch, Feed, UnevenBatchError, short_hash
 from linlens.models.forward import explaining
 from linlens.records.progress import report_progress
 from linlens.records.text import first_few
+from linlens.rows.threads import parallel_map
 
 # Visible pixels that are this bright on average would vanish on white.
 _NEARLY_WHITE = 230
@@ -37,13 +38,14 @@ class ImageFeed(Feed):
             settings = (type(processor).__name__, processor.to_json_string(), PIL.__version__, skip_first)
         digests = []
         treated: dict[str, list[int]] = {}
-        for row, image in enumerate(images):
+        for start in range(0, len(images), self.batch_size):
             # By the decoded pixels: a damaged file is then refused now, and not an hour into the run.
-            pixels, treatments = _opened(image, row)
-            digests.append(short_hash(repr(pixels.size).encode() + pixels.tobytes()))
-            for treatment in treatments:
-                treated.setdefault(treatment, []).append(row)
-            report_progress("Reading images", row + 1, len(images))
+            rows = range(start, min(start + self.batch_size, len(images)))
+            for row, (digest, treatments) in zip(rows, self._decoded(rows, _digested), strict=True):
+                digests.append(digest)
+                for treatment in treatments:
+                    treated.setdefault(treatment, []).append(row)
+            report_progress("Reading images", rows.stop, len(images))
         self.settings, self._row_digests = repr(settings), digests
         self.notes = [
             f"{len(rows):,} of {len(images):,} images (rows {first_few(rows)}) {treatment}"
@@ -54,13 +56,18 @@ class ImageFeed(Feed):
         # One at a time, because a processor pads a batch to its largest image, which changes the vectors.
         with explaining(self._processor, "Check that it is this model's image processor."):
             outputs = [
-                self._processor(_opened(self._images[row], row)[0], return_tensors="pt") for row in indices
+                self._processor(each, return_tensors="pt") for each, _ in self._decoded(indices, _opened)
             ]
         keywords = stacked(outputs)
         patches = keywords.get("pixel_attention_mask")
         if patches is None or patches.ndim != 2:
             return Batch(keywords=keywords, skip_first=self._skip_first)
         return Batch(keywords=keywords, mask=patches.bool() & (patches.cumsum(1) > self._skip_first))
+
+    def _decoded(self, rows: Sequence[int], read: Callable[[Any, int], Any]) -> list[Any]:
+        """Files are decoded side by side. An open image may come twice, and serves one thread."""
+        are_files = all(isinstance(self._images[row], str | os.PathLike) for row in rows)
+        return parallel_map(lambda row: read(self._images[row], row), rows, only_if=are_files)
 
 
 def stacked(outputs: Sequence[Any]) -> dict[str, torch.Tensor]:
@@ -72,6 +79,11 @@ def stacked(outputs: Sequence[Any]) -> dict[str, torch.Tensor]:
             "Give them one size, or set the batch size to 1."
         )
     return {name: torch.cat([output[name] for output in outputs]) for name in names}
+
+
+def _digested(image: Any, row: int) -> tuple[bytes, list[str]]:
+    pixels, treatments = _opened(image, row)
+    return short_hash(repr(pixels.size).encode() + pixels.tobytes()), treatments
 
 
 def _opened(image: Any, row: int) -> tuple[Image.Image, list[str]]:

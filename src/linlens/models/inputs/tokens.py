@@ -18,6 +18,7 @@ from linlens.errors import InputError
 from linlens.models.batches import Feed, short_hash
 from linlens.models.forward import explaining
 from linlens.models.loaded import LoadedModel
+from linlens.models.shared_prefix import LEAST_SHARED
 from linlens.records.progress import report_progress
 
 # Tokens are counted and hashed a chunk at a time and made again for each batch, so they never pile up.
@@ -25,6 +26,7 @@ CHUNK = 512
 _CHUNK_CHARACTERS = 1_000_000
 # More than a context of a million tokens holds. Tokenising takes some 150 bytes a character.
 MOST_CHARACTERS = 5_000_000
+OPENINGS = [int(LEAST_SHARED * 1.5**step) for step in range(16)]  # the lengths at which prefixes are compared
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,15 @@ class TokenFeed(Feed):
         self.in_parts = frozenset(in_parts)
         self._row_digests, self.positions = np.frombuffer(row_digests, "S12"), positions
         return cut, empty
+
+    def openings(self) -> np.ndarray:
+        """[OPENINGS, inputs]: hashes of each input's first tokens, for as long as any input is longer."""
+        lengths = [length for length in OPENINGS if length < self.lengths.max()]
+        found = np.empty((len(lengths), len(self)), np.int64)
+        for indices in self.batches(self.order(), None):
+            for index, tokens in zip(indices, self._tokens(indices), strict=True):
+                found[:, index] = [hash(tuple(tokens.ids[:length])) for length in lengths]
+        return found
 
     def _tokens(self, indices: Sequence[int]) -> list[Tokens]:
         return [self._kept[index] for index in indices] if self._kept else self._encode(indices)

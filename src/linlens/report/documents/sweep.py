@@ -282,8 +282,8 @@ def _layer_findings(result: SweepResult, layer: SweptLayer) -> Findings | None:
 
 
 def _precision(result: SweepResult) -> str:
-    error = result.extraction.precision_error
-    return f"bfloat16 products, within {error:.1%} of each layer's spread" if error else ""
+    precision, error = result.extraction.precision, result.extraction.precision_error
+    return f"{precision} products, within {error:.1%} of each layer's spread" if error else ""
 
 
 def _extraction(result: SweepResult) -> Facts:

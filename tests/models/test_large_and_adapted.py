@@ -41,13 +41,45 @@ def saved(folder, kind, **sizes):
     return model
 
 
-@pytest.mark.parametrize("kind", ["gpt2", "llama", "bert", "xlm"])
+@pytest.mark.parametrize("kind", ["gpt2", "llama", "bert", "distilbert", "xlm"])
 def test_later_blocks_are_not_loaded(kind, tmp_path):
     """XLM counts its blocks by its configuration, and so is loaded whole."""
     model = saved(tmp_path, kind, **SIZES | {"vocab_size": 32, "num_hidden_layers": 12})
     assert_means(linlens.embed(tmp_path, TEXTS, layer=5, pool="mean"), model, 5)
     share = LoadedModel(tmp_path, Options(layers=[5])).model.num_parameters() / model.num_parameters()
     assert share == 1 if kind == "xlm" else share < 0.75
+
+
+@pytest.mark.parametrize("kind", ["t5", "vit", "whisper", "wav2vec2"])
+def test_nor_are_those_of_other_kinds_of_model(kind, tmp_path):
+    """This wav2vec2 has as many convolutions as blocks, and needs them all."""
+    particular, shape = {
+        "t5": ({"vocab_size": 32, "d_kv": 8, "d_ff": 32}, None),
+        "vit": ({"image_size": 16, "patch_size": 8}, (3, 3, 16, 16)),
+        "whisper": (
+            {"decoder_attention_heads": 2, "max_source_positions": 10, "num_mel_bins": 4},
+            (3, 4, 20),
+        ),
+        "wav2vec2": ({"conv_dim": [8] * 7}, (3, 4000)),
+    }[kind]
+    model = saved(tmp_path, kind, **SIZES | {"num_hidden_layers": 7} | particular)
+    inputs = {model.main_input_name: torch.randn(shape) if shape else torch.arange(12).view(3, 4)}
+    encoder = model.encoder if model.config.is_encoder_decoder else model
+    expected = encoder(**inputs, output_hidden_states=True).hidden_states[2].mean(1).detach()
+    np.testing.assert_allclose(linlens.embed(tmp_path, inputs, layer=2, pool="mean"), expected, atol=1e-5)
+    assert LoadedModel(tmp_path, Options(layers=[2])).model.num_parameters() < model.num_parameters()
+
+
+@pytest.mark.filterwarnings("error:Found")
+def test_nor_are_those_of_an_adapters_base(tmp_path):
+    peft = pytest.importorskip("peft")
+    saved(tmp_path / "base", "llama", **SIZES | {"vocab_size": 32, "num_hidden_layers": 8})
+    for name, only in {"all": None, "last": ["layers.7.self_attn.q_proj"]}.items():
+        base = transformers.AutoModel.from_pretrained(tmp_path / "base")
+        config = peft.LoraConfig(r=2, init_lora_weights=False, target_modules=only)
+        peft.get_peft_model(base, config).save_pretrained(tmp_path / name)
+        assert_means(linlens.embed(tmp_path / name, TEXTS, layer=2, pool="mean"), base.eval(), 2)
+        assert len(LoadedModel(tmp_path / name, Options(layers=[2])).model.layers) == (8 if only else 5)
 
 
 def test_a_model_that_does_not_fit_is_offloaded(tmp_path, monkeypatch):

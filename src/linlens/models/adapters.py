@@ -41,10 +41,12 @@ def base_class(settings: Mapping[str, Any], weights: Path | None) -> tuple[str, 
     return _CLASSES.get(settings.get("task_type", ""), saved), labels
 
 
-def adapted(base: nn.Module, folder: Path) -> nn.Module:
+def adapted(base: nn.Module, folder: Path, *, is_whole: bool) -> nn.Module:
     """The base model with the adapter in its layers. Merging them would round in half precision."""
     from peft import PeftModel
 
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Found missing adapter keys")
+        if not is_whole:  # its later blocks were left out
+            warnings.filterwarnings("ignore", "Found unexpected adapter keys")
         return PeftModel.from_pretrained(base, folder).get_base_model()

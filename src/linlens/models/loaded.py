@@ -28,7 +28,7 @@ from linlens.models.loading import (
     with_random_weights,
 )
 from linlens.models.parts import INPUT_NAMES, encoder_of, projection_of, takes
-from linlens.models.placement import AUTO, checked_device, chosen_dtype
+from linlens.models.placement import AUTO, blocks_needed, checked_device, chosen_dtype
 from linlens.models.products import prepare_own
 from linlens.models.run_options import Options
 from linlens.models.sentence_models import SentenceModel
@@ -265,10 +265,14 @@ class LoadedModel(ExitStack):
         if find("config.json") is None and (adapter := find(adapters.CONFIG)):
             settings = json.loads(adapter.read_bytes())
             base_of = adapters.base_class(settings, find(adapters.WEIGHTS))
-            options = replace(self.options, revision=settings.get("revision"))
+            # An adapter that names blocks by number may find none of them in a shortened base.
+            targets = f"{settings.get('layers_to_transform')}{settings.get('target_modules')}"
+            layers = None if self.with_head or any(map(str.isdigit, targets)) else self.options.layers
+            options = replace(self.options, revision=settings.get("revision"), layers=layers)
             self.base = LoadedModel(settings["base_model_name_or_path"], options, base_of=base_of)
             self.doubts = self.base.doubts
-            return adapters.adapted(self.base.model, adapter.parent)
+            is_whole = blocks_needed(self.base.model.config, layers, tries_first_token=False) is None
+            return adapters.adapted(self.base.model, adapter.parent, is_whole=is_whole)
         model, self.doubts = load_weights(
             self.name, self._pinned, self.options, with_head=self.with_head, base_of=base_of
         )

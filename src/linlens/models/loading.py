@@ -46,12 +46,8 @@ def load_weights(
 
     config = transformers.AutoConfig.from_pretrained(name, **pinned, **(base_of[1] if base_of else {}))
     dtype = chosen_dtype(options.dtype, checked_device(options.device), config)
-    is_whole = with_head or base_of is not None
-    blocks = (
-        None
-        if is_whole
-        else blocks_needed(config, options.layers, tries_first_token=options.skip_first is None)
-    )
+    tries_first_token = options.skip_first is None
+    blocks = None if with_head else blocks_needed(config, options.layers, tries_first_token=tries_first_token)
 
     def loaded(loader: Any, blocks: int | None = blocks) -> tuple[nn.Module, list[Doubt]]:
         offloaded = Path(tempfile.gettempdir(), f"linlens-{uuid4().hex}")
@@ -59,7 +55,7 @@ def load_weights(
         with only_blocks(blocks, config):
             model, report = loader.from_pretrained(name, config=copy.deepcopy(config), **keywords, **pinned)
         weakref.finalize(model, shutil.rmtree, offloaded, ignore_errors=True)
-        if blocks is not None and not _runs(encoder_of(model, "input_ids")):
+        if blocks is not None and not _runs(model):
             del model
             return loaded(loader, None)
         return model, doubts_of(
@@ -81,12 +77,17 @@ def load_weights(
     return min((model, doubts), loaded(saved), key=lambda each: len(untrained(*each)))
 
 
-def _runs(encoder: nn.Module) -> bool:
+def _runs(model: Any) -> bool:
     """A model that counts its blocks by its configuration fails without the later ones."""
-    with suppress(ModelError), evaluating(encoder):
-        forward(
-            encoder, Batch(keywords={"input_ids": torch.ones(1, 4, dtype=torch.long)}), hidden_states=True
-        )
+    name, config = model.main_input_name, model.config
+    shapes = {
+        "input_values": lambda: (8000,),
+        "input_features": lambda: (config.num_mel_bins, 2 * config.max_source_positions),
+        "pixel_values": lambda: (config.num_channels, *[config.image_size] * 2),
+    }
+    with suppress(ModelError, AttributeError, TypeError), evaluating(encoder := encoder_of(model, name)):
+        inputs = torch.ones(1, *shapes[name]()) if name in shapes else torch.ones(1, 4, dtype=torch.long)
+        forward(encoder, Batch(keywords={name: inputs}), hidden_states=True)
         return True
     return False
 

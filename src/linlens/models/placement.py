@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from linlens.errors import InputError
 
 AUTO = (None, "auto")
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_MIXES = re.compile("Attention|Attn|Mixer")  # the class of what mixes a block's tokens
 _SHARE_FOR_WEIGHTS = 0.85  # of each device's free memory; the rest is for activations
 
 
@@ -67,11 +69,12 @@ def blocks_needed(config: Any, layers: Any, *, tries_first_token: bool) -> int |
     """None for all. One more is kept than is read, since the last block's state passes the final norm."""
     text, layers = config.get_text_config(), np.array(layers, object).ravel().tolist()
     blocks: Any = getattr(text, "num_hidden_layers", None)
-    is_stack = isinstance(blocks, int) and hasattr(text, "vocab_size")
-    if not (is_stack and layers and all(isinstance(each, Integral) and int(each) >= 0 for each in layers)):
+    are_early = layers and all(isinstance(each, Integral) and int(each) >= 0 for each in layers)
+    if not (are_early and isinstance(blocks, int)):
         return None
+    tries_first_token &= hasattr(text, "vocab_size")
     needed = max(*layers, early_blocks(blocks) if tries_first_token else 0) + 1
-    return needed if needed < blocks and not getattr(config, "is_encoder_decoder", False) else None
+    return needed if needed < blocks else None
 
 
 @contextmanager
@@ -83,9 +86,15 @@ def only_blocks(count: int | None, config: Any) -> Iterator[None]:
     text, thread = config.get_text_config(), threading.get_ident()
 
     def shortened(parent: nn.Module, _name: str, child: Any) -> Any:
-        is_own = type(getattr(parent, "config", None)) is type(text) and threading.get_ident() == thread
-        is_stack = count and isinstance(child, nn.ModuleList) and len(child) == text.num_hidden_layers
-        return child[:count] if is_own and is_stack else None
+        is_own = type(getattr(parent, "config", None if config.sub_configs else config)) is type(text)
+        is_long = count and isinstance(child, nn.ModuleList) and len(child) == text.num_hidden_layers
+        if (
+            is_own and is_long and threading.get_ident() == thread
+        ):  # so may a list of experts or convolutions be
+            return (
+                child[:count] if any(_MIXES.search(type(each).__name__) for each in child.modules()) else None
+            )
+        return None
 
     with nn.modules.module.register_module_module_registration_hook(shortened):
         yield

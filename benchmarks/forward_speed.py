@@ -41,6 +41,7 @@ WORKLOADS = {  # the model, the kind of input, and how many
     "gpt2": (GPT2, "sentences", 320),
     "gpt2_long": (GPT2, "documents", 24),
     "prefix": (GPT2, "prompts", 48),
+    "prefixes": (GPT2, "prompts of four kinds", 48),
     "images": ("facebook/dinov2-small", "images", 48),
     "sounds": ("openai/whisper-tiny", "sounds", 32),
 }
@@ -66,13 +67,18 @@ def seconds(function, *arguments, **options):
     return clock() - began
 
 
+def reviews(data):
+    return linlens.read(data / "sst2" / "stsa.binary.train", text=True)
+
+
 def inputs_of(kind, count, data, sentences):
     if kind == "images":
         return sorted((data / "cifar10_subset").glob("*/*"))[:count]
     if kind == "sounds":  # noise costs what speech does
         return list(np.random.default_rng(0).normal(0, 0.1, (count, 80_000)).astype(np.float32))
-    if kind == "prompts":
-        return [" ".join([*sentences[-10:], text]) for text in sentences[:count]]
+    if kind.startswith("prompts"):
+        prefixes = [" ".join(sentences[-10 * k :][:10]) for k in range(1, 2 if kind == "prompts" else 5)]
+        return [f"{prefixes[row % len(prefixes)]} {text}" for row, text in enumerate(sentences[:count])]
     return [" ".join(sentences[row::count][: SENTENCES_IN[kind]]) for row in range(count)]
 
 
@@ -133,6 +139,19 @@ def throughput(name, kind, inputs, args):
     return [duration(base), *(f"{base / each:.1f}x" for each in times), *[""] * (5 - len(times))]
 
 
+def print_table(workloads, args):
+    """`args` has the `data`, the `scale`, the `device` and an `onnx_python`."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    sentences = list(dict.fromkeys(reviews(args.data).texts))
+    header = ["model", "inputs", "plain", "embed", "Encoder", "bfloat16", "peer's torch", "peer's ONNX"]
+    print(markdown(header, []), end="")
+    for name, kind, count in workloads:
+        inputs = inputs_of(kind, max(int(count * args.scale), 2), args.data, sentences)
+        cells = [name, f"{len(inputs):,} {kind}", *throughput(name, kind, inputs, args)]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
 def one_text(name, sentences, device):
     """A saved model's time in plain passes. They take turns, so that a drift in speed falls on both."""
     texts = [text for text in sentences if len(text.split()) <= 10][:REQUESTS]
@@ -175,17 +194,10 @@ def main():
     parser.add_argument("--onnx-python")
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    dataset = linlens.read(args.data / "sst2" / "stsa.binary.train", text=True)
+    dataset = reviews(args.data)
     sentences = list(dict.fromkeys(dataset.texts))  # linlens would run a repeated one only once
     print(describe("torch", "transformers"), end="\n\n")
-    header = ["model", "inputs", "plain", "embed", "Encoder", "bfloat16", "peer's torch", "peer's ONNX"]
-    print(markdown(header, []), end="")
-    for name, kind, count in (WORKLOADS[each] for each in args.only if each in WORKLOADS):
-        inputs = inputs_of(kind, max(int(count * args.scale), 2), args.data, sentences)
-        cells = [name, f"{len(inputs):,} {kind}", *throughput(name, kind, inputs, args)]
-        print(f"| {' | '.join(cells)} |", flush=True)
+    print_table([WORKLOADS[each] for each in args.only if each in WORKLOADS], args)
     if "one_text" in args.only:
         print(*(one_text(name, sentences, args.device) for name in (MINILM, DISTILBERT)), sep="\n")
     if "more_rows" in args.only:

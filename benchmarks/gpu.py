@@ -1,17 +1,18 @@
 """linlens beside torch.optim.LBFGS and a tuned Adam probe on one GPU, to within 1e-4 of the optimum.
 
-    python benchmarks/gpu.py                               # needs about 40 GB on the card
-    python benchmarks/gpu.py --device cpu --shrink 100     # only to see that it runs
+    python benchmarks/gpu.py [DATA]                              # needs about 40 GB on the card
+    python benchmarks/gpu.py [DATA] --device cpu --shrink 100    # only to see that it runs
 
 The features are generated on the device, with a decaying spectrum and an offset. The peers get them centred,
 which a free intercept allows. Their objective is checked in float64 with the clock stopped, and their
-settings are tuned first, untimed.
+settings are tuned first, untimed. With DATA, the table of forward_speed.py follows, on five times its inputs.
 """
 
 import argparse
 import itertools
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from harness.machine import describe, duration, markdown
@@ -25,6 +26,7 @@ WORKLOADS = [  # rows, features, classes, loss
     (1_281_167, 1024, 1000, "logistic"),
 ]
 ROWS_AT_A_TIME = 1 << 16
+FORWARD_SCALE = 5
 ADAM_RATES = (1e-3, 3e-3, 1e-2, 3e-2, 1e-1)
 ADAM_BATCH, ADAM_TUNING_EPOCHS, ADAM_EPOCHS = 8192, 3, 30
 
@@ -176,6 +178,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--device", type=torch.device, default="cuda")
     parser.add_argument("--shrink", type=int, default=1, help="divide rows, features and classes by this")
     parser.add_argument("--cap", type=float, default=30, help="seconds that one run of a peer may take")
@@ -190,6 +193,13 @@ def main():
         lines.append([f"{n_rows:,} x {n_features:,}, {n_classes} classes, {loss}", *cells])
     print(f"{torch.cuda.get_device_name(args.device) if on_gpu else 'No GPU'}; {describe('torch')}.\n")
     print(markdown(["workload", "linlens", "passes", "floor", "LBFGS", "ratio", "Adam", "ratio"], lines))
+    if args.data:
+        import forward_speed  # it needs transformers and sentence-transformers
+
+        forward = {"device": str(args.device), "scale": FORWARD_SCALE / args.shrink, "onnx_python": None}
+        forward_speed.print_table(
+            forward_speed.WORKLOADS.values(), argparse.Namespace(data=args.data, **forward)
+        )
 
 
 if __name__ == "__main__":

@@ -149,8 +149,9 @@ def forward(model: nn.Module, batch: Batch, *, hidden_states: bool) -> Any:
     with explaining(model, advice), ExitStack() as undo:
         keywords = {name: placed(value) for name, value in batch.keywords.items()}
         arguments = tuple(map(placed, batch.arguments))
-        inputs = first_tensor((arguments, keywords))
+        inputs = None  # another module may attend within torch's own functions, out of reach
         if is_hugging_face(model):
+            inputs = first_tensor((arguments, keywords))
             asked = {"output_hidden_states": hidden_states, "return_dict": True}
             keywords = accepted(model.forward, asked | _steadied(model, inputs, undo) | keywords)
         with fast_products(inputs, reduced=batch.reduced, mask=keywords.get("attention_mask")):

@@ -2,7 +2,7 @@
 
 Torch gives float32 products to MKL, which leaves AVX-512 unused on AMD's processors. There they go to oneDNN
 instead. The choice follows the processor and the shapes, never a clock, so a run repeats bit for bit. Calls
-are redirected in one thread and for one pass, and a model that the user holds is neither changed nor copied.
+are redirected for one pass, and a model that the user holds is neither changed nor copied.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 # Below these, oneDNN's cost for each call outweighs its gain.
 _LEAST_WEIGHTS, _LEAST_MULTIPLICATIONS = 2**14, 2**20
-_LEAST_BATCHED_VALUES = 96  # the same for attention, as a count of a batch's token ids or pixels
+_LEAST_BATCHED = 96  # the same for attention, as a count of a batch's token ids or pixels
 # Past this many scores for a head, torch's own attention is faster, as it takes them a block at a time.
 _MOST_SCORES = 512**2
 _CACHED_SCORES, _VECTOR_WIDTH = 2**19, 16  # softmax is several times slower on rows shorter than a vector
@@ -84,12 +84,6 @@ def _batches_exactly() -> bool:
         return not _processor().get("amx_bf16") and bool((fine @ fine > 256.1).all())
 
 
-@cache
-def _keep_freed_memory() -> None:
-    """Once glibc has freed a large block it keeps smaller ones, which spares each layer its page faults."""
-    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")  # it learns from blocks of up to 32 MB
-
-
 def prepare_own(model: nn.Module, *, copy_half: bool = False) -> None:
     """For a model that linlens loaded. Anyone else could write through `.data`, which leaves no trace."""
     weights, is_half_copied = list(model.parameters()), copy_half and has_fast_bfloat16()
@@ -105,15 +99,11 @@ def prepare_own(model: nn.Module, *, copy_half: bool = False) -> None:
 def fast_products(
     inputs: Any = None, *, reduced: Set[Tensor] = frozenset(), mask: Any = None
 ) -> Iterator[None]:
-    """The `reduced` weights multiply in bfloat16. `inputs` and `mask` are the batch's."""
+    """The `reduced` weights multiply in bfloat16. Attention is redirected too if the `inputs` are given."""
     is_followed = torch.is_grad_enabled() or torch.compiler.is_exporting() or torch.jit.is_tracing()
+    is_large = not is_followed and inputs is not None and inputs.is_cpu and inputs.numel() >= _LEAST_BATCHED
     with ExitStack() as stack:
-        if not is_followed:
-            _keep_freed_memory()
         if not is_followed and torch.backends.mkldnn.enabled and (reduced or has_fast_float32()):
-            is_large = (
-                isinstance(inputs, Tensor) and inputs.is_cpu and inputs.numel() >= _LEAST_BATCHED_VALUES
-            )
             if attends := is_large and has_fast_float32() and _batches_exactly():
                 stack.enter_context(_batched_by_onednn())
             stack.enter_context(_Redirection(reduced, mask, attends))
@@ -186,7 +176,7 @@ def _attention(
         mask = attn_mask if attn_mask is None or attn_mask.dtype == torch.bool else attn_mask.float()
         exact = (each.float() for each in (query, key, value))
         return _SDPA(*exact, mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa).to(query.dtype)
-    mask = torch.ones(length, seen, dtype=torch.bool).tril() if is_causal else attn_mask
+    mask = query.new_ones(length, seen, dtype=torch.bool).tril() if is_causal else attn_mask
     if mask is not None:
         mask = torch.where(mask, 0.0, -torch.inf) if mask.dtype == torch.bool else mask
         if not mask.amax(-1).isfinite().all():  # a token that attends to none
@@ -194,9 +184,7 @@ def _attention(
         mask = mask.expand(count, heads, length, seen)
     found, step = torch.empty_like(query), max(_CACHED_SCORES // max(heads * length * seen, 1), 1)
     for part in (slice(start, start + step) for start in range(0, count, step)):
-        q, k, v = (
-            torch.empty(x[part].shape, dtype=torch.float32).copy_(x[part]) for x in (query, key, value)
-        )
+        q, k, v = (x.new_empty(x[part].shape, dtype=torch.float).copy_(x[part]) for x in (query, key, value))
         # The heads that share their keys count as one, with more queries.
         q = q.mul_(width**-0.5 if scale is None else scale).view(*k.shape[:2], -1, width)
         scores = (q @ k.mT).view(-1, heads, length, seen)

@@ -208,6 +208,8 @@ class Reader:
 
     def batches(self, indices: Sequence[int] | np.ndarray) -> Iterator[list[int]]:
         """Of a run of the feed's `order()`."""
+        # Once glibc has freed a block of up to 32 MB it keeps smaller ones, which spares their page faults.
+        torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
         indices, threads = np.asarray(indices, int), torch.get_num_threads() * first_weight(self.model).is_cpu
         if self.prefix is None:
             return self.feed.batches(indices, self.batch_size, threads)

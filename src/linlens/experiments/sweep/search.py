@@ -24,7 +24,7 @@ from linlens.evaluation.settings import Settings
 from linlens.evaluation.sparse_probes import checked_counts, sparse_probes
 from linlens.experiments.sweep.background import few_negatives
 from linlens.experiments.sweep.cells import CellFit, CellLearner
-from linlens.experiments.sweep.features import ATTENTION, Extracted, stored
+from linlens.experiments.sweep.features import ATTENTION, LEARNED, Extracted, stored
 from linlens.experiments.sweep.learned_pooling import learn_pooling
 from linlens.experiments.sweep.peak import Peak, PeakLearner
 from linlens.experiments.sweep.setup import Setup
@@ -39,11 +39,13 @@ from linlens.records.probe import ProbeResult, Scheme
 from linlens.records.progress import listening, report_progress
 from linlens.records.sweep import Cell, CellTransfer
 from linlens.rows import as_rows
+from linlens.rows.threads import parallel_map
 from linlens.solve.problem import DEFAULT_TOL
 
 _SYMPTOMS = ("outlier_rows", "rogue_features", "scale_imbalance", "rank_collapse", "direction_collapse")
 _OF_EQUAL_VECTORS = ("duplicate_rows", "conflicting_labels")
 _ROWS_SHOWING_CHANGE = 256
+_MOST_VALUES_SIDE_BY_SIDE = 2**22  # a larger cell keeps all cores busy by itself
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,13 +73,16 @@ class Search:
     for_long_inputs: bool = False  # whether the background is far longer than the labelled inputs
 
     def layers(self, sites_by_layer: Sequence[Sequence[Readout]]) -> list[list[Candidate]]:
-        """Each layer's cells. One cell's training rows are in memory at a time."""
+        """Each layer's cells. Small ones are probed side by side, and large ones in memory one at a time."""
         stage = "Probing random weights" if self.is_control else "Probing cells"
         found: list[list[Candidate]] = []
         for done, sites in enumerate(sites_by_layer):
             report_progress(stage, done, len(sites_by_layer))
+            matrix = self.extracted.matrices(sites[0]).given
+            is_small = matrix.bounds[-1] * matrix.width <= _MOST_VALUES_SIDE_BY_SIDE
+            is_small &= not any(site.pool in LEARNED for site in sites)
             with listening(None):
-                found.append(self._with_control_task([self._probed(site) for site in sites]))
+                found.append(self._with_control_task(parallel_map(self._probed, sites, only_if=is_small)))
         report_progress(stage, len(found), len(found))
         return found
 

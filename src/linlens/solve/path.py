@@ -57,22 +57,13 @@ def select_each(
     tenth. Given values also end once one lowers that loss by less than the share `least_gain`.
     `criterion` is for classes. With many targets, a fold that cannot serve one has NaN in its path.
     """
-    if used := UsedColumns.of(problem):
-        options: dict[str, Any] = {
-            "mean": mean,
-            "tol": tol,
-            "max_iter": max_iter,
-            "keep_weights": keep_weights,
-        }
-        options |= {"patience": patience, "least_gain": least_gain, "criterion": criterion}
-        return [_widened(path, used) for path in select_each(used.problem, folds, Cs, **options)]
     given = None if isinstance(Cs, int | np.integer) else np.unique(np.asarray(Cs, dtype=np.float64))
     settings = SearchSettings(folds, criterion or Criterion(), mean, tol, max_iter, keep_weights)
+    problem = used.problem if (used := UsedColumns.of(problem)) else problem
     with own_threads():
         if problem.loss.numeric:
-            return _ridge_paths(
-                problem, folds, ridge_grid(problem.design, problem.row_weights) if given is None else given
-            )
+            Cs = ridge_grid(problem.design, problem.row_weights) if given is None else given
+            return [_widened(path, used) for path in _ridge_paths(problem, folds, Cs)]
         search = (ManyTargetsSearch if problem.target.many else OneTargetSearch)(problem, settings)
         if given is not None:
             search.fit_all(given, patience, least_gain)
@@ -83,10 +74,12 @@ def select_each(
                 search.try_larger(grid.beyond)
                 search.extend(min(grid.Cs[1] / grid.Cs[0], _WIDEST_STEP))
     report_progress(STAGE, 1, 1)
-    return search.paths()
+    return [_widened(path, used) for path in search.paths()]
 
 
-def _widened(path: Path, used: UsedColumns) -> Path:
+def _widened(path: Path, used: UsedColumns | None) -> Path:
+    if used is None:
+        return path
     return replace(
         path,
         fold_coefs=list(map(used.spread, path.fold_coefs)),

@@ -14,7 +14,7 @@ import numpy as np
 from linlens.errors import InputError
 from linlens.records.text import size_in_words
 from linlens.rows.memory import memory_limit
-from linlens.rows.views.used_columns import used_columns
+from linlens.rows.views.used_columns import used_columns, widened
 from linlens.solve.design import prepare
 from linlens.solve.problem import Problem, Solution
 
@@ -46,10 +46,8 @@ class UsedColumns:
     def spread(self, weights: np.ndarray) -> np.ndarray:
         """With zeros for the unused columns along the last axis. An intercept after them stays last."""
         extra = weights.shape[-1] - len(self.columns)
-        _require_room(shape := (*weights.shape[:-1], self.width + extra))
-        wide = np.zeros(shape)
-        wide[..., np.append(self.columns, self.width + np.arange(extra))] = weights
-        return wide
+        _require_room((*weights.shape[:-1], self.width + extra))
+        return widened(weights, np.append(self.columns, self.width + np.arange(extra)), self.width + extra)
 
 
 def _require_room(shape: tuple[int, ...]) -> None:

@@ -24,6 +24,7 @@ from linlens.solve.losses import Loss
 _MOST_MENDINGS, _WORTHWHILE_FALL = 3, 0.2
 # A fit with a goal below this goes on while another step would change which weights are zero.
 _TIGHT_GOAL = 1e-6
+_FORCING = 1e-4  # the step must be all but exact
 
 
 def forecast(before: L1Point, point: L1Point, model: QuasiNewton, n_rows: int) -> float:
@@ -44,7 +45,7 @@ def mended(objective: L1Objective, point: L1Point, model: QuasiNewton, goal: flo
     duals, *fixed = (part.attach(rows.collect(each)[picks]) for each in per_row)
     weights, ahead, last = part.attach(model.grams[0].weights), point, np.inf
     for _ in range(_MOST_MENDINGS):
-        step = model.plain_step(ahead.theta, ahead.gradient, objective.thresholds)
+        step = model.step(ahead.theta, ahead.gradient, objective.thresholds, _FORCING)
         if goal < _TIGHT_GOAL and ((ahead.theta + step == 0) != (point.theta == 0)).any():
             break
         of_rows, change, duals = part.scan(

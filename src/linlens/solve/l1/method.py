@@ -29,8 +29,6 @@ _VALUE_NOISE = 1e-14  # a smaller relative fall is no gain
 _PATH_RATIO, _PATH_GAP = 5.0, 0.7
 # A copy of some columns is left once its gap is this share of what the whole problem's was.
 _COPY_PROGRESS, _MOST_COPIES = 0.1, 30
-# For a goal below the first number, float32 products are taken afresh in float64 at a gap of the second.
-_FINEST_FLOAT32_GOAL, _REFRESHING_GAP = 2e-5, 0.01
 # A proof costs several steps, so it is tried only once the estimated gap has this much room.
 _HEADROOM = 0.6
 # A failed proof lowers the goal by this factor.
@@ -39,8 +37,6 @@ _MOST_PROOFS = 6
 # Duals are mended once their forecast gap is this share of the goal. Each failure asks for that much more.
 _MENDING_ROOM, _AFTER_FAILURE = 0.4, 0.3
 _CENTRING_ROWS = 128
-# This share of `tol` is spent on scaling the duals down further, in case the gradient is not quite right.
-_INSURANCE = 0.25
 # A threshold is lowered by this many roundings of the terms of its gradient, and at most by that share.
 _ROUNDINGS, _MOST_SLACK = 8, 0.9
 
@@ -51,8 +47,6 @@ def solve_l1(problem: Problem, request: Request) -> list[Bounds]:
         point = objective.at(_along_path(objective, point, request))
     model, goals = ProximalNewton(objective), np.full(len(point.losses), _HEADROOM * request.tol)
     exact, best = replace(objective, precision="float64"), list[Bounds]()
-    if objective.precision == "float32" and goals[0] < _FINEST_FLOAT32_GOAL:
-        point = exact.at(_descend(model, point, np.maximum(goals, _REFRESHING_GAP), request).theta)
     rows = problem.design.rows
     mends = len(point.theta) == 1 and rows.in_memory and not (rows.on_device or request.polish)
     for attempt in range(_MOST_PROOFS):
@@ -174,7 +168,7 @@ def _center(problem: Problem) -> np.ndarray:
 
 
 def _proved(objective: L1Objective, point: L1Point, request: Request) -> list[Bounds]:
-    problem, theta, (gap, scale) = objective.problem, point.theta.copy(), objective.estimate(point)
+    problem, theta, scale = objective.problem, point.theta.copy(), objective.estimate(point)[1]
     if problem.loss.coupled:
         theta[:, -1] -= theta[:, -1].mean()
         if not objective.penalty.strength:
@@ -182,8 +176,6 @@ def _proved(objective: L1Objective, point: L1Point, request: Request) -> list[Bo
     weights = problem.design.weights_of(theta)
     # Scaling the duals by `1 - m` adds about `m * slope + m^2` to the gap.
     slope = objective.penalty.l1_ratio * objective.by_problem(abs(theta[:, :-1])) / point.values
-    spent = _INSURANCE * np.minimum(request.tol, gap)
-    scale = scale * (1 - spent / (slope + np.sqrt(spent) + UNIT))
     for _ in range(2):
         objective.work.product_flops += 2 * problem.design.rows.product_flops * len(theta)
         bounds = prove(problem, *weights, point.duals, request.tol, scale)

@@ -19,8 +19,7 @@ from linlens.solve.minimize import Batch, Iterate
 from linlens.solve.newton import costs
 
 # A model takes up to this many columns beside an output's support, or that many times the support.
-_GROWTH = (64, 1.0)
-_COUPLED_GROWTH = (48, 0.5)
+_GROWTH, _SOFTMAX_GROWTH = (64, 1.0), (48, 0.5)
 _ROWS_PER_COLUMN, _MORE_EFFORT = 16, 2
 # A wider working set is cut into patches, and so are many that would together hold too many values.
 _WIDEST_PATCH, _PATCH_VALUES = 4096, 1 << 26
@@ -28,10 +27,8 @@ _WIDEST_PATCH, _PATCH_VALUES = 4096, 1 << 26
 _WIDEST_COUPLING, _CHEAP_STEPS = 4096, 2
 # A step cut below this length shows that the model is wrong, and so does a fall of the losses by that share.
 _SHORT_STEP, _DRIFT = 0.3, 0.5
-# A model that is not the Hessian learns from its steps. It lasts for this many, or that share of all so far.
+# A model lasts for this many steps. One of several blocks learns from them, and lasts for that share of all.
 _SHORTEST_LIFE, _LIFE_PER_STEP = 5, 0.6
-# See `L1Objective.curvature`. It is this at first and after a cut step, and falls with each whole one.
-_CAUTION, _CAUTION_DECAY, _LEAST_CAUTION = 0.25, 0.3, 1e-8
 # Sparse columns are swept if there are more than this. It grows by that factor each time that sweeps crawl.
 _NARROW_GRAM, _CRAWL_FACTOR = 128, 1.3
 _MOST_COLUMN_VALUES = 1 << 29
@@ -52,18 +49,16 @@ class _Subproblem:
     loss: float = math.inf  # where the model was built
     life: float = 0.0  # the steps that it has left
     effort: float = 1.0  # grows with each model that runs its course, so a hard problem ends with all rows
-    caution: float = _CAUTION
     crawls: int = 0  # steps for which coordinate descent ran out of sweeps
 
     def learn(self, length: float, step: np.ndarray, change: np.ndarray) -> None:
         """From a step, and the change that it made to the gradient."""
-        self.caution = _CAUTION if length < 1 else max(self.caution * _CAUTION_DECAY, _LEAST_CAUTION)
         self.life -= 1
         if isinstance(self.model, ColumnModel):
             self.crawls += not self.model.converged
         elif length < _SHORT_STEP:
             self.life = 0
-        elif self.model is not None and self.life > 0 and len(self.model.grams) > 1:
+        elif self.model is not None and self.life > 0:
             self.model.learn(step, change)
 
     def is_stale(self, point: L1Point) -> bool:
@@ -119,11 +114,11 @@ class ProximalNewton:
 
     def _build(self, point: L1Point, stale: list[_Subproblem]) -> None:
         objective, problem = self.objective, self.objective.problem
-        curvature = objective.curvature(point, max(one.caution for one in stale))
+        curvature = objective.curvature(point)
         for one in stale:
             one.model = None  # its memory is free for the next
             one.columns = chosen_columns(
-                point, one.outputs, _COUPLED_GROWTH if problem.loss.coupled else _GROWTH
+                point, one.outputs, _SOFTMAX_GROWTH if problem.loss.coupled else _GROWTH
             )
             one.loss, one.life = point.losses[one.index], 1
         if swept := [one for one in stale if self._suits_columns(one)]:

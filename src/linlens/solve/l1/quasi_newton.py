@@ -1,9 +1,9 @@
 """A quadratic model of one problem on its working set, and the sparse step that minimises it.
 
-Its matrix is H, a Gram matrix for each output, with L-BFGS corrections for what H misses: the rows that were
-not drawn, the curvature's drift, and the coupling of classes. In compact form (Byrd, Nocedal and Schnabel),
+Its matrix is H, a Gram matrix for each output. Where H has several blocks, L-BFGS corrections stand in for
+the coupling between them. In compact form (Byrd, Nocedal and Schnabel),
 
-    B = scale * H - W' inv(M) W
+    B = H - W' inv(M) W
 
 so the step is that of H alone for the gradient `g - W' a`, where `M a = W step`. Newton's method finds the
 few numbers a, and each trial is an exact lasso on H's blocks, which keeps the zeros exact.
@@ -29,10 +29,8 @@ _DAMPING = {"float32": 1e-5, "float64": 1e-11}
 # A column that is constant on the curved rows gets this share of its square, and at least that much.
 _CONSTANT_COLUMN, _LEAST_DIAGONAL = 1e-28, 1e-200
 _MOST_TRIALS = 2
-_EXACT_FORCING = 1e-4
 # The trials end once the corrections agree with their step to this share of the model's decrease.
 _AGREEMENT = 0.01
-_SCALES = (1, 2)
 _THREADED_VALUES = 1 << 15
 
 
@@ -73,10 +71,11 @@ class QuasiNewton:
         ]
         self._threaded = sum(block.size for block in blocks) > _THREADED_VALUES * len(blocks)
         self._pairs: list[np.ndarray] = []  # a step s, the change y of the gradient, and H s
-        self._scale = 1.0
 
     def learn(self, step: np.ndarray, change: np.ndarray) -> None:
         """From a step, and the change that it made to the gradient. Both are shaped like theta."""
+        if len(self._lassos) == 1:
+            return
         s, y = step.take(self._places), self._centred(change)
         moved = np.bincount(self._outputs, self._center * s)
         owners = self._outputs[self._intercepts]
@@ -87,29 +86,20 @@ class QuasiNewton:
         curvature = s @ y
         if 0 < curvature < np.inf:
             self._pairs = [*self._pairs[1 - _MOST_PAIRS :], np.array([s, y, product]) / np.sqrt(curvature)]
-            self._scale = float(np.clip(curvature / (s @ product), *_SCALES))
 
-    def step(self, theta: np.ndarray, gradient: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    def step(
+        self, theta: np.ndarray, gradient: np.ndarray, thresholds: np.ndarray, forcing: float = FORCING
+    ) -> np.ndarray:
         """Shaped like theta. A weight that is to be zero gets exactly minus itself."""
-        weights, scale = self._weights(theta), self._scale
-        problem = (self._centred(gradient) / scale, weights, thresholds.take(self._places) / scale)
-        best = self._corrected(*problem) if self._pairs else self._minimiser(*problem)[0]
-        return self._like_theta(best, theta)
-
-    def plain_step(self, theta: np.ndarray, gradient: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-        """For H alone, and all but exact."""
         problem = self._centred(gradient), self._weights(theta), thresholds.take(self._places)
-        return self._like_theta(self._minimiser(*problem, _EXACT_FORCING)[0], theta)
-
-    def _like_theta(self, values: np.ndarray, theta: np.ndarray) -> np.ndarray:
+        values = self._corrected(*problem) if self._pairs else self._minimiser(*problem, forcing)[0]
         step = np.bincount(self._places, values, theta.size).reshape(theta.shape)
         step[:, -1] -= np.bincount(self._outputs, self._center * values)
         return step
 
     def _corrected(self, gradient: np.ndarray, weights: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-        """The step for B. Everything here has been divided by the scale."""
+        """The step for B."""
         S, Y, products = np.array(self._pairs).swapaxes(0, 1)
-        Y = Y / self._scale
         W, crossed = np.concatenate([products, Y]), S @ Y.T
         later = np.tril(crossed, -1)
         M = np.block([[S @ products.T, later], [later.T, -np.diag(crossed.diagonal())]])

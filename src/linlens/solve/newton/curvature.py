@@ -27,14 +27,9 @@ from linlens.solve.newton.objective import Objective, Point, SmoothLoss, dot, ro
 INFLUENTIAL = 3.0
 # At zero weights every row has its greatest curvature. About this share of it is left at the optimum.
 _SHARE_AT_ORIGIN = 0.25
-# A sample understates the flattest directions, so the first factor is shrunk towards its diagonal, by this
-# share of the sampling noise. Later ones are not: those directions are then what is left to solve.
-_FIRST_SHRINKAGE = 0.2
 # Below this much work a class, threads only queue for the interpreter.
 _PARALLEL_VALUES = 1 << 16
-# A correction raises a sampling rate by at most the first factor. Among many classes it is lowered by at most
-# the second, so that no row that adds less than the third number to the trace is drawn for certain.
-_RATE_GROWTH, _MOST_THINNING, _NEGLIGIBLE = 8, 4, 0.2
+_RATE_GROWTH = 8  # the most by which a correction raises a sampling rate
 _GOLDEN_RATIO = 0.6180339887498949
 
 
@@ -128,15 +123,12 @@ def build(
         factors = [diagonal_factor(objective, *each) for each in zip(columns, totals, curved, strict=True)]
         cost = count * costs.diagonal_seconds(rows)
     else:
-        highest = design.spread / _NEGLIGIBLE if count > 1 and objective.ridge else np.inf
-        samples = draw_rows(design, curvature, np.where(size < max(curved), [size] * count, np.inf), highest)
-        noise = rows.n_features * (1 / size - 1 / max(curved)) if size else 0.0
-        shrinkage = _FIRST_SHRINKAGE * noise if objective.ridge and not point.has_weights else 0.0
+        samples = draw_rows(design, curvature, np.where(size < max(curved), [size] * count, np.inf))
 
         def factor_of(sample: tuple[np.ndarray, np.ndarray]) -> Factor:
             if not sample[1].sum() > 0:
                 return flat_factor(objective)
-            return sample_factor(objective, *sample, precision, reused=count > 1, shrinkage=shrinkage)
+            return sample_factor(objective, *sample, precision, reused=count > 1)
 
         parallel = count > 1 and not rows.on_device and size * rows.values_per_copy >= _PARALLEL_VALUES
         factors = parallel_map(factor_of, samples, only_if=parallel)
@@ -155,7 +147,7 @@ def build(
     return Curvature(solve, centers, values, cost, precision, complete, diagonal=size is None)
 
 
-def draw_rows(design: Design, curvature: PerRow, sizes: np.ndarray, highest: float = np.inf) -> list[Any]:
+def draw_rows(design: Design, curvature: PerRow, sizes: np.ndarray) -> list[Any]:
     """For each output, the positions and weights of about so many rows, drawn in proportion to curvature.
 
     Where all curved rows fit the sample it takes them all, and the step is Newton's own.
@@ -167,7 +159,7 @@ def draw_rows(design: Design, curvature: PerRow, sizes: np.ndarray, highest: flo
         # Rows that are certain to be drawn leave room for more of the others.
         expected = to_numpy(design.rows.each(_expected_count, curvature, design.rows.place(rates))[0])
         rates = rates * np.minimum(sizes / np.maximum(expected.reshape(-1), 1), _RATE_GROWTH)
-        rates = np.where(curved > sizes, np.fmin(rates, np.fmax(highest, rates / _MOST_THINNING)), np.inf)
+        rates = np.where(curved > sizes, rates, np.inf)
     (parts,) = design.rows.each(_drawn, curvature, design.positions, rates.tolist())
     return [tuple(map(np.concatenate, zip(*own, strict=True))) for own in zip(*parts, strict=True)]
 

@@ -28,14 +28,11 @@ _RATE_WINDOW = 4
 # An exact Hessian is rebuilt at once if it costs this many steps; after a blocked step, this many for each
 # step that it has served.
 _CHEAP_HESSIAN, _BLOCKED_HESSIAN = 1.5, 40
-# The Hessian across all classes saves so many steps that it may take this many times the usual budget.
-_JOINT_BUDGET = 4
 _MOST_CONJUGATE_STEPS, _CONJUGATE_REDUCTION = 500, 1e-16
 # Early on the outputs' curvatures change too fast to be worth a factor each.
 # Their own factors come from fewer rows, and each costs about that share of the shared one.
 _SHARED_STEPS, _OWN_SHARE = 6, 0.1
 _TINY = 1e-300
-_WAIT = 1.0  # a model serves for at least this many times its price
 # A step shorter than this was cut short by rows that entered or left the curved part of the loss.
 _BLOCKED_LENGTH = 0.8
 
@@ -57,7 +54,7 @@ class SampledLbfgs(Lbfgs):
         self.decrement = -float(dot(iterate.point.gradient, direction))
         if 0 < self.decrement < math.inf:
             return direction
-        if self._is_fresh and not self._history:
+        if self._is_fresh:
             return None
         self._curvature, self._history, self._last = None, None, ()
         return self.direction(iterate)
@@ -79,7 +76,7 @@ class SampledLbfgs(Lbfgs):
         blocked = objective.piecewise and iterate.length < _BLOCKED_LENGTH
         if model.complete and price <= (_BLOCKED_HESSIAN * len(gaps) if blocked else _CHEAP_HESSIAN):
             return True
-        ripe = self.steps >= _SHARED_STEPS if self._shared else len(gaps) >= max(_RATE_WINDOW, _WAIT * price)
+        ripe = self.steps >= _SHARED_STEPS if self._shared else len(gaps) >= max(_RATE_WINDOW, price)
         price *= outputs * _OWN_SHARE if self._shared else 1
         return ripe and _worth_rebuilding(gaps, self._goal, price)
 
@@ -115,7 +112,7 @@ def model_at(
     outputs = len(point.theta)
     seconds = max(_BUDGET_STEPS * costs.step_seconds(objective.rows, outputs), spent * _BUDGET_SHARE)
     seconds /= outputs if shared and objective.separate else 1
-    if objective.loss.coupled and joint_seconds(objective.rows, outputs) <= _JOINT_BUDGET * seconds:
+    if objective.loss.coupled and joint_seconds(objective.rows, outputs) <= seconds:
         return joint_curvature(objective, point)
     if curvature is None:
         curvature = curvature_at(objective, point)

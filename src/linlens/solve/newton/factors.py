@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from linlens.rows import PerRow, Rows
-from linlens.rows.arrays import Array, Precision, cast, like, namespace
+from linlens.rows.arrays import Array, Precision, cast, like
 from linlens.rows.scaled_sample import ScaledRows, scaled_rows
 from linlens.rows.views.affine import gram_about_mean, weighted_squares, weighted_sum
 from linlens.solve.newton.cholesky import Cholesky, factor
@@ -37,13 +37,7 @@ class Factor:
 
 
 def sample_factor(
-    objective: Objective,
-    picks: np.ndarray,
-    curvature: np.ndarray,
-    precision: Precision,
-    *,
-    reused: bool,
-    shrinkage: float,
+    objective: Objective, picks: np.ndarray, curvature: np.ndarray, precision: Precision, *, reused: bool
 ) -> Factor:
     """The factor of the rows `picks`, with these curvatures. Woodbury is quicker to build than to reuse."""
     rows, width, total = objective.rows.select(picks), objective.rows.n_features, float(curvature.sum())
@@ -55,9 +49,8 @@ def sample_factor(
         rows = objective.rows.for_vectors(False)
     for attempt in (precision, "float64"):
         gram, center = gram_about_mean(rows, cast(curvature, attempt), objective.design.fit_intercept)
-        ridge = objective.ridge + (shrinkage * _capped_at_median(gram.diagonal()) if shrinkage else 0)
         objective.work.gram_flops += len(picks) * rows.values_per_copy**2 + width**3 / 3
-        cholesky = factor(gram, ridge, penalised=objective.ridge > 0)
+        cholesky = factor(gram, objective.ridge, penalised=objective.ridge > 0)
         if cholesky is not None:
             return Factor(center, total, cholesky.solve, width * width, attempt)
     raise AssertionError("a float64 factor always exists")
@@ -108,8 +101,3 @@ def _woodbury(scaled: ScaledRows, cholesky: Cholesky, vector: Array) -> Array:
 
 def _divide(diagonal: Array, vector: Array) -> Array:
     return vector / diagonal
-
-
-def _capped_at_median(values: Array) -> Array:
-    # A few huge columns are correlated with each other, and a ridge of their size would hide that.
-    return values.clip(None, float(namespace(values).median(values)))

@@ -14,7 +14,7 @@ from linlens.solve.minimize import Iterate
 from linlens.solve.newton.curvature import Curvature
 from linlens.solve.newton.objective import Objective, Point
 
-_MOST_PAIRS, _CARRIED_PAIRS = 12, 2  # the latter outlive their preconditioner
+_MOST_PAIRS = 12
 
 
 class _History:
@@ -43,9 +43,6 @@ class _History:
         self.inverse[:, place] = self.inverse[:, :, place] = 0
         inverse[:, :, place] = (inverse @ products)[..., 0] * -reciprocal
         inverse[:, place, place], self.inverse[:, place, -1] = reciprocal[:, 0], own[:, 0]
-
-    def latest(self, most: int) -> list[Array]:
-        return [self.vectors[:, :2, age % _MOST_PAIRS] * 1 for age in range(self.count)[-most:]]
 
     def corrected(self, gradient: Array, solved: Array) -> Array:
         held, last = min(self.count, _MOST_PAIRS), (self.count - 1) % _MOST_PAIRS
@@ -81,19 +78,13 @@ class Lbfgs(ABC):
 
     def direction(self, iterate: Iterate[Point]) -> Array | None:
         theta, gradient = iterate.point.theta, iterate.point.gradient
-        rebuild = self._is_outdated(iterate) if self._last else self._curvature is None
-        if rebuild:
+        if self._is_outdated(iterate) if self._last else self._curvature is None:
+            self._history, self._last = None, ()
             self._curvature = self._build(iterate.point)
         solved = self.curvature.solve(gradient)
-        if rebuild and self.curvature.complete:
-            self._history = None
-        elif self._last:
-            history = self._history = self._history or _History(theta, self.objective.separate)
-            history.add(theta - self._last[0], gradient - self._last[1], solved - self._last[2])
-            if rebuild:
-                carried, history.count = history.latest(_CARRIED_PAIRS), 0
-                for move, change in (pair.swapaxes(0, 1) for pair in carried):
-                    history.add(move, change, self.curvature.solve(change.reshape(theta.shape)))
+        if self._last:
+            self._history = self._history or _History(theta, self.objective.separate)
+            self._history.add(theta - self._last[0], gradient - self._last[1], solved - self._last[2])
         self._last, self.steps = (theta, gradient, solved), self.steps + 1
         return -(self._history.corrected(gradient, solved) if self._history else solved)
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -58,11 +57,6 @@ class SearchSettings:
     tol: float
     max_iter: int
     keep_weights: bool
-
-    @property
-    def rough(self) -> bool:
-        """Fits that nobody gets back need no proof."""
-        return not self.keep_weights
 
 
 @dataclass
@@ -179,9 +173,9 @@ class GridSearch(ABC):
 
     def _solve(self, problem: Problem, start: Solution | None) -> Solution:
         settings = self._settings
+        tol, rough = settings.tol, not settings.keep_weights  # fits that nobody gets back need no proof
         with listening(None):
-            limits: dict[str, Any] = {"tol": settings.tol, "max_iter": settings.max_iter}
-            return solve(problem, start=start, polish=False, rough=settings.rough, **limits)
+            return solve(problem, tol=tol, max_iter=settings.max_iter, start=start, polish=False, rough=rough)
 
 
 def _is_past_the_best(score: np.ndarray, loss: np.ndarray, patience: int | None) -> bool:

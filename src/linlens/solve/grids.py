@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
@@ -32,19 +31,11 @@ _FALSE_ALARM = 0.05
 _MOST_BEYOND = 8
 
 
-@dataclass(frozen=True)
-class Grid:
-    """`beyond` are larger values, at which features on a small scale that bear on the label come in."""
+def scaled_grid(problem: Problem, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """`count` values of C that move with the square of the features' scale, for the sum convention.
 
-    Cs: np.ndarray
-    beyond: np.ndarray
-
-    def times(self, factor: float) -> Grid:
-        return Grid(self.Cs * factor, self.beyond * factor)
-
-
-def scaled_grid(problem: Problem, count: int) -> Grid:
-    """`count` values of C that move with the square of the features' scale, for the sum convention."""
+    Also larger ones, at which features on a small scale that bear on the label come in.
+    """
     design = problem.design
     columns = moments(problem.design.rows, problem.row_weights)
     total = problem.row_weights.sum()
@@ -62,7 +53,7 @@ def scaled_grid(problem: Problem, count: int) -> Grid:
     else:
         Cs = 10 ** (round(-math.log10(typical * total)) + _spaced(_GRID_SPAN, count))
     beyond = np.unique(np.round(-np.log10(related * total))[:, None] + _RELEASE)
-    return Grid(np.array([rounded(C) for C in Cs]), 10 ** beyond[-_MOST_BEYOND:])
+    return np.array([rounded(C) for C in Cs]), 10 ** beyond[-_MOST_BEYOND:]
 
 
 def _spaced(span: tuple[float, float], count: int) -> np.ndarray:
@@ -75,8 +66,7 @@ def rounded(C: float) -> float:
 
 def _are_related(problem: Problem, columns: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """Whether each column's mean differs between the classes by more than chance, in any units."""
-    rows = problem.design.rows
-    target = problem.target
+    rows, target = problem.design.rows, problem.target
     weights = problem.weights.reshape(len(problem.target), -1)
     own = Logistic().row_target(target).reshape(len(target), -1)
     residuals = weights * (own - (weights * own).sum(0) / weights.sum(0))

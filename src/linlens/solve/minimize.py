@@ -60,11 +60,8 @@ class Batch:
     def update(self, iterate: Iterate[Any]) -> None:
         value, gap = iterate.value, iterate.gap
         better = (value + self._noise * abs(value) < self._value) | (gap < self._gap / 2)
-        if np.ndim(better):
-            self._value = np.fmin(self._value, np.where(better, value, math.inf))
-            self._gap = np.fmin(self._gap, np.where(better, gap, math.inf))
-        elif better:
-            self._value, self._gap = min(self._value, value), min(self._gap, gap)
+        self._value = np.fmin(self._value, np.where(better, value, math.inf))
+        self._gap = np.fmin(self._gap, np.where(better, gap, math.inf))
         self._idle = (self._idle + 1) * (1 - better)
         self.running = np.logical_and(gap > self.goal, self._idle < self._patience)
 

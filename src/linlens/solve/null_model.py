@@ -14,8 +14,7 @@ from linlens.solve.penalties import ElasticNet
 from linlens.solve.problem import Attached, Problem
 
 
-def null_intercepts(problem: Attached) -> np.ndarray:
-    """One for each output."""
+def null_theta(problem: Attached) -> np.ndarray:
     totals = problem.class_costs
     if problem.loss.coupled:
         best = np.log(totals) - np.log(totals).mean()
@@ -23,21 +22,9 @@ def null_intercepts(problem: Attached) -> np.ndarray:
         best = np.log(totals[1]) - np.log(totals[0])
     else:
         best = (totals[1] - totals[0]) / (totals[1] + totals[0])
-    return np.atleast_1d(best) if problem.design.fit_intercept else np.zeros(np.size(best))
-
-
-def null_theta(problem: Attached) -> np.ndarray:
-    intercepts = null_intercepts(problem)
-    return np.column_stack([np.zeros((len(intercepts), problem.design.rows.n_features)), intercepts])
-
-
-def null_losses(problem: Attached) -> np.ndarray:
-    """For each independent problem. It takes one row of each class."""
-    intercepts, totals = null_intercepts(problem), problem.class_costs
-    if problem.loss.coupled:
-        scores = np.tile(intercepts, (len(totals), 1))
-        return problem.loss.value(scores, np.arange(len(totals)), totals).sum(keepdims=True)
-    return problem.loss.value(intercepts, np.array([[-1.0], [1.0]]), totals.reshape(2, -1)).sum(0)
+    theta = np.zeros((np.size(best), problem.design.rows.n_features + 1))
+    theta[:, -1] = best if problem.design.fit_intercept else 0
+    return theta
 
 
 def smallest_useful_c(problem: Problem) -> np.ndarray:

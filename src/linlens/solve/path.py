@@ -68,11 +68,12 @@ def select_each(
         if given is not None:
             search.fit_all(given, patience, least_gain)
         else:
-            grid = scaled_grid(problem, int(np.asarray(Cs))).times(problem.row_weights.sum() if mean else 1)
-            search.fit_all(grid.Cs, patience)
-            if len(grid.Cs) > 1:
-                search.try_larger(grid.beyond)
-                search.extend(min(grid.Cs[1] / grid.Cs[0], _WIDEST_STEP))
+            factor = problem.row_weights.sum() if mean else 1
+            grid, beyond = (factor * part for part in scaled_grid(problem, int(np.asarray(Cs))))
+            search.fit_all(grid, patience)
+            if len(grid) > 1:
+                search.try_larger(beyond)
+                search.extend(min(grid[1] / grid[0], _WIDEST_STEP))
     report_progress(STAGE, 1, 1)
     return [_widened(path, used) for path in search.paths()]
 

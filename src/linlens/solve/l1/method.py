@@ -7,15 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from linlens.rows import Keep
 from linlens.rows.arrays import Array, to_numpy
 from linlens.rows.views.affine import weighted_sum
 from linlens.solve.l1.mending import forecast, mended
 from linlens.solve.l1.objective import L1Objective, L1Point
 from linlens.solve.l1.proximal_newton import ProximalNewton
 from linlens.solve.l1.working_set import narrowed, widened, worth_copying
-from linlens.solve.minimize import Batch, Iterate, minimize, minimum
-from linlens.solve.null_model import null_losses, null_theta
+from linlens.solve.minimize import Batch, Iterate, minimize
+from linlens.solve.null_model import null_theta
 from linlens.solve.penalties import ElasticNet
 from linlens.solve.problem import Problem, Request
 from linlens.solve.products import column_sizes
@@ -42,12 +41,11 @@ _ROUNDINGS, _MOST_SLACK = 8, 0.9
 
 
 def solve_l1(problem: Problem, request: Request) -> list[Bounds]:
-    objective, point = _start(problem, request)
-    if request.theta is None and problem.design.rows.n_rows < problem.design.rows.n_features:
-        point = objective.at(_along_path(objective, point, request))
+    (objective, point), rows = _start(problem, request), problem.design.rows
+    if request.theta is None and rows.n_rows < rows.n_features:
+        point = objective.at(_along_path(problem, objective, point, request))
     model, goals = ProximalNewton(objective), np.full(len(point.losses), _HEADROOM * request.tol)
     exact, best = replace(objective, precision="float64"), list[Bounds]()
-    rows = problem.design.rows
     mends = len(point.theta) == 1 and rows.in_memory and not (rows.on_device or request.polish)
     for attempt in range(_MOST_PROOFS):
         point = _descend(model, point, goals, request, mends and not attempt)
@@ -69,19 +67,14 @@ def solve_l1(problem: Problem, request: Request) -> list[Bounds]:
     return best
 
 
-def _along_path(objective: L1Objective, point: L1Point, request: Request) -> np.ndarray:
+def _along_path(problem: Problem, objective: L1Objective, point: L1Point, request: Request) -> np.ndarray:
     """A jump to a large C would fill more columns than there are rows, which the lasso empties one by one."""
-    problem, theta, goals = objective.problem, point.theta, np.full(len(point.losses), _PATH_GAP)
+    theta, goals = point.theta, np.full(len(point.losses), _PATH_GAP)
     steepest = np.clip(point.violation.max() / objective.penalty.l1_ratio, 1, 1e30)
     for power in range(int(np.log(steepest) / np.log(_PATH_RATIO)) - 1, 0, -1):
-        (cost,) = problem.design.rows.each(_scaled, problem.cost, _PATH_RATIO**-power)
-        easier = replace(objective, problem=replace(problem, cost=cost))
+        easier = replace(objective, problem=replace(problem, C=problem.C / _PATH_RATIO**power).attached())
         theta = _descend(ProximalNewton(easier), easier.at(theta), goals, request).theta
     return theta
-
-
-def _scaled(cost: Array, factor: float) -> tuple[Keep]:
-    return (Keep(cost * factor),)
 
 
 def _descend(
@@ -100,29 +93,29 @@ def _descend(
         point, before = widened(objective, point, end, columns), point.values
         if not (point.values < before * (1 - _VALUE_NOISE)).any():
             break
-    return (_steps_until_mended if mends else _steps)(model, point, Batch(goals), request)
+    return _steps(model, point, Batch(goals), request, mends=mends)
 
 
-def _steps_until_mended(model: ProximalNewton, point: L1Point, batch: Batch, request: Request) -> L1Point:
-    objective, model.batch, goal, room = model.objective, batch, float(batch.goal[0]), _MENDING_ROOM
-    start, step = _measured(objective, False, point), partial(_step, objective, False)
+def _steps(
+    model: ProximalNewton,
+    point: L1Point,
+    batch: Batch,
+    request: Request,
+    polish: bool = False,
+    mends: bool = False,
+) -> L1Point:
+    objective, model.batch, room = model.objective, batch, _MENDING_ROOM
+    start, step = _measured(objective, polish, point), partial(_step, objective, polish)
     batch.update(start)
     for iterate in minimize(start, model, step, batch, request.work, request.max_steps):
-        before, point, gram = point, iterate.point, model.single_gram
-        if gram is None or not batch.running.all() or iterate.length[0] < 1:
+        before, point, gram, goal = point, iterate.point, model.single_gram, float(batch.goal[0])
+        if not (mends and gram and batch.running.all() and iterate.length[0] == 1):
             continue
         if forecast(before, point, gram, objective.problem.design.rows.n_rows) <= room * goal:
             if found := mended(objective, point, gram, goal):
                 return found
             room *= _AFTER_FAILURE
     return point
-
-
-def _steps(
-    model: ProximalNewton, point: L1Point, batch: Batch, request: Request, polish: bool = False
-) -> L1Point:
-    model.batch, step = batch, partial(_step, model.objective, polish)
-    return minimum(_measured(model.objective, polish, point), model, step, batch, request)
 
 
 def _step(objective: L1Objective, polish: bool, iterate: Iterate[L1Point], step: Array) -> Iterate[L1Point]:
@@ -146,13 +139,12 @@ def _start(problem: Problem, request: Request) -> tuple[L1Objective, L1Point]:
     thresholds = np.full(theta.shape, penalty.l1_ratio)
     thresholds[:, -1] = 0
     objective = L1Objective(attached, penalty, thresholds, center, problem.design.precision, request.work)
-    if request.theta is not None:
-        warm = objective.at(to_numpy(request.theta))
-        better = warm.values < null_losses(attached)
-        if better.all():
-            return objective, warm
-        theta = np.where(better[:, None], warm.theta, theta)
-    return objective, objective.at(theta)
+    null = objective.at(theta)
+    if request.theta is None:
+        return objective, null
+    warm = objective.at(to_numpy(request.theta))
+    better = warm.values < null.values
+    return objective, warm if better.all() else objective.at(np.where(better[:, None], warm.theta, theta))
 
 
 def _center(problem: Problem) -> np.ndarray:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import cast
 
 import numpy as np
 
@@ -108,9 +107,8 @@ class ProximalNewton:
     @property
     def single_gram(self) -> QuasiNewton | None:
         """The model, where that is a single Gram matrix."""
-        (one, *others) = self._subproblems
-        is_one = not others and isinstance(one.model, QuasiNewton) and len(one.model.grams) == 1
-        return cast(QuasiNewton, one.model) if is_one else None
+        model, *others = (one.model for one in self._subproblems)
+        return model if not others and isinstance(model, QuasiNewton) and len(model.grams) == 1 else None
 
     def _build(self, point: L1Point, stale: list[_Subproblem]) -> None:
         objective, problem = self.objective, self.objective.problem

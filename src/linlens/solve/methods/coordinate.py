@@ -57,8 +57,7 @@ class _Matrix(NamedTuple):
 def try_coordinates(problem: Problem, request: Request) -> dict[int, Bounds]:
     """Certified bounds by output. Newton's method has to take over the others."""
     design, count, results = problem.design, problem.target.outputs, dict[int, Bounds]()
-    passes = _passes_allowed(problem)
-    if not passes:
+    if not (passes := _passes_allowed(problem)):
         return results
     matrix, tol = _matrix(design, problem.C * problem.row_weights), request.tol
     signs = np.ascontiguousarray(problem.loss.row_target(problem.target).T).reshape(count, -1)

@@ -183,8 +183,7 @@ class LeastSquares:
         `gradient` is what the first two conditions miss by, and `mismatch` the third. Each target has a
         column.
         """
-        weights = self._weights[:, None]
-        roots = self._roots
+        weights, roots = self._weights[:, None], self._roots
         limits = (np.array([2 * C]), reduction, max_steps)
         imbalance, total = gradient[-1] * self._design.fit_intercept, weights.sum()
         # The intercept's share comes first, as if the rows were centred.

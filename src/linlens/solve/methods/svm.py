@@ -73,8 +73,7 @@ def solve_svm(stated: Problem, request: Request) -> Bounds:
 def _start(
     problem: SvmProblem, stated: Problem, sign: np.ndarray, goal: float, request: Request
 ) -> Iterator[State]:
-    design, cost = problem.design, stated.cost
-    theta = request.theta
+    design, cost, theta = problem.design, stated.cost, request.theta
     warm = warm_multipliers(stated, request.start)
     multipliers = None if warm is None else warm[0]
     sigma = starting_sigma(design, problem.loss, cost, warm is not None)

@@ -31,8 +31,6 @@ _LARGEST_SHARE = 0.4
 _MOST_REMOTE_ROWS_PER_FEATURE = 64
 # A copy that is wider than the stored rows holds at most this share of them, or so many a feature.
 _WIDENED_SHARE, _WIDENED_PER_FEATURE = 0.08, 4
-# A slack this many times the set's own shows that rows were left out wrongly.
-_LEFT_OUT_SLACK = 3
 _HEADROOM = 0.9
 # The other rows are checked each time that the set's own gap has shrunk by this factor.
 _PROGRESS = 0.03
@@ -91,10 +89,7 @@ def _on_rows(problem: SvmProblem, state: State, picked: list[np.ndarray], goal: 
     new_duals = rows.place(near.collect(inner.point.duals))
     (duals,) = rows.each(_scattered, whole.duals, problem.design.positions, rows.place(picks), new_duals)
     point = replace(inner.point, scores=scores, duals=duals, loss_gradient=inner.point.loss_gradient + linear)
-    outer = assess(problem, point, inner.model, inner.sigma)
-    # Rows that were left out wrongly need the smaller sigma again.
-    incomplete = outer.slack > max(_LEFT_OUT_SLACK * inner.slack, goal * outer.primal)
-    return replace(outer, sigma=state.sigma if incomplete else inner.sigma, finished=True)
+    return replace(assess(problem, point, inner.model, inner.sigma), finished=True)
 
 
 def _may_copy(design: Design, count: int) -> bool:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,8 @@ from linlens.rows.arrays import Array, Precision, cast, like, namespace, stacked
 from linlens.rows.threads import parallel_map
 from linlens.solve.design import Design
 from linlens.solve.newton import costs
-from linlens.solve.newton.factors import Factor, diagonal_factor, flat_factor, sample_factor
-from linlens.solve.newton.objective import Objective, Point, SmoothLoss, dot, row_dots
+from linlens.solve.newton.factors import Factor, diagonal_factor, sample_factor
+from linlens.solve.newton.objective import Objective, Point, SmoothLoss, row_dots
 
 # A row adds its curvature times its squared length to the Hessian's trace, where the penalty adds 1.
 # Above this it counts as a whole row in sizing a sample, and below it as a share of one.
@@ -46,9 +47,8 @@ class Curvature:
     def residual(self, point: Point, separate: bool = False) -> Array:
         """Half the squared gradient, which is its share of the duality gap."""
         reduced, imbalance = reduced_gradient(point.gradient, self.centers), point.gradient[:, -1]
-        if separate:
-            return 0.5 * row_dots(reduced, reduced) + imbalance**2 / point.value
-        return 0.5 * dot(reduced, reduced) + imbalance @ imbalance / (abs(point.value) + 1e-300)
+        by_output = 0.5 * row_dots(reduced, reduced) + imbalance**2 / (abs(point.value) + 1e-300)
+        return by_output if separate else by_output.sum()
 
     def among(self, outputs: list[int]) -> Curvature:
         """For some of the independent problems that it was built for."""
@@ -124,23 +124,17 @@ def build(
         cost = count * costs.diagonal_seconds(rows)
     else:
         samples = draw_rows(design, curvature, np.where(size < max(curved), [size] * count, np.inf))
-
-        def factor_of(sample: tuple[np.ndarray, np.ndarray]) -> Factor:
-            if not sample[1].sum() > 0:
-                return flat_factor(objective)
-            return sample_factor(objective, *sample, precision, reused=count > 1)
-
+        factor_of = partial(sample_factor, objective, precision, count > 1)
         parallel = count > 1 and not rows.on_device and size * rows.values_per_copy >= _PARALLEL_VALUES
         factors = parallel_map(factor_of, samples, only_if=parallel)
         cost = sum(costs.factor_seconds(rows, len(picks)) for picks, _ in samples)
     if shared:
         factors *= outputs
     centers = stacked([factor.center for factor in factors])
-    fallback = 0.0
-    if not all(factor.total for factor in factors):
-        # An intercept with no curvature gets little, so that it moves until some row has some.
-        fallback = min(1 / design.spread, float(rows.each(_total, objective.data[1])[0]) / rows.n_rows)
-    masses = like([factor.total or fallback for factor in factors], centers) if design.fit_intercept else None
+    # An intercept with no curvature gets little, so that it moves until some row has some.
+    masses = (
+        like([one.total or 1 / design.spread for one in factors], centers) if design.fit_intercept else None
+    )
     values, precision = sum(factor.values for factor in factors), max(factor.precision for factor in factors)
     complete = outputs == 1 and size == curved[0]
     solve = _BlockJacobi(factors, centers, masses, objective.loss.coupled)
@@ -174,10 +168,6 @@ def _average(curvature: Array) -> tuple[Keep]:
 
 def _column(curvature: Array, output: int) -> tuple[Keep]:
     return (Keep(curvature[:, output]),)
-
-
-def _total(cost: Array) -> tuple[Array]:
-    return (cost.sum(),)
 
 
 def _totals(curvature: Array) -> tuple[Array, Array]:

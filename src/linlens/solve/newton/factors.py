@@ -6,7 +6,7 @@ own Gram matrix (Woodbury), and where neither Gram matrix is affordable only the
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -37,10 +37,13 @@ class Factor:
 
 
 def sample_factor(
-    objective: Objective, picks: np.ndarray, curvature: np.ndarray, precision: Precision, *, reused: bool
+    objective: Objective, precision: Precision, reused: bool, sample: Sequence[Array]
 ) -> Factor:
-    """The factor of the rows `picks`, with these curvatures. Woodbury is quicker to build than to reuse."""
-    rows, width, total = objective.rows.select(picks), objective.rows.n_features, float(curvature.sum())
+    """From the positions of some rows, and their curvatures. Woodbury is quicker to build than to reuse."""
+    (picks, curvature), width = sample, objective.rows.n_features
+    rows, total = objective.rows.select(picks), float(curvature.sum())
+    if not total > 0:  # only the penalty has curvature
+        return Factor(objective.design.zeros(1)[0, :-1], 0.0, partial(_divide, 1.0), width, precision)
     if len(picks) < (width // 2 if reused and width <= WIDEST_GRAM // 4 else width) and objective.ridge:
         woodbury = _through_rows(objective, rows, curvature, precision)
         if woodbury is not None:
@@ -68,12 +71,6 @@ def diagonal_factor(objective: Objective, curvature: PerRow, total: float, curve
         diagonal = (diagonal / (1 + float(squares.sum()) / max(curved, 1))).clip(1, None)
     diagonal[diagonal <= 0] = 1
     return Factor(center, total, partial(_divide, diagonal), len(diagonal), objective.design.precision)
-
-
-def flat_factor(objective: Objective) -> Factor:
-    """No row has curvature, so only the penalty does."""
-    center = objective.design.zeros(1)[0, :-1]
-    return Factor(center, 0.0, partial(_divide, 1.0), len(center), objective.design.precision)
 
 
 def _through_rows(

@@ -9,7 +9,8 @@ from support.storages import features, tensor
 
 from linlens.rows import Gather, as_rows
 from linlens.rows.arrays import to_numpy
-from linlens.rows.views.affine import moments, shifted, standardized
+from linlens.rows.blocks import DenseBlock, both_products
+from linlens.rows.views.affine import gram_about_mean, moments, shifted, standardized
 
 X = features(60, 7) * (np.arange(420).reshape(60, 7) % 3 > 0)
 X[:, 0] = 8 + np.arange(60) % 5  # a column without zeros
@@ -76,3 +77,26 @@ def test_many_blocks_give_the_same_sum_every_time():
     assert runs[0][1] > 1
     assert_allclose(runs[0][0], large.sum(0, dtype=np.float64), rtol=1e-12)
     assert_array_equal(runs[0][0], runs[2][0])
+
+
+@pytest.mark.parametrize("operand", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(512, 30, 2), (700, 30, 5), (1500, 400, 28), (1500, 400, 29)])
+def test_products_with_a_few_outputs_cover_whole_slabs_and_the_rest(shape, operand):
+    rng, (n, d, k) = np.random.default_rng(0), shape
+    A, W, R = (rng.integers(-9, 9, size) for size in [(n, d), (d, k), (n, k)])  # so that every sum is exact
+    block, operands = DenseBlock(A.astype(np.float32)), (W.astype(operand), R.astype(operand))
+    apart = block.times(operands[0]), block.transpose_times(operands[1])
+    for scores, sums in (apart, both_products(block, *operands)):
+        assert_array_equal(scores, A @ W)
+        assert_array_equal(sums, A.T @ R)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_gram_matrix_from_blocks_is_that_about_the_mean_of_all(monkeypatch, form):
+    monkeypatch.setattr("linlens.rows.storage.local._BLOCK_VALUES", 100)
+    A = X + np.arange(60)[:, None] + 1e6  # the blocks' means differ
+    weights = np.random.default_rng(0).random(60) * (np.arange(60) > 25)  # and some blocks have no weight
+    gram, center = gram_about_mean(as_rows(form(A)), weights, True)
+    assert_allclose(center, np.average(A, axis=0, weights=weights), rtol=1e-14)
+    assert_allclose(gram, np.cov(A.T, aweights=weights, ddof=0) * weights.sum(), rtol=1e-9)
+    assert_allclose(gram_about_mean(as_rows(form(A)), weights, False)[0], A.T * weights @ A, rtol=1e-13)

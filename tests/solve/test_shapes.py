@@ -78,6 +78,19 @@ def test_coordinate_sweeps_agree_with_newton(monkeypatch, loss, dense, fit_inter
     assert_same_optimum(swept, newton)
 
 
+@pytest.mark.parametrize("tol", [1e-4, 1e-6])
+def test_a_strongly_penalised_dense_hinge_needs_no_gram_matrix(tol):
+    X, y = activations(6000, 100)
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    model = classifier("hinge", tol=tol).fit(X, y)
+    assert model.work_.gram_flops == 0
+    signed = model.dual_coef_[0]
+    dual = abs(signed).sum() - 0.5 * np.sum((signed @ X[model.support_].astype(np.float64)) ** 2)
+    assert abs(signed).max() <= 1
+    assert abs(signed.sum()) < 1e-9
+    assert dual <= objective(model, X, y, "hinge", 1) <= dual / (1 - tol)
+
+
 def test_newton_takes_over_where_sweeps_crawl(monkeypatch):
     monkeypatch.setattr(coordinate, "_WORTH_SECONDS", 0)
     model = classifier("hinge").fit(*activations(3000, 60, classes=3))

@@ -28,6 +28,8 @@ _VALUE_NOISE = 1e-14  # a smaller relative fall is no gain
 _PATH_RATIO, _PATH_GAP = 5.0, 0.7
 # A copy of some columns is left once its gap is this share of what the whole problem's was.
 _COPY_PROGRESS, _MOST_COPIES = 0.1, 30
+# For a goal below the first number, float32 products are taken afresh in float64 at a gap of the second.
+_FINEST_FLOAT32_GOAL, _REFRESHING_GAP = 2e-5, 0.01
 # A proof costs several steps, so it is tried only once the estimated gap has this much room.
 _HEADROOM = 0.6
 # A failed proof lowers the goal by this factor.
@@ -46,6 +48,8 @@ def solve_l1(problem: Problem, request: Request) -> list[Bounds]:
         point = objective.at(_along_path(problem, objective, point, request))
     model, goals = ProximalNewton(objective), np.full(len(point.losses), _HEADROOM * request.tol)
     exact, best = replace(objective, precision="float64"), list[Bounds]()
+    if objective.precision == "float32" and goals[0] < _FINEST_FLOAT32_GOAL:
+        point = exact.at(_descend(model, point, np.maximum(goals, _REFRESHING_GAP), request).theta)
     mends = len(point.theta) == 1 and rows.in_memory and not (rows.on_device or request.polish)
     for attempt in range(_MOST_PROOFS):
         point = _descend(model, point, goals, request, mends and not attempt)

@@ -118,9 +118,10 @@ class L1Objective:
         (change,) = self.problem.design.rows.scan(gradient_change, known.duals, duals, self.precision)
         return known.loss_gradient + to_numpy(change)
 
-    def curvature(self, point: L1Point) -> PerRow:
-        """With a column for each output."""
-        return self.problem.design.rows.each(_curvature, self.problem.loss, point.scores, *self._data)[0]
+    def curvature(self, point: L1Point, caution: float) -> PerRow:
+        """With a column for each output, and at least `caution` times the slope."""
+        per_row = (point.scores, point.duals, *self._data)
+        return self.problem.design.rows.each(_curvature, self.problem.loss, caution, *per_row)[0]
 
     @property
     def _data(self) -> tuple[PerRow, PerRow]:
@@ -145,9 +146,10 @@ class L1Objective:
         return to_numpy(losses).reshape(-1), to_numpy(gradient), *kept
 
 
-def _curvature(loss: Smooth, scores: Array, *data: Array) -> tuple[Keep]:
+def _curvature(loss: Smooth, caution: float, scores: Array, duals: Array, *data: Array) -> tuple[Keep]:
     xp, cost = namespace(scores), data[1].reshape(len(scores), -1)
-    curvature = loss.curvature(cast(scores, "float64"), *data).reshape(len(scores), -1)
+    curvature = loss.curvature(cast(scores, "float64"), *data)
+    curvature = xp.maximum(curvature, caution * loss.probabilistic * abs(duals)).reshape(len(scores), -1)
     typical = curvature.sum(0) / cost.sum(0)
     return (Keep(curvature + _LEAST_CURVATURE * cost * xp.where(typical > 0, typical, 1.0)),)
 

@@ -28,11 +28,13 @@ _WIDEST_COUPLING, _CHEAP_STEPS = 4096, 2
 _SHORT_STEP, _DRIFT = 0.3, 0.5
 # A model lasts for this many steps. One of several blocks learns from them, and lasts for that share of all.
 _SHORTEST_LIFE, _LIFE_PER_STEP = 5, 0.6
+# At first a rare class's rows are confidently wrong, and have too little curvature to stop a step.
+_CAUTION, _CAUTION_DECAY = 0.25, 0.6
 # Sparse columns are swept if there are more than this. It grows by that factor each time that sweeps crawl.
 _NARROW_GRAM, _CRAWL_FACTOR = 128, 1.3
 _MOST_COLUMN_VALUES = 1 << 29
-# Sweeps are compiled, which cannot pay for so few values.
-_FEWEST_COMPILED_VALUES, _FEWEST_SWEPT = 1 << 15, 3
+# Compiled sweeps cannot pay for fewer values than this, nor on a Gram matrix for fewer rows times weights.
+_FEWEST_COMPILED_VALUES, _FEWEST_SWEPT_VALUES = 1 << 15, 1 << 19
 # Of a step, in seconds as in `costs`: each block's calls, and each of its entries.
 _BLOCK_SECONDS, _ENTRY_SECONDS = 5e-5, 1e-8
 
@@ -112,7 +114,7 @@ class ProximalNewton:
 
     def _build(self, point: L1Point, stale: list[_Subproblem]) -> None:
         objective, problem = self.objective, self.objective.problem
-        curvature = objective.curvature(point)
+        curvature = objective.curvature(point, _CAUTION * _CAUTION_DECAY**self._steps)
         for one in stale:
             one.model = None  # its memory is free for the next
             one.columns = chosen_columns(
@@ -128,7 +130,7 @@ class ProximalNewton:
         plans = [(one, *self._plan(one)) for one in stale if one.model is None]
         wanted = [patch for _, patches, _ in plans for patch in patches]
         found = iter(centred_grams(objective, curvature, wanted) if plans else [])
-        sweeps = self._may_compile and len(point.theta) >= _FEWEST_SWEPT
+        sweeps = problem.design.rows.n_rows * point.theta.size > _FEWEST_SWEPT_VALUES and self._may_compile
         for one, patches, coupled in plans:
             grams, theta = [next(found) for _ in patches], point.theta[one.outputs]
             coupling = class_coupling(problem, point.scores, patches, grams) if coupled else None

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import linalg
 
 from linlens.solve.newton.cholesky import factor
+from linlens.solve.newton.objective import column_dots
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
@@ -32,17 +33,17 @@ class ShiftedSystems:
         """x, once each residual's norm has fallen by `reduction`, and the steps taken. One c may do."""
         inverse, c = self._inverse(c), np.broadcast_to(c, rhs.shape[1])
         x, residual = np.zeros_like(rhs), rhs.copy()
-        enough = reduction**2 * _dots(rhs, rhs)
+        enough = reduction**2 * column_dots(rhs, rhs)
         direction, energy = np.zeros_like(rhs), np.ones(len(c))
         for step in range(max_steps):
             preconditioned = inverse(residual)
-            earlier, energy = energy, _dots(residual, preconditioned)
-            live = np.flatnonzero((_dots(residual, residual) > enough) & (energy > 0))
+            earlier, energy = energy, column_dots(residual, preconditioned)
+            live = np.flatnonzero((column_dots(residual, residual) > enough) & (energy > 0))
             if not len(live):
                 return x, step
             moving = preconditioned[:, live] + direction[:, live] * (energy[live] / earlier[live])
             image = moving + c[live] * self._apply(moving)
-            length = energy[live] / _dots(moving, image)
+            length = energy[live] / column_dots(moving, image)
             direction[:, live] = moving
             x[:, live] += length * moving
             residual[:, live] -= length * image
@@ -65,7 +66,3 @@ class ShiftedSystems:
         shares = shares.clip(0, 1)[:, None]
         values = shares + (1 - shares) * (c / middle)
         return lambda residual: whitening.T @ (rotation @ (rotation.T @ (whitening @ residual) / values))
-
-
-def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->j", first, second)

@@ -16,7 +16,7 @@ _SCORE = 6e-9  # the loss at one score
 _VECTOR_READS = 20  # of each weight in a step, by L-BFGS
 _CHOLESKY_FLOP = 0.6 * _FLOP  # for each `side**3`
 _SYMMETRISING = 5 * _COPY  # one entry of a sparse Gram matrix, mirrored and centred
-_DIAGONAL_STEPS = 4  # the price of a diagonal preconditioner
+DIAGONAL_STEPS = 4  # the price of a diagonal preconditioner
 # Problems whose steps are quicker than this would only queue for the interpreter.
 _THREADED_STEP_SECONDS = 5e-4
 
@@ -59,20 +59,11 @@ def dense_factor_seconds(size: int, width: int, side: int) -> float:
     return _CALL + size * width * (_COPY + side * _FLOP) + side**3 * _CHOLESKY_FLOP
 
 
-def diagonal_seconds(rows: Rows) -> float:
-    return _DIAGONAL_STEPS * step_seconds(rows, 1)
-
-
 def factors_fit(rows: Rows, outputs: int) -> bool:
     """Whether each output can have a factor of its own."""
     width = rows.n_features
     each = width if width > WIDEST_GRAM else width * min(width, 2 * rows.n_rows)
     return outputs * each <= max(_FACTOR_VALUES, rows.n_rows * rows.values_per_row * rows.in_memory)
-
-
-def _copy_limit(rows: Rows) -> float:
-    """Rows of a lazy expansion are dear to build, and the point of it is to hold few."""
-    return MOST_COPIED_VALUES * (0.25 if rows.values_per_copy > 4 * rows.values_per_row else 2)
 
 
 def sample_size(rows: Rows, curved: int, count: int, seconds: float, enough: float = math.inf) -> int | None:
@@ -84,7 +75,9 @@ def sample_size(rows: Rows, curved: int, count: int, seconds: float, enough: flo
     size = int(min(curved, usual, max(enough, SMALLEST_SAMPLE)))
     if min(size, rows.n_features) > WIDEST_GRAM:
         return None
-    if size < rows.n_features and count * size * rows.values_per_copy > _copy_limit(rows):
+    # Rows of a lazy expansion are dear to build, and the point of it is to hold few.
+    room = MOST_COPIED_VALUES * (0.25 if rows.values_per_copy > 4 * rows.values_per_row else 2)
+    if size < rows.n_features and count * size * rows.values_per_copy > room:
         return None
     if count * factor_seconds(rows, size) > max(_AFFORDABLE_STEPS * step_seconds(rows, count), seconds):
         return None

@@ -121,7 +121,7 @@ def build(
     if size is None:
         columns = [curvature] if count == 1 else [rows.each(_column, curvature, k)[0] for k in range(count)]
         factors = [diagonal_factor(objective, *each) for each in zip(columns, totals, curved, strict=True)]
-        cost = count * costs.diagonal_seconds(rows)
+        cost = count * costs.DIAGONAL_STEPS * costs.step_seconds(rows, 1)
     else:
         samples = draw_rows(design, curvature, np.where(size < max(curved), [size] * count, np.inf))
         factor_of = partial(sample_factor, objective, precision, count > 1)

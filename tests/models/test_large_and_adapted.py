@@ -70,6 +70,13 @@ def test_nor_are_those_of_other_kinds_of_model(kind, tmp_path):
     assert LoadedModel(tmp_path, Options(layers=[2])).model.num_parameters() < model.num_parameters()
 
 
+def test_a_stage_with_as_many_blocks_as_there_are_stages_keeps_them(tmp_path):
+    sizes = {"image_size": 32, "patch_size": 2, "embed_dim": 8, "window_size": 2, "num_heads": [1] * 4}
+    model, pixels = saved(tmp_path, "donut-swin", depths=[4, 1, 1, 1], **sizes), torch.randn(3, 3, 32, 32)
+    expected = model(pixels, output_hidden_states=True).hidden_states[1].mean(1).detach()
+    np.testing.assert_allclose(linlens.embed(tmp_path, pixels, layer=1, pool="mean"), expected, atol=1e-5)
+
+
 @pytest.mark.filterwarnings("error:Found")
 def test_nor_are_those_of_an_adapters_base(tmp_path):
     peft = pytest.importorskip("peft")

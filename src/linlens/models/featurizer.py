@@ -19,10 +19,10 @@ from linlens.models.inputs.texts import TextFeed
 from linlens.models.inputs.words import joined
 from linlens.models.job import caveats, require_finite
 from linlens.models.loaded import LoadedModel
+from linlens.models.prefix_groups import with_shared_prefix
 from linlens.models.readout import POSITIONS, Reader, Readout
 from linlens.models.recipe import long_input, recipe_of
 from linlens.models.self_test import self_test
-from linlens.models.shortcuts import with_shared_prefix
 from linlens.models.tape import LONGEST_TAPED, Tapes
 from linlens.records.extraction import Recipe
 

@@ -28,10 +28,10 @@ from linlens.models.loaded import LoadedModel
 from linlens.models.matrices import Matrix, Scratch
 from linlens.models.placement import AUTO
 from linlens.models.precision import error_of_dtype, with_reduced_products
+from linlens.models.prefix_groups import with_shared_prefix
 from linlens.models.readout import POSITIONS, Pooling, Reader, Readout
 from linlens.models.recipe import recipe_of
 from linlens.models.self_test import LARGEST_ERROR, SelfTestError, Unbatched, self_test
-from linlens.models.shortcuts import with_shared_prefix
 from linlens.records.extraction import Extraction, Recipe, Site
 from linlens.records.progress import report_progress
 from linlens.records.text import first_few, size_in_words
@@ -166,11 +166,10 @@ class Job:
         # Neighbours are written at once.
         for _, run in groupby(cached, lambda each: (firsts_in_order[each[1][0]] - each[0], each[0] // most)):
             places, found = zip(*(each for _, each in run), strict=True)
-            is_cached[copy_of[firsts_in_order[list(places)]]] = True
+            indices = firsts_in_order[list(places)]
+            is_cached[copy_of[indices]] = True
             for site, matrix in matrices.items():
-                matrix.write(
-                    firsts_in_order[places[0]], np.concatenate([each[names[site]] for each in found])
-                )
+                matrix.write(indices[0], np.concatenate([each[names[site]] for each in found]))
         is_first, order = firsts[copy_of] == np.arange(len(feed)), feed.order()
         order = order[(is_first & ~is_cached[copy_of])[order]]
         done = len(feed) - len(order)

@@ -107,18 +107,14 @@ class LoadedModel(ExitStack):
         weight, options, files = first_weight(self.model), self.options, self.base or self
         if self.revision is None or options.dtype in AUTO or weight.dtype == torch.float32:
             return None
-        subfolder = self.sentence.folder if self.sentence else ""
+        pinned = {"subfolder": self.sentence.folder if self.sentence else ""} | files._pinned
         with loading(f"the model {self.name}"):
-            config = transformers.AutoConfig.from_pretrained(
-                files.name, **{"subfolder": subfolder} | files._pinned
-            )
+            config = transformers.AutoConfig.from_pretrained(files.name, **pinned)
         if config.dtype not in (None, torch.float32) or hasattr(config, "quantization_config"):
             return None
-        options = replace(options, dtype="float32", device="cpu", revision=self._pinned.get("revision"))
-        options = replace(
-            options, packs=False, processor=next(iter(self._processors.values()), options.processor)
-        )
-        model = LoadedModel(self.name, options, with_head=self.with_head).model
+        exact = replace(options, dtype="float32", device="cpu", revision=self._pinned.get("revision"))
+        exact = replace(exact, packs=False, processor=options.processor or self._processors.get("tokenizer"))
+        model = LoadedModel(self.name, exact, with_head=self.with_head).model
         return model if weight.is_cpu else accelerate.cpu_offload(model, weight.device, offload_buffers=True)
 
     def _hold(self, model: nn.Module) -> None:

@@ -52,15 +52,14 @@ def load_weights(
     def loaded(loader: Any, blocks: int | None = blocks) -> tuple[nn.Module, list[Doubt]]:
         offloaded = Path(tempfile.gettempdir(), f"linlens-{uuid4().hex}")
         keywords = {"dtype": dtype, "output_loading_info": True, **placement(options.device, str(offloaded))}
-        with only_blocks(blocks, config):
+        with only_blocks(blocks, config) as cut:
             model, report = loader.from_pretrained(name, config=copy.deepcopy(config), **keywords, **pinned)
         weakref.finalize(model, shutil.rmtree, offloaded, ignore_errors=True)
-        if blocks is not None and not _runs(model):
+        # Of several stacks, one may feed another, as in a model of stages.
+        if cut and (len(cut) > 1 + getattr(config, "is_encoder_decoder", False) or not _runs(model)):
             del model
             return loaded(loader, None)
-        return model, doubts_of(
-            model, report["missing_keys"], report["unexpected_keys"], is_whole=blocks is None
-        )
+        return model, doubts_of(model, report["missing_keys"], report["unexpected_keys"], is_whole=not cut)
 
     if base_of is not None:
         return loaded(getattr(transformers, base_of[0]))
@@ -79,7 +78,7 @@ def load_weights(
 
 def _runs(model: Any) -> bool:
     """A model that counts its blocks by its configuration fails without the later ones."""
-    name, config = model.main_input_name, model.config
+    name, config = "input_ids" if model.config.sub_configs else model.main_input_name, model.config
     shapes = {
         "input_values": lambda: (8000,),
         "input_features": lambda: (config.num_mel_bins, 2 * config.max_source_positions),

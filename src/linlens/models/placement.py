@@ -78,23 +78,22 @@ def blocks_needed(config: Any, layers: Any, *, tries_first_token: bool) -> int |
 
 
 @contextmanager
-def only_blocks(count: int | None, config: Any) -> Iterator[None]:
-    """Drop the later blocks as the model is built, before any weights are read.
+def only_blocks(count: int | None, config: Any) -> Iterator[list[str]]:
+    """Drop the later blocks as the model is built, before any weights are read. It lists the stacks it cut.
 
     A smaller `num_hidden_layers` would do as much, but some architectures shape each block by that number.
     """
-    text, thread = config.get_text_config(), threading.get_ident()
+    text, thread, cut = config.get_text_config(), threading.get_ident(), list[str]()
 
-    def shortened(parent: nn.Module, _name: str, child: Any) -> Any:
+    def shortened(parent: nn.Module, name: str, child: Any) -> Any:
         is_own = type(getattr(parent, "config", None if config.sub_configs else config)) is type(text)
         is_long = count and isinstance(child, nn.ModuleList) and len(child) == text.num_hidden_layers
-        if (
-            is_own and is_long and threading.get_ident() == thread
-        ):  # so may a list of experts or convolutions be
-            return (
-                child[:count] if any(_MIXES.search(type(each).__name__) for each in child.modules()) else None
-            )
-        return None
+        # A list of experts or of convolutions may be as long.
+        is_stack = is_long and any(_MIXES.search(type(each).__name__) for each in child.modules())
+        if not (is_own and is_stack and threading.get_ident() == thread):
+            return None
+        cut.append(name)
+        return child[:count]
 
     with nn.modules.module.register_module_module_registration_hook(shortened):
-        yield
+        yield cut

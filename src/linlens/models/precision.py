@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -54,9 +55,11 @@ def error_of_dtype(source: LoadedModel, reader: Reader, sites: Sequence[Readout]
     if (original := source.in_float32()) is None:
         return None
     reader = replace(reader, own=None) if reader.own and reader.own.encode else reader
+    # A copy that is told of a stand-in for every module gives the original's encoder and its projection.
     same = {id(own): other for own, other in zip(source.model.modules(), original.modules(), strict=True)}
     batches = _sample(reader, np.clip(len(reader.feed) // _INPUTS_PER_SAMPLED, SAMPLE, _LARGEST_SAMPLE))[0]
-    exact = reader.copied(same).read_batches(batches, sites)
+    model, whole, projection = deepcopy((reader.model, reader.whole, reader.projection), same)
+    exact = replace(reader, model=model, whole=whole, projection=projection).read_batches(batches, sites)
     # One input has no spread.
     return _moves(exact, reader.read_batches(batches, sites))[0] if len(exact[sites[0]]) > 1 else None
 

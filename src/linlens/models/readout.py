@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import torch
@@ -68,11 +66,6 @@ class Reader:
     prefix: SharedPrefix | None = None
     tapes: Tapes | None = None
     _traces: dict[Root, Trace] = field(default_factory=dict, compare=False, repr=False)
-
-    def copied(self, modules: dict[int, Any]) -> Reader:
-        """For a model of the same structure, whose `modules` stand under the `id` of this one's."""
-        model, whole, projection = deepcopy((self.model, self.whole, self.projection), modules)
-        return replace(self, model=model, whole=whole, projection=projection)
 
     def root(self, root: Root) -> nn.Module:
         other = {"whole": self.whole, "projection": self.projection}.get(root)

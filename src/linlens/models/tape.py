@@ -69,9 +69,8 @@ class _Tape(TorchFunctionMode):
             if is_list and any(id(part) in self.places for part in each):
                 self._add(lambda *parts: parts, tuple(each), {}, each)
         varying = [(at, self.places[id(each)]) for at, each in enumerate(args) if id(each) in self.places]
-        self.steps.append(
-            (func, tuple(None if id(each) in self.places else each for each in args), kwargs, varying)
-        )
+        constants = tuple(None if id(each) in self.places else each for each in args)
+        self.steps.append((func, constants, kwargs, varying))
         self.places[id(found)] = len(self.values)
         self.values.append(found)
 

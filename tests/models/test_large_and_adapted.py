@@ -57,7 +57,12 @@ def test_nor_are_those_of_other_kinds_of_model(kind, tmp_path):
         "t5": ({"vocab_size": 32, "d_kv": 8, "d_ff": 32}, None),
         "vit": ({"image_size": 16, "patch_size": 8}, (3, 3, 16, 16)),
         "whisper": (
-            {"decoder_attention_heads": 2, "max_source_positions": 10, "num_mel_bins": 4},
+            {
+                "encoder_layers": 7,
+                "decoder_attention_heads": 2,
+                "max_source_positions": 10,
+                "num_mel_bins": 4,
+            },
             (3, 4, 20),
         ),
         "wav2vec2": ({"conv_dim": [8] * 7}, (3, 4000)),

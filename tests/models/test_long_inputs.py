@@ -17,7 +17,8 @@ LONG = " ".join(WORDS)
 def states(kind, *texts):
     with torch.no_grad():
         given = tokenizer(encoder=kind == "bert")(*texts, return_tensors="pt")
-        return text_model(kind)(**given).last_hidden_state[0].numpy()
+        types = given.get("token_type_ids") if kind == "bert" else None
+        return text_model(kind)(given["input_ids"], token_type_ids=types).last_hidden_state[0].numpy()
 
 
 def parts(words, size):

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -156,16 +158,18 @@ def test_a_sweep_keeps_a_sensitive_attention_exact_and_reduces_the_rest(tmp_path
     assert 0 < record.precision_error < 0.01
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_a_precision_that_was_asked_for_is_measured_against_the_checkpoints(dtype, tmp_path):
+@pytest.mark.parametrize(("dtype", "count"), [("bfloat16", 60), ("float16", 400)])
+def test_a_precision_that_was_asked_for_is_measured_against_the_checkpoints(dtype, count, tmp_path):
     model, tokens = text_model("bert")
     model.embeddings.LayerNorm.bias.data.normal_(0, 3 if dtype == "bfloat16" else 30)
     model.save_pretrained(tmp_path / "full"), tokens.save_pretrained(tmp_path / "full")
-    texts, y = reviews(60)
+    texts, y = reviews(count)
     with pytest.warns(UserWarning, match=f"In {dtype}, .* differ from those in float32"):
         found = linlens.embed(tmp_path / "full", texts, pool="mean", layer=0, dtype=dtype)
     exact = linlens.embed(tmp_path / "full", texts, pool="mean", layer=0)
     error = np.linalg.norm(found - exact) / np.linalg.norm(exact - exact.mean(0))
+    with warnings.catch_warnings(action="error"):  # copies have no spread to measure against
+        linlens.embed(tmp_path / "full", texts[:1] * 3, pool="mean", dtype=dtype)
     options = {"layers": [0], "pools": ["mean"], "dtype": dtype}
     result = linlens.sweep(tmp_path / "full", texts, y, **options)
     assert error / 2 < result.extraction.precision_error < 2 * error

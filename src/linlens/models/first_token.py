@@ -29,6 +29,7 @@ from linlens.records.finding import Finding, figure
 LARGEST_NORM_RATIO = 5.0
 # A row is dominated when that one coordinate alone is this many times a usual token's norm.
 DOMINATED_ROW_RATIO = LARGEST_NORM_RATIO / 2
+_SHORT = 64  # tokens
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,9 @@ def massive_first_tokens(
     exposed = {site: site.layer.point for site in in_stream if reader.feed.pools_first_token(site.pool)}
     if not exposed:
         return {}
+    # The longest comes first, and long ones show no more than one of them does.
+    indices = [each for each in indices if reader.feed.lengths[each] > 1] or indices
+    indices = [each for each in indices if reader.feed.lengths[each] <= _SHORT] or indices[-1:]
     *_, shortest = reader.feed.batches(np.array(indices), reader.batch_size)
     batch = reader.feed.batch(shortest)
     others = batch.keywords.get("attention_mask", torch.ones_like(batch.keywords["input_ids"])).bool().clone()

@@ -97,7 +97,7 @@ class Job:
                 name = recipe + repr(list(map(_name, sites))).encode()
                 reader, moved = with_reduced_products(reader, sites, cache, name)
                 recipe = self._key(reader, sites[0])
-            elif (moved := error_of_dtype(self.source, self.reader, sites)) and moved > LARGEST_ERROR:
+            elif (moved := error_of_dtype(self.source, self.reader, sample)) and moved > LARGEST_ERROR:
                 notes.append(
                     f"In {self.recipe(sites[0]).dtype}, a layer's vectors differ from those in float32 by "
                     f"{moved:.1%} of their spread. For exact ones, leave dtype out."
@@ -166,7 +166,7 @@ class Job:
         # Neighbours are written at once.
         for _, run in groupby(cached, lambda each: (firsts_in_order[each[1][0]] - each[0], each[0] // most)):
             places, found = zip(*(each for _, each in run), strict=True)
-            indices = firsts_in_order[list(places)]
+            indices = firsts_in_order[list(places)].tolist()
             is_cached[copy_of[indices]] = True
             for site, matrix in matrices.items():
                 matrix.write(indices[0], np.concatenate([each[names[site]] for each in found]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import json
 import os
+import re
 import threading
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -58,6 +59,7 @@ class LoadedModel(ExitStack):
         super().__init__()
         self.options, self.with_head = options, with_head
         self._pinned: dict[str, Any] = {}  # for `from_pretrained`; empty for a model that came loaded
+        self._config = ""  # as it was saved
         self._processors: dict[str, Any] = {}
         self.revision: str | None = None
         self.digest: str | None = None  # of the files that were read
@@ -101,21 +103,16 @@ class LoadedModel(ExitStack):
 
         Its weights fill no memory: they are mapped from their files, and a GPU gets them a layer at a time.
         """
-        import accelerate
-        import transformers
+        from accelerate import cpu_offload
 
-        weight, options, files = first_weight(self.model), self.options, self.base or self
-        if self.revision is None or options.dtype in AUTO or weight.dtype == torch.float32:
-            return None
-        pinned = {"subfolder": self.sentence.folder if self.sentence else ""} | files._pinned
-        with loading(f"the model {self.name}"):
-            config = transformers.AutoConfig.from_pretrained(files.name, **pinned)
-        if config.dtype not in (None, torch.float32) or hasattr(config, "quantization_config"):
+        weight, options, config = first_weight(self.model), self.options, (self.base or self)._config
+        is_reduced = options.dtype not in AUTO and weight.dtype != torch.float32 and self.revision is not None
+        if not is_reduced or re.search(r'dtype": *"b?float16|quantization_config', config):
             return None
         exact = replace(options, dtype="float32", device="cpu", revision=self._pinned.get("revision"))
         exact = replace(exact, packs=False, processor=options.processor or self._processors.get("tokenizer"))
         model = LoadedModel(self.name, exact, with_head=self.with_head).model
-        return model if weight.is_cpu else accelerate.cpu_offload(model, weight.device, offload_buffers=True)
+        return model if weight.is_cpu else cpu_offload(model, weight.device, offload_buffers=True)
 
     def _hold(self, model: nn.Module) -> None:
         """`encoder`, `reads` and `projection` take the name of an input, such as "input_ids"."""
@@ -243,6 +240,7 @@ class LoadedModel(ExitStack):
             if self.sentence is not None:
                 self.sentence.head.to(first_weight(self.model).device)
             inner = folder / subfolder
+            self._config = "".join(each.read_text("utf-8") for each in inner.glob("config.json"))
             read += identity.model_files(inner, with_code=options.trust_remote_code)
             read += [
                 inner / name for name in (adapters.CONFIG, adapters.WEIGHTS, *self._processor_files(inner))

@@ -15,7 +15,7 @@ from linlens.models.forward import first_weight
 from linlens.models.loaded import LoadedModel
 from linlens.models.products import has_fast_bfloat16
 from linlens.models.readout import Reader, Readout, Vectors
-from linlens.models.self_test import FLOAT32_ROUNDING, LARGEST_ERROR, SAMPLE
+from linlens.models.self_test import FLOAT32_ROUNDING, LARGEST_ERROR, SAMPLE, Unbatched
 from linlens.models.sites import ATTENTION_CLASS
 
 _FEWEST_TO_REDUCE = 400  # with fewer inputs, a trial costs about what it saves
@@ -50,18 +50,22 @@ def with_reduced_products(
     return (choices[int(choice)], float(error)) if error else (reader, None)
 
 
-def error_of_dtype(source: LoadedModel, reader: Reader, sites: Sequence[Readout]) -> float | None:
+def error_of_dtype(source: LoadedModel, reader: Reader, sample: Unbatched) -> float | None:
     """The largest move of a layer, if a float32 checkpoint was loaded in half precision."""
     if (original := source.in_float32()) is None:
         return None
-    reader = replace(reader, own=None) if reader.own and reader.own.encode else reader
+    sites, count = list(sample.alone), min(len(reader.feed) // _INPUTS_PER_SAMPLED, _LARGEST_SAMPLE)
+    batches, reduced = [[index] for index in sample.indices], sample.alone
+    # A library that makes the embedding would run its own model both times.
+    if (by_library := reader.own and reader.own.encode) or count > len(batches):
+        reader = replace(reader, own=None) if by_library else reader
+        reduced = reader.read_batches(batches := _sample(reader, max(count, SAMPLE))[0], sites)
     # A copy that is told of a stand-in for every module gives the original's encoder and its projection.
     same = {id(own): other for own, other in zip(source.model.modules(), original.modules(), strict=True)}
-    batches = _sample(reader, np.clip(len(reader.feed) // _INPUTS_PER_SAMPLED, SAMPLE, _LARGEST_SAMPLE))[0]
     model, whole, projection = deepcopy((reader.model, reader.whole, reader.projection), same)
     exact = replace(reader, model=model, whole=whole, projection=projection).read_batches(batches, sites)
-    # One input has no spread.
-    return _moves(exact, reader.read_batches(batches, sites))[0] if len(exact[sites[0]]) > 1 else None
+    exact = {site: vectors for site, vectors in exact.items() if np.ptp(vectors, 0).any()}  # with a spread
+    return _moves(exact, reduced)[0] if exact else None
 
 
 def _sample(reader: Reader, count: int) -> tuple[list[list[int]], bytes]:

@@ -59,6 +59,7 @@ class Feed(ABC):
     )  # the inputs that are too long for one pass; `batch` gives their first part
     pools_chosen = False  # only chosen tokens are pooled
     room = math.inf  # the most that a batch's lengths may add up to, once a larger one did not fit in memory
+    coming = np.empty(0, int)  # the inputs that are being run, in their order
     _row_digests: Any = ()
 
     def __len__(self) -> int:

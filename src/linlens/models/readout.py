@@ -205,6 +205,7 @@ class Reader:
         torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
         indices, threads = np.asarray(indices, int), torch.get_num_threads() * first_weight(self.model).is_cpu
         if self.prefix is None:
+            self.feed.coming = indices
             return self.feed.batches(indices, self.batch_size, threads)
         indices = indices[np.argsort(self.prefix.groups[indices], kind="stable")]
         groups = np.split(indices, np.flatnonzero(np.diff(self.prefix.groups[indices])) + 1)

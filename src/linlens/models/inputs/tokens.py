@@ -23,7 +23,7 @@ from linlens.records.progress import report_progress
 
 # Tokens are counted and hashed a chunk at a time and made again for each batch, so they never pile up.
 CHUNK = 512
-_CHUNK_CHARACTERS = 1_000_000
+_CHUNK_CHARACTERS, _TOKENS_AHEAD = 1_000_000, 2**13
 # More than a context of a million tokens holds. Tokenising takes some 150 bytes a character.
 MOST_CHARACTERS = 5_000_000
 OPENINGS = [int(LEAST_SHARED * 1.5**step) for step in range(16)]  # the lengths at which prefixes are compared
@@ -67,6 +67,7 @@ class TokenFeed(Feed):
             )
         self._fixed_length = source.fixed_length()
         self._kept: list[Tokens] = []
+        self._ahead: dict[int, Tokens] = {}
         self._limit = source.token_limit(self._tokenizer, options.max_length)
         self._prefix = options.prefix if options.prefix is not None else sentence.prompt if sentence else ""
         self._lower_case = sentence is not None and sentence.lower_case
@@ -113,7 +114,12 @@ class TokenFeed(Feed):
         return found
 
     def _tokens(self, indices: Sequence[int]) -> list[Tokens]:
-        return [self._kept[index] for index in indices] if self._kept else self._encode(indices)
+        """The next batches are tokenised too: after a pass, the tokenizer's threads wait for torch's."""
+        if not self._kept and not self._ahead.keys() >= set(indices):
+            later = self.coming[np.argmax(np.append(self.coming == indices[-1], True)) + 1 :][:CHUNK]
+            wanted = [*indices, *later[self.lengths[later].cumsum() <= _TOKENS_AHEAD].tolist()]
+            self._ahead = dict(zip(wanted, self._encode(wanted), strict=True))
+        return [(self._kept or self._ahead)[index] for index in indices]
 
     def _tokenize(self, texts: list[str], seconds: list[str] | None = None, **options: Any) -> Any:
         given = [texts] if seconds is None else [texts, seconds]

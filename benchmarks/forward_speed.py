@@ -9,6 +9,7 @@ sentence-transformers at the better of two batch sizes. Its ONNX back end needs 
 """
 
 import argparse
+import gc
 import json
 import statistics
 import subprocess
@@ -67,6 +68,12 @@ def seconds(function, *arguments, **options):
     return clock() - began
 
 
+def settled_seconds(function, *arguments, **options):
+    """A full collection takes a third of a second with these libraries loaded, and would fall on anyone."""
+    gc.collect()
+    return seconds(function, *arguments, **options)
+
+
 def reviews(data):
     return linlens.read(data / "sst2" / "stsa.binary.train", text=True)
 
@@ -110,6 +117,7 @@ def plain_pass(name, kind, device):
 def extraction_seconds(name, inputs, *, is_sweep=False, **options):
     """What `embed` does once the model is loaded, or what `sweep` does before it fits."""
     with LoadedModel(name, Options(**options)) as source:
+        gc.collect()
         began, job = clock(), Job(source, inputs)
         layers, pools = (None, POOLINGS) if is_sweep else ([-1], ["mean"])
         job.run([Readout(layer, pool) for layer in job.layers(layers) for pool in pools], may_reduce=is_sweep)
@@ -124,15 +132,15 @@ def throughput(name, kind, inputs, args):
     )
     plain(inputs[:2])
     encoder.fit_transform(inputs[:8])
-    base, times = seconds(plain, inputs), []
+    base, times = settled_seconds(plain, inputs), []
     for dtype in ("float32", "bfloat16"):
         with tempfile.TemporaryDirectory() as cache:
             times.append(extraction_seconds(name, inputs, dtype=dtype, cache=cache, device=args.device))
-    times.insert(1, seconds(encoder.transform, inputs))
+    times.insert(1, settled_seconds(encoder.transform, inputs))
     if name in (MINILM, DISTILBERT):
         peer = SentenceTransformer(name, device=args.device)
         peer.encode(inputs[:8])
-        times.append(min(seconds(peer.encode, inputs, batch_size=size) for size in PEER_BATCHES))
+        times.append(min(settled_seconds(peer.encode, inputs, batch_size=size) for size in PEER_BATCHES))
         if args.onnx_python:
             command, job = [args.onnx_python, "-c", ONNX_PEER], json.dumps([name, inputs, PEER_BATCHES])
             times.append(float(subprocess.check_output(command, input=job, text=True).split()[-1]))

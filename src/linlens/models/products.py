@@ -20,10 +20,10 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 # Below these, oneDNN's cost for each call outweighs its gain.
 _LEAST_WEIGHTS, _LEAST_MULTIPLICATIONS = 2**14, 2**20
-_LEAST_BATCHED = 96  # the same for attention, as a count of a batch's token ids or pixels
+_LEAST_ATTENDED = 96  # the same for attention, as a count of an input's tokens or pixels
 # Past this many scores for a head, torch's own attention is faster, as it takes them a block at a time.
 _MOST_SCORES = 512**2
-_CACHED_SCORES, _VECTOR_WIDTH = 2**19, 16  # softmax is several times slower on rows shorter than a vector
+_CACHED_SCORES = 2**19
 # A copy of a larger model could be what fills the memory.
 _MOST_COPIED_BYTES = 2**30
 
@@ -101,10 +101,10 @@ def fast_products(
 ) -> Iterator[None]:
     """The `reduced` weights multiply in bfloat16. Attention is redirected too if the `inputs` are given."""
     is_followed = torch.is_grad_enabled() or torch.compiler.is_exporting() or torch.jit.is_tracing()
-    is_large = not is_followed and inputs is not None and inputs.is_cpu and inputs.numel() >= _LEAST_BATCHED
+    size = 0 if is_followed or inputs is None or not inputs.is_cpu else inputs.shape[1:].numel()
     with ExitStack() as stack:
         if not is_followed and torch.backends.mkldnn.enabled and (reduced or has_fast_float32()):
-            if attends := is_large and has_fast_float32() and _batches_exactly():
+            if attends := size >= _LEAST_ATTENDED and has_fast_float32() and _batches_exactly():
                 stack.enter_context(_batched_by_onednn())
             stack.enter_context(_Redirection(reduced, mask, attends))
         yield
@@ -189,9 +189,7 @@ def _attention(
         q = q.mul_(width**-0.5 if scale is None else scale).view(*k.shape[:2], -1, width)
         scores = (q @ k.mT).view(-1, heads, length, seen)
         scores = scores if mask is None else scores.add_(mask[part])
-        if seen < _VECTOR_WIDTH:
-            scores = nn.functional.pad(scores, (0, _VECTOR_WIDTH - seen), value=-torch.inf)
-        weights = scores.softmax(3)[..., :seen].contiguous().view(*k.shape[:2], -1, seen)
+        weights = scores.softmax(3).view(*k.shape[:2], -1, seen)
         found[part] = (weights @ v).view(-1, heads, length, width)
     return found
 

@@ -25,6 +25,8 @@ _BUDGET_SHARE = 0.25
 _FRESH_RATE = 0.3
 # The rate of convergence is judged over this many steps.
 _RATE_WINDOW = 4
+# A rebuild loses the history, which a long fit needs most. So a model serves for this share of the steps.
+_LIFE_PER_STEP = 0.15
 # An exact Hessian is rebuilt at once if it costs this many steps; after a blocked step, this many for each
 # step that it has served.
 _CHEAP_HESSIAN, _BLOCKED_HESSIAN = 1.5, 40
@@ -76,7 +78,8 @@ class SampledLbfgs(Lbfgs):
         blocked = objective.piecewise and iterate.length < _BLOCKED_LENGTH
         if model.complete and price <= (_BLOCKED_HESSIAN * len(gaps) if blocked else _CHEAP_HESSIAN):
             return True
-        ripe = self.steps >= _SHARED_STEPS if self._shared else len(gaps) >= max(_RATE_WINDOW, price)
+        life = max(_RATE_WINDOW, price, _LIFE_PER_STEP * self.steps)
+        ripe = self.steps >= _SHARED_STEPS if self._shared else len(gaps) >= life
         price *= outputs * _OWN_SHARE if self._shared else 1
         return ripe and _worth_rebuilding(gaps, self._goal, price)
 

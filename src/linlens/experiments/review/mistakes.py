@@ -139,8 +139,9 @@ class _Labels:
     """The given labels beside their scores."""
 
     def __init__(self, scores: np.ndarray, codes: np.ndarray) -> None:
-        self._scores, self._codes = scores.astype(np.float32), codes
-        self.one_hot = (codes[:, None] == np.arange(scores.shape[1])).astype(np.float32)
+        # By columns, since NumPy is slow to sum many short rows.
+        self._scores, self._codes = scores.astype(np.float32, "F"), codes
+        self.one_hot = (codes[:, None] == np.arange(scores.shape[1])).astype(np.float32, "F")
         prior = np.log(np.bincount(codes, minlength=scores.shape[1]) + 1.0)
         self._prior = ((prior - prior.mean()) / (np.ptp(prior) or 1.0)).astype(np.float32)
         rivals = np.max(scores, axis=1, where=self.one_hot == 0, initial=-np.inf)
@@ -169,7 +170,7 @@ class _Labels:
         hesitation = truths.T @ truths
         np.fill_diagonal(hesitation, 0)
         transitions = hesitation / hesitation.sum(axis=1, keepdims=True) - np.eye(classes)
-        similar = transitions.T.astype(np.float32)[self._codes]
+        similar = transitions.astype(np.float32).take(self._codes, axis=1).T
         if classes > 2:
             yield "similar_classes", [similar]
             yield "runner_up", [self._runner_up(truths)]
@@ -202,16 +203,16 @@ class _Labels:
     def _likelihood(self, parameters: np.ndarray, changes: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Each label's log-likelihood, and the gradient of their sum with the prior on the rates."""
         truths, rates = self.probabilities(parameters), _rates(parameters)
-        posterior = self.one_hot.copy()
+        posterior = self.one_hot.copy("F")
         for rate, change in zip(rates.tolist(), changes, strict=True):
             posterior += rate * change
         posterior *= truths
         likelihoods = np.maximum(posterior.sum(axis=1), _LEAST_LIKELIHOOD)
         posterior /= likelihoods[:, None]
-        by_rate = np.array([(np.vecdot(truths, one) / likelihoods).sum(dtype=np.float64) for one in changes])
-        by_rate -= 1 / _PRIOR_RATE
+        by_row = ((truths * one).sum(axis=1) / likelihoods for one in changes)
+        by_rate = np.array([each.sum(dtype=np.float64) for each in by_row]) - 1 / _PRIOR_RATE
         posterior -= truths
-        by_sharpness = np.exp(parameters[0]) * np.vecdot(posterior, self._scores).sum(dtype=np.float64)
+        by_sharpness = np.exp(parameters[0]) * (posterior * self._scores).sum(axis=1).sum(dtype=np.float64)
         by_prior = (posterior @ self._prior).sum(dtype=np.float64)
         gradient = np.array([by_sharpness, by_prior, *rates * (by_rate - rates @ by_rate)])
         return np.log(likelihoods, dtype=np.float64), gradient

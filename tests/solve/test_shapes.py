@@ -13,6 +13,8 @@ from support.oracle import LOSSES, classifier, objective
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from linlens.records.progress import listening
+from linlens.rows import as_rows
+from linlens.solve import prepare
 from linlens.solve.methods import coordinate, working_set
 from linlens.solve.newton import costs, factors
 
@@ -165,6 +167,12 @@ def test_a_strong_penalty_needs_a_smaller_sample_for_its_factor():
     X[::50, 0] -= 1000
     easy, hard = (classifier("logistic", C=C, tol=1e-4).fit(X, y).work_ for C in (1e-3, 10))
     assert easy.gram_flops < hard.gram_flops / 5
+
+
+def test_a_rare_feature_is_not_taken_for_a_timestamp():
+    X = np.random.default_rng(0).standard_normal((1000, 7))
+    X[:, :2], X[501, :2] = (-0.03, 1.7e12), (31.6, 1.7e12 + 1)  # the survey sees neither vary
+    assert prepare(as_rows(X)).coarse_columns == [1]
 
 
 def test_the_same_call_gives_the_same_bits():

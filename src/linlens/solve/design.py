@@ -144,7 +144,9 @@ def prepare(rows: Rows, fit_intercept: bool = True, *, columns: Sequence[str] | 
         precision = "float64"
     with np.errstate(under="ignore"):
         spread = float(np.sum((survey.deviation if fit_intercept else size) ** 2)) or 1.0
-    coarse = surveyed[np.abs(survey.mean) > _COARSE_OFFSET * survey.deviation].tolist()
+    # A column that is constant in the survey may vary elsewhere, as a rare feature does.
+    deviation = np.where(survey.deviation > 0, survey.deviation, _typical(survey))
+    coarse = surveyed[np.abs(survey.mean) > _COARSE_OFFSET * deviation].tolist()
     near_zero = shift is not None or not _has_offset(survey, "float32").any()
     suits_float32 = bool(in_range and near_zero and longest <= _LONGEST_FLOAT32_ROW and not rows.is_sparse)
     return Design(rows, centred, magnitudes, fit_intercept, precision, spread, shift, coarse, suits_float32)
@@ -175,9 +177,12 @@ def _stored_precision(rows: Rows) -> Precision:
 
 def _has_offset(survey: Moments, precision: Precision) -> np.ndarray:
     """Such a column is mostly non-zero, so centring it leaves sparse rows sparse."""
-    typical = np.maximum(survey.deviation, np.sort(survey.deviation)[len(survey.mean) // 2])
-    tolerated = np.minimum(_TOLERATED_OFFSET[precision] * typical, _LARGEST_OFFSET)
-    return np.abs(survey.mean) > np.maximum(tolerated, survey.deviation)
+    tolerated = _TOLERATED_OFFSET[precision] * np.maximum(survey.deviation, _typical(survey))
+    return np.abs(survey.mean) > np.maximum(np.minimum(tolerated, _LARGEST_OFFSET), survey.deviation)
+
+
+def _typical(survey: Moments) -> float:
+    return float(np.sort(survey.deviation)[len(survey.mean) // 2])
 
 
 def _survey(sample: Any) -> tuple[np.ndarray, Moments]:
@@ -188,7 +193,7 @@ def _survey(sample: Any) -> tuple[np.ndarray, Moments]:
         used = sparse.csr_array((sample.data, indices, sample.indptr), (sample.shape[0], len(columns)))
         return columns, moments(LocalRows(used))
     values = to_numpy(sample).astype(np.float64)
-    mean = values.mean(0)
+    mean = values[0] + (values - values[0]).mean(0)  # exact for a constant
     values -= mean
     return np.arange(len(mean)), Moments(mean, np.sqrt(np.einsum("ij,ij->j", values, values) / len(values)))
 

@@ -53,7 +53,8 @@ def tagged_sentences(folder, name, count):
     dataset = linlens.read(folder / "ud_english_ewt" / f"en_ewt-ud-{name}.conllu", text=True)
     tags = np.split(dataset.y, np.cumsum([len(words) for words in dataset.sentences]))
     rows = [row for row, words in enumerate(dataset.sentences) if 5 <= len(words) <= 30][:count]
-    return [dataset.sentences[row] for row in rows], [tags[row] for row in rows]
+    # Plain lists are joined by spaces, as the reference was, whatever the treebank says of its spaces.
+    return [list(dataset.sentences[row]) for row in rows], [tags[row] for row in rows]
 
 
 def batches(tokenizer, texts):

@@ -47,8 +47,8 @@ def run(args: argparse.Namespace) -> int:
     output.show(_result(model, _on_training_rows(model, problem, data.y, weights), data, args), args)
     if is_default:
         output.note(
-            "C = 1 is the default, and was not chosen for this data. On few or short rows it makes the model "
-            "far less confident than it should be. linlens probe chooses C, and its -o saves the model too."
+            "C = 1 is the default, and was not chosen for this data. On few or short rows it makes the "
+            "scores far smaller than they should be. linlens probe chooses C, and its -o saves the model too."
         )
     if args.output:
         output.write_model(model, args.output, data, recipe)

@@ -83,7 +83,7 @@ def _mismatch(stored: StoredModel, recipe: Any, args: argparse.Namespace) -> lis
     message = f"{finding.code}: {finding.message}"
     if finding.at_least("error") and not args.ignore:
         raise InputError(
-            f"{message} Its predictions would mean nothing. {finding.fix} Or give predict the raw inputs "
+            f"{message} Its predictions could not be trusted. {finding.fix} Or give predict the raw inputs "
             "(--text COL, --images), or pass --ignore encoder_mismatch."
         )
     output.warning(message)

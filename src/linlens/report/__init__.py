@@ -36,6 +36,7 @@ __all__ = ["figures", "markdown", "notebook_html", "summary", "write_html"]
 
 # Each kind of result's summary and page. Any other record is laid out by its fields.
 _LAYOUTS: dict[str, tuple[Callable[[Any], str], Callable[[Any], Document]]] = {
+    "Bundle": (generic.verdict_alone, generic.document),
     "DecidingRows": (review.deciding_summary, review.deciding_document),
     "Departure": (ledger.departure_summary, generic.document),
     "Evaluation": (evaluation.summary, evaluation.document),

@@ -200,7 +200,7 @@ def _layer_notes(tested: EditsOnTest, settings: InterventionSettings) -> Iterato
     if settings.checks_removal and (found := listed(lambda each: is_readable(each) and not is_removed(each))):
         yield (
             f"At layer {found}, erasure was not shown to take {LEAST_REMOVED:.0%} of a probe's lead on fresh "
-            "inputs, so a small effect there says little."
+            "inputs, so the effect there may understate its use."
         )
     if settings.controls and (found := listed(lambda each: each.rank > 0 and not each.controls)):
         yield f"At layer {found}, little but the label varies, which leaves no room for controls."

@@ -31,8 +31,12 @@ def summary(record: Any) -> str:
     for table in tables:
         shown = dataclasses.replace(table, rows=table.rows[:_ROWS_ON_SCREEN])
         more = f" (the first {_ROWS_ON_SCREEN})" if len(table.rows) > _ROWS_ON_SCREEN else ""
-        lines += ["", f"{table.title}{more}", *screen.table(shown, widest=20)]
+        lines += ["", f"{table.title}{more}", *screen.table(shown, widest=20 if table.columns[4:] else 40)]
     return "\n".join(lines)
+
+
+def verdict_alone(record: Any) -> str:
+    return "\n".join(screen.wrapped(record.verdict))
 
 
 def document(record: Any, *plots: Plot | None) -> Document:

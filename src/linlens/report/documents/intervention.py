@@ -98,8 +98,8 @@ def _strength(effect: LayerEffect) -> str:
 
 
 def _figure(value: float | None) -> str:
-    """A user's measure may be too small for three decimals."""
-    return number(value) if value and abs(value) < 0.0005 else score(value)
+    """A user's measure may be too small for three decimals. Below 1e-15, a mean is the rounding of zero."""
+    return number(value) if value and 1e-15 < abs(value) < 0.0005 else score(value)
 
 
 def _span(bounds: tuple[float, float] | None) -> str:

@@ -120,9 +120,8 @@ def _headline(result: Review) -> str:
 
 def _evidence(result: Review) -> str:
     if not len(result.flagged):
-        reason = (
-            "no one row is more likely wrong than right" if result.mistakes else "hard rows explain as much"
-        )
+        reason = "any disagreement may come from hard rows alone"
+        reason = "no one row is more likely wrong than right" if result.mistakes else reason
         return f"None is flagged: {reason}. The ranking still shows where to look."
     flagged = np.sort(result.doubt)[-len(result.flagged) :]
     verb = "is" if len(flagged) == 1 else "are"

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from harness.peers import ENDLESS, THREADS, Entrant, cyanure, liblinear
+from harness.peers import ENDLESS, THREADS, Entrant, cyanure, liblinear, lone_cyanure
 
 # adelie is made to walk down a path, and may get to its end sooner than it would jump there.
 _PATH_LENGTHS = (8, 1, 4, 16, 40)
@@ -26,6 +26,7 @@ def l1_entrants(job):
             yield Entrant("adelie", solver, layout, adapter, interpreter=os.environ.get("ADELIE_PYTHON"))
     for solver in ("qning-miso", "catalyst-miso", "qning-ista"):
         yield Entrant("Cyanure", solver, "float32", partial(_centred, partial(cyanure, solver, "float32")))
+        yield Entrant("Cyanure", solver, "one thread", partial(_centred, lone_cyanure(solver, "float32")))
     if job.n_classes > 2:  # the others would fit one-vs-rest, another objective
         return
     for dtype in ("float32", "float64"):

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import ThreadpoolController
 
 THREADS = 2
 # Only the tolerance or the clock ends a fit.
@@ -52,6 +53,8 @@ def _logistic_entrants(job, dtypes):
     for solver in ["newton-cg", *["newton-cholesky"] * second_order, "lbfgs"]:
         for dtype in dtypes:
             yield Entrant(f"scikit-learn {solver}", "", dtype, partial(_sklearn_logistic, solver, dtype, 1))
+            alone = partial(_on_one_thread, partial(_sklearn_logistic, solver, dtype, 1))
+            yield Entrant(f"scikit-learn {solver}", "", f"{dtype}, one thread", alone)
             if job.is_path:
                 adapter = partial(_sklearn_logistic, solver, dtype, THREADS)
                 yield Entrant(f"scikit-learn {solver}", "", f"{dtype}, folds in parallel", adapter)
@@ -66,6 +69,12 @@ def _logistic_entrants(job, dtypes):
     yield Entrant("Snap ML", "dual", "", partial(_snapml, THREADS, dual=True), True)
     yield Entrant("Snap ML", "dual", "one thread", partial(_snapml, 1, dual=True), True)
     yield Entrant("Snap ML", "primal", "", partial(_snapml, THREADS, dual=False), True)
+
+
+def _on_one_thread(adapter, job):
+    """Idle BLAS and OpenMP threads spin, so a library that uses both may be faster with neither."""
+    fit, controller = adapter(job), ThreadpoolController()
+    return controller.wrap(limits=1)(fit)
 
 
 def _svm_entrants(job, dtypes):
@@ -87,6 +96,11 @@ def _cyanure_entrants(dtypes):
     for solver in ("qning-miso", "catalyst-miso", "qning-ista"):
         for dtype in dtypes:
             yield Entrant("Cyanure", solver, dtype, partial(cyanure, solver, dtype))
+        yield Entrant("Cyanure", solver, f"{dtypes[0]}, one thread", lone_cyanure(solver, dtypes[0]))
+
+
+def lone_cyanure(solver, dtype):
+    return partial(_on_one_thread, partial(cyanure, solver, dtype, threads=1))
 
 
 def linlens_estimator(loss, C, **options):
@@ -218,12 +232,12 @@ def _snapml(n_jobs, job, **options):
     return _one_by_one(job, convert, solve)
 
 
-def cyanure(solver, dtype, job):
+def cyanure(solver, dtype, job, threads=THREADS):
     from cyanure.estimators import Classifier
 
     # It averages the loss, and halves the squared hinge.
     loss, factor = ("logistic", 1) if job.loss == "logistic" else ("sqhinge", 2)
-    options = {"solver": solver, "max_iter": _CYANURE_PASSES, "verbose": False, "n_threads": THREADS}
+    options = {"solver": solver, "max_iter": _CYANURE_PASSES, "verbose": False, "n_threads": threads}
     options["penalty"] = "l1" if job.l1_ratio else "l2"
 
     def solve(X, y, C, tol):

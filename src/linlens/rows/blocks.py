@@ -23,6 +23,7 @@ _CONVERTED_VALUES_ON_DEVICE = 1 << 26
 # BLAS copies the operands of a larger product than this into its own order, which with a few outputs takes
 # several times as long as the arithmetic.
 _UNPACKED_PRODUCTS, _TALLEST_SLAB = 10**6, 256
+_FEWEST_ROWS_PER_OUTPUT = 3  # in a slab, or adding up the slabs' results costs more than is saved
 # Between these, a sum of squares has neither overflowed nor lost digits to underflow.
 _SAFE_SQUARES = {"float32": (1e-30, 1e30), "float64": (1e-280, 1e280)}
 _FLOAT32_EPSILON = 2.0**-23
@@ -191,18 +192,15 @@ def _sums(X: Array, R: Array) -> Array:
     if not (height := _slab_height(X, R.shape[1])):
         return product(R.T, X).T
     R, whole = np.ascontiguousarray(R.T), len(X) - len(X) % height
-    slabs = R[:, :whole].reshape(len(R), -1, height).swapaxes(0, 1) @ X[:whole].reshape(
-        -1, height, X.shape[1]
-    )
-    return (slabs.sum(0) + R[:, whole:] @ X[whole:]).T
+    slabs, by_slab = X[:whole].reshape(-1, height, X.shape[1]), R[:, :whole].reshape(len(R), -1, height)
+    return ((by_slab.swapaxes(0, 1) @ slabs).sum(0) + R[:, whole:] @ X[whole:]).T
 
 
 def _slab_height(X: Array, outputs: int) -> int:
     """The rows that one call of BLAS should multiply by a few vectors, or 0 for all of them."""
     height = min(_UNPACKED_PRODUCTS // (outputs * X.shape[1]), _TALLEST_SLAB)
-    return (
-        height if isinstance(X, np.ndarray) and X.flags.c_contiguous and 3 * outputs <= height < len(X) else 0
-    )
+    pays = _FEWEST_ROWS_PER_OUTPUT * outputs <= height < len(X)
+    return height if pays and isinstance(X, np.ndarray) and X.flags.c_contiguous else 0
 
 
 def _joined(scores: list[Array]) -> Array:

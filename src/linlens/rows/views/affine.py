@@ -44,7 +44,7 @@ def gram_about_mean(rows: Rows, weights: np.ndarray, centred: bool) -> tuple[Arr
     totals, centers = (stacked(list(part)) for part in zip(*blocks, strict=True))
     center = totals @ centers / totals.sum()
     scatter = like((centers - center) * totals[:, None] ** 0.5, gram)
-    gram += scatter.T @ (scatter * 1)
+    gram += scatter.T @ (scatter * 1)  # with a copy, NumPy does not compute one triangle and mirror it
     return gram, center
 
 

@@ -108,12 +108,12 @@ def _steps(
     polish: bool = False,
     mends: bool = False,
 ) -> L1Point:
-    objective, model.batch, room = model.objective, batch, _MENDING_ROOM
+    objective, model.batch, goal, room = model.objective, batch, float(batch.goal[0]), _MENDING_ROOM
     start, step = _measured(objective, polish, point), partial(_step, objective, polish)
     batch.update(start)
     for iterate in minimize(start, model, step, batch, request.work, request.max_steps):
-        before, point, gram, goal = point, iterate.point, model.single_gram, float(batch.goal[0])
-        if not (mends and gram and batch.running.all() and iterate.length[0] == 1):
+        before, point, gram = point, iterate.point, model.single_gram if mends else None
+        if gram is None or not (batch.running.all() and iterate.length[0] == 1):
             continue
         if forecast(before, point, gram, objective.problem.design.rows.n_rows) <= room * goal:
             if found := mended(objective, point, gram, goal):
